@@ -1,0 +1,148 @@
+"""Robot files, through Newton's importers."""
+
+import contextlib
+import itertools
+import logging
+import os
+import warnings
+import xml.etree.ElementTree as ElementTree
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+import newton
+import numpy as np
+import warp as wp
+
+from steel_jax.adapters.ground import level_floor, lift_clear
+from steel_jax.adapters.keyframes import with_keyframes
+from steel_jax.adapters.layout import host
+from steel_jax.adapters.models import model_from_newton
+from steel_jax.math.rotations import Pose
+from steel_jax.model import Model
+
+_USD = (".usd", ".usda", ".usdc", ".usdz")
+
+
+def example_path(name: str) -> Path:
+    """A robot that ships with Newton, such as "nv_ant.xml", "nv_humanoid.xml" or "quadruped.urdf"."""
+    return Path(newton.__file__).parent / "examples" / "assets" / name
+
+
+def _format(path: Path) -> str:
+    if not path.is_file():
+        raise FileNotFoundError(f"no robot file at {path}")
+    if path.suffix.lower() in _USD:
+        return "usd"
+    try:
+        tag = ElementTree.parse(path).getroot().tag
+    except ElementTree.ParseError as error:
+        raise ValueError(f"{path} is not well-formed XML ({error}); give an MJCF, URDF or USD file") from error
+    if tag not in ("mujoco", "robot"):
+        raise ValueError(f"{path} starts with <{tag}>; an MJCF starts with <mujoco> and a URDF with <robot>")
+    return {"mujoco": "mjcf", "robot": "urdf"}[tag]
+
+
+def _placement(position: Sequence[float], rotation: Sequence[float]) -> np.ndarray:
+    if np.shape(position) != (3,) or np.shape(rotation) != (4,) or not np.linalg.norm(rotation) > 0:
+        raise ValueError("position needs three numbers, and rotation a quaternion (x, y, z, w)")
+    return np.concatenate([position, np.divide(rotation, np.linalg.norm(rotation))]).astype(np.float32)
+
+
+def newton_builder(path: str | os.PathLike[str], *, floating: bool | None = None, self_collisions: bool = True, placement: Any = None) -> Any:
+    """A Newton `ModelBuilder` that holds the file, with Steel's attributes and direct actuators."""
+    builder = newton.ModelBuilder()
+    newton.solvers.SolverSteel.register_custom_attributes(builder)
+    kind = _format(Path(path))
+    xform = None if placement is None else wp.transform(*placement)
+    extra = {"ctrl_direct": True} if kind == "mjcf" else {}
+    with _refusing_changed_joints():
+        getattr(builder, f"add_{kind}")(str(path), xform=xform, floating=floating, **extra)
+    if not self_collisions:
+        _filter_self_collisions(builder)
+    return builder
+
+
+def _filter_self_collisions(builder: Any) -> None:
+    """The importers' own switch would also part a robot from its file's floor and objects."""
+    owner = {child: index for child, index in zip(builder.joint_child, builder.joint_articulation) if index >= 0}
+    shapes = defaultdict(list)
+    for shape, (body, flags) in enumerate(zip(builder.shape_body, builder.shape_flags)):
+        if body in owner and flags & newton.ShapeFlags.COLLIDE_SHAPES:
+            shapes[owner[body]].append(shape)
+    for group in shapes.values():
+        for pair in itertools.combinations(group, 2):
+            builder.add_shape_collision_filter_pair(*pair)
+
+
+@contextlib.contextmanager
+def _refusing_changed_joints() -> Iterator[None]:
+    """Newton merges the joints of one MJCF body, and only logs or warns where that alters the motion."""
+
+    def refuse(message: str) -> None:
+        if "changes the body's motion" in message:
+            raise NotImplementedError(f"{message} Give each of those joints a body of its own.")
+
+    class Watch(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            refuse(record.getMessage())
+
+    logger, watch = logging.getLogger("newton"), Watch()
+    logger.addHandler(watch)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", ".*changes the body's motion")
+            yield
+    except Warning as warning:
+        refuse(str(warning))
+        raise
+    finally:
+        logger.removeHandler(watch)
+
+
+def load_model(
+    path: str | os.PathLike[str],
+    *,
+    ground: bool = False,
+    floating: bool | None = None,
+    self_collisions: bool = True,
+    position: Sequence[float] = (0, 0, 0),
+    rotation: Sequence[float] = (0, 0, 0, 1),
+    joint_q: Mapping[str, float | Sequence[float]] | None = None,
+    contact_capacity: int | None = None,
+    ignore: Collection[str] = (),
+) -> Model:
+    """Load an MJCF, URDF or USD file. Hinges and slides start within their limits.
+
+    Args:
+        ground: Put a level floor at z = 0, in place of the file's own, and start the robot clear of it.
+        floating: True frees the base and False fixes it. None leaves it to the file; a URDF's is fixed.
+        self_collisions: Whether the links of one robot collide with each other.
+        position: Where the file's origin goes, with the xyzw quaternion `rotation`.
+        joint_q: Start coordinates, by joint name.
+        contact_capacity: How many contacts can act at once. By default, enough to lie on the ground.
+        ignore: Features to leave out instead of refusing them; the refusal gives the name.
+    """
+    placement = _placement(position, rotation)
+    builder = newton_builder(path, floating=floating, self_collisions=self_collisions, placement=placement)
+    floor = level_floor(builder) if ground else None
+    source = builder.finalize(device="cpu")
+    model = model_from_newton(source, ignore=ignore, contact_capacity=contact_capacity)
+    model = model.replace(joint_q=jnp.asarray(_start(model, joint_q or {})))
+    if _format(Path(path)) == "mjcf":
+        model = with_keyframes(model, Path(path), host(source.mujoco, "dof_ref"), Pose.unpack(jnp.asarray(placement)), floating)
+    return model if floor is None else lift_clear(model, floor)
+
+
+def _start(model: Model, named: Mapping[str, float | Sequence[float]]) -> np.ndarray:
+    q, scalar = np.array(model.joint_q), model.topology.dof_is_scalar
+    coords = model.topology.dof_coord[scalar]
+    q[coords] = np.clip(q[coords], np.asarray(model.joint_limit_lower)[scalar], np.asarray(model.joint_limit_upper)[scalar])
+    for name, value in named.items():
+        place = model.coords(name)
+        if np.size(value) != len(q[place]):
+            raise ValueError(f"joint {name!r} has {len(q[place])} coordinates, not {np.size(value)}")
+        q[place] = value
+    return q

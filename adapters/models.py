@@ -1,0 +1,168 @@
+"""Newton models in and out."""
+
+from collections.abc import Collection
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import newton
+import numpy as np
+
+from steel_jax.adapters import actuators, equalities
+from steel_jax.adapters.layout import Layout, host, same_in_all_worlds
+from steel_jax.adapters.support import refuse_unsupported
+from steel_jax.collision import pairs
+from steel_jax.dynamics.tree import tree_of
+from steel_jax.model import Model
+from steel_jax.record import field_kinds, field_shapes
+from steel_jax.topology import Topology
+
+STEEL_ATTRIBUTES = {
+    "body_linear_damping": ("rigid_body_linear_damping", 0.0),
+    "body_angular_damping": ("rigid_body_angular_damping", 0.05),
+    "joint_friction_load_coefficient": ("joint_friction_load_coefficient", 0.0),
+}
+"""The leaves that Newton keeps in `model.steel`, with Steel's defaults."""
+
+PER_ITEM = {name: kind for name, kind in field_kinds(Model).items() if kind in ("body", "joint", "coord", "dof", "shape")}
+"""The leaves that are one Newton array each, with the `Layout` table that indexes them."""
+
+
+class Converter:
+    """Reads one Newton model: its topology once, and its numbers as often as they change."""
+
+    def __init__(self, model: Any, *, ignore: Collection[str] = (), collision: bool = True, contact_capacity: int | None = None) -> None:
+        if not isinstance(model, newton.Model):
+            raise TypeError(f"expected a newton.Model, such as builder.finalize(), not {type(model).__name__}")
+        refuse_unsupported(model, ignore)
+        self.source, self.layout = model, Layout(model)
+        self.mimics = equalities.find_mimics(model, self.layout)
+        self.actuators = actuators.direct_actuators(model, self.layout, skip_unsupported="actuators" in ignore)
+        self.actuator_dofs = host(getattr(model, "mujoco", None), "actuator_trnid", np.zeros((0, 2), int)).reshape(-1, 2)[self.actuators, 0]
+        topology = self._topology()
+        if collision:
+            pairs.grouped(topology)
+        capacity = pairs.default_capacity(topology) if contact_capacity is None else contact_capacity
+        self.topology = topology.replace(contact_capacity=capacity)
+
+    def _topology(self) -> Topology:
+        model, layout = self.source, self.layout
+
+        def table(kind: str, name: str, points_to: str | None = None) -> np.ndarray:
+            values = host(model, name, np.zeros(0, int))[getattr(layout, kind)]
+            return same_in_all_worlds(name, layout.local(points_to, values) if points_to else values)
+
+        def starts(name: str) -> np.ndarray:
+            return np.cumsum([0, *same_in_all_worlds(name, np.diff(host(model, name))[layout.joint])])
+
+        def labels(names: list[str], indices: np.ndarray) -> tuple[str, ...]:
+            return tuple(names[i] for i in indices[0])
+
+        mujoco, dof_starts = getattr(model, "mujoco", None), starts("joint_qd_start")
+        joint_label = labels(model.joint_label, layout.joint)
+        dof_label = tuple(np.repeat([label.rpartition("/")[2] for label in joint_label], np.diff(dof_starts)))
+        if named := getattr(mujoco, "joint_dof_label", None):
+            dof_label = tuple(own or joint for own, joint in zip(labels(named, layout.dof), dof_label))
+        topology = Topology(
+            joint_type=table("joint", "joint_type"),
+            joint_parent=table("joint", "joint_parent", "body"),
+            joint_child=table("joint", "joint_child", "body"),
+            joint_q_start=starts("joint_q_start"),
+            joint_qd_start=dof_starts,
+            joint_dof_dim=table("joint", "joint_dof_dim"),
+            joint_closes_loop=same_in_all_worlds("loops", host(model, "joint_articulation")[layout.joint] < 0),
+            mimic_dofs=self.mimics.dofs,
+            shape_type=table("shape", "shape_type"),
+            shape_body=table("shape", "shape_body", "body"),
+            shape_has_friction=table("shape", "shape_material_friction_mode") != 0,
+            shape_mesh_extent=np.array([self._mesh_extent(shape) for shape in layout.shape[0]]).reshape(-1, 3),
+            shape_pairs=self._shape_pairs(),
+            site_shape=np.flatnonzero(table("shape", "shape_flags") & int(newton.ShapeFlags.SITE)),
+            actuator_dof=same_in_all_worlds("actuators", layout.local("dof", self.actuator_dofs)),
+            body_label=labels(model.body_label, layout.body),
+            joint_label=joint_label,
+            dof_label=dof_label,
+            shape_label=labels(model.shape_label, layout.shape),
+            actuator_label=labels(getattr(mujoco, "actuator_label", []), self.actuators),
+            key_label=(),
+            contact_capacity=1,
+        )
+        # Shapes that no DOF moves apart have nothing to solve.
+        mover = tree_of(topology).body_dof[topology.shape_body[topology.shape_pairs]]
+        return topology.replace(shape_pairs=topology.shape_pairs[mover[:, 0] != mover[:, 1]])
+
+    def _mesh_extent(self, shape: int) -> np.ndarray:
+        vertices = getattr(self.source.shape_source[shape], "vertices", None)
+        return np.zeros(3) if vertices is None else 0.5 * np.ptp(vertices, axis=0)
+
+    def _shape_pairs(self) -> np.ndarray:
+        model, layout = self.source, self.layout
+        found = host(model, "shape_contact_pairs", np.zeros((0, 2), int)).reshape(-1, 2)
+        world = np.maximum(host(model, "shape_world", np.zeros(0, int))[found].max(1, initial=-1), -(layout.world_count > 1))
+        local = np.sort(layout.local("shape", found[world >= 0]), 1)
+        unique, repeats = np.unique(local, axis=0, return_counts=True)
+        if np.any(repeats != layout.world_count):
+            raise NotImplementedError("the worlds differ in their collision filters; convert each kind of world apart")
+        return unique
+
+    def batch(self) -> Model:
+        """Every world's numbers as they are now, on a leading axis."""
+        model, layout = self.source, self.layout
+        leaves = {}
+        for name, kind in PER_ITEM.items():
+            index = getattr(layout, kind)
+            if name in STEEL_ATTRIBUTES:
+                attribute, default = STEEL_ATTRIBUTES[name]
+                leaves[name] = host(getattr(model, "steel", None), attribute, np.full(index.max() + 1, default))[index]
+            else:
+                leaves[name] = host(model, name, np.zeros(0))[index]
+        body_world = host(model, "body_world")[layout.body]
+        leaves["gravity"] = same_in_all_worlds("gravity among bodies", host(model, "gravity")[body_world].swapaxes(0, 1))
+        leaves |= equalities.mimic_leaves(model, self.mimics)
+        leaves |= actuators.actuator_leaves(model, self.actuators, self.actuator_dofs)
+        _refuse_unphysical(self.topology, leaves)
+        shapes = field_shapes(Model, self.topology)
+        arrays = {
+            name: jnp.asarray(np.reshape(leaves.get(name, ()), (layout.world_count, *shape)).astype(np.float32))
+            for name, shape in shapes.items()
+        }
+        batch = Model(topology=self.topology, **arrays)
+        if np.any(actuators.has_damping_ratio(leaves["actuator_gain"], leaves["actuator_bias"])):
+            batch = batch.replace(actuator_bias=jax.vmap(actuators.resolve_damping_ratios)(batch))
+        return batch
+
+
+def _refuse_unphysical(topology: Topology, leaves: dict[str, np.ndarray]) -> None:
+    labels = {"body": topology.body_label, "joint": topology.joint_label, "dof": topology.dof_label, "shape": topology.shape_label}
+    for name, values in leaves.items():
+        bad = np.isnan(values)
+        if name in ("body_mass", "joint_armature", "joint_friction", "joint_friction_load_coefficient", "shape_material_mu"):
+            bad |= (values < 0) | np.isinf(values)
+        if bad.any():
+            place, names = tuple(np.argwhere(bad)[0]), labels.get(PER_ITEM.get(name, ""))
+            owner = f" of {names[place[1]]!r}" if names else ""
+            raise ValueError(f"{name}{owner} is {values[place]}; give it a physical value")
+
+
+def batch_from_newton(model: Any, *, ignore: Collection[str] = (), collision: bool = True, contact_capacity: int | None = None) -> Model:
+    """A Newton model whose worlds share one structure, with the worlds on each leaf's first axis.
+
+    The keywords are those of `model_from_newton`.
+    """
+    return Converter(model, ignore=ignore, collision=collision, contact_capacity=contact_capacity).batch()
+
+
+def model_from_newton(model: Any, *, ignore: Collection[str] = (), collision: bool = True, contact_capacity: int | None = None) -> Model:
+    """A one-world Newton model. Bodies, joints and shapes keep their indices.
+
+    `ignore` names features to leave out instead of refusing them; the refusal gives the name. With
+    `collision=False` any shape is accepted, and `step` must be given its contacts.
+    """
+    if getattr(model, "world_count", 1) > 1:
+        raise ValueError(f"the model has {model.world_count} worlds; use batch_from_newton")
+    batch = batch_from_newton(model, ignore=ignore, collision=collision, contact_capacity=contact_capacity)
+    return first_world(batch)
+
+
+def first_world(batch: Any) -> Any:
+    return jax.tree.map(lambda leaf: jnp.asarray(np.asarray(leaf)[0]), batch)

@@ -1,0 +1,123 @@
+"""Newton's State, Control and Contacts in and out.
+
+With a one-world `Model` these give and take one world; with `batch_from_newton`'s, a leading world axis.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from steel_jax.adapters.actuators import direct_actuators
+from steel_jax.adapters.layout import Layout, host
+from steel_jax.model import Model
+from steel_jax.outputs import forward_kinematics
+from steel_jax.state import Contacts, Control, State
+
+CONTACT_FIELDS = ("shape0", "shape1", "point0", "point1", "normal", "margin0", "margin1")
+
+
+def contact_slots(layout: Layout, shape_world: np.ndarray, contacts: Any, size: int | None) -> np.ndarray:
+    """[world, size]: the rows of a Newton `Contacts` that each world has, in order, padded with -1."""
+    count = int(host(contacts, "rigid_contact_count")[0])
+    if count > contacts.rigid_contact_max:
+        raise ValueError(
+            f"the pipeline found {count} contacts and kept {contacts.rigid_contact_max}; raise its rigid_contact_max"
+        )
+    shapes = np.stack([contacts.rigid_contact_shape0.numpy()[:count], contacts.rigid_contact_shape1.numpy()[:count]])
+    world = np.maximum(shape_world[shapes].max(0, initial=-1), 0)
+    counts = np.bincount(world, minlength=layout.world_count)
+    size = max(int(counts.max()), 1) if size is None else size
+    if counts.max() > size:
+        raise ValueError(f"a world has {counts.max()} contacts; give a size of at least that, not {size}")
+    order = np.argsort(world, kind="stable")
+    slots = np.full((layout.world_count, size), -1)
+    slots[world[order], np.arange(count) - (np.cumsum(counts) - counts)[world[order]]] = order
+    return slots
+
+
+def read_contacts(layout: Layout, contacts: Any, slots: np.ndarray) -> Contacts:
+    """NumPy leaves [world, size, ...]."""
+    fields = {name: getattr(contacts, f"rigid_contact_{name}").numpy()[np.maximum(slots, 0)] for name in CONTACT_FIELDS}
+    for name in ("shape0", "shape1"):
+        fields[name] = layout.local("shape", np.where(slots < 0, -1, fields[name])).astype(np.float32)
+    return Contacts(**fields)
+
+
+def _like(model: Model, tree: Any) -> Any:
+    """NumPy leaves [world, ...] as arrays of the model's precision, without that axis if it has none."""
+    return jax.tree.map(lambda x: jnp.asarray(x if model.gravity.ndim > 1 else x[0], model.gravity.dtype), tree)
+
+
+def _each_world(model: Model, function: Any) -> Any:
+    return jax.vmap(function) if model.gravity.ndim > 1 else function
+
+
+def state_from_newton(model: Model, newton_model: Any, state: Any) -> State:
+    """A Newton state's joint coordinates, with an empty solver memory. Its `body_f` goes in the control."""
+    layout = Layout(newton_model)
+    q, qd = _like(model, (host(state, "joint_q")[layout.coord], host(state, "joint_qd")[layout.dof]))
+    return _each_world(model, Model.state)(model).replace(joint_q=q, joint_qd=qd)
+
+
+def read_control(layout: Layout, control: Any, state: Any, ctrl: np.ndarray) -> Control:
+    """NumPy leaves [world, ...]."""
+    return Control(
+        ctrl=ctrl,
+        joint_f=host(control, "joint_f")[layout.dof],
+        joint_target_q=host(control, "joint_target_q")[layout.coord],
+        joint_target_qd=host(control, "joint_target_qd")[layout.dof],
+        body_f=host(state, "body_f", np.zeros((layout.body.size, 6), np.float32))[layout.body],
+    )
+
+
+def control_from_newton(model: Model, newton_model: Any, control: Any, state: Any = None) -> Control:
+    """A Newton control, with the `body_f` of `state` if there is one."""
+    layout = Layout(newton_model)
+    ctrl = host(getattr(control, "mujoco", None), "ctrl", np.zeros(layout.actuator.size))
+    return _like(model, read_control(layout, control, state, ctrl[_actuators(newton_model, layout)]))
+
+
+def _actuators(newton_model: Any, layout: Layout) -> np.ndarray:
+    return direct_actuators(newton_model, layout, skip_unsupported=True)
+
+
+def contacts_from_newton(model: Model, newton_model: Any, contacts: Any, size: int | None = None) -> Contacts:
+    """The rigid contacts, padded to `size` per world. A fixed `size` avoids compiling for each count."""
+    layout = Layout(newton_model)
+    slots = contact_slots(layout, host(newton_model, "shape_world"), contacts, size)
+    return _like(model, read_contacts(layout, contacts, slots))
+
+
+def write(target: Any, index: np.ndarray, values: Any) -> None:
+    """`target[index] = values` for a Warp array."""
+    data = target.numpy()
+    data[index] = np.reshape(values, data[index].shape)
+    target.assign(data)
+
+
+def state_to_newton(model: Model, newton_model: Any, state: State, out: Any = None) -> Any:
+    """Write joint coordinates, body poses and body velocities into `out`, or into a new Newton state."""
+    layout, out = Layout(newton_model), newton_model.state() if out is None else out
+    bodies = _each_world(model, forward_kinematics)(model, state)
+    write(out.joint_q, layout.coord, state.joint_q)
+    write(out.joint_qd, layout.dof, state.joint_qd)
+    write(out.body_q, layout.body, bodies.body_q)
+    write(out.body_qd, layout.body, bodies.body_qd)
+    return out
+
+
+def control_to_newton(newton_model: Any, control: Control, out: Any = None, state: Any = None) -> Any:
+    """Write a control into `out`, or into a new Newton control, and its `body_f` into `state`."""
+    layout, out = Layout(newton_model), newton_model.control() if out is None else out
+    if state is not None:
+        write(state.body_f, layout.body, control.body_f)
+    elif np.any(control.body_f):
+        raise ValueError("Newton keeps body_f in its State; pass state= to receive it")
+    write(out.joint_f, layout.dof, control.joint_f)
+    write(out.joint_target_q, layout.coord, control.joint_target_q)
+    write(out.joint_target_qd, layout.dof, control.joint_target_qd)
+    if control.ctrl.size:
+        write(out.mujoco.ctrl, _actuators(newton_model, layout), control.ctrl)
+    return out

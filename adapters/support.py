@@ -1,0 +1,96 @@
+"""What a Newton model may hold that we do not simulate, found and refused by name."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import newton
+import numpy as np
+
+from steel_jax.adapters.layout import host
+from steel_jax.rows.bilateral import CLOSURE_ROWS
+from steel_jax.topology import JointType
+
+IGNORABLE = (
+    "actuators",
+    "ball_joint_settings",
+    "contact_pairs",
+    "fluid",
+    "gravity_compensation",
+    "loop_joint_settings",
+    "spin_friction",
+    "tendons",
+)
+"""Features without which a model still runs. SolverSteel leaves them out too, on a CPU."""
+
+
+def _names(labels: Sequence[str], mask: np.ndarray) -> str:
+    found = list(dict.fromkeys(labels[i] for i in np.flatnonzero(mask)))
+    return ", ".join(map(repr, found[:3])) + (f" and {len(found) - 3} more" if len(found) > 3 else "")
+
+
+def _joints(model: Any) -> Iterator[tuple[str | None, str, Sequence[str], np.ndarray]]:
+    kind, parent, child = (host(model, f"joint_{name}") for name in ("type", "parent", "child"))
+    articulation, joints = host(model, "joint_articulation"), model.joint_label
+    loop = articulation < 0
+    for other in set(kind.tolist()) - set(JointType):
+        yield None, f"{newton.JointType(other).name} joints", joints, kind == other
+    yield None, "a free joint on a parent body", joints, (kind == JointType.FREE) & (parent >= 0)
+    yield None, "disabled tree joints", joints, ~loop & ~host(model, "joint_enabled")
+    yield None, "loop closures other than ball, revolute and fixed", joints, loop & ~np.isin(kind, list(CLOSURE_ROWS))
+
+    owner = np.full(model.body_count + 1, -1)
+    owner[child[~loop]] = articulation[~loop]
+    inbound = np.bincount(child[~loop], minlength=model.body_count)
+    yield None, "bodies without exactly one joint in an articulation", model.body_label, inbound != 1
+    yield None, "joints between two articulations", joints, (parent >= 0) & (owner[parent] != owner[child])
+    leader = host(model, "joint_mimic_joint", np.full(len(kind), -1))
+    coupled = np.isin(kind, (JointType.BALL, JointType.FREE))
+    yield None, "mimics of ball or free joints", joints, (leader >= 0) & (coupled | coupled[leader])
+    yield None, "mimics across articulations", joints, (leader >= 0) & (loop | (articulation != articulation[leader]))
+
+    dof_joint = np.repeat(np.arange(len(kind)), np.diff(host(model, "joint_qd_start")))
+    labels = [joints[joint] for joint in dof_joint]
+    authored = sum(host(model, f"joint_{name}", 0) != 0 for name in ("stiffness", "target_ke", "target_kd")) > 0
+    authored = authored | (host(model, "joint_limit_lower", -np.inf) > -1e6) | (host(model, "joint_limit_upper", np.inf) < 1e6)
+    ball = (kind == JointType.BALL) & ~loop
+    yield "ball_joint_settings", "springs, drives or limits on ball joints", labels, authored & ball[dof_joint]
+    yield "loop_joint_settings", "springs, drives or limits on loop closures", labels, authored & loop[dof_joint]
+
+
+def _bodies_and_shapes(model: Any) -> Iterator[tuple[str | None, str, Sequence[str], np.ndarray]]:
+    steel, mujoco = getattr(model, "steel", None), getattr(model, "mujoco", None)
+    bodies, shapes = model.body_label, model.shape_label
+    yield None, "kinematic bodies", bodies, host(model, "body_flags") & int(newton.BodyFlags.KINEMATIC) != 0
+    for name in ("linear", "angular", "depenetration"):
+        attribute = f"rigid_body_max_{name}_velocity"
+        yield None, f"steel:{attribute}", bodies, np.isfinite(host(steel, attribute, np.inf))
+    yield None, "steel:min_torsional_patch_radius", shapes, host(steel, "min_torsional_patch_radius", 0) > 0
+    yield "gravity_compensation", "gravity compensation", bodies, host(mujoco, "gravcomp", 0) != 0
+    collides = host(model, "shape_flags", 0) & int(newton.ShapeFlags.COLLIDE_SHAPES) != 0
+    angular = host(model, "shape_material_friction_mode", 0) > int(newton.ShapeFrictionMode.SLIDING)
+    yield "spin_friction", "spin or rolling friction", shapes, collides & angular
+
+
+def refuse_unsupported(model: Any, ignore: Collection[str]) -> None:
+    if unknown := set(ignore) - set(IGNORABLE):
+        raise ValueError(f"cannot ignore {sorted(unknown)}; the choices are {IGNORABLE}")
+    if not model.joint_dof_count:
+        raise ValueError("the model has nothing that moves. Give it a joint, or load it with floating=True")
+    mujoco = getattr(model, "mujoco", None)
+    found = [
+        (key, f"{what}: {_names(labels, mask)}")
+        for key, what, labels, mask in (*_joints(model), *_bodies_and_shapes(model))
+        if np.any(mask)
+    ]
+    whole_model = [
+        (None, "particles", model.particle_count),
+        ("tendons", "tendons", model.tendon_count or host(mujoco, "tendon_world", ()).size),
+        ("contact_pairs", "explicit contact pairs", host(mujoco, "pair_world", ()).size),
+        ("fluid", "fluid forces", np.any(host(mujoco, "density", 0)) or np.any(host(mujoco, "viscosity", 0))),
+    ]
+    found += [(key, what) for key, what, present in whole_model if present]
+    lines = [
+        f"- {what}" + (f" (ignore=[{key!r}] goes on without)" if key else "") for key, what in found if key not in ignore
+    ]
+    if lines:
+        raise NotImplementedError("\n".join(["steel_jax cannot simulate these; remove them from the model:", *lines]))

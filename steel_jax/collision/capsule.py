@@ -1,0 +1,105 @@
+"""A capsule against a capsule, box or cylinder.
+
+Any ball on the capsule's axis is part of it, so each gives a true contact. Three are enough: the nearest,
+and the two ends of the stretch that lies along the other shape, on which a capsule rests.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from steel_jax.collision.distance import from_box, from_capsule, from_cylinder
+from steel_jax.collision.solid import Manifold, Solid, of_balls
+from steel_jax.collision.sphere import Distance
+from steel_jax.math.indexing import argmin, counter
+from steel_jax.math.vectors import apply, clamp, cross, dot, ratio, root, sign, unit
+
+BISECTIONS = 20
+
+
+def _ball(capsule: Solid, along: Array) -> Array:
+    return capsule.position + along[..., None] * capsule.axes[2]
+
+
+def _three_balls(distance: Distance, shape: Solid, capsule: Solid, nearest: Array, low: Array, high: Array) -> Manifold:
+    radius, half = capsule.scale[0], capsule.scale[1]
+    along = clamp(jnp.stack([low, nearest, high]), -half, half)
+    centers = _ball(capsule, along)
+    gap, normal = distance(shape, centers)
+    rise = jnp.stack([gap[0], gap[2]]) - gap[1]
+    # On a level stretch the nearest ball is arbitrary, and the ends say it all.
+    level = (low < high) & (jnp.min(rise) < 1e-4 * radius)
+    ends = (low < high) & (rise < radius)
+    distinct = ~ends[0] | (along[2] - along[0] > 1e-3 * radius)
+    return of_balls(centers, radius, gap, normal, jnp.stack([ends[0], ~level, ends[1] & distinct]))
+
+
+def capsule_capsule(first: Solid, capsule: Solid) -> Manifold:
+    axis, other, half = capsule.axes[2], first.axes[2], capsule.scale[1]
+    offset, cosine = first.position - capsule.position, dot(axis, other)
+    across = cross(axis, other)
+    crossing = clamp(ratio(dot(cross(offset, other), across), dot(across, across), 1e-8), -half, half)
+    on_first = clamp(crossing * cosine - dot(offset, other), -first.scale[1], first.scale[1])
+    nearest = clamp(dot(offset, axis) + on_first * cosine, -half, half)
+    # Near parallel, the far end of the common stretch stops the two from rocking about the nearest point.
+    reach = first.scale[1] * sign(cosine) * cosine
+    low, high = (clamp(dot(offset, axis) + side * reach, -half, half) for side in (-1, 1))
+    parallel = dot(across, across) <= 1e-8
+    nearest = jnp.where(parallel, low, nearest)
+    far = jnp.where(nearest - low > high - nearest, low, high)
+    centers = _ball(capsule, jnp.stack([nearest, far]))
+    distance, normal = from_capsule(first, centers)
+    # Axes that pass through each other leave no direction but their common normal.
+    normal = jnp.where((distance + first.scale[0] < 1e-6 * first.scale[0])[:, None], unit(across, first.axes[0]), normal)
+    supports = (jnp.abs(cosine) > 0.99) & (jnp.abs(far - nearest) > 1e-2 * capsule.scale[0])
+    return of_balls(centers, capsule.scale[0], distance, normal, jnp.stack([True, supports]))
+
+
+def _nearest(distance: Distance, shape: Solid, capsule: Solid) -> Array:
+    """Where along the axis the distance is least. It is convex there, so its slope can be bisected."""
+
+    def slope(along: Array, shape: Solid, capsule: Solid) -> Array:
+        return dot(distance(shape, _ball(capsule, along))[1], capsule.axes[2])
+
+    fixed = lax.stop_gradient((shape, capsule))
+
+    def halve(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        along, width = carry
+        return along - width * sign(slope(along, *fixed)), 0.5 * width
+
+    half = capsule.scale[1]
+    along, width = lax.fori_loop(0, BISECTIONS, halve, (jnp.zeros_like(half), 0.5 * fixed[1].scale[1]))
+    # One Newton step finishes the root and gives it the implicit function's derivative.
+    curvature = jax.jvp(lambda t: slope(t, *fixed), (along,), (jnp.ones_like(along),))[1]
+    step = ratio(slope(along, shape, capsule), curvature, 1e-6)
+    at_end = jnp.abs(along) > half - 4 * width
+    return jnp.where(at_end, sign(along) * half, along - jnp.where(jnp.abs(step) < 1e-3 * half, step, 0))
+
+
+def _within(start: Array, direction: Array, half: Array, half_length: Array) -> tuple[Array, Array]:
+    """Per entry, the stretch of the line `start + t * direction` that is within `half` of zero."""
+    moves = jnp.abs(direction) > 1e-6
+    stays = jnp.where(jnp.abs(start) <= half, half_length, -half_length)
+    middle, reach = ratio(-start, direction, 1e-6), ratio(half, sign(direction) * direction, 1e-6)
+    return jnp.where(moves, middle - reach, -stays), jnp.where(moves, middle + reach, stays)
+
+
+def box_capsule(box: Solid, capsule: Solid) -> Manifold:
+    nearest, half = _nearest(from_box, box, capsule), capsule.scale[1]
+    facing = counter(3) == argmin(-jnp.abs(apply(box.axes, from_box(box, _ball(capsule, nearest))[1])))
+    low, high = _within(box.local(capsule.position), apply(box.axes, capsule.axes[2]), box.scale, half)
+    low, high = jnp.max(jnp.where(facing, -half, low)), jnp.min(jnp.where(facing, half, high))
+    return _three_balls(from_box, box, capsule, nearest, low, high)
+
+
+def cylinder_capsule(cylinder: Solid, capsule: Solid) -> Manifold:
+    nearest, half = _nearest(from_cylinder, cylinder, capsule), capsule.scale[1]
+    on_cap = jnp.abs(dot(cylinder.axes[2], from_cylinder(cylinder, _ball(capsule, nearest))[1])) > 0.7
+    start, direction = cylinder.local(capsule.position), apply(cylinder.axes, capsule.axes[2])
+    low, high = _within(start[2], direction[2], cylinder.scale[1], half)
+    speed = dot(direction[:2], direction[:2])
+    middle = ratio(-dot(start[:2], direction[:2]), speed, 1e-6)
+    miss = start[:2] + middle * direction[:2]
+    reach = root(ratio(cylinder.scale[0] ** 2 - dot(miss, miss), speed, 1e-6))
+    low, high = jnp.where(on_cap, middle - reach, low), jnp.where(on_cap, middle + reach, high)
+    return _three_balls(from_cylinder, cylinder, capsule, nearest, low, high)

@@ -1,0 +1,50 @@
+"""Rough sizes of shapes and bodies. They only set tolerances, so they carry no derivative."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from steel_jax.math.vectors import norm
+from steel_jax.model import Model
+from steel_jax.topology import ShapeType as Kind
+
+ENDLESS = 1e6
+
+
+def _by_kind(model: Model, values: dict[tuple[Kind, ...], Array | float], default: Array) -> Array:
+    for kinds, value in values.items():
+        default = jnp.where(np.isin(model.topology.shape_type, kinds), value, default)
+    return lax.stop_gradient(default)
+
+
+def outer_radius(model: Model) -> Array:
+    """[shape]: Newton's `shape_collision_radius`."""
+    scale = jnp.abs(model.shape_scale)
+    radii = {
+        (Kind.SPHERE,): scale[:, 0],
+        (Kind.CAPSULE, Kind.CYLINDER, Kind.CONE): scale[:, 0] + scale[:, 1],
+        (Kind.BOX,): norm(scale),
+        (Kind.ELLIPSOID,): scale.max(1),
+        (Kind.PLANE, Kind.HFIELD): ENDLESS,
+    }
+    return _by_kind(model, radii, norm(scale * model.topology.shape_mesh_extent))
+
+
+def inner_radius(model: Model) -> Array:
+    """[shape]: half the least thickness."""
+    scale = jnp.abs(model.shape_scale)
+    radii = {
+        (Kind.SPHERE, Kind.CAPSULE): scale[:, 0],
+        (Kind.CYLINDER, Kind.CONE): scale[:, :2].min(1),
+        (Kind.BOX, Kind.ELLIPSOID): scale.min(1),
+        (Kind.PLANE, Kind.HFIELD): ENDLESS,
+    }
+    return _by_kind(model, radii, jnp.min(scale * model.topology.shape_mesh_extent, 1))
+
+
+def body_radius(model: Model) -> Array:
+    """[body + 1]: the ball about each body's origin that holds its shapes. The world's is endless."""
+    topology = model.topology
+    reach = outer_radius(model) + lax.stop_gradient(norm(model.shape_transform[:, :3]))
+    owns = np.arange(topology.body_count)[:, None] == topology.shape_body
+    return jnp.append(jnp.max(jnp.where(owns, reach, 1e-4), 1), ENDLESS)

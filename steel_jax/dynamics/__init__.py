@@ -1,0 +1,1 @@
+"""Motion without constraints: kinematics, forces, the factored mass matrix and integration."""

@@ -1,0 +1,89 @@
+"""Poses and velocities of bodies from joint coordinates, by pointer jumping: log(depth) array steps."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from steel_jax.dynamics.tree import Tree, tree_of
+from steel_jax.math import rotations
+from steel_jax.math.indexing import add_at, choose, take, with_zero
+from steel_jax.math.rotations import Pose, with_identity
+from steel_jax.math.spatial import Motion, spatial
+from steel_jax.math.vectors import cross, product, transpose, unit
+from steel_jax.model import Model
+
+
+class Frames(NamedTuple):
+    """One configuration, in world axes. Per-body arrays end with an entry for the world."""
+
+    body: Pose
+    com: Array
+    origin: Array
+    """The root's centre of mass. Each tree's spatial vectors refer to it, which keeps their levers short."""
+    axes: Array
+    """[dof, 6]: the twist of a unit velocity of each DOF."""
+
+
+def frames(model: Model, joint_q: Array) -> Frames:
+    topology = model.topology
+    tree = tree_of(topology)
+    links = tree.links
+    coords = jnp.concatenate([joint_q, jnp.array([0, 1], joint_q.dtype)])
+    axis = take(with_zero(model.joint_axis), links.dof)
+    direct = Pose.unpack(take(coords, links.pose))
+    hinged = rotations.from_axis_angle(axis, take(coords, links.hinge))
+    motion = Pose(
+        direct.position + axis * take(coords, links.slide)[:, None],
+        unit(choose(links.hinge < topology.coord_count, hinged, direct.rotation)),
+    )
+    before = take(with_identity(Pose.unpack(model.joint_X_p)), links.before)
+    after = take(with_identity(Pose.unpack(model.joint_X_c).inverse()), links.after)
+    poses = before.compose(motion).compose(after)
+    for jump in tree.link_jumps:
+        poses = take(poses, jump).compose(poses)
+
+    body = take(poses, tree.body_link)
+    com = body.point(with_zero(model.body_com))
+    origin = take(com, tree.body_root)
+    anchor = take(poses, links.parent[tree.dof_link]).compose(take(before, tree.dof_link))
+    local = choose(topology.dof_is_scalar, model.joint_axis, tree.dof_fixed_axis.astype(joint_q.dtype))
+    direction = rotations.rotate(anchor.rotation, local)
+    # A free joint turns about the centre of mass, which is the origin.
+    turning = choose(tree.dof_is_free, 0.0, cross(anchor.position - take(origin, tree.dof_body), direction))
+    linear = tree.dof_is_linear
+    return Frames(body, com, origin, spatial(choose(linear, direction, turning), choose(linear, 0.0, direction)))
+
+
+def sum_over_ancestors(tree: Tree, per_dof: Array) -> Array:
+    """[dof + 1, ...]: the sum over each DOF and all between it and the world."""
+    total = with_zero(per_dof)
+    for jump in tree.dof_jumps:
+        total = total + take(total, jump)
+    return total
+
+
+def sum_over_subtree(tree: Tree, per_body: Array) -> Array:
+    """[body, ...]: the sum over each body and all that it carries."""
+    total = with_zero(per_body)
+    for jump in tree.body_jumps:
+        total = add_at(total, jump, total)
+    return total[:-1]
+
+
+def body_motion(model: Model, frames: Frames, joint_qd: Array) -> Motion:
+    """[body + 1]: each body's velocity field."""
+    tree = tree_of(model.topology)
+    twist = take(sum_over_ancestors(tree, frames.axes * joint_qd[:, None]), tree.body_dof)
+    return Motion(frames.origin, twist[:, :3], twist[:, 3:])
+
+
+def shape_poses(model: Model, frames: Frames) -> Pose:
+    bodies = model.topology.shape_body % (model.topology.body_count + 1)
+    return take(frames.body, bodies).compose(Pose.unpack(model.shape_transform))
+
+
+def world_inertia(inertia: Array, rotation: Array) -> Array:
+    """Body inertias [..., 3, 3] turned by quaternions."""
+    basis = rotations.to_matrix(rotation)
+    return product(product(basis, 0.5 * (inertia + transpose(inertia))), transpose(basis))

@@ -1,0 +1,36 @@
+"""The velocity that a step would end with if nothing constrained it."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from steel_jax.dynamics import articulated, free_bodies
+from steel_jax.dynamics.actuation import Effort
+from steel_jax.dynamics.kinematics import Frames
+from steel_jax.dynamics.response import Response, per_dof
+from steel_jax.dynamics.tree import tree_of
+from steel_jax.math.indexing import add_at, take
+from steel_jax.math.vectors import cross
+from steel_jax.model import Model
+
+
+def predict(model: Model, frames: Frames, qd: Array, effort: Effort, body_f: Array, dt: Array) -> tuple[Response, Array]:
+    tree = tree_of(model.topology)
+    tree_factor, tree_qd = jnp.zeros((0, 0), qd.dtype), jnp.zeros(0, qd.dtype)
+    free_factor, free_qd = jnp.zeros((0, 2, 3, 3), qd.dtype), jnp.zeros((0, 6), qd.dtype)
+    if len(tree.dofs):
+        inertia, bias = articulated.body_loads(model, frames, qd, body_f, tree.bodies)
+        axes, added, force = take((frames.axes, model.joint_armature + dt * effort.resistance, effort.force), tree.dofs)
+        tree_factor, acceleration = articulated.factor(tree, axes, inertia, bias, added, force)
+        tree_qd = take(qd, tree.dofs) + dt * acceleration
+    if len(tree.lone_bodies):
+        free_factor, free_qd = free_bodies.predict(model, frames, qd, body_f, effort.force, dt)
+    return Response(tree_factor, free_factor), per_dof(model, tree_qd, free_qd) + dt * transport(model, qd)
+
+
+def transport(model: Model, qd: Array) -> Array:
+    """[dof]: what a free joint's rate of velocity has beyond its spatial acceleration.
+
+    The joint's linear velocity follows the centre of mass, where a spatial velocity stays at one point.
+    """
+    linear = model.topology.joint_qd_start[tree_of(model.topology).free_joints, None] + [0, 1, 2]
+    return add_at(jnp.zeros_like(qd), linear.ravel(), cross(take(qd, linear + 3), take(qd, linear)).ravel())

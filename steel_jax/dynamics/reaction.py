@@ -1,0 +1,24 @@
+"""The wrenches that joints transmit, by inverse dynamics on a step's change of velocity."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from steel_jax.dynamics.articulated import body_loads
+from steel_jax.dynamics.kinematics import Frames, sum_over_subtree
+from steel_jax.dynamics.prediction import transport
+from steel_jax.dynamics.tree import tree_of
+from steel_jax.math.spatial import spatial
+from steel_jax.math.vectors import cross
+from steel_jax.model import Model
+
+
+def joint_wrenches(model: Model, frames: Frames, qd: Array, next_qd: Array, body_f: Array, dt: Array) -> Array:
+    """[body, 6]: what each body's parent applies to it, about its centre of mass, in world axes.
+
+    `body_f` holds every other wrench on the bodies but gravity. Armature is not part of a body.
+    """
+    qdd = (next_qd - qd) / dt - transport(model, qd)
+    _, own = body_loads(model, frames, qd, body_f, np.arange(model.topology.body_count), qdd)
+    force, torque = jnp.split(sum_over_subtree(tree_of(model.topology), own), 2, -1)
+    return spatial(force, torque - cross((frames.com - frames.origin)[:-1], force))

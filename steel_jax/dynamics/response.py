@@ -1,0 +1,80 @@
+"""How the world answers an impulse, in coordinates where the mass matrix is the identity.
+
+With the inverse mass matrix written as `W @ W.T`, a row with Jacobian `J` becomes `Z = J @ W`. An impulse
+adds `Z * impulse` to the scaled velocity change `u`, and the row's speed changes by `Z @ u`. So one array
+serves as both Jacobian and response, and `|u|` bounds every row's change of speed.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from steel_jax.dynamics.kinematics import Frames
+from steel_jax.dynamics.tree import tree_of
+from steel_jax.math import rotations
+from steel_jax.math.indexing import counter, take, with_zero
+from steel_jax.math.vectors import apply, apply_transpose, cross, product, transpose
+from steel_jax.model import Model
+
+
+class Scaled(NamedTuple):
+    """A scaled velocity change `u`."""
+
+    tree: Array
+    """[tree DOF]"""
+    free: Array
+    """[free body, 6]"""
+
+
+class Response(NamedTuple):
+    tree: Array
+    """[tree DOF, tree DOF]: `W`. Row d is the scaled row of a unit force on DOF d."""
+    free: Array
+    """[free body, 2, 3, 3]: `W.T` for force and torque, in joint axes."""
+
+    def zero(self) -> Scaled:
+        return Scaled(jnp.zeros(len(self.tree), self.tree.dtype), jnp.zeros((len(self.free), 6), self.tree.dtype))
+
+    def scale(self, jacobian: Array) -> Array:
+        """[..., tree DOF]: `jacobian @ W`."""
+        return apply_transpose(self.tree, jacobian)
+
+
+def per_dof(model: Model, on_tree: Array, on_free: Array) -> Array:
+    """Values for the tree DOFs and the free bodies, in the layout of `joint_qd`. Loop closures get 0."""
+    tree = tree_of(model.topology)
+    source = np.concatenate([tree.dofs, tree.lone_dofs.ravel()])
+    position = np.full(model.topology.dof_count, len(source))
+    position[source] = np.arange(len(source))
+    return take(with_zero(jnp.concatenate([on_tree, on_free.ravel()])), position)
+
+
+def velocity_change(model: Model, response: Response, change: Scaled) -> Array:
+    free = apply_transpose(response.free, change.free.reshape(-1, 2, 3))
+    return per_dof(model, apply(response.tree, change.tree), free)
+
+
+def tree_jacobian(model: Model, frames: Frames, body: Array, point: Array, force: Array, torque: Array | float = 0.0) -> Array:
+    """[k, r, tree DOF]: the generalised force of wrenches [k, r, 3] at `point` [k, r, 3] on `body` [k]."""
+    tree = tree_of(model.topology)
+    moment = torque + cross(point - take(frames.origin, body)[:, None], force)
+    power = apply(take(frames.axes, tree.dofs), jnp.concatenate([force, moment], -1))
+    place = take(tree.body_place.astype(np.int32), body)[:, None]
+    moves = (counter(len(tree.dofs)) <= place) & (place < tree.place_end.astype(np.int32))
+    return jnp.where(moves[:, None], power, 0)
+
+
+def free_rows(model: Model, frames: Frames, response: Response, body: Array, point: Array, force: Array) -> tuple[Array, Array]:
+    """The scaled rows [k, r, 6] of forces at points on `body` [k], and which free body each acts on.
+
+    Rows are zero where the body is no free body.
+    """
+    tree = tree_of(model.topology)
+    joint_axes = rotations.to_matrix(take(model.joint_X_p, tree.lone_joints)[:, 3:])
+    scaling = product(response.free, transpose(joint_axes)[:, None])
+    index = take(tree.body_lone.astype(np.int32), body)
+    wrench = jnp.stack([force, cross(point - take(frames.com, body)[:, None], force)], 2)
+    rows = apply(take(with_zero(scaling), index)[:, None], wrench)
+    return rows.reshape(*force.shape[:2], 6), jnp.minimum(index, len(scaling) - 1)

@@ -1,0 +1,149 @@
+"""Index tables that turn a topology's trees into array operations. All NumPy, built once per topology."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from steel_jax.topology import JointType, Topology
+
+
+class Links(NamedTuple):
+    """The tree with each D6 joint split into single hinges and slides. Entry `count` is the world.
+
+    Tables that index joints, DOFs or coordinates point one past the end for "none".
+    """
+
+    parent: np.ndarray
+    before: np.ndarray
+    """The joint whose `joint_X_p` comes before this link's motion."""
+    after: np.ndarray
+    """The joint whose `joint_X_c` comes after it."""
+    dof: np.ndarray
+    slide: np.ndarray
+    """The coordinate of a slide; `hinge` is that of a hinge."""
+    hinge: np.ndarray
+    pose: np.ndarray
+    """[link, 7]: the coordinates of a free or ball joint; two past the end reads 1."""
+
+
+def _jumps(parent: np.ndarray) -> list[np.ndarray]:
+    """Each node's ancestors 1, 2, 4, ... levels up. The last node is the root, and its own parent."""
+    jumps = []
+    while np.any(parent != len(parent) - 1):
+        jumps.append(parent)
+        parent = parent[parent]
+    return jumps
+
+
+def _depth_first(topology: Topology) -> list[int]:
+    children: dict[int, list[int]] = {}
+    for joint in np.flatnonzero(topology.joint_closes_loop == 0):
+        children.setdefault(topology.joint_parent[joint], []).append(joint)
+    order, pending = [], children.get(-1, [])[::-1]
+    while pending:
+        order.append(pending.pop())
+        pending += children.get(topology.joint_child[order[-1]], [])[::-1]
+    return order
+
+
+class Tree:
+    """Per-body tables have a last entry for the world, and so do `dof_parent` and `dof_place`.
+
+    A lone free body is solved on its own six DOFs. All other DOFs are "tree DOFs", kept in depth-first
+    order, so that those which move a body are the ones whose span of places holds the body's place.
+    """
+
+    def __init__(self, topology: Topology) -> None:
+        bodies, dofs = topology.body_count, topology.dof_count
+        order = _depth_first(topology)
+        body_parent = np.full(bodies + 1, bodies)
+        self.body_root = np.full(bodies + 1, bodies)
+        self.body_dof = np.full(bodies + 1, dofs)
+        """The last DOF on the way from the world to each body."""
+        self.dof_parent = np.full(dofs + 1, dofs)
+        for joint in order:
+            parent, child = topology.joint_parent[joint], topology.joint_child[joint]
+            body_parent[child] = parent % (bodies + 1)
+            self.body_root[child] = child if parent < 0 else self.body_root[parent]
+            chain = [self.body_dof[parent], *topology.dofs(joint)]
+            self.dof_parent[chain[1:]] = chain[:-1]
+            self.body_dof[child] = chain[-1]
+        self.dof_jumps, self.body_jumps = _jumps(self.dof_parent), _jumps(body_parent)
+        self.dof_body = topology.joint_child[topology.dof_joint]
+        self._split_free_bodies(topology, order)
+        self._build_links(topology, order)
+        self._describe_dofs(topology)
+
+    def _split_free_bodies(self, topology: Topology, order: list[int]) -> None:
+        bodies, dofs = topology.body_count, topology.dof_count
+        attached = {*topology.joint_parent, *topology.joint_child[topology.joint_closes_loop != 0]}
+        self.free_joints = np.array([j for j in order if topology.joint_type[j] == JointType.FREE], int)
+        self.ball_joints = np.array([j for j in order if topology.joint_type[j] == JointType.BALL], int)
+        self.lone_joints = np.array([j for j in self.free_joints if topology.joint_child[j] not in attached], int)
+        self.lone_bodies = topology.joint_child[self.lone_joints]
+        self.lone_dofs = topology.joint_qd_start[self.lone_joints, None] + np.arange(6)
+        self.body_lone = np.full(bodies + 1, len(self.lone_bodies))
+        self.body_lone[self.lone_bodies] = np.arange(len(self.lone_bodies))
+
+        lone = set(self.lone_joints)
+        self.dofs = np.array([d for j in order if j not in lone for d in topology.dofs(j)], int)
+        count = len(self.dofs)
+        self.dof_place = np.full(dofs + 1, count)
+        self.dof_place[self.dofs] = np.arange(count)
+        self.place_parent = self.dof_place[self.dof_parent[self.dofs]]
+        self.place_end = np.arange(count + 1) + 1
+        for place in reversed(range(count)):
+            parent = self.place_parent[place]
+            self.place_end[parent] = max(self.place_end[parent], self.place_end[place])
+        self.place_end = self.place_end[:count]
+        self.body_place = self.dof_place[self.body_dof]
+        self.bodies = np.flatnonzero(self.body_place < count)
+
+    def _build_links(self, topology: Topology, order: list[int]) -> None:
+        none, no_joint, no_dof = topology.coord_count, topology.joint_count, topology.dof_count
+        still = [none] * 6 + [none + 1]
+        links: list[tuple] = []
+        self.body_link = np.full(topology.body_count + 1, -1)
+        self.dof_link = np.full(topology.dof_count, -1)
+        for joint in order:
+            start, dofs = topology.joint_q_start[joint], topology.dofs(joint)
+            motions = [(no_dof, none, none, still)]
+            if topology.joint_type[joint] == JointType.FREE:
+                motions = [(no_dof, none, none, list(range(start, start + 7)))]
+            elif topology.joint_type[joint] == JointType.BALL:
+                motions = [(no_dof, none, none, [none] * 3 + list(range(start, start + 4)))]
+            elif dofs:
+                slides = topology.joint_dof_dim[joint, 0]
+                motions = [
+                    (dof, start + i, none, still) if i < slides else (dof, none, start + i, still)
+                    for i, dof in enumerate(dofs)
+                ]
+            self.dof_link[dofs] = len(links) + np.minimum(np.arange(len(dofs)), len(motions) - 1)
+            parent = self.body_link[topology.joint_parent[joint]]
+            for i, motion in enumerate(motions):
+                ends = (joint if i == 0 else no_joint, joint if i == len(motions) - 1 else no_joint)
+                links.append((parent, *ends, *motion))
+                parent = len(links) - 1
+            self.body_link[topology.joint_child[joint]] = parent
+        links.append((-1, no_joint, no_joint, no_dof, none, none, still))
+        self.links = Links(*map(np.array, zip(*links)))
+        for table in (self.links.parent, self.body_link, self.dof_link):
+            table[table < 0] = len(links) - 1
+        self.link_jumps = _jumps(self.links.parent)
+
+    def _describe_dofs(self, topology: Topology) -> None:
+        joint, dof = topology.dof_joint, np.arange(topology.dof_count)
+        offset = dof - topology.joint_qd_start[joint]
+        self.dof_is_free = topology.joint_type[joint] == JointType.FREE
+        self.dof_is_linear = offset < topology.joint_dof_dim[joint, 0]
+        self.dof_fixed_axis = np.eye(3)[offset % 3]
+        """The axis of a ball or free DOF."""
+        self.dof_link_end = np.where(topology.dof_is_scalar, dof, topology.joint_qd_start[joint + 1] - 1)
+        """The last DOF of the same link."""
+        self.dof_is_damped = ~self.dof_is_free & (topology.joint_closes_loop[joint] == 0)
+
+
+@functools.lru_cache(maxsize=64)
+def tree_of(topology: Topology) -> Tree:
+    return Tree(topology)

@@ -1,0 +1,104 @@
+"""Indexing along the first axis, in the few forms that the worlds-last lowering has direct rules for."""
+
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+Tree = TypeVar("Tree")
+Index = Array | np.ndarray
+
+
+def take(table: Tree, index: Index) -> Tree:
+    """`leaf[index]` for each leaf. `index` must be in range. NumPy in gives NumPy out."""
+
+    def rows(leaf: Any) -> Any:
+        if isinstance(leaf, np.ndarray) and isinstance(index, np.ndarray):
+            return leaf[index]
+        if index.size == 0:
+            return jnp.zeros(index.shape + leaf.shape[1:], leaf.dtype)
+        numbers = lax.GatherDimensionNumbers(tuple(range(1, leaf.ndim)), (0,), (0,))
+        flat = index.astype(np.int32).reshape(-1, 1)
+        found = lax.gather(leaf, flat, numbers, (1, *leaf.shape[1:]), mode="promise_in_bounds")
+        return found.reshape(index.shape + leaf.shape[1:])
+
+    return jax.tree.map(rows, table)
+
+
+def add_at(table: Array, index: Index, values: Array) -> Array:
+    """`table.at[index].add(values)`, for a one-dimensional `index` that is in range."""
+    numbers = lax.ScatterDimensionNumbers(tuple(range(1, table.ndim)), (0,), (0,))
+    flat = index.astype(np.int32).reshape(-1, 1)
+    return lax.scatter_add(table, flat, values, numbers, mode="promise_in_bounds")
+
+
+def row(table: Tree, index: Array) -> Tree:
+    """`leaf[index]` for each leaf, where `index` is a loop counter: the same in every world."""
+    return jax.tree.map(
+        lambda leaf: lax.dynamic_index_in_dim(leaf, index, 0, False, allow_negative_indices=False), table
+    )
+
+
+def set_row(table: Tree, index: Array, value: Tree) -> Tree:
+    return jax.tree.map(
+        lambda leaf, new: lax.dynamic_update_index_in_dim(leaf, new, index, 0, allow_negative_indices=False),
+        table,
+        value,
+    )
+
+
+def add_row(table: Tree, index: Array, value: Tree) -> Tree:
+    return set_row(table, index, jax.tree.map(jnp.add, row(table, index), value))
+
+
+def choose(mask: Array | np.ndarray, yes: Tree, no: Tree) -> Tree:
+    """`jnp.where` for each leaf, with `mask` on the leading axes."""
+
+    def select(a: Array, b: Array) -> Array:
+        extra = max(jnp.ndim(a), jnp.ndim(b)) - mask.ndim
+        return jnp.where(mask.reshape(mask.shape + (1,) * extra), a, b)
+
+    return jax.tree.map(select, yes, no)
+
+
+def with_zero(table: Tree) -> Tree:
+    """Each leaf with a row of zeros appended, so that the world can be indexed like a body."""
+    return jax.tree.map(lambda x: jnp.concatenate([x, jnp.zeros((1, *x.shape[1:]), x.dtype)]), table)
+
+
+def counter(size: int) -> Array:
+    return jnp.arange(size, dtype=jnp.int32)
+
+
+def first_true(mask: Array, default: Array | int = 0) -> Array:
+    """The first true position on the last axis, or `default`."""
+    size = mask.shape[-1]
+    found = jnp.min(jnp.where(mask, counter(size), size), -1)
+    return jnp.where(found < size, found, default)
+
+
+def argmin(x: Array) -> Array:
+    """`jnp.argmin` on the last axis as two plain reductions, which vectorise where it does not."""
+    x = lax.stop_gradient(x)
+    return first_true(x <= jnp.min(x, -1, keepdims=True))
+
+
+def argsort(x: Array) -> Array:
+    """A stable `jnp.argsort` of a short vector, by counting."""
+    position = counter(len(x))
+    before = (x[None] < x[:, None]) | ((x[None] == x[:, None]) & (position[None] < position[:, None]))
+    return first_true(jnp.sum(before, -1, dtype=jnp.int32)[None] == position[:, None])
+
+
+def pick(table: Tree, index: Array) -> Tree:
+    """`leaf[index]` of short tables as a masked sum, which keeps its form under `jax.vmap`."""
+
+    def masked(leaf: Array) -> Array:
+        hit = (index[..., None] == counter(len(leaf))).reshape(*index.shape, -1, *(1,) * (leaf.ndim - 1))
+        if leaf.dtype == bool:
+            return jnp.any(hit & leaf, index.ndim)
+        return jnp.sum(jnp.where(hit, leaf, 0), index.ndim, dtype=leaf.dtype)
+
+    return jax.tree.map(masked, table)

@@ -1,0 +1,106 @@
+"""Vectors and small matrices on the last axes, with finite derivatives at zero."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+TINY = 1e-20
+"""Squared lengths below this count as zero. Its inverse cubed root is still finite in float32."""
+
+
+def vector(*components: Array | float) -> Array:
+    return jnp.stack(jnp.broadcast_arrays(*components), -1)
+
+
+def dot(a: Array, b: Array) -> Array:
+    return jnp.sum(a * b, -1)
+
+
+def cross(a: Array, b: Array) -> Array:
+    (ax, ay, az), (bx, by, bz) = jnp.unstack(a, axis=-1), jnp.unstack(b, axis=-1)
+    return vector(ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx)
+
+
+def root(x: Array) -> Array:
+    """The square root, with value and slope 0 at and below zero."""
+    return jnp.where(x > TINY, jnp.sqrt(jnp.where(x > TINY, x, 1)), 0)
+
+
+def norm(v: Array) -> Array:
+    return root(dot(v, v))
+
+
+def unit(v: Array, fallback: Array | float = 0.0) -> Array:
+    """`v` at length 1, or `fallback` where it has no direction."""
+    square = dot(v, v)[..., None]
+    return jnp.where(square > TINY, v * lax.rsqrt(jnp.where(square > TINY, square, 1)), fallback)
+
+
+def ratio(a: Array | float, b: Array, least: Array | float = 1e-12) -> Array:
+    """`a / b`, or 0 where `|b|` is no more than `least`."""
+    usable = jnp.abs(b) > least
+    return jnp.where(usable, a / jnp.where(usable, b, 1), 0)
+
+
+def sign(x: Array) -> Array:
+    """1 or -1, never 0."""
+    return jnp.where(x < 0, -1, 1).astype(x.dtype)
+
+
+def positive(x: Array) -> Array:
+    """`max(x, 0)` with slope 1 at 0, so that a parameter which starts at 0 can be learnt."""
+    return jnp.where(x < 0, 0, x)
+
+
+def clamp(x: Array, low: Array | float, high: Array | float) -> Array:
+    """`jnp.clip`, with slope 1 on the bounds themselves where that has one half."""
+    return jnp.where(x < low, low, jnp.where(x > high, high, x))
+
+
+def reject(v: Array, normal: Array) -> Array:
+    """The part of `v` that is perpendicular to the unit vector `normal`."""
+    return v - dot(v, normal)[..., None] * normal
+
+
+def tangents(normal: Array) -> tuple[Array, Array]:
+    """Two unit vectors that complete `normal` to a right-handed frame."""
+    x, y, z = jnp.unstack(normal, axis=-1)
+    along_x = jnp.abs(x) > 0.9
+    first = unit(vector(jnp.where(along_x, -z, 0), jnp.where(along_x, 0, z), jnp.where(along_x, x, -y)))
+    return first, cross(normal, first)
+
+
+def transpose(m: Array) -> Array:
+    return jnp.swapaxes(m, -1, -2)
+
+
+def apply(m: Array, v: Array) -> Array:
+    """`m @ v`."""
+    return jnp.sum(m * v[..., None, :], -1)
+
+
+def apply_transpose(m: Array, v: Array) -> Array:
+    """`m.T @ v`."""
+    return jnp.sum(m * v[..., :, None], -2)
+
+
+def product(a: Array, b: Array) -> Array:
+    """`a @ b`."""
+    return jnp.sum(a[..., :, :, None] * b[..., None, :, :], -2)
+
+
+def outer(a: Array, b: Array) -> Array:
+    return a[..., :, None] * b[..., None, :]
+
+
+def diagonal(v: Array) -> Array:
+    return jnp.where(jnp.eye(v.shape[-1], dtype=bool), v[..., None], 0)
+
+
+def matrix(*rows: tuple[Array | float, ...]) -> Array:
+    return jnp.stack([vector(*row) for row in rows], -2)
+
+
+def skew(v: Array) -> Array:
+    """The matrix of `cross(v, .)`."""
+    x, y, z = jnp.unstack(v, axis=-1)
+    return matrix((0.0, -z, y), (z, 0.0, -x), (-y, x, 0.0))

@@ -1,0 +1,179 @@
+"""A world's physical numbers, with its topology."""
+
+import difflib
+from collections.abc import Sequence
+from typing import Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import DTypeLike
+
+from steel_jax.record import Record, field_shapes, leaf, static
+from steel_jax.state import Control, Memory, State, Status
+from steel_jax.topology import Topology
+
+R = TypeVar("R", bound=Record)
+
+
+class Model(Record):
+    """One world. Fields have Newton's names, units and layouts; each can be batched and differentiated."""
+
+    topology: Topology = static()
+    gravity: Array = leaf(3)
+
+    body_mass: Array = leaf("body")
+    body_com: Array = leaf("body", 3)
+    body_inertia: Array = leaf("body", 3, 3)
+    """About the centre of mass, in the body's axes."""
+    body_linear_damping: Array = leaf("body")
+    """[1/s]. Like `body_angular_damping`, it acts on free bodies and floating bases."""
+    body_angular_damping: Array = leaf("body")
+
+    joint_q: Array = leaf("coord")
+    """The start of `state()`, with `joint_qd`."""
+    joint_qd: Array = leaf("dof")
+    joint_f: Array = leaf("dof")
+    """The start of `control()`, with the two targets."""
+    joint_target_q: Array = leaf("coord")
+    joint_target_qd: Array = leaf("dof")
+    joint_X_p: Array = leaf("joint", 7)
+    joint_X_c: Array = leaf("joint", 7)
+    joint_enabled: Array = leaf("joint")
+    """0 releases a loop closure."""
+    joint_axis: Array = leaf("dof", 3)
+    joint_armature: Array = leaf("dof")
+    joint_damping: Array = leaf("dof")
+    joint_stiffness: Array = leaf("dof")
+    joint_rest_q: Array = leaf("coord")
+    joint_target_ke: Array = leaf("dof")
+    joint_target_kd: Array = leaf("dof")
+    joint_effort_limit: Array = leaf("dof")
+    joint_velocity_limit: Array = leaf("dof")
+    joint_limit_lower: Array = leaf("dof")
+    joint_limit_upper: Array = leaf("dof")
+    joint_friction: Array = leaf("dof")
+    joint_friction_load_coefficient: Array = leaf("dof")
+
+    mimic_coeffs: Array = leaf("mimic", 2)
+    """follower = coeffs[0] + coeffs[1] * leader."""
+    mimic_enabled: Array = leaf("mimic")
+
+    shape_transform: Array = leaf("shape", 7)
+    shape_scale: Array = leaf("shape", 3)
+    shape_margin: Array = leaf("shape")
+    shape_gap: Array = leaf("shape")
+    shape_material_mu: Array = leaf("shape")
+    shape_material_restitution: Array = leaf("shape")
+
+    actuator_gear: Array = leaf("actuator")
+    actuator_gain: Array = leaf("actuator")
+    actuator_bias: Array = leaf("actuator", 3)
+    """force = gain * ctrl + bias . (1, length, speed), where length = gear * (q + ref)."""
+    actuator_ref: Array = leaf("actuator")
+    actuator_ctrlrange: Array = leaf("actuator", 2)
+    actuator_forcerange: Array = leaf("actuator", 2)
+
+    key_q: Array = leaf("key", "coord")
+    key_qd: Array = leaf("key", "dof")
+    key_ctrl: Array = leaf("key", "actuator")
+
+    def state(self, key: str | int | None = None) -> State:
+        """The start state, or that of a keyframe."""
+        q, qd = self.joint_q, self.joint_qd
+        if key is not None:
+            q, qd = self.key_q[self._key(key)], self.key_qd[self._key(key)]
+        memory = self._zeros(Memory)
+        return State(q, qd, memory.replace(shapes=memory.shapes - 1), self._zeros(Status))
+
+    def control(self, key: str | int | None = None) -> Control:
+        """The model's own drive targets and joint forces, with zero `ctrl` or that of a keyframe."""
+        control = self._zeros(Control).replace(
+            joint_f=self.joint_f, joint_target_q=self.joint_target_q, joint_target_qd=self.joint_target_qd
+        )
+        return control if key is None else control.replace(ctrl=self.key_ctrl[self._key(key)])
+
+    def astype(self, dtype: DTypeLike) -> Self:
+        """The model in another precision. float64 needs `jax_enable_x64`."""
+        if jax.dtypes.canonicalize_dtype(dtype) != jnp.dtype(dtype):
+            raise ValueError('float64 needs jax.config.update("jax_enable_x64", True) first')
+        return jax.tree.map(lambda x: jnp.asarray(x, dtype), self)
+
+    def with_contact_capacity(self, capacity: int) -> Self:
+        """The model with room for `capacity` contacts at once. States of the old one do not fit it."""
+        return self.replace(topology=self.topology.replace(contact_capacity=capacity))
+
+    def scale_bodies(self, *, mass: Array | float = 1.0, size: Array | float = 1.0) -> Self:
+        """Multiply mass and length, by scalars or per body, keeping inertia and shapes consistent.
+
+        `size` scales a body's shapes and its centre of mass about its origin. Joints stay in place.
+        """
+        mass, size = (jnp.broadcast_to(x, self.body_mass.shape) for x in (mass, size))
+        shape_size = jnp.append(size, 1)[self.topology.shape_body][:, None]
+        return self.replace(
+            body_mass=self.body_mass * mass,
+            body_com=self.body_com * size[:, None],
+            body_inertia=self.body_inertia * (mass * size**2)[:, None, None],
+            shape_scale=self.shape_scale * shape_size,
+            shape_transform=self.shape_transform.at[:, :3].multiply(shape_size),
+        )
+
+    def body_id(self, name: str) -> int:
+        """A body's index, by its label or the last parts of it. The other look-ups work alike."""
+        return _find("body", self.topology.body_label, name)
+
+    def joint_id(self, name: str) -> int:
+        """Joints that an MJCF puts on one body form one joint, found by any of their names."""
+        if name in self.topology.dof_label:
+            return int(self.topology.dof_joint[self.topology.dof_label.index(name)])
+        return _find("joint", self.topology.joint_label, name)
+
+    def shape_id(self, name: str) -> int:
+        sites = set(self.topology.site_shape.tolist())
+        labels = ["" if i in sites else label for i, label in enumerate(self.topology.shape_label)]
+        return _find("shape", labels, name)
+
+    def site_id(self, name: str) -> int:
+        return _find("site", self.topology.site_label, name)
+
+    def actuator_id(self, name: str) -> int:
+        return _find("actuator", self.topology.actuator_label, name)
+
+    def dofs(self, name: str) -> slice:
+        """Where a joint is in `joint_qd` and the other per-DOF arrays."""
+        return self._span(name, self.topology.joint_qd_start, np.arange(self.topology.dof_count))
+
+    def coords(self, name: str) -> slice:
+        """Where a joint is in `joint_q`."""
+        return self._span(name, self.topology.joint_q_start, self.topology.dof_coord)
+
+    def _span(self, name: str, starts: np.ndarray, of_dof: np.ndarray) -> slice:
+        labels = self.topology.dof_label
+        if name in labels and self.topology.dof_is_scalar[labels.index(name)]:
+            start = int(of_dof[labels.index(name)])
+            return slice(start, start + 1)
+        joint = self.joint_id(name)
+        return slice(int(starts[joint]), int(starts[joint + 1]))
+
+    def _key(self, key: str | int) -> int:
+        if isinstance(key, str):
+            return _find("keyframe", self.topology.key_label, key)
+        if not 0 <= key < self.topology.key_count:
+            raise KeyError(f"no keyframe {key}: the model has {self.topology.key_count}")
+        return key
+
+    def _zeros(self, record: type[R]) -> R:
+        shapes = field_shapes(record, self.topology)
+        return record(**{name: jnp.zeros(shape, self.joint_q.dtype) for name, shape in shapes.items()})
+
+
+def _find(kind: str, labels: Sequence[str], name: str) -> int:
+    found = [i for i, label in enumerate(labels) if label == name]
+    found = found or [i for i, label in enumerate(labels) if label.endswith(f"/{name}")]
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise KeyError(f"{name!r} names more than one {kind}; use one of {[labels[i] for i in found]}")
+    short = [label.rpartition("/")[2] for label in labels if label]
+    raise KeyError(f"no {kind} is named {name!r}; near it: {difflib.get_close_matches(name, short, 5, 0)}")

@@ -1,0 +1,81 @@
+"""Solver settings, under Steel's names."""
+
+import math
+import numbers
+from typing import Any, Literal, get_args, get_origin
+
+from steel_jax.record import Record, static
+
+
+class Options(Record, eq=True, kw_only=True):
+    """`Options()` enforces all that a model authors. `Options.steel()` is Steel's defaults.
+
+    The plain float fields are pytree leaves, which can change without compiling again.
+    docs/options.md describes every field.
+    """
+
+    iterations: int = static(default=12)
+    baumgarte: float = 0.2
+    cfm: float = 1e-6
+    relaxation: float = 1.0
+    row_schedule: Literal["interleaved", "contact_then_internal", "phased"] = static(default="interleaved")
+    velocity_iterations: int = static(default=0)
+
+    enable_joint_limits: bool = static(default=True)
+    joint_limit_activation_gap: float = static(default=math.inf)
+    enable_joint_velocity_limits: bool = static(default=True)
+    velocity_limit_activation_fraction: float = static(default=0.0)
+    fuse_joint_velocity_limits: bool = static(default=True)
+    enable_joint_friction: bool = static(default=True)
+    drive_mode: Literal["augmented", "rows"] = static(default="augmented")
+    velocity_drive_mode: Literal["freeze", "active"] = static(default="freeze")
+
+    enable_bilateral_preelimination: bool = static(default=False)
+    bilateral_preelimination_include_mimics: bool = static(default=True)
+    steel_preelimination_limits: bool = static(default=False)
+
+    friction_anchor_beta: float = static(default=0.2)
+    enable_restitution: bool = static(default=True)
+    restitution_velocity_threshold: float = 0.5
+    contact_speculative_scale: float = 1.0
+    contact_warmstart: bool = static(default=False)
+    contact_warmstart_decay: float = 1.0
+    contact_matching: Literal["latest", "sticky"] = static(default="latest")
+
+    @classmethod
+    def steel(cls, **changes: Any) -> "Options":
+        """The defaults of `newton.solvers.SolverSteel`, with `changes`."""
+        steel: dict[str, Any] = {
+            "enable_joint_limits": False,
+            "enable_joint_velocity_limits": False,
+            "enable_joint_friction": False,
+            "steel_preelimination_limits": True,
+        }
+        return cls(**steel | changes)
+
+    @property
+    def velocity_limits_fused(self) -> bool:
+        """Whether driven joints get their velocity limit as a clamp after each sweep."""
+        return (
+            self.fuse_joint_velocity_limits
+            and self.drive_mode == "rows"
+            and self.enable_joint_velocity_limits
+            and math.isfinite(self.velocity_limit_activation_fraction)
+        )
+
+    def __post_init__(self) -> None:
+        for name, kind in Options.__annotations__.items():
+            value = getattr(self, name)
+            if get_origin(kind) is Literal and value not in get_args(kind):
+                raise ValueError(f"{name} must be one of {get_args(kind)}, not {value!r}")
+            if kind is bool and value not in (True, False):
+                raise ValueError(f"{name} must be True or False, not {value!r}")
+            if kind is int and not (isinstance(value, numbers.Integral) and int(value) >= 0):
+                raise ValueError(f"{name} must be a whole number from 0, not {value!r}")
+            # JAX also rebuilds a pytree around tracers and placeholders; those are not judged.
+            if kind is float and isinstance(value, numbers.Real | str):
+                may_be_infinite = "_activation_" in name
+                if isinstance(value, str) or not (0 <= float(value) < math.inf or value == math.inf and may_be_infinite):
+                    raise ValueError(f"{name} must be a finite number from 0, not {value!r}")
+        if 1 < self.velocity_limit_activation_fraction < math.inf:
+            raise ValueError("velocity_limit_activation_fraction must be in [0, 1], or inf for never")

@@ -1,0 +1,68 @@
+"""What can be read off a state."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from steel_jax import validate
+from steel_jax.collision.candidates import shape_bodies
+from steel_jax.dynamics import kinematics
+from steel_jax.lowering.kernel import call_kernel
+from steel_jax.math.indexing import add_at, take
+from steel_jax.math.spatial import Motion, spatial
+from steel_jax.math.vectors import ratio
+from steel_jax.model import Model
+from steel_jax.record import Record
+from steel_jax.rows.anchors import remembered_shapes
+from steel_jax.state import Memory, State
+
+
+class Bodies(Record):
+    """Poses [..., 7] as position and xyzw quaternion, and velocities [..., 6], linear first. World axes."""
+
+    body_q: Array
+    body_qd: Array
+    """The linear velocity is that of the centre of mass."""
+    site_q: Array
+    site_qd: Array
+    shape_q: Array
+
+
+def forward_kinematics(model: Model, state: State) -> Bodies:
+    """Where one world's bodies, sites and shapes are, and how they move."""
+    validate.check_state(model, state)
+    return _kinematics(model, state)
+
+
+@jax.jit
+def _kinematics(model: Model, state: State) -> Bodies:
+    arguments = validate.in_precision(model, state, (model, state.joint_q, state.joint_qd))
+    return call_kernel("kinematics", lambda x: bodies_at(*x), arguments, drops_nonfinite=True)
+
+
+def bodies_at(model: Model, q: Array, qd: Array) -> Bodies:
+    sites = model.topology.site_shape
+    frames = kinematics.frames(model, q)
+    motion, shapes = kinematics.body_motion(model, frames, qd), kinematics.shape_poses(model, frames).pack()
+
+    def velocity(motion: Motion, point: Array) -> Array:
+        return spatial(motion.at(point), motion.angular)
+
+    site_q = take(shapes, sites)
+    site_qd = velocity(take(motion, shape_bodies(model.topology)[sites]), site_q[:, :3])
+    return Bodies(frames.body.pack()[:-1], velocity(motion, frames.com)[:-1], site_q, site_qd, shapes)
+
+
+def contact_forces(model: Model, state: State) -> Array:
+    """[body, 3]: the net contact force [N] on each body in the step that led to `state`, in world axes."""
+    validate.check_state(model, state)
+    return _forces(model, state.memory)
+
+
+@jax.jit
+def _forces(model: Model, memory: Memory) -> Array:
+    shapes, _ = remembered_shapes(memory, len(memory.shapes))
+    bodies = take(shape_bodies(model.topology), shapes)
+    force = ratio(memory.impulse, memory.dt)
+    total = jnp.zeros((model.topology.body_count + 1, 3), force.dtype)
+    return add_at(add_at(total, bodies[:, 1], force), bodies[:, 0], -force)[:-1]

@@ -1,0 +1,47 @@
+"""The base of every frozen pytree in the package."""
+
+import dataclasses
+from typing import Any, Self, dataclass_transform
+
+import jax
+
+
+def static(**kwargs: Any) -> Any:
+    """A field that is part of the tree's structure: changing it compiles again."""
+    return dataclasses.field(metadata={"static": True}, **kwargs)
+
+
+def leaf(*shape: str | int) -> Any:
+    """A float array field. Each string names a count of the `Topology`."""
+    return dataclasses.field(metadata={"shape": shape})
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static, leaf))
+class Record:
+    """Subclasses become frozen dataclasses and pytrees."""
+
+    def __init_subclass__(cls, eq: bool = False, kw_only: bool = False) -> None:
+        dataclasses.dataclass(frozen=True, eq=eq, kw_only=kw_only)(cls)
+        jax.tree_util.register_dataclass(cls)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with the named fields changed."""
+        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+
+
+def field_shapes(record: type[Record], counts: object) -> dict[str, tuple[int, ...]]:
+    """The shape of each `leaf` field of `record`, with named sizes read from `counts`."""
+    return {
+        field.name: tuple(
+            size if isinstance(size, int) else getattr(counts, f"{size}_count")
+            for size in field.metadata["shape"]
+        )
+        for field in dataclasses.fields(record)  # type: ignore[arg-type]
+        if "shape" in field.metadata
+    }
+
+
+def field_kinds(record: type[Record]) -> dict[str, str | int]:
+    """What the first axis of each `leaf` field of `record` counts."""
+    fields = dataclasses.fields(record)  # type: ignore[arg-type]
+    return {field.name: field.metadata["shape"][0] for field in fields if field.metadata.get("shape")}

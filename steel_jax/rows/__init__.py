@@ -1,0 +1,1 @@
+"""The constraint families. Each returns padded `Rows`."""

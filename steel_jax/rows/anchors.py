@@ -1,0 +1,115 @@
+"""What friction anchors remember: the creep since they took hold, which friction then undoes."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from steel_jax.collision.candidates import Points, Sides
+from steel_jax.dynamics.kinematics import Frames
+from steel_jax.math import rotations
+from steel_jax.math.indexing import argmin, choose, counter, take, with_zero
+from steel_jax.math.rotations import Pose
+from steel_jax.math.spatial import Motion
+from steel_jax.math.vectors import cross, dot, ratio, reject, sign, unit
+from steel_jax.model import Model
+from steel_jax.rows.patches import SAME_DIRECTION, TOUCHING, Patches, adjoin, pair_key, shape_bounds
+from steel_jax.state import Memory
+
+SATURATED = 0.95
+
+
+class Inheritance(NamedTuple):
+    """Per contact slot: what an anchor takes over from the last step."""
+
+    found: Array
+    slot: Array
+    displacement: Array
+
+
+def body_displacement(frames: Frames, memory: Memory) -> Motion:
+    """[body + 1]: the screw motion from each body's remembered pose to its present one.
+
+    Unlike the chord of a material point, this does not take rolling for slip. The logarithm is a series:
+    anchors let go long before its error shows.
+    """
+    then = Pose.unpack(memory.body_q)
+    now = Pose(frames.body.position[:-1], frames.body.rotation[:-1])
+    before = sign(dot(now.rotation, then.rotation))[:, None] * then.rotation
+    # Subtracting first makes a body that has not moved give exactly zero.
+    sine = rotations.multiply(now.rotation - before, rotations.conjugate(before))[:, :3]
+    square, shift = dot(sine, sine)[:, None], now.position - then.position
+    angular = 2 * sine * (1 + square * (1 / 6 + square * 3 / 40))
+    return with_zero(Motion(then.position + 0.5 * shift, shift + cross(sine, cross(sine, shift)) / 3, angular))
+
+
+def remembered_shapes(memory: Memory, count: int) -> tuple[Array, Array]:
+    """The shapes of the first `count` slots, in range, and which of those slots were in use."""
+    shapes = lax.stop_gradient(memory.shapes[:count])
+    return jnp.maximum(shapes, 0).astype(jnp.int32), shapes[:, 0] >= 0
+
+
+def inherit(model: Model, memory: Memory, moved: Motion, points: Points, sides: Sides, patches: Patches) -> Inheritance:
+    """Give each anchor the creep of the nearest one that the same two bodies had, if it still applies."""
+    normal, radius, anchor = points.normal, patches.radius, patches.anchor
+    motions = [take(moved, points.bodies[:, side]) for side in sides.bodies]
+
+    def travel(point: Array) -> tuple[Array, Array]:
+        """The mean displacement of the two sides at `point`, and side 1's less side 0's."""
+        each = [motion.at(point) for motion in motions]
+        return (0.5 * each[0], each[0]) if len(each) == 1 else (0.5 * (each[0] + each[1]), each[1] - each[0])
+
+    drift, slip = travel(anchor)
+    shapes, _ = remembered_shapes(memory, len(memory.held))
+    key = jnp.where(memory.held > 0, pair_key(model, shapes), -1)
+    offset = lax.stop_gradient((anchor - drift)[:, None] - memory.anchor[None])
+    distance = jnp.where(pair_key(model, points.shapes)[:, None] == key[None], dot(offset, offset), jnp.inf)
+    nearest = argmin(distance)
+    taken = jnp.where(patches.is_second, take(nearest, patches.partner), -1)
+    distance = jnp.where(counter(len(key))[None] == taken[:, None], jnp.inf, distance)
+    slot = argmin(distance)
+
+    old_anchor, old_normal, old_gap, creep, twist, old_shapes = take(
+        (memory.anchor, memory.normal, memory.gap, memory.displacement, memory.twist, shapes), slot
+    )
+    # The creep turns with the earlier of the two bodies, or with the only one.
+    turn = choose(points.bodies[:, 0] == model.topology.body_count, motions[-1].angular, motions[0].angular)
+    old_drift, old_slip = travel(old_anchor)
+    offset, opened = anchor - old_anchor - old_drift, dot(old_slip, normal)
+    spin = dot(turn, normal)[:, None]
+    creep = creep - dot(creep, normal)[:, None] * 0.5 * (normal + old_normal)
+    creep = creep + (spin * cross(normal, creep) - 0.5 * spin * spin * creep) / (1 + 0.25 * spin * spin)
+    own = reject(creep + slip, normal)
+    reach = jnp.sum(take(model.shape_gap, points.shapes), 1)
+    side = slice(sides.bodies[0], None)
+    found = (
+        patches.is_anchor
+        & (jnp.min(distance, 1) <= 4 * radius * radius)
+        & (dot(unit(old_normal + cross(turn, old_normal)), normal) >= SAME_DIRECTION)
+        & (jnp.abs(opened) <= 0.1 * radius)
+        & (jnp.abs(dot(offset, normal)) <= 0.05 * radius)
+        & (old_gap + opened <= jnp.maximum(points.gap, reach) + 1e-5 * radius)
+        & ((points.gap <= TOUCHING * radius) | (old_gap + opened >= points.gap - TOUCHING * radius))
+        & (dot(own, own) <= 0.01 * radius * radius)
+        & adjoin(shape_bounds(model, old_shapes[:, side]), shape_bounds(model, points.shapes[:, side]))
+    )
+    return Inheritance(found, slot, choose(found, own + twist[:, None] * cross(normal, offset), 0.0))
+
+
+def keep(points: Points, patches: Patches, displacement: Array, load: Array, limit: Array, friction: Array, speed: Array, dt: Array) -> tuple[Array, Array, Array]:
+    """Which anchors hold, their creep and their patch's twist.
+
+    `friction` [slot, 3] is the solved impulse, `limit` its bound and `speed` the slip that was left. An
+    anchor lets go when its patch bears no `load`, or when it slides against saturated friction.
+    """
+    saturated = (limit > 0) & (dot(friction, friction) >= (SATURATED * limit) ** 2)
+    sliding = dot(speed, friction) * dt < -1e-5 * patches.radius * limit
+    held = patches.is_anchor & (load > 0) & ~(saturated & sliding)
+
+    # Two anchors describe a rigid creep in their plane: a shift and a twist, with no stretch.
+    other_held, other_anchor, other = take((held, patches.anchor, displacement), patches.partner)
+    span = other_anchor - patches.anchor
+    sideways = cross(points.normal, span)
+    twist = ratio(dot(other - displacement, sideways), dot(sideways, sideways), 1e-8 * patches.radius**2)
+    rigid = 0.5 * (displacement + other - twist[:, None] * sideways)
+    return held, choose(held, choose(other_held, rigid, displacement), 0.0), jnp.where(held & other_held, twist, 0)

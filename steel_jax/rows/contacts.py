@@ -1,0 +1,193 @@
+"""Contact rows: per slot, a block of the normal row and two friction rows."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from steel_jax.collision.candidates import Points, Sides
+from steel_jax.dynamics.kinematics import body_motion
+from steel_jax.dynamics.response import Scaled, free_rows, tree_jacobian
+from steel_jax.math.indexing import add_at, choose, take
+from steel_jax.math.spatial import Motion
+from steel_jax.math.vectors import apply, apply_transpose, clamp, dot, norm, positive, ratio, tangents, vector
+from steel_jax.model import Model
+from steel_jax.rows import anchors, patches, warm_start
+from steel_jax.rows.setting import Setting
+from steel_jax.solve import laws
+from steel_jax.solve.records import Block, Rows
+from steel_jax.state import Memory
+
+END_GAP_SLOP = 1e-6
+"""[m]: a contact that ends the step this close has landed."""
+
+
+class ContactSet(NamedTuple):
+    """One step's contacts, with all that does not depend on which pass solves them."""
+
+    points: Points
+    sides: Sides
+    directions: Array
+    """[slot, 3, 3]: the normal and two tangents."""
+    jacobian: Block
+    response: Block | None
+    bodies: Array | None
+    speed: Array
+    """[slot, 3], at the predicted velocity."""
+    friction: Array
+    """[slot]: the bound on a slot's friction per unit of pooled load."""
+    patches: patches.Patches | None
+    displacement: Array
+    rebound: Array
+    """[slot]: the speed at which an impact must leave, or 0."""
+    start: Array
+    """[slot, 3]: warm-start impulses."""
+
+    def pooled(self, load: Array) -> Array:
+        if self.patches is None:
+            return load
+        return jnp.sum(jnp.where(self.patches.patch[:, None] == self.patches.patch[None], load[None], 0), 1)
+
+    def pushed(self, change: Scaled, impulse: Array) -> Scaled:
+        """`change` after impulses [slot, 3] on all slots."""
+        block, (tree, free) = self.jacobian if self.response is None else self.response, change
+        if block.tree is not None:
+            tree = tree + jnp.sum(block.tree * impulse[..., None], (0, 1))
+        if block.free is not None and self.bodies is not None:
+            free = add_at(free, self.bodies.ravel(), jnp.sum(block.free * impulse[..., None, None], 1).reshape(-1, 6))
+        return Scaled(tree, free)
+
+
+def restitution(model: Model, points: Points) -> Array:
+    return jnp.mean(clamp(take(model.shape_material_restitution, points.shapes), 0, 1), 1)
+
+
+def gap_bias(setting: Setting, gap: Array) -> Array:
+    """[m/s]: a contact's normal speed may not fall below minus this."""
+    options = setting.options
+    return jnp.where(gap > 0, options.contact_speculative_scale, options.baumgarte) * gap / setting.dt
+
+
+def _jacobian(setting: Setting, points: Points, sides: Sides, directions: Array, anchor: Array | None) -> tuple[Block, Array | None]:
+    model, frames = setting.model, setting.frames
+
+    def wrenches(side: int) -> tuple[Array, Array, Array]:
+        witness = points.witness(side)
+        grip = witness if anchor is None else anchor
+        return points.bodies[:, side], jnp.stack([witness, grip, grip], 1), (2 * side - 1) * directions
+
+    tree, free, bodies = None, None, None
+    if sides.tree:
+        parts = [tree_jacobian(model, frames, *wrenches(side)) for side in sides.tree]
+        tree = setting.response.scale(sum(parts[1:], parts[0]))
+    if sides.free:
+        rows, indices = zip(*(free_rows(model, frames, setting.response, *wrenches(side)) for side in sides.free))
+        free, bodies = jnp.stack(rows, 2), jnp.stack(indices, 1)
+    return Block(tree, free), bodies
+
+
+def prepare(setting: Setting, points: Points, sides: Sides, predicted: Motion, memory: Memory, match_index: Array | None) -> ContactSet:
+    model, options, dt = setting.model, setting.options, setting.dt
+    directions = jnp.stack([points.normal, *tangents(points.normal)], 1)
+    rough = jnp.any(take(model.topology.shape_has_friction != 0, points.shapes), 1)
+    friction = jnp.where(points.valid & rough, positive(jnp.mean(take(model.shape_material_mu, points.shapes), 1)), 0)
+    moved = anchors.body_displacement(setting.frames, memory)
+    grouped, heir, anchor, displacement = None, None, None, jnp.zeros_like(points.center)
+    if options.friction_anchor_beta > 0:
+        grouped = patches.build(model, points, sides.bodies)
+        heir = anchors.inherit(model, memory, moved, points, sides, grouped)
+        anchor, displacement, friction = grouped.anchor, heir.displacement, friction * grouped.share
+
+    jacobian, bodies = _jacobian(setting, points, sides, directions, anchor)
+    response = None
+    if setting.elimination is not None and jacobian.tree is not None:
+        response = jacobian.replace(tree=setting.elimination.project(jacobian.tree))
+    closing = dot(points.normal, sides.relative(predicted, points))
+    speed = jnp.concatenate([closing[:, None], apply(directions[:, 1:], sides.relative(predicted, points, anchor))], 1)
+
+    rebound = jnp.zeros_like(closing)
+    if options.enable_restitution:
+        # The speed at the step's start decides, so that this step's forces make no impact of a rest.
+        incoming = dot(points.normal, sides.relative(body_motion(model, setting.frames, setting.qd), points))
+        lands = jnp.minimum(points.gap, points.gap + dt * closing) <= END_GAP_SLOP
+        fires = points.valid & lands & (incoming < -options.restitution_velocity_threshold)
+        rebound = jnp.where(fires, -restitution(model, points) * incoming, 0)
+
+    contacts = ContactSet(points, sides, directions, jacobian, response, bodies, speed, friction, grouped, displacement, rebound, jnp.zeros_like(speed))
+    if not options.contact_warmstart:
+        return contacts
+    found, slot = warm_start.match(memory, moved, points, sides, match_index, options)
+    normal, sideways = warm_start.carried(memory, points, found, slot, heir, dt, options)
+    sideways = apply(directions[:, 1:], sideways)
+    limit, size = friction * contacts.pooled(normal), norm(sideways)
+    sideways = sideways * jnp.where(size > limit, ratio(limit, size), limit > 0)[:, None]
+    return contacts._replace(start=jnp.concatenate([normal[:, None], sideways], 1))
+
+
+def position_bias(setting: Setting, contacts: ContactSet) -> Array:
+    """[slot, 3]: the speeds that close gaps, undo penetration and creep, and bounce."""
+    normal = jnp.where(contacts.rebound > 0, -contacts.rebound, gap_bias(setting, contacts.points.gap))
+    creep = apply(contacts.directions[:, 1:], contacts.displacement)
+    return jnp.concatenate([normal[:, None], setting.options.friction_anchor_beta * creep / setting.dt], 1)
+
+
+def velocity_bias(setting: Setting, contacts: ContactSet, solved: Motion) -> Array:
+    """The same for velocity iterations: only bounces, and gaps that the `solved` motion leaves open."""
+    points = contacts.points
+    end_gap = points.gap + setting.dt * dot(points.normal, contacts.sides.relative(solved, points))
+    still_open = (points.gap > 0) & (end_gap > END_GAP_SLOP)
+    normal = jnp.where(contacts.rebound > 0, -contacts.rebound, jnp.where(still_open, points.gap / setting.dt, 0))
+    return vector(normal, 0.0, 0.0)
+
+
+def contact_rows(setting: Setting, contacts: ContactSet, bias: Array, impulse: Array) -> Rows:
+    options, jacobian, valid = setting.options, contacts.jacobian, contacts.points.valid
+    pushes = jacobian if contacts.response is None else contacts.response
+    inverse_mass = jacobian.product(pushes)
+    xx, xy, yy = inverse_mass[:, 1, 1] + options.cfm, inverse_mass[:, 1, 2], inverse_mass[:, 2, 2] + options.cfm
+    # A link that can slip in one direction only has a singular block, which rounding would make indefinite.
+    lift = positive(1e-5 * (xx + yy) - ratio(xx * yy - xy * xy, xx + yy) + 1e-12)
+    gain = jnp.where(valid, options.relaxation * ratio(1.0, inverse_mass[:, 0, 0] + options.cfm), 0)
+    residual = contacts.speed + bias
+
+    length = jnp.sqrt(lax.stop_gradient(jacobian.product(jacobian)[:, 0, 0]))
+    slack = jnp.where(valid, lax.stop_gradient(residual[:, 0]) / (1.001 * length + 1e-12), jnp.inf)
+    patch = None
+    if contacts.patches is not None:
+        # An anchor has work as soon as any contact of its patch does.
+        patch = contacts.patches.patch
+        slack = jnp.where(impulse[:, 0] > 0, -1, slack)
+        pooled = jnp.min(jnp.where(patch[:, None] == patch[None], slack[None], jnp.inf), 1)
+        slack = jnp.where(contacts.patches.is_anchor, pooled, slack)
+    terms = (gain, inverse_mass[:, 1, 0], inverse_mass[:, 2, 0], xx + lift, xy, yy + lift, contacts.friction, options.relaxation)
+    return Rows(
+        law=laws.contact,
+        jacobian=jacobian,
+        response=contacts.response,
+        bodies=contacts.bodies,
+        patch=patch,
+        coefficients=jnp.concatenate([residual, vector(*terms)], 1),
+        impulse=impulse,
+        slack=slack,
+    )
+
+
+def remember(setting: Setting, contacts: ContactSet, impulse: Array, solved: Motion, blank: Memory) -> Memory:
+    """`blank` with this step's contacts in its leading slots."""
+    points, grouped = contacts.points, contacts.patches
+    dtype = points.gap.dtype
+    friction = apply_transpose(contacts.directions[:, 1:], impulse[:, 1:])
+    fields = {
+        "shapes": choose(points.valid, points.shapes, -1).astype(dtype),
+        "source": points.source.astype(dtype),
+        "point": points.center,
+        "normal": points.normal,
+        "gap": points.gap,
+        "impulse": impulse[:, :1] * points.normal + friction,
+        "anchor": points.center,
+    }
+    if grouped is not None:
+        load, slip = contacts.pooled(impulse[:, 0]), contacts.sides.relative(solved, points, grouped.anchor)
+        held, displacement, twist = anchors.keep(points, grouped, contacts.displacement, load, contacts.friction * load, friction, slip, setting.dt)
+        fields |= {"held": held.astype(dtype), "anchor": grouped.anchor, "displacement": displacement, "twist": twist}
+    return blank.replace(**{name: jnp.concatenate([x, getattr(blank, name)[len(x) :]]) for name, x in fields.items()})

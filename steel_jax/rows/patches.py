@@ -1,0 +1,136 @@
+"""Friction patches: contacts of one body pair on one plane pool their load on up to two anchors.
+
+Every slot works out its own patch's figures by masked sums over all slots, so nothing is sequential. The
+tolerances are Steel's, as fractions of the smaller body's radius.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from steel_jax.collision import extent
+from steel_jax.collision.candidates import Points
+from steel_jax.math.indexing import Index, argmin, choose, counter, first_true, take
+from steel_jax.math.vectors import cross, dot, norm, tangents, unit, vector
+from steel_jax.model import Model
+
+SAME_DIRECTION = 0.995
+SAME_PLANE = 0.02
+TOUCHING = 0.01
+END_FRACTION = 0.05
+ROUND_FOOTPRINT = 1e-4
+
+
+class Patches(NamedTuple):
+    """Per contact slot."""
+
+    patch: Array
+    """The first slot of the same patch."""
+    radius: Array
+    is_anchor: Array
+    partner: Array
+    """The slot of the patch's other anchor, or the slot itself."""
+    is_second: Array
+    anchor: Array
+    """[slot, 3]: where an anchor's friction acts."""
+
+    @property
+    def share(self) -> Array:
+        """The part of the patch's load that bounds each slot's friction."""
+        alone = self.partner == counter(len(self.partner))
+        return jnp.where(self.is_anchor, jnp.where(alone, 1, 0.5), 0).astype(self.anchor.dtype)
+
+
+def pair_key(model: Model, shapes: Index) -> Array:
+    """[...]: one number per pair of bodies. Each shape fixed in the world counts as a body of its own."""
+    topology = model.topology
+    owner = jnp.where(topology.shape_body < 0, topology.body_count + counter(topology.shape_count), topology.shape_body)
+    owners = take(owner, shapes)
+    return owners[..., 0] * topology.body_count + owners[..., 1]
+
+
+def shape_bounds(model: Model, shapes: Index) -> tuple[Array, Array]:
+    """The centre in its body and the radius of the ball around each of `shapes`."""
+    return take((lax.stop_gradient(model.shape_transform[:, :3]), extent.outer_radius(model)), shapes)
+
+
+def adjoin(first: tuple[Array, Array], second: tuple[Array, Array]) -> Array:
+    """Whether two contacts' shapes, as `shape_bounds` [..., side], touch within each body."""
+    apart, reach = first[0] - second[0], first[1] + second[1]
+    return jnp.all(dot(apart, apart) <= (1 + 1e-5) * reach * reach, -1)
+
+
+def _group(model: Model, points: Points, sides: tuple[int, ...], radius: Array) -> Array:
+    """[slot]: the first slot of each one's patch."""
+    slot = counter(len(radius))
+    center, normal, mu = lax.stop_gradient((points.center, points.normal, take(model.shape_material_mu, points.shapes)))
+    key = jnp.where(points.valid, pair_key(model, points.shapes), -1 - slot)
+    # Row: the member. Column: the seed that it may join.
+    offset = center[:, None] - center[None]
+    agree = (
+        (key[:, None] == key[None])
+        & (slot[None] <= slot[:, None])
+        & (dot(normal[:, None], normal[None]) >= SAME_DIRECTION)
+        & (jnp.abs(dot(offset, normal[None])) <= SAME_PLANE * radius)
+        & (dot(offset, offset) <= 4 * radius * radius)
+        & jnp.all(mu[:, None] == mu[None], -1)
+    )
+    middle, reach = shape_bounds(model, points.shapes[:, sides[0] :])
+    touch = adjoin((middle[:, None], reach[:, None]), (middle[None], reach[None]))
+    leader = first_true(agree & touch, slot)
+    # A contact joins the first seed that its shape touches, itself or through its leader's.
+    joins = agree & (leader == slot)[None] & (touch | (take(leader, leader)[:, None] == slot[None]))
+    return first_true(joins, slot)
+
+
+def build(model: Model, points: Points, sides: tuple[int, ...]) -> Patches:
+    """Anchors lie at the ends of the touching members' footprint, along its principal axis."""
+    radius = jnp.min(take(extent.body_radius(model), points.bodies), 1)
+    patch, slot = _group(model, points, sides, radius), counter(len(radius))
+    together = patch[:, None] == patch[None]
+    gap = lax.stop_gradient(points.gap)
+    nearest = jnp.min(jnp.where(together, gap[None], jnp.inf), 1)
+    touches = gap <= jnp.maximum(nearest, 0) + TOUCHING * radius
+    members = together & touches[None]
+
+    def mean(mask: Array, values: Array) -> Array:
+        count = jnp.maximum(jnp.sum(mask, 1, dtype=values.dtype), 1)
+        return jnp.sum(jnp.where(mask[..., None], values[None], 0), 1) / count[:, None]
+
+    def least(score: Array) -> Array:
+        return argmin(jnp.where(members, score[None], jnp.inf))
+
+    seed, normal = take((points.center, points.normal), patch)
+    offset = points.center - seed
+    offset = offset - mean(members, offset)
+    # Steel's axis has the sign that its normal gives, and that decides which anchor inherits first.
+    u, v = tangents(choose(points.bodies[:, 0] == model.topology.body_count, normal, -normal))
+    x, y = dot(offset, u) / radius, dot(offset, v) / radius
+    xx, xy, yy = jnp.unstack(mean(members, vector(x * x, x * y, y * y)), axis=-1)
+    difference = vector(xx - yy, 2 * xy) / lax.stop_gradient(xx + yy + 1e-12)[:, None]
+    spread = norm(difference)
+    major = choose(xx >= yy, vector(spread + difference[:, 0], difference[:, 1]), vector(difference[:, 1], spread - difference[:, 0]))
+    # A round or square footprint has no axis of its own, and takes the one through its first corner.
+    corner = take(vector(x, y), least(dot(offset, jnp.array([1, 1e-3, 1e-6], x.dtype))))
+    major = unit(choose(spread > ROUND_FOOTPRINT, major, -corner))
+    axis = major[:, :1] * u + major[:, 1:] * v
+
+    along = dot(offset, axis)
+    first, second = least(along), least(-along)
+    low, high = take(along, first), take(along, second)
+    two = high - low > 1e-4 * radius
+    # An anchor sits at its end of the axis, in the middle of the members near that end.
+    band = jnp.maximum(1e-5 * radius, END_FRACTION * (high - low))
+    across = vector(dot(offset, cross(normal, axis)), dot(offset, normal))
+    shift = mean(members & (jnp.abs(along[:, None] - along[None]) <= band[:, None]), across) - across
+    shift = shift[:, :1] * cross(normal, axis) + shift[:, 1:] * normal
+    is_second = two & (slot == second)
+    return Patches(
+        patch=patch,
+        radius=radius,
+        is_anchor=points.valid & ((slot == first) | is_second),
+        partner=jnp.where(two, jnp.where(is_second, first, second), slot),
+        is_second=is_second,
+        anchor=points.center + choose(two, shift, 0.0),
+    )

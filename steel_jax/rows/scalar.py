@@ -1,0 +1,60 @@
+"""Single rows on the trees' DOFs: the common form of limits, drives, friction and closures."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from steel_jax.dynamics.actuation import UNBOUNDED
+from steel_jax.dynamics.tree import tree_of
+from steel_jax.math.indexing import take
+from steel_jax.math.vectors import dot, norm, ratio, vector
+from steel_jax.rows.setting import Setting
+from steel_jax.solve import laws
+from steel_jax.solve.records import Block, Law, Rows
+
+
+class Axes(NamedTuple):
+    """The geometry of m rows."""
+
+    scaled: Array
+    """[m, tree DOF]"""
+    speed: Array
+    """[m], at the predicted velocity."""
+    pushed: Array | None = None
+    """[m, tree DOF]: `scaled` after pre-elimination."""
+
+    @property
+    def inverse_mass(self) -> Array:
+        return dot(self.scaled, self.scaled if self.pushed is None else self.pushed)
+
+    def eliminated(self, setting: Setting) -> "Axes":
+        return self if setting.elimination is None else self._replace(pushed=setting.elimination.project(self.scaled))
+
+
+def scalar_dofs(setting: Setting) -> np.ndarray:
+    return np.flatnonzero(setting.model.topology.dof_is_scalar)
+
+
+def dof_axes(setting: Setting, dofs: np.ndarray) -> Axes:
+    scaled = take(setting.response.tree, tree_of(setting.model.topology).dof_place[dofs])
+    return Axes(scaled, take(setting.predicted, dofs)).eliminated(setting)
+
+
+def rigid_gain(setting: Setting, axes: Axes) -> Array:
+    return setting.options.relaxation * ratio(1.0, axes.inverse_mass + setting.options.cfm, 0.0)
+
+
+def speed_rows(axes: Axes, gain: Array, low: Array | float, high: Array | float, bound: Array | float = UNBOUNDED, *, keep: Array | float = 1.0, law: Law = laws.interval) -> Rows:
+    """Rows that hold their speed in [low, high] with an impulse of at most `bound`; see `laws.interval`."""
+    room = jnp.minimum(axes.speed - low, high - axes.speed)
+    slack = jnp.where(bound > 0, room / (1.001 * norm(axes.scaled) + 1e-12), jnp.inf)
+    return Rows(
+        law=law,
+        jacobian=Block(axes.scaled[:, None]),
+        response=None if axes.pushed is None else Block(axes.pushed[:, None]),
+        coefficients=vector(keep, gain, gain * (low - axes.speed), gain * (high - axes.speed), bound),
+        impulse=jnp.zeros_like(gain)[:, None],
+        slack=lax.stop_gradient(slack),
+    )

@@ -1,0 +1,37 @@
+"""What the row families are built from."""
+
+from typing import NamedTuple
+
+from jax import Array
+
+from steel_jax.dynamics.kinematics import Frames
+from steel_jax.dynamics.response import Response
+from steel_jax.math.vectors import apply, apply_transpose
+from steel_jax.model import Model
+from steel_jax.options import Options
+from steel_jax.state import Control
+
+
+class Elimination(NamedTuple):
+    """Pre-eliminated bilateral rows `Z` [b, tree DOF], and `inverse(Z @ Z.T + R) @ Z`."""
+
+    rows: Array
+    solved: Array
+
+    def project(self, scaled: Array) -> Array:
+        """Scaled rows [..., tree DOF] without the part that the bilateral rows would cancel."""
+        return scaled - apply_transpose(self.solved, apply(self.rows, scaled))
+
+
+class Setting(NamedTuple):
+    model: Model
+    options: Options
+    control: Control
+    dt: Array
+    q: Array
+    qd: Array
+    frames: Frames
+    response: Response
+    predicted: Array
+    """[dof]: the velocity without constraints. Rows solve for the change from it."""
+    elimination: Elimination | None = None

@@ -1,0 +1,57 @@
+"""Joint velocity limits: a scaling before the step, and rows at the end of each sweep."""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from steel_jax.dynamics.actuation import UNBOUNDED, is_driven, upper_bound
+from steel_jax.dynamics.tree import tree_of
+from steel_jax.math.indexing import take
+from steel_jax.math.vectors import ratio
+from steel_jax.model import Model
+from steel_jax.options import Options
+from steel_jax.rows.scalar import dof_axes, scalar_dofs, speed_rows
+from steel_jax.rows.setting import Setting
+from steel_jax.solve import laws
+from steel_jax.solve.records import Rows
+
+
+def _unfused(model: Model, options: Options) -> Array:
+    scalar = jnp.asarray(model.topology.dof_is_scalar)
+    return scalar & ~is_driven(model) if options.velocity_limits_fused else scalar
+
+
+def prescale(model: Model, qd: Array, options: Options) -> Array:
+    """`qd` with each tree's hinges and slides slowed by one factor, until none is over its limit."""
+    if not options.enable_joint_velocity_limits or not model.topology.dof_is_scalar.any():
+        return qd
+    tree, limited = tree_of(model.topology), _unfused(model, options)
+    roots, root_of = np.unique(tree.body_root[tree.dof_body], return_inverse=True)
+    excess = jnp.where(limited, jnp.abs(qd) / upper_bound(model.joint_velocity_limit), 0)
+    worst = take(jnp.max(jnp.where(np.arange(len(roots))[:, None] == root_of, excess, 0), 1), root_of)
+    return qd / jnp.where(limited & (worst > 1), worst, 1)
+
+
+def _rows(setting: Setting, active: Array, cfm: Array | float) -> Rows:
+    dofs = scalar_dofs(setting)
+    limit = take(jnp.where(active, upper_bound(setting.model.joint_velocity_limit), UNBOUNDED), dofs)
+    axes = dof_axes(setting, dofs)
+    return speed_rows(axes, ratio(1.0, axes.inverse_mass + cfm, 0.0), -limit, limit, law=laws.projection)
+
+
+def velocity_limits(setting: Setting) -> Rows | None:
+    model, options = setting.model, setting.options
+    fraction = options.velocity_limit_activation_fraction
+    if not options.enable_joint_velocity_limits or math.isinf(fraction) or not len(scalar_dofs(setting)):
+        return None
+    close = jnp.abs(setting.qd) >= fraction * upper_bound(model.joint_velocity_limit)
+    return _rows(setting, _unfused(model, options) & close, options.cfm)
+
+
+def fused_velocity_limits(setting: Setting) -> Rows | None:
+    """The clamp on driven DOFs, which has no activation threshold."""
+    if not setting.options.velocity_limits_fused or not len(scalar_dofs(setting)):
+        return None
+    return _rows(setting, is_driven(setting.model), 0.0)

@@ -1,0 +1,55 @@
+"""Start a step's contacts from the impulses that the same contacts had in the last."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from steel_jax.collision.candidates import Points, Sides
+from steel_jax.math.indexing import argmin, choose, counter, first_true, take
+from steel_jax.math.spatial import Motion
+from steel_jax.math.vectors import dot, ratio, reject
+from steel_jax.options import Options
+from steel_jax.rows.anchors import Inheritance, remembered_shapes
+from steel_jax.rows.patches import SAME_DIRECTION
+from steel_jax.state import Memory
+
+SAME_PLACE = 5e-4
+"""[m]: how far a contact may move in a step and keep its identity, as in Newton's pipeline."""
+
+
+def match(memory: Memory, moved: Motion, points: Points, sides: Sides, match_index: Array | None, options: Options) -> tuple[Array, Array]:
+    """Per slot, whether the contact existed in the last step, and its slot then."""
+    memory, moved, center, normal = lax.stop_gradient((memory, moved, points.center, points.normal))
+    shapes, used = remembered_shapes(memory, len(memory.held))
+    same = points.valid[:, None] & used[None] & jnp.all(points.shapes[:, None] == shapes[None], -1)
+    if match_index is not None:
+        same &= lax.stop_gradient(take(match_index, points.source))[:, None] == memory.source[None]
+        return jnp.any(same, 1), first_true(same)
+
+    def apart(was: Array) -> Array:
+        offset = was[:, None] - memory.point[None]
+        return dot(offset, offset)
+
+    distance = apart(center)
+    if options.contact_matching == "sticky":
+        # The contact may have been carried along by a body, or have rolled along under one.
+        for side in sides.bodies:
+            motion = take(moved, points.bodies[:, side])
+            distance = jnp.minimum(distance, jnp.minimum(apart(center - motion.at(center)), apart(center - motion.linear)))
+    same &= (distance <= SAME_PLACE**2) & (dot(normal[:, None], memory.normal[None]) >= SAME_DIRECTION)
+    distance = jnp.where(same, distance, jnp.inf)
+    slot = argmin(distance)
+    # Of several contacts that claim one, the nearest has it.
+    return jnp.any(same, 1) & (take(argmin(distance.T), slot) == counter(len(slot))), slot
+
+
+def carried(memory: Memory, points: Points, found: Array, slot: Array, heir: Inheritance | None, dt: Array, options: Options) -> tuple[Array, Array]:
+    """The normal impulse [slot] and friction impulse [slot, 3] to start from, not yet cut to the cone."""
+    scale = options.contact_warmstart_decay * ratio(dt, memory.dt)
+    normal = dot(memory.impulse, memory.normal)
+    friction = reject(memory.impulse, memory.normal)
+    normal, own, direction = take((normal, friction, memory.normal), slot)
+    normal = jnp.where(found & (normal > 0) & (dot(direction, points.normal) > 0), normal, 0)
+    own = choose(found, own, 0.0)
+    if heir is not None:
+        own = choose(heir.found, take(friction, heir.slot), own)
+    return scale * normal, scale * own

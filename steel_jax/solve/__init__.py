@@ -1,0 +1,1 @@
+"""Projected Gauss-Seidel over `Rows`, and its derivatives."""

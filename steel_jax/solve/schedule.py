@@ -1,0 +1,108 @@
+"""Which row families a step has, and the order of its sweeps over them."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from steel_jax.dynamics.kinematics import body_motion
+from steel_jax.dynamics.response import Scaled, velocity_change
+from steel_jax.options import Options
+from steel_jax.rows import bilateral
+from steel_jax.rows.bilateral import Equalities
+from steel_jax.rows.contacts import ContactSet, contact_rows, position_bias, velocity_bias
+from steel_jax.rows.drives import drives
+from steel_jax.rows.joint_friction import joint_friction
+from steel_jax.rows.limits import position_limits
+from steel_jax.rows.setting import Setting
+from steel_jax.rows.velocity_limits import fused_velocity_limits, velocity_limits
+from steel_jax.solve import preelimination
+from steel_jax.solve.records import Rows
+from steel_jax.solve.sweep import sweep
+
+
+class Bilateral(NamedTuple):
+    groups: dict[str, Equalities]
+    eliminated: tuple[str, ...]
+
+    def block(self) -> Equalities:
+        return preelimination.joined([self.groups[name] for name in self.eliminated])
+
+
+class Solved(NamedTuple):
+    moving: Array
+    """[dof]: the velocity that moves the bodies."""
+    final: Array
+    """[dof]: the velocity that they keep. Velocity iterations take the position correction out of it."""
+    impulses: dict[str, Array]
+
+
+def with_equalities(setting: Setting) -> tuple[Setting, Bilateral]:
+    """The mimic and closure rows, and `setting` with their pre-elimination if that is on."""
+    options, closures = setting.options, bilateral.closures(setting)
+    found = {"mimics": bilateral.mimics(setting), "closures": closures and closures[0]}
+    groups = {name: group for name, group in found.items() if group is not None}
+    if not preelimination.is_active(setting.model.topology, options):
+        return setting, Bilateral(groups, ())
+    names = (name for name in groups if name == "closures" or options.bilateral_preelimination_include_mimics)
+    equalities = Bilateral(groups, tuple(names))
+    return setting._replace(elimination=preelimination.eliminate(setting, equalities.block())), equalities
+
+
+def _families(setting: Setting, equalities: Bilateral, contacts: Rows | None) -> dict[str, Rows]:
+    """Every family, in the order of Steel's sweep."""
+    families = {
+        "drives": drives(setting),
+        **{name: group.rows(setting, eliminated=name in equalities.eliminated) for name, group in equalities.groups.items()},
+        "limits": position_limits(setting),
+        "joint_friction": joint_friction(setting),
+        "contacts": contacts,
+        "velocity_limits": velocity_limits(setting),
+        "fused_velocity_limits": fused_velocity_limits(setting),
+    }
+    return {name: rows for name, rows in families.items() if rows is not None}
+
+
+def _run(families: dict[str, Rows], change: Scaled, iterations: int, options: Options) -> tuple[Scaled, dict[str, Array]]:
+    # "phased" differs from "interleaved" only in how Steel launches it: the rows come in the same order.
+    stages = [list(families)]
+    if options.row_schedule == "contact_then_internal":
+        stages = [[name for name in families if (name == "contacts") == first] for first in (True, False)]
+    impulses: dict[str, Array] = {}
+    for names in stages:
+        change, solved = sweep([families[name] for name in names], change, iterations)
+        impulses.update(zip(names, solved))
+    return change, impulses
+
+
+def solve(setting: Setting, equalities: Bilateral, contacts: ContactSet | None) -> Solved:
+    model, options = setting.model, setting.options
+
+    def settled(setting: Setting, change: Scaled) -> Scaled:
+        if setting.elimination is None:
+            return change
+        return change._replace(tree=preelimination.satisfy(setting, equalities.block(), change.tree))
+
+    def velocity(change: Scaled) -> Array:
+        return setting.predicted + velocity_change(model, setting.response, change)
+
+    change = setting.response.zero()
+    if contacts and options.contact_warmstart:
+        change = contacts.pushed(change, contacts.start)
+    rows = contacts and contact_rows(setting, contacts, position_bias(setting, contacts), contacts.start)
+    change, impulses = _run(_families(setting, equalities, rows), settled(setting, change), options.iterations, options)
+    moving = velocity(change)
+    if not options.velocity_iterations:
+        return Solved(moving, moving, impulses)
+
+    unbiased = setting._replace(options=options.replace(baumgarte=jnp.zeros_like(setting.dt)))
+    if contacts:
+        bias = velocity_bias(setting, contacts, body_motion(model, setting.frames, moving))
+        rows = contact_rows(setting, contacts, bias, impulses["contacts"])
+    families = {
+        name: rows.replace(impulse=impulses[name])
+        for name, rows in _families(unbiased, equalities, rows).items()
+        if name != "drives" or options.velocity_drive_mode == "active"
+    }
+    change, refined = _run(families, settled(unbiased, change), options.velocity_iterations, options)
+    return Solved(moving, velocity(change), impulses | refined)

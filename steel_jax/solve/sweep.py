@@ -1,0 +1,170 @@
+"""Projected Gauss-Seidel as one primitive, with an adjoint that walks the velocity back."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from steel_jax.dynamics.response import Scaled
+from steel_jax.lowering.kernel import Adjoint, call_kernel
+from steel_jax.lowering.tile_min import tile_min
+from steel_jax.math.indexing import add_row, counter, first_true, row, set_row
+from steel_jax.solve.records import Rows
+
+
+class Problem(NamedTuple):
+    families: tuple[Rows, ...]
+    change: Scaled
+
+
+class Solution(NamedTuple):
+    change: Scaled
+    impulses: tuple[Array, ...]
+
+
+class Tape(NamedTuple):
+    """One family's visits: all that the adjoint needs besides the last velocity."""
+
+    first: Array
+    """[sweep]: the first block that was not idle."""
+    visits: Array
+    """[sweep * k, 2 r + 1]: the speed, impulse and pooled load that the law saw."""
+
+
+def sweep(families: Sequence[Rows], change: Scaled, iterations: int) -> Solution:
+    """`iterations` passes over the families in order, each row applying its impulse at once."""
+    problem = Problem(tuple(families), change)
+    if not families or not iterations:
+        return Solution(change, tuple(rows.impulse for rows in families))
+    return call_kernel(
+        "sweep",
+        functools.partial(plain_sweep, iterations),
+        problem,
+        adjoint=Adjoint(functools.partial(_run, iterations, True), functools.partial(_pull, iterations)),
+    )
+
+
+def plain_sweep(iterations: int, problem: Problem, lazy: bool = False) -> Solution:
+    """The loops of `sweep`, which JAX can differentiate by itself unless they are `lazy`."""
+    return _run(iterations, False, problem, lazy)[0]
+
+
+def _over_blocks(count: int, first: Array, lazy: bool, body: Callable[[Array, Any], Any], carry: Any) -> Any:
+    """Call `body` with 0, 1, ... once for each block from the tile's first busy one."""
+    return lax.fori_loop(jnp.int32(0), count - tile_min(first), body, carry) if lazy else lax.fori_loop(
+        0, count, lambda i, carry: body(i.astype(jnp.int32), carry), carry
+    )
+
+
+def _peers(rows: Rows, k: Array) -> Array:
+    assert rows.patch is not None
+    return (rows.patch == row(rows.patch, k)) & (counter(len(rows.patch)) != k)
+
+
+def _update(block: Rows, busy: Array, coefficients: Array, speed: Array, old: Array, load: Array) -> Array:
+    # Masking makes a world's result independent of how far its neighbours make the loop reach.
+    return jnp.where(busy, block.law(coefficients, speed, old, load), old)
+
+
+def _run(iterations: int, record: bool, problem: Problem, lazy: bool) -> tuple[Solution, Any]:
+    families, dtype = problem.families, problem.change.tree.dtype
+
+    def family_pass(rows: Rows, number: Array, first: Array, carry: tuple) -> tuple:
+        count = len(rows.impulse)
+        start = tile_min(first) if lazy else 0
+
+        def visit(i: Array, carry: tuple) -> tuple:
+            change, impulses, visits = carry
+            k = start + i
+            block, old = row((rows, impulses), k)
+            speed = block.jacobian.speed(change, block.bodies)
+            load = jnp.zeros((), dtype)
+            if rows.patch is not None:
+                load = jnp.sum(jnp.where(_peers(rows, k), impulses[:, 0], 0))
+            new = lax.optimization_barrier(_update(block, k >= first, block.coefficients, speed, old, load))
+            if record:
+                visits = set_row(visits, number * count + k, jnp.concatenate([speed, old, load[None]]))
+            return block.pushes.push(change, block.bodies, new - old), set_row(impulses, k, new), visits
+
+        return _over_blocks(count, first, lazy, visit, carry)
+
+    def one_sweep(number: Array, carry: tuple) -> tuple:
+        change, impulses, slacks, tapes = (carry[0], *map(list, carry[1:]))
+        number = number.astype(jnp.int32)
+        for f, rows in enumerate(families):
+            reach = jnp.sqrt(sum(jnp.sum(jnp.square(part)) for part in lax.stop_gradient(change)))
+            slacks[f] = jnp.where(slacks[f] <= reach, -1, slacks[f])  # once busy, busy for good
+            first = first_true(slacks[f] < 0, len(rows.impulse))
+            visits = tapes[f].visits if record else None
+            change, impulses[f], visits = family_pass(rows, number, first, (change, impulses[f], visits))
+            if record:
+                tapes[f] = Tape(set_row(tapes[f].first, number, first.astype(dtype)), visits)
+        return change, impulses, slacks, tapes
+
+    def blank(rows: Rows) -> Tape:
+        count, size = rows.impulse.shape
+        return Tape(jnp.zeros(iterations, dtype), jnp.zeros((iterations * count, 2 * size + 1), dtype))
+
+    start = (
+        problem.change,
+        [rows.impulse for rows in families],
+        [jnp.where(jnp.any(rows.impulse != 0, -1), -1, lax.stop_gradient(rows.slack)) for rows in families],
+        [blank(rows) for rows in families if record],
+    )
+    change, impulses, _, tapes = lax.fori_loop(0, iterations, one_sweep, start)
+    return Solution(change, tuple(impulses)), (change, tapes)
+
+
+def _pull(iterations: int, problem: Problem, tape: Any, seed: Solution, lazy: bool) -> Problem:
+    """The visits in reverse. Each undoes its own `u += response * step`, so no velocity is stored."""
+    last, tapes = tape
+
+    def family_pass(rows: Rows, tape: Tape, number: Array, carry: tuple) -> tuple:
+        count, size = rows.impulse.shape
+        first = row(tape.first, number).astype(jnp.int32)
+
+        def unvisit(i: Array, carry: tuple) -> tuple:
+            change, change_bar, bar = carry
+            k = count - 1 - i
+            block, seen = row(rows, k), row(tape.visits, number * count + k)
+            speed, old, load = seen[:size], seen[size:-1], seen[-1]
+            new, pull = jax.vjp(functools.partial(_update, block, k >= first), block.coefficients, speed, old, load)
+            step = lax.optimization_barrier(new - old)
+            step_bar = block.pushes.speed(change_bar, block.bodies)
+            coefficients_bar, speed_bar, old_bar, load_bar = lax.optimization_barrier(
+                pull(row(bar.impulse, k) + step_bar)
+            )
+            change = block.pushes.push(change, block.bodies, -step)
+            jacobian_bar = block.jacobian.outer(speed_bar, change, block.bodies)
+            response_bar = block.pushes.outer(step, change_bar, block.bodies)
+            if rows.response is None:
+                jacobian_bar, response_bar = jax.tree.map(jnp.add, jacobian_bar, response_bar), None
+            impulse_bar = set_row(bar.impulse, k, old_bar - step_bar)
+            if rows.patch is not None:
+                impulse_bar += jnp.where(_peers(rows, k)[:, None] & (counter(size) == 0), load_bar, 0)
+            bar = bar.replace(
+                jacobian=add_row(bar.jacobian, k, jacobian_bar),
+                response=add_row(bar.response, k, response_bar),
+                coefficients=add_row(bar.coefficients, k, coefficients_bar),
+                impulse=impulse_bar,
+            )
+            return change, block.jacobian.push(change_bar, block.bodies, speed_bar), bar
+
+        return _over_blocks(count, first, lazy, unvisit, carry)
+
+    def one_sweep(i: Array, carry: tuple) -> tuple:
+        change, change_bar, bars = carry[0], carry[1], list(carry[2])
+        number = iterations - 1 - i.astype(jnp.int32)
+        for f, rows in reversed(list(enumerate(problem.families))):
+            change, change_bar, bars[f] = family_pass(rows, tapes[f], number, (change, change_bar, bars[f]))
+        return change, change_bar, bars
+
+    bars = [
+        jax.tree.map(jnp.zeros_like, rows).replace(impulse=impulse_bar)
+        for rows, impulse_bar in zip(problem.families, seed.impulses)
+    ]
+    _, change_bar, bars = lax.fori_loop(0, iterations, one_sweep, (last, seed.change, bars))
+    return Problem(tuple(bars), change_bar)

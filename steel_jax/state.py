@@ -1,0 +1,84 @@
+"""What changes from step to step: the state, the controls and given contacts."""
+
+from jax import Array
+
+from steel_jax.record import Record, leaf
+
+
+class Memory(Record):
+    """What the solver keeps of the last step, per contact slot, in world axes at that step's start."""
+
+    dt: Array = leaf()
+    """The last step's length, or 0 before the first."""
+    body_q: Array = leaf("body", 7)
+    shapes: Array = leaf("slot", 2)
+    """The two shapes, or -1 in an empty slot."""
+    source: Array = leaf("slot")
+    """The contact's place among that step's candidates or given contacts."""
+    point: Array = leaf("slot", 3)
+    normal: Array = leaf("slot", 3)
+    gap: Array = leaf("slot")
+    impulse: Array = leaf("slot", 3)
+    """On the second shape [N s]."""
+    held: Array = leaf("slot")
+    """1 where a friction anchor carried load without sliding."""
+    anchor: Array = leaf("slot", 3)
+    displacement: Array = leaf("slot", 3)
+    """How far the second shape has crept at the anchor [m]."""
+    twist: Array = leaf("slot")
+    """How far it has crept about the normal [rad]."""
+
+
+class Status(Record):
+    """A world's trouble flags, 0 or 1. A flag stays set until the world is reset. See `check`."""
+
+    overflow: Array = leaf()
+    nonfinite: Array = leaf()
+    buried: Array = leaf()
+    invalid: Array = leaf()
+
+
+class State(Record):
+    """Joint coordinates in Newton's layout, the solver's memory, and flags.
+
+    A free joint has position and xyzw quaternion in `joint_q`, and in `joint_qd` the linear velocity of the
+    centre of mass and the angular velocity, both in the parent's frame.
+    """
+
+    joint_q: Array = leaf("coord")
+    joint_qd: Array = leaf("dof")
+    memory: Memory
+    status: Status
+
+
+class Control(Record):
+    """The inputs of one step. They add up."""
+
+    ctrl: Array = leaf("actuator")
+    """Inputs of an MJCF's actuators, in the file's order."""
+    joint_f: Array = leaf("dof")
+    """Generalised forces [N, N m]."""
+    joint_target_q: Array = leaf("coord")
+    """Drive targets, in the layout of `joint_q`."""
+    joint_target_qd: Array = leaf("dof")
+    body_f: Array = leaf("body", 6)
+    """Force and torque at each centre of mass, in world axes."""
+
+
+class Contacts(Record):
+    """Contacts from outside, as Newton's `rigid_contact_*` arrays, of any fixed length."""
+
+    shape0: Array
+    """[contact]. -1 marks padding."""
+    shape1: Array
+    point0: Array
+    """[contact, 3], in the frame of the shape's body."""
+    point1: Array
+    normal: Array
+    """[contact, 3], in world axes, from shape 0 to shape 1."""
+    margin0: Array
+    """[contact]: the distance from `point0` to the surface, along the normal."""
+    margin1: Array
+    match_index: Array | None = None
+    """[contact]: the same contact's place in the last step's contacts, or -1. Only warm starts read it;
+    without it they match by position."""

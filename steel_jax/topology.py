@@ -1,0 +1,160 @@
+"""What is static about a model: its structure, names and capacities."""
+
+import dataclasses
+import enum
+import functools
+import json
+from typing import Any
+
+import numpy as np
+
+
+class JointType(enum.IntEnum):
+    """The joints that we simulate, with Newton's numbers."""
+
+    PRISMATIC = 0
+    REVOLUTE = 1
+    BALL = 2
+    FIXED = 3
+    FREE = 4
+    D6 = 6
+
+
+class ShapeType(enum.IntEnum):
+    """Newton's shape kinds and numbers. `collision.pairs` lists those that collide."""
+
+    NONE = 0
+    PLANE = 1
+    HFIELD = 2
+    SPHERE = 3
+    CAPSULE = 4
+    ELLIPSOID = 5
+    CYLINDER = 6
+    BOX = 7
+    MESH = 8
+    CONE = 9
+    CONVEX_MESH = 10
+    GAUSSIAN = 11
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Topology:
+    """Read-only NumPy arrays and names. Equal content shares compiled code. The world is body -1."""
+
+    joint_type: np.ndarray
+    joint_parent: np.ndarray
+    joint_child: np.ndarray
+    joint_q_start: np.ndarray
+    """One entry per joint and a last one for the total, as is `joint_qd_start`."""
+    joint_qd_start: np.ndarray
+    joint_dof_dim: np.ndarray
+    """[joint, 2]: the linear and the angular axes."""
+    joint_closes_loop: np.ndarray
+    mimic_dofs: np.ndarray
+    """[mimic, 2]: the follower and the leader."""
+    shape_type: np.ndarray
+    shape_body: np.ndarray
+    shape_has_friction: np.ndarray
+    shape_mesh_extent: np.ndarray
+    """[shape, 3]: half the bounding box of a mesh at scale 1."""
+    shape_pairs: np.ndarray
+    """[pair, 2]: the shapes that may collide."""
+    site_shape: np.ndarray
+    actuator_dof: np.ndarray
+    body_label: tuple[str, ...]
+    joint_label: tuple[str, ...]
+    dof_label: tuple[str, ...]
+    shape_label: tuple[str, ...]
+    actuator_label: tuple[str, ...]
+    key_label: tuple[str, ...]
+    contact_capacity: int
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if field.name.endswith("_label"):
+                value = tuple(map(str, value))
+            elif field.type is int:
+                value = int(value)
+            else:
+                value = np.array(value, np.float32 if field.name == "shape_mesh_extent" else np.int32)
+                value.flags.writeable = False
+            object.__setattr__(self, field.name, value)
+        if self.contact_capacity < 1:
+            raise ValueError(f"contact capacity must be at least 1, not {self.contact_capacity}")
+
+    @functools.cached_property
+    def _content(self) -> str:
+        return json.dumps(dataclasses.astuple(self), default=np.ndarray.tolist)
+
+    def __hash__(self) -> int:
+        return hash(self._content)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Topology) and self._content == other._content
+
+    def __repr__(self) -> str:
+        kinds = ("body", "joint", "dof", "shape", "actuator", "slot")
+        counts = ", ".join(f"{kind}_count={getattr(self, kind + '_count')}" for kind in kinds)
+        return f"Topology({counts})"
+
+    def replace(self, **changes: Any) -> "Topology":
+        return dataclasses.replace(self, **changes)
+
+    @property
+    def body_count(self) -> int:
+        return len(self.body_label)
+
+    @property
+    def joint_count(self) -> int:
+        return len(self.joint_type)
+
+    @property
+    def coord_count(self) -> int:
+        return int(self.joint_q_start[-1])
+
+    @property
+    def dof_count(self) -> int:
+        return int(self.joint_qd_start[-1])
+
+    @property
+    def mimic_count(self) -> int:
+        return len(self.mimic_dofs)
+
+    @property
+    def shape_count(self) -> int:
+        return len(self.shape_type)
+
+    @property
+    def actuator_count(self) -> int:
+        return len(self.actuator_dof)
+
+    @property
+    def key_count(self) -> int:
+        return len(self.key_label)
+
+    @property
+    def slot_count(self) -> int:
+        return self.contact_capacity
+
+    @property
+    def site_label(self) -> tuple[str, ...]:
+        return tuple(self.shape_label[shape] for shape in self.site_shape)
+
+    @functools.cached_property
+    def dof_joint(self) -> np.ndarray:
+        return np.repeat(np.arange(self.joint_count), np.diff(self.joint_qd_start))
+
+    @functools.cached_property
+    def dof_is_scalar(self) -> np.ndarray:
+        """Whether a DOF is a tree joint's hinge or slide, with a coordinate of its own."""
+        scalar = np.isin(self.joint_type, (JointType.PRISMATIC, JointType.REVOLUTE, JointType.D6))
+        return (scalar & (self.joint_closes_loop == 0))[self.dof_joint]
+
+    @functools.cached_property
+    def dof_coord(self) -> np.ndarray:
+        """Each DOF's place in `joint_q`. It has a meaning only where `dof_is_scalar`."""
+        return np.arange(self.dof_count) + (self.joint_q_start - self.joint_qd_start)[self.dof_joint]
+
+    def dofs(self, joint: int) -> range:
+        return range(self.joint_qd_start[joint], self.joint_qd_start[joint + 1])

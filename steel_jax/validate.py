@@ -1,0 +1,75 @@
+"""Checks on what users pass in, before anything is compiled."""
+
+import math
+import numbers
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from steel_jax.model import Model
+from steel_jax.options import Options
+from steel_jax.record import Record, field_shapes
+from steel_jax.state import Contacts, Control, Memory, State, Status
+
+
+def check_type(name: str, value: Any, kind: type) -> None:
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} must be a steel_jax.{kind.__name__}, not {type(value).__name__}")
+
+
+def check_dt(dt: Any) -> None:
+    if jnp.ndim(dt):
+        raise ValueError(f"dt must be a scalar, not of shape {jnp.shape(dt)}; use vmap for one per world")
+    if isinstance(dt, numbers.Real) and not 0 < float(dt) < math.inf:
+        raise ValueError(f"dt must be a finite number of seconds above 0, not {dt}")
+
+
+def check_shapes(name: str, record: Record, expected: dict[str, tuple[int, ...]]) -> None:
+    for field, shape in expected.items():
+        value = getattr(record, field)
+        if not hasattr(value, "shape"):
+            raise TypeError(f"{name}.{field} must be an array of shape {shape}, not {type(value).__name__}")
+        if value.shape != shape:
+            batched = value.ndim > len(shape) and value.shape[value.ndim - len(shape) :] == shape
+            mend = (
+                "this takes one world: map it over a batch with steel_jax.vmap_worlds or jax.vmap"
+                if batched
+                else "if it was made for another model or contact capacity, make it again from this one"
+            )
+            raise ValueError(f"{name}.{field} has shape {value.shape}, and this model needs {shape}; {mend}")
+
+
+def _check_record(model: Model, name: str, record: Record, kind: type[Record]) -> None:
+    check_type(name, record, kind)
+    check_shapes(name, record, field_shapes(kind, model.topology))
+
+
+def check_model(model: Model) -> None:
+    check_type("model", model, Model)
+    _check_record(model, "model", model, Model)
+
+
+def check_state(model: Model, state: State) -> None:
+    check_model(model)
+    _check_record(model, "state", state, State)
+    _check_record(model, "state.memory", state.memory, Memory)
+    _check_record(model, "state.status", state.status, Status)
+
+
+def check_step(model: Model, state: State, control: Control, options: Options, contacts: Contacts | None) -> None:
+    check_state(model, state)
+    _check_record(model, "control", control, Control)
+    check_type("options", options, Options)
+    if contacts is not None:
+        check_type("contacts", contacts, Contacts)
+        count = jnp.shape(contacts.shape0)[-1:]
+        shapes = dict.fromkeys(("shape0", "shape1", "margin0", "margin1"), count)
+        shapes |= dict.fromkeys(("point0", "point1", "normal"), (*count, 3))
+        check_shapes("contacts", contacts, shapes | ({} if contacts.match_index is None else {"match_index": count}))
+
+
+def in_precision(model: Model, state: State, tree: Any) -> Any:
+    """`tree` with every leaf in the wider of the model's and the state's precision."""
+    dtype = jnp.result_type(model.body_mass, state.joint_q, jnp.float32)
+    return jax.tree.map(lambda x: jax.lax.convert_element_type(x, dtype), tree)
