@@ -234,10 +234,10 @@ def _lowering(run: Callable[..., list[Array]]) -> Any:
 
 
 @lanes.rule(kernel_p.name)
-def _nested(eqn: JaxprEqn, width: int, *args: Array) -> list[Array]:
+def _nested(eqn: JaxprEqn, tile: lanes.Tile, *args: Array) -> list[Array]:
     if any(eqn.params["batched"]):
         raise NotImplementedError("a kernel cannot be vmapped inside another kernel")
-    return lanes.evaluate(eqn.params["kernel"].jaxpr(True), args, width)
+    return lanes.evaluate(eqn.params["kernel"].jaxpr(True), args, tile)
 
 
 ad.primitive_jvps[kernel_p] = _jvp

@@ -5,37 +5,57 @@ and defeats vectorisation. Here every value has a trailing lane axis: of the til
 it is the same in all worlds. Derivatives are taken before this runs, so none need to pass through it.
 """
 
+import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.extend.core import JaxprEqn, Literal
+from jax.experimental.layout import Layout, with_layout_constraint
+from jax.extend.core import JaxprEqn
+
+from steel_jax.lowering.program import ELEMENTWISE, UNROLLED, Program, Segment, Value
+from steel_jax.lowering.sections import Sections, Where, cut, window
 
 Rule = Callable[..., Any]
 RULES: dict[str, Rule] = {}
 
-_ELEMENTWISE = """abs acos add add_any and asin atan2 ceil clamp convert_element_type copy cos div eq exp floor
-    ge gt integer_pow is_finite le log lt max min mul ne neg not or pow rem round rsqrt select_n sign sin
-    sqrt square stop_gradient sub tanh xor"""
+
+@dataclasses.dataclass
+class Tile:
+    width: int
+    native: bool
+    """Whether the result will be one native CPU function, which needs its loops spelled out."""
+    sections: Sections = dataclasses.field(default_factory=Sections)
+
+    def store(self, x: Array) -> Array:
+        """`x`, kept in memory with the lanes innermost. XLA fuses through an optimization barrier, but not this."""
+        return with_layout_constraint(x, Layout(tuple(range(x.ndim)))) if self.native and x.size > 1 else x
 
 
-def evaluate(closed: Any, args: Sequence[Array], width: int) -> list[Array]:
-    """The outputs of a jaxpr, open or closed, on arguments that carry a lane axis."""
-    jaxpr = getattr(closed, "jaxpr", closed)
-    values = dict(zip(jaxpr.constvars, (jnp.asarray(c)[..., None] for c in getattr(closed, "consts", ()))))
-    values.update(zip(jaxpr.invars, args, strict=True))
+def evaluate(jaxpr: Any, args: Sequence[Array], tile: Tile) -> list[Array]:
+    """The outputs of a jaxpr on arguments that carry a lane axis."""
+    program = Program(jaxpr)
+    program.choose_stored()
+    return run(Segment(program.operations, program.inputs, program.outputs), args, tile)
 
-    def read(var: Any) -> Array:
-        return jnp.asarray(var.val, var.aval.dtype)[..., None] if isinstance(var, Literal) else values[var]
 
-    for eqn in jaxpr.eqns:
+def run(program: Segment, args: Sequence[Array], tile: Tile) -> list[Array]:
+    arrays = dict(zip(program.inputs, args, strict=True))
+
+    def read(value: Value) -> Array:
+        return arrays[value] if value.constant is None else jnp.asarray(value.constant[..., None])
+
+    for operation in program.operations:
+        eqn = operation.eqn
         with jax.named_scope(str(eqn.source_info.name_stack) or "."):
-            results = RULES.get(eqn.primitive.name, _through_vmap)(eqn, width, *map(read, eqn.invars))
-        values.update(zip(eqn.outvars, results if eqn.primitive.multiple_results else [results]))
-    return [read(var) for var in jaxpr.outvars]
+            results = RULES.get(operation.name, _through_vmap)(eqn, tile, *map(read, operation.inputs))
+            for value, x in zip(operation.outputs, results if eqn.primitive.multiple_results else [results]):
+                arrays[value] = tile.store(x) if value.stored else x
+    return [read(value) for value in program.outputs]
 
 
 def rule(*names: str) -> Callable[[Rule], Rule]:
@@ -46,8 +66,12 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
     return register
 
 
+def _spread(x: Array, shape: tuple[int, ...]) -> Array:
+    return x if x.shape == shape else lax.broadcast_in_dim(x, shape, range(len(shape) - x.ndim, len(shape)))
+
+
 def widen(x: Array, lanes: int) -> Array:
-    return jnp.broadcast_to(x, (*x.shape[:-1], lanes))
+    return _spread(x, (*x.shape[:-1], lanes))
 
 
 def _common(args: Sequence[Array]) -> list[Array]:
@@ -59,7 +83,7 @@ def _shape(eqn: JaxprEqn) -> tuple[int, ...]:
     return eqn.outvars[0].aval.shape  # type: ignore[attr-defined]
 
 
-def _through_vmap(eqn: JaxprEqn, width: int, *args: Array) -> Any:
+def _through_vmap(eqn: JaxprEqn, tile: Tile, *args: Array) -> Any:
     """Right for any primitive, and slow for most."""
     bind = functools.partial(eqn.primitive.bind, **eqn.primitive.get_bind_params(eqn.params))
     return jax.vmap(bind, -1, -1, axis_size=max((x.shape[-1] for x in args), default=1))(
@@ -67,80 +91,95 @@ def _through_vmap(eqn: JaxprEqn, width: int, *args: Array) -> Any:
     )
 
 
-@rule(*_ELEMENTWISE.split())
-def _elementwise(eqn: JaxprEqn, width: int, *args: Array) -> Array:
+@rule(*ELEMENTWISE)
+def _elementwise(eqn: JaxprEqn, tile: Tile, *args: Array) -> Array:
     shape = (*_shape(eqn), max(x.shape[-1] for x in args))
-    return eqn.primitive.bind(*(jnp.broadcast_to(x, shape) for x in args), **eqn.params)
+
+    def section(where: Where) -> Array:
+        parts = (_spread(tile.sections.of(x, where), cut(shape, where)) for x in args)
+        return eqn.primitive.bind(*parts, **eqn.params)
+
+    return tile.sections.note(section({}), section)
 
 
-@rule("concatenate", "stack", "unstack", "split", "squeeze", "rev")
-@rule("reduce_max", "reduce_min", "reduce_and", "reduce_or")
-def _on_leading_axes(eqn: JaxprEqn, width: int, *args: Array) -> Any:
+@rule("concatenate", "stack", "unstack", "split", "rev")
+def _on_leading_axes(eqn: JaxprEqn, tile: Tile, *args: Array) -> Any:
     return eqn.primitive.bind(*_common(args), **eqn.params)
 
 
-@rule("optimization_barrier")
-def _barrier(eqn: JaxprEqn, width: int, *args: Array) -> list[Array]:
-    return [lax.optimization_barrier(x) for x in args]
+_COMBINE = {"reduce_sum": lax.add, "reduce_min": lax.min, "reduce_max": lax.max, "reduce_and": lax.bitwise_and, "reduce_or": lax.bitwise_or}
 
 
-def _reduce(x: Array, axes: Sequence[int], start: Any, combine: Callable[[Array, Array], Array]) -> Array:
-    """A reduction that XLA compiles itself.
-
-    It hands plain float reductions to a library, which is ten times slower at these sizes and cannot be
-    called from a single native function. Rounding to the type's own precision, a no-op, hides the pattern.
-    """
-    if not jnp.issubdtype(x.dtype, jnp.floating):
-        return lax.reduce(x, jnp.array(start, x.dtype), combine, axes)
-    bits = jnp.finfo(x.dtype)
-    return lax.reduce(
-        x,
-        jnp.array(start, x.dtype),
-        lambda a, b: lax.reduce_precision(combine(a, b), bits.nexp, bits.nmant),
-        axes,
-    )
-
-
-@rule("reduce_sum")
-def _sum(eqn: JaxprEqn, width: int, x: Array) -> Array:
-    return _reduce(x, eqn.params["axes"], 0, lax.add)
-
-
-@rule("reduce_min", "reduce_max")
-def _extreme(eqn: JaxprEqn, width: int, x: Array) -> Array:
-    if not jnp.issubdtype(x.dtype, jnp.floating):
+@rule(*_COMBINE)
+def _reduce(eqn: JaxprEqn, tile: Tile, x: Array) -> Array:
+    axes = eqn.params["axes"]
+    if not tile.native or not x.size or not axes:
         return eqn.primitive.bind(x, **eqn.params)
-    start, combine = (jnp.inf, lax.min) if eqn.primitive.name == "reduce_min" else (-jnp.inf, lax.max)
-    return _reduce(x, eqn.params["axes"], start, combine)
+    sizes, kept = {axis: x.shape[axis] for axis in axes}, [axis for axis in range(x.ndim) if axis not in axes]
+
+    def section(where: Where) -> Array:
+        outer = {kept[axis]: at for axis, at in where.items()}
+        total = tile.sections.reduce(lambda inner: tile.sections.of(x, outer | inner), sizes, _COMBINE[eqn.primitive.name])
+        return lax.squeeze(total, axes)
+
+    return tile.sections.note(section({}), section) if math.prod(sizes.values()) <= UNROLLED else section({})
+
+
+def _view(tile: Tile, x: Array, sources: dict[int, int], shape: tuple[int, ...], view: Callable[..., Array]) -> Array:
+    """`view(x, shape)`, which only moves, adds or drops axes. `sources` maps its axes to those of `x`."""
+    shape = (*shape, x.shape[-1])
+
+    def section(where: Where) -> Array:
+        part = tile.sections.of(x, {sources[axis]: at for axis, at in where.items() if axis in sources})
+        return view(part, cut(shape, where))
+
+    result = section({})
+    return x if result is x else tile.sections.note(result, section)
 
 
 @rule("broadcast_in_dim")
-def _broadcast(eqn: JaxprEqn, width: int, x: Array) -> Array:
-    shape = _shape(eqn)
-    return lax.broadcast_in_dim(x, (*shape, x.shape[-1]), (*eqn.params["broadcast_dimensions"], len(shape)))
+def _broadcast(eqn: JaxprEqn, tile: Tile, x: Array) -> Array:
+    axes = (*eqn.params["broadcast_dimensions"], len(_shape(eqn)))
+    sources = {axis: source for source, axis in enumerate(axes)}
+    return _view(tile, x, sources, _shape(eqn), lambda x, shape: lax.broadcast_in_dim(x, shape, axes))
 
 
-@rule("reshape")
-def _reshape(eqn: JaxprEqn, width: int, x: Array) -> Array:
-    order = eqn.params["dimensions"]
-    return lax.reshape(x, (*_shape(eqn), x.shape[-1]), order and (*order, len(order)))
+@rule("reshape", "squeeze")
+def _reshape(eqn: JaxprEqn, tile: Tile, x: Array) -> Array:
+    if eqn.primitive.name == "reshape" and eqn.params["dimensions"] is not None:
+        return _through_vmap(eqn, tile, x)
+    new, old = ({axis: size for axis, size in enumerate(shape) if size != 1} for shape in (_shape(eqn), x.shape[:-1]))
+    if list(new.values()) != list(old.values()):
+        return lax.reshape(x, (*_shape(eqn), x.shape[-1]))
+    return _view(tile, x, dict(zip(new, old)), _shape(eqn), lax.reshape)
 
 
 @rule("transpose")
-def _transpose(eqn: JaxprEqn, width: int, x: Array) -> Array:
-    return lax.transpose(x, (*eqn.params["permutation"], x.ndim - 1))
+def _transpose(eqn: JaxprEqn, tile: Tile, x: Array) -> Array:
+    order = (*eqn.params["permutation"], x.ndim - 1)
+    return _view(tile, x, dict(enumerate(order)), _shape(eqn), lambda x, _: lax.transpose(x, order))
+
+
+def _window(tile: Tile, x: Array, start: Sequence[Array | int], shape: tuple[int, ...]) -> Array:
+    shape = (*shape, x.shape[-1])
+
+    def section(where: Where) -> Array:
+        return window(x, [at + where[axis] if axis in where else at for axis, at in enumerate([*start, 0])], cut(shape, where))
+
+    return x if shape == x.shape else tile.sections.note(section({}), section)
 
 
 @rule("slice")
-def _slice(eqn: JaxprEqn, width: int, x: Array) -> Array:
-    start, limit, strides = (eqn.params[name] for name in ("start_indices", "limit_indices", "strides"))
-    return lax.slice(x, (*start, 0), (*limit, x.shape[-1]), strides and (*strides, 1))
+def _slice(eqn: JaxprEqn, tile: Tile, x: Array) -> Array:
+    if any(stride != 1 for stride in eqn.params["strides"] or ()):
+        return _through_vmap(eqn, tile, x)
+    return _window(tile, x, [int(at) for at in eqn.params["start_indices"]], _shape(eqn))
 
 
 @rule("pad")
-def _pad(eqn: JaxprEqn, width: int, x: Array, value: Array) -> Array:
+def _pad(eqn: JaxprEqn, tile: Tile, x: Array, value: Array) -> Array:
     if value.shape[-1] > 1:
-        return _through_vmap(eqn, width, x, value)
+        return _through_vmap(eqn, tile, x, value)
     return lax.pad(x, value[0], (*eqn.params["padding_config"], (0, 0, 0)))
 
 
@@ -151,16 +190,18 @@ def _shared_start(indices: Sequence[Array]) -> list[Array] | None:
 
 
 @rule("dynamic_slice")
-def _dynamic_slice(eqn: JaxprEqn, width: int, x: Array, *indices: Array) -> Array:
+def _dynamic_slice(eqn: JaxprEqn, tile: Tile, x: Array, *indices: Array) -> Array:
     if (start := _shared_start(indices)) is None:
-        return _through_vmap(eqn, width, x, *indices)
-    return lax.dynamic_slice(x, start, (*_shape(eqn), x.shape[-1]), allow_negative_indices=False)
+        return _through_vmap(eqn, tile, x, *indices)
+    # A whole axis can only start at 0.
+    start = [0 if size == whole else at for at, size, whole in zip(start, _shape(eqn), x.shape)]
+    return _window(tile, x, start, _shape(eqn))
 
 
 @rule("dynamic_update_slice")
-def _dynamic_update_slice(eqn: JaxprEqn, width: int, x: Array, update: Array, *indices: Array) -> Array:
+def _dynamic_update_slice(eqn: JaxprEqn, tile: Tile, x: Array, update: Array, *indices: Array) -> Array:
     if (start := _shared_start(indices)) is None:
-        return _through_vmap(eqn, width, x, update, *indices)
+        return _through_vmap(eqn, tile, x, update, *indices)
     x, update = _common([x, update])
     return lax.dynamic_update_slice(x, update, start, allow_negative_indices=False)
 
@@ -177,42 +218,54 @@ def _moves_whole_rows(eqn: JaxprEqn, table: Array, index: Array, rows: tuple[int
 
 
 @rule("gather")
-def _gather(eqn: JaxprEqn, width: int, table: Array, index: Array) -> Array:
+def _gather(eqn: JaxprEqn, tile: Tile, table: Array, index: Array) -> Array:
     if not _moves_whole_rows(eqn, table, index, _shape(eqn)):
-        return _through_vmap(eqn, width, table, index)
+        return _through_vmap(eqn, tile, table, index)
     if index.shape[-1] == 1:
         return table.at[index[:, 0, 0]].get(mode="promise_in_bounds", wrap_negative_indices=False)
-    index = index.reshape(len(index), *(1,) * (table.ndim - 2), width)
+    index = index.reshape(len(index), *(1,) * (table.ndim - 2), tile.width)
     return jnp.take_along_axis(table, index, 0, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 @rule("scatter-add")
-def _scatter_add(eqn: JaxprEqn, width: int, table: Array, index: Array, values: Array) -> Array:
+def _scatter_add(eqn: JaxprEqn, tile: Tile, table: Array, index: Array, values: Array) -> Array:
     if not _moves_whole_rows(eqn, table, index, values.shape[:-1]):
-        return _through_vmap(eqn, width, table, index, values)
+        return _through_vmap(eqn, tile, table, index, values)
     # XLA's scatter neither vectorises nor fits in a native function, so this is a masked sum.
-    hit = index[None, :, 0] == jnp.arange(len(table), dtype=index.dtype)[:, None, None]
-    hit = hit.reshape(*hit.shape[:2], *(1,) * (table.ndim - 2), hit.shape[-1])
-    return table + _reduce(jnp.where(hit, values[None], 0), (1,), 0, lax.add)
+    if not values.size:
+        return table
+    table, values = _common([table, values, index])[:2]
+    index = index.reshape(len(index), *(1,) * (table.ndim - 2), index.shape[-1])
+    rows = lax.broadcasted_iota(index.dtype, table.shape, 0)
+    if not tile.native:
+        return table + jnp.sum(jnp.where(index[:, None] == rows, values[:, None], 0), 0)
+    if index.shape[-1] == 1 and len(values) > 1:
+
+        def add(i: Array, table: Array) -> Array:
+            at = lax.dynamic_index_in_dim(index, i, allow_negative_indices=False).reshape(())
+            row = tile.sections.of(table, {0: at}) + tile.sections.of(values, {0: i})
+            return lax.dynamic_update_index_in_dim(table, row, at, 0, allow_negative_indices=False)
+
+        return lax.fori_loop(0, len(values), add, table)
+
+    def term(where: Where) -> Array:
+        return jnp.where(tile.sections.of(index, where) == rows, tile.sections.of(values, where), 0)
+
+    return table + tile.sections.reduce(term, {0: len(values)}, lax.add)
 
 
 @rule("tile_min")
-def _tile_min(eqn: JaxprEqn, width: int, x: Array) -> Array:
+def _tile_min(eqn: JaxprEqn, tile: Tile, x: Array) -> Array:
     return jnp.min(x, -1, keepdims=True)
 
 
-@rule("jit", "closed_call", "custom_jvp_call", "remat2", "checkpoint")
-def _call(eqn: JaxprEqn, width: int, *args: Array) -> list[Array]:
-    return evaluate(eqn.params.get("jaxpr") or eqn.params["call_jaxpr"], args, width)
-
-
-def _carry(values: Sequence[Array], width: int) -> list[Array]:
+def _carry(values: Sequence[Array], tile: Tile) -> list[Array]:
     """Loop state has full width, except for counters: those are the same in all worlds."""
-    return [x if x.shape == (1,) and jnp.issubdtype(x.dtype, jnp.integer) else widen(x, width) for x in values]
+    return [x if x.shape == (1,) and jnp.issubdtype(x.dtype, jnp.integer) else widen(x, tile.width) for x in values]
 
 
 @rule("scan")
-def _scan(eqn: JaxprEqn, width: int, *args: Array) -> list[Array]:
+def _scan(eqn: JaxprEqn, tile: Tile, *args: Array) -> list[Array]:
     body = eqn.params["jaxpr"]
     # The parameters that count these differ between JAX versions; the ranks do not.
     carried = sum(outer.aval.ndim == inner.ndim for outer, inner in zip(eqn.outvars, body.out_avals))  # type: ignore[attr-defined]
@@ -220,31 +273,31 @@ def _scan(eqn: JaxprEqn, width: int, *args: Array) -> list[Array]:
     constants, start, slices = args[: whole - carried], args[whole - carried : whole], args[whole:]
 
     def advance(carry: list[Array], sliced: Sequence[Array]) -> tuple[list[Array], list[Array]]:
-        results = evaluate(body, [*constants, *carry, *sliced], width)
-        return _carry(results[:carried], width), results[carried:]
+        results = evaluate(body, [*constants, *carry, *sliced], tile)
+        return _carry(results[:carried], tile), results[carried:]
 
     settings = {name: eqn.params[name] for name in ("length", "reverse", "unroll")}
-    last, stacked = lax.scan(advance, _carry(start, width), slices, **settings)
+    last, stacked = lax.scan(advance, _carry(start, tile), slices, **settings)
     return last + stacked
 
 
 @rule("while")
-def _while(eqn: JaxprEqn, width: int, *args: Array) -> list[Array]:
+def _while(eqn: JaxprEqn, tile: Tile, *args: Array) -> list[Array]:
     split = eqn.params["cond_nconsts"]
     end = split + eqn.params["body_nconsts"]
     return lax.while_loop(
-        lambda carry: evaluate(eqn.params["cond_jaxpr"], [*args[:split], *carry], width)[0].reshape(()),
-        lambda carry: _carry(evaluate(eqn.params["body_jaxpr"], [*args[split:end], *carry], width), width),
-        _carry(args[end:], width),
+        lambda carry: evaluate(eqn.params["cond_jaxpr"], [*args[:split], *carry], tile)[0].reshape(()),
+        lambda carry: _carry(evaluate(eqn.params["body_jaxpr"], [*args[split:end], *carry], tile), tile),
+        _carry(args[end:], tile),
     )
 
 
 @rule("cond")
-def _cond(eqn: JaxprEqn, width: int, index: Array, *args: Array) -> list[Array]:
+def _cond(eqn: JaxprEqn, tile: Tile, index: Array, *args: Array) -> list[Array]:
     if index.shape[-1] > 1:
-        return _through_vmap(eqn, width, index, *args)
+        return _through_vmap(eqn, tile, index, *args)
 
     def branch(jaxpr: Any) -> list[Array]:
-        return [widen(x, width) for x in evaluate(jaxpr, args, width)]
+        return [widen(x, tile.width) for x in evaluate(jaxpr, args, tile)]
 
     return lax.switch(index[0], [functools.partial(branch, jaxpr) for jaxpr in eqn.params["branches"]])

@@ -5,7 +5,7 @@ from jax import Array, lax
 
 from steel_jax.math.vectors import TINY, clamp, root
 
-DISK_NEWTON_STEPS = 4
+DISK_NEWTON_STEPS = 3
 
 
 def interval(coefficients: Array, speed: Array, impulse: Array, _: Array) -> Array:

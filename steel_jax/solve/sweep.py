@@ -84,7 +84,7 @@ def _run(iterations: int, record: bool, problem: Problem, lazy: bool) -> tuple[S
             load = jnp.zeros((), dtype)
             if rows.patch is not None:
                 load = jnp.sum(jnp.where(_peers(rows, k), impulses[:, 0], 0))
-            new = lax.optimization_barrier(_update(block, k >= first, block.coefficients, speed, old, load))
+            new = _update(block, k >= first, block.coefficients, speed, old, load)
             if record:
                 visits = set_row(visits, number * count + k, jnp.concatenate([speed, old, load[None]]))
             return block.pushes.push(change, block.bodies, new - old), set_row(impulses, k, new), visits
@@ -132,11 +132,9 @@ def _pull(iterations: int, problem: Problem, tape: Any, seed: Solution, lazy: bo
             block, seen = row(rows, k), row(tape.visits, number * count + k)
             speed, old, load = seen[:size], seen[size:-1], seen[-1]
             new, pull = jax.vjp(functools.partial(_update, block, k >= first), block.coefficients, speed, old, load)
-            step = lax.optimization_barrier(new - old)
+            step = new - old
             step_bar = block.pushes.speed(change_bar, block.bodies)
-            coefficients_bar, speed_bar, old_bar, load_bar = lax.optimization_barrier(
-                pull(row(bar.impulse, k) + step_bar)
-            )
+            coefficients_bar, speed_bar, old_bar, load_bar = pull(row(bar.impulse, k) + step_bar)
             change = block.pushes.push(change, block.bodies, -step)
             jacobian_bar = block.jacobian.outer(speed_bar, change, block.bodies)
             response_bar = block.pushes.outer(step, change_bar, block.bodies)
