@@ -9,6 +9,7 @@ import newton
 import numpy as np
 
 from steel_jax.adapters import actuators, equalities
+from steel_jax.adapters.capacity import default_capacity
 from steel_jax.adapters.layout import Layout, host, same_in_all_worlds
 from steel_jax.adapters.support import refuse_unsupported
 from steel_jax.collision import pairs
@@ -42,7 +43,7 @@ class Converter:
         topology = self._topology()
         if collision:
             pairs.grouped(topology)
-        capacity = pairs.default_capacity(topology) if contact_capacity is None else contact_capacity
+        capacity = default_capacity(topology, model, self.layout) if contact_capacity is None else contact_capacity
         self.topology = topology.replace(contact_capacity=capacity)
 
     def _topology(self) -> Topology:

@@ -42,6 +42,10 @@ def read_contacts(layout: Layout, contacts: Any, slots: np.ndarray) -> Contacts:
     fields = {name: getattr(contacts, f"rigid_contact_{name}").numpy()[np.maximum(slots, 0)] for name in CONTACT_FIELDS}
     for name in ("shape0", "shape1"):
         fields[name] = layout.local("shape", np.where(slots < 0, -1, fields[name])).astype(np.float32)
+    if contacts.rigid_contact_match_index is not None:
+        # Newton's index is a row of the last buffer, so that is what the solver has to remember.
+        matched = contacts.rigid_contact_match_index.numpy()[np.maximum(slots, 0)]
+        fields |= {"identity": slots.astype(np.float32), "match": np.maximum(matched, -1).astype(np.float32)}
     return Contacts(**fields)
 
 

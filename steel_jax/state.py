@@ -13,8 +13,8 @@ class Memory(Record):
     body_q: Array = leaf("body", 7)
     shapes: Array = leaf("slot", 2)
     """The two shapes, or -1 in an empty slot."""
-    source: Array = leaf("slot")
-    """The contact's place among that step's candidates or given contacts."""
+    identity: Array = leaf("slot")
+    """See `Contacts.identity`."""
     point: Array = leaf("slot", 3)
     normal: Array = leaf("slot", 3)
     gap: Array = leaf("slot")
@@ -79,6 +79,8 @@ class Contacts(Record):
     margin0: Array
     """[contact]: the distance from `point0` to the surface, along the normal."""
     margin1: Array
-    match_index: Array | None = None
-    """[contact]: the same contact's place in the last step's contacts, or -1. Only warm starts read it;
-    without it they match by position."""
+    identity: Array | None = None
+    """[contact]: a number for each contact, by default its place in these arrays."""
+    match: Array | None = None
+    """[contact]: the `identity` that the same contact had in the last step, or -1. Only warm starts read
+    it; without it they match by position."""

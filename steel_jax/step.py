@@ -66,7 +66,7 @@ def advance(inputs: Inputs) -> State:
             motion = kinematics.body_motion(model, frames, predicted)
             points, dropped = selection.select(found, sides, motion, dt, topology.contact_capacity)
         with jax.named_scope("contacts"):
-            contacts = contact_rows.prepare(setting, points, sides, motion, state.memory, given and given.match_index)
+            contacts = contact_rows.prepare(setting, points, sides, motion, state.memory)
     with jax.named_scope("solve"):
         solved = schedule.solve(setting, equalities, contacts)
     with jax.named_scope("integration"):

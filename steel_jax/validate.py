@@ -66,7 +66,7 @@ def check_step(model: Model, state: State, control: Control, options: Options, c
         count = jnp.shape(contacts.shape0)[-1:]
         shapes = dict.fromkeys(("shape0", "shape1", "margin0", "margin1"), count)
         shapes |= dict.fromkeys(("point0", "point1", "normal"), (*count, 3))
-        check_shapes("contacts", contacts, shapes | ({} if contacts.match_index is None else {"match_index": count}))
+        check_shapes("contacts", contacts, shapes | {name: count for name in ("identity", "match") if getattr(contacts, name) is not None})
 
 
 def in_precision(model: Model, state: State, tree: Any) -> Any:

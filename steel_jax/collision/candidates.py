@@ -31,12 +31,13 @@ class Points(NamedTuple):
     normal: Array
     gap: Array
     valid: Array
-    source: Index
-    """[point]: the place in the list that the point came from."""
     order: Index
     """[point]: the sweep takes lower numbers first."""
     slide: Array | None
     """[point, 3]: for given contacts, the sideways offset of side 1's witness from side 0's."""
+    identity: Array | None = None
+    """[point]: for given contacts, as in `Contacts`, and so is `match`."""
+    match: Array | None = None
 
     def witness(self, side: int) -> Array:
         apart = self.gap[:, None] * self.normal + (0 if self.slide is None else self.slide)
@@ -109,7 +110,6 @@ def collide(model: Model, frames: Frames) -> Points | None:
         normal=choose(flip, -normal, normal),
         gap=gap,
         valid=valid & (gap <= reach.sum(1)),
-        source=np.arange(len(shapes), dtype=np.int32),
         order=_sweep_order(topology, bodies, place).astype(np.int32),
         slide=None,
     )
@@ -139,7 +139,8 @@ def given(model: Model, frames: Frames, contacts: Contacts) -> Points:
         normal=choose(flip, -normal, normal),
         gap=dot(normal, second - first),
         valid=known & jnp.any(movable, 1),
-        source=counter(len(known)),
+        identity=counter(len(known)) if contacts.identity is None else lax.stop_gradient(contacts.identity),
+        match=lax.stop_gradient(contacts.match),
         order=_sweep_order(topology, bodies, counter(len(known))).astype(jnp.int32),
         slide=choose(flip, -slide, slide),
     )

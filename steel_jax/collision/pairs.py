@@ -1,4 +1,4 @@
-"""Which function serves which pair of shape kinds, and how many contacts a model needs room for."""
+"""Which function serves which pair of shape kinds."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,7 +9,6 @@ import numpy as np
 from steel_jax.collision import capsule, convex, distance, plane
 from steel_jax.collision.solid import Manifold, Solid
 from steel_jax.collision.sphere import against_sphere
-from steel_jax.dynamics.tree import tree_of
 from steel_jax.topology import ShapeType as Kind
 from steel_jax.topology import Topology
 
@@ -52,23 +51,3 @@ def grouped(topology: Topology) -> list[tuple[Collider, np.ndarray]]:
             )
         groups.setdefault(kinds, []).append((a, b))
     return [(COLLIDERS[kinds], np.array(pairs, np.int32)) for kinds, pairs in sorted(groups.items())]
-
-
-def default_capacity(topology: Topology) -> int:
-    """Room for every body lying on the ground or in a pile.
-
-    A shape rests on 1, 2 or 4 points. The links of a tree hold each other, so that they need fewer, and no
-    more than the tree's DOFs can bear load at once unless they are level.
-    """
-    tree = tree_of(topology)
-    resting = {Kind.SPHERE: 1, Kind.CAPSULE: 2}
-    points = np.zeros(topology.body_count + 1, int)
-    for shape in np.unique(topology.shape_pairs):
-        points[topology.shape_body[shape]] += resting.get(topology.shape_type[shape], 4)
-    links, lone = points[tree.bodies], points[tree.lone_bodies]
-    partners = len(np.unique(topology.shape_pairs)) - 1
-    between_links = np.all(topology.shape_body[topology.shape_pairs] >= 0, 1).any()
-    for_links = min(links.sum(), max(np.ceil(1.5 * np.count_nonzero(links)), 2 * links.max(initial=0)))
-    for_links *= 1.5 if between_links else 1
-    for_lone = np.sum(np.maximum(lone * min(partners, 2), min(partners, 4) * (lone > 0)))
-    return max(int(np.ceil(for_links + for_lone)), 1)

@@ -86,7 +86,7 @@ def _jacobian(setting: Setting, points: Points, sides: Sides, directions: Array,
     return Block(tree, free), bodies
 
 
-def prepare(setting: Setting, points: Points, sides: Sides, predicted: Motion, memory: Memory, match_index: Array | None) -> ContactSet:
+def prepare(setting: Setting, points: Points, sides: Sides, predicted: Motion, memory: Memory) -> ContactSet:
     model, options, dt = setting.model, setting.options, setting.dt
     directions = jnp.stack([points.normal, *tangents(points.normal)], 1)
     rough = jnp.any(take(model.topology.shape_has_friction != 0, points.shapes), 1)
@@ -116,7 +116,7 @@ def prepare(setting: Setting, points: Points, sides: Sides, predicted: Motion, m
     contacts = ContactSet(points, sides, directions, jacobian, response, bodies, speed, friction, grouped, displacement, rebound, jnp.zeros_like(speed))
     if not options.contact_warmstart:
         return contacts
-    found, slot = warm_start.match(memory, moved, points, sides, match_index, options)
+    found, slot = warm_start.match(memory, moved, points, sides, options)
     normal, sideways = warm_start.carried(memory, points, found, slot, heir, dt, options)
     sideways = apply(directions[:, 1:], sideways)
     limit, size = friction * contacts.pooled(normal), norm(sideways)
@@ -179,7 +179,7 @@ def remember(setting: Setting, contacts: ContactSet, impulse: Array, solved: Mot
     friction = apply_transpose(contacts.directions[:, 1:], impulse[:, 1:])
     fields = {
         "shapes": choose(points.valid, points.shapes, -1).astype(dtype),
-        "source": points.source.astype(dtype),
+        "identity": jnp.zeros_like(points.gap) if points.identity is None else points.identity.astype(dtype),
         "point": points.center,
         "normal": points.normal,
         "gap": points.gap,

@@ -16,13 +16,13 @@ SAME_PLACE = 5e-4
 """[m]: how far a contact may move in a step and keep its identity, as in Newton's pipeline."""
 
 
-def match(memory: Memory, moved: Motion, points: Points, sides: Sides, match_index: Array | None, options: Options) -> tuple[Array, Array]:
+def match(memory: Memory, moved: Motion, points: Points, sides: Sides, options: Options) -> tuple[Array, Array]:
     """Per slot, whether the contact existed in the last step, and its slot then."""
     memory, moved, center, normal = lax.stop_gradient((memory, moved, points.center, points.normal))
     shapes, used = remembered_shapes(memory, len(memory.held))
     same = points.valid[:, None] & used[None] & jnp.all(points.shapes[:, None] == shapes[None], -1)
-    if match_index is not None:
-        same &= lax.stop_gradient(take(match_index, points.source))[:, None] == memory.source[None]
+    if points.match is not None:
+        same &= points.match[:, None] == memory.identity[None]
         return jnp.any(same, 1), first_true(same)
 
     def apart(was: Array) -> Array:

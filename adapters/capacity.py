@@ -1,0 +1,57 @@
+"""How many contact slots a model needs. Each costs time, and too few flags the world."""
+
+from typing import Any
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from steel_jax.adapters.layout import Layout, host
+from steel_jax.dynamics.tree import tree_of
+from steel_jax.topology import ShapeType, Topology
+
+_RESTING_POINTS = {ShapeType.SPHERE: 1, ShapeType.CAPSULE: 2}
+_LEVEL = 0.02
+"""Shapes this close to a robot's outermost plane, as a part of its length, can all lie on the ground."""
+
+
+def default_capacity(topology: Topology, model: Any, layout: Layout) -> int:
+    """Room for each robot to lie on the ground, and for each free body to lie between two others.
+
+    A fallen robot's links hold each other up, so about one point per link bears load, and a few more. A
+    robot that is flat as built, such as a snake, rests on every point of that side.
+    """
+    tree, colliding = tree_of(topology), np.unique(topology.shape_pairs)
+    if not len(colliding):
+        return 1
+    points = np.array([_RESTING_POINTS.get(kind, 4) for kind in topology.shape_type[colliding]])
+    bodies, (low, high) = topology.shape_body[colliding], _bounds(topology, model, layout, colliding)
+    roots, total = tree.body_root[topology.shape_body], 0.0
+    for root in np.unique(roots[colliding][bodies >= 0]):
+        own = (roots[colliding] == root) & (tree.body_dof[bodies] < topology.dof_count)
+        involved = roots[topology.shape_pairs] == root
+        if root in tree.lone_bodies:
+            partners = np.count_nonzero(involved)
+            total += max(points[own].sum() * min(partners // own.sum(), 2), min(partners, 4))
+        elif own.any():
+            sides = np.concatenate([low[own], -high[own]], 1)
+            level = sides <= sides.min(0) + _LEVEL * np.max(high[own].max(0) - low[own].min(0))
+            needed = max(len(np.unique(bodies[own])) + 4, np.max(points[own] @ level))
+            needed = min(needed, points[own].sum())
+            obstacles = len(np.setdiff1d(topology.shape_pairs[involved.any(1)], colliding[own]))
+            total += needed * (1.5 if involved.all(1).any() or obstacles > 1 else 1)
+    return max(int(np.ceil(total)), 1)
+
+
+def _bounds(topology: Topology, model: Any, layout: Layout, shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The corners of each shape's bounding box, in the pose that the model was built in."""
+    poses = np.vstack([host(model, "body_q")[layout.body[0]], [0, 0, 0, 0, 0, 0, 1]])[topology.shape_body[shapes]]
+    local, scale = (host(model, name)[layout.shape[0, shapes]] for name in ("shape_transform", "shape_scale"))
+    body = Rotation.from_quat(poses[:, 3:])
+    center, axes = poses[:, :3] + body.apply(local[:, :3]), np.abs((body * Rotation.from_quat(local[:, 3:])).as_matrix())
+    kind, radius, along = topology.shape_type[shapes, None], scale[:, :1], axes[..., 2] * scale[:, 1:2]
+    reach = np.select(
+        [kind == ShapeType.SPHERE, kind == ShapeType.CAPSULE, kind == ShapeType.CYLINDER],
+        [radius, along + radius, along + radius * np.linalg.norm(axes[..., :2], axis=-1)],
+        np.sum(axes * scale[:, None], -1),
+    )
+    return center - reach, center + reach

@@ -1,0 +1,111 @@
+"""Newton scenes that several tests share."""
+
+import functools
+
+import newton
+import numpy as np
+import warp as wp
+
+from steel_jax.adapters import example_path, load_model
+from steel_jax.adapters.ground import level_floor
+from steel_jax.adapters.loading import newton_builder
+
+DT = 1 / 240
+Shape = newton.ModelBuilder.ShapeConfig
+Axis = newton.ModelBuilder.JointDofConfig
+ROBOTS = {
+    # file, lift [m], random torque [N m]
+    "ant": ("nv_ant.xml", 0.0, 5.0),
+    "humanoid": ("nv_humanoid.xml", 1.35, 20.0),
+    "quadruped": ("quadruped.urdf", 0.7, 10.0),
+    "cartpole": ("cartpole.urdf", 2.5, 2.0),
+}
+
+
+def pose(position=(0, 0, 0), rpy=(0, 0, 0)):
+    return wp.transform(wp.vec3(*map(float, position)), wp.quat_rpy(*map(float, rpy)))
+
+
+def builder(**keywords):
+    made = newton.ModelBuilder(**keywords)
+    newton.solvers.SolverSteel.register_custom_attributes(made)
+    return made
+
+
+def add_shape(scene, body, kind, size, **keywords):
+    names = {"sphere": ["radius"], "box": ["hx", "hy", "hz"]}.get(kind, ["radius", "half_height"])
+    return getattr(scene, f"add_shape_{kind}")(body, **dict(zip(names, map(float, size))), **keywords)
+
+
+def dropped(kind, size, height, *, gravity=-9.81, **material):
+    """One free shape over the ground, without damping."""
+    scene = builder(gravity=(0.0, 0.0, gravity))
+    scene.add_ground_plane(cfg=Shape(**material))
+    body = scene.add_body(xform=pose((0, 0, height)), custom_attributes={"steel:rigid_body_angular_damping": 0.0})
+    add_shape(scene, body, kind, size, cfg=Shape(**material))
+    return scene.finalize()
+
+
+def newton_robot(name):
+    file, lift, _ = ROBOTS[name]
+    scene = newton_builder(example_path(file), floating=name == "quadruped" or None, self_collisions=False, placement=[0, 0, lift, 0, 0, 0, 1])
+    level_floor(scene)
+    return scene.finalize()
+
+
+@functools.cache
+def robot(name):
+    return load_model(example_path(ROBOTS[name][0]), ground=True, floating=name == "quadruped" or None, self_collisions=False)
+
+
+def zoo(*, loop=False, seed=0):
+    """A floating, branched tree with every joint type and skewed frames, a fixed arm, and a free brick."""
+    rng, scene = np.random.default_rng(seed), builder()
+    scene.add_ground_plane(cfg=Shape(mu=0.7, margin=0.002))
+
+    def frame(reach):
+        return pose(rng.uniform(-reach, reach, 3), rng.uniform(-0.5, 0.5, 3))
+
+    def link(kind, size):
+        body = scene.add_link()
+        add_shape(scene, body, kind, size, xform=frame(0.02), cfg=Shape(mu=rng.uniform(0.3, 0.9), collision_group=-2, restitution=0.3))
+        return body
+
+    def axis(direction):
+        return {
+            "axis": direction, "limit_lower": -0.1, "limit_upper": 0.15, "armature": 0.01, "damping": 0.2, "stiffness": 3.0,
+            "rest_q": 0.05, "target_ke": 20.0, "target_kd": 1.0, "effort_limit": 1.5, "velocity_limit": 3.0,
+        }  # fmt: skip
+
+    def ends(x, y):
+        return {"parent_xform": pose((x, y, 0), rng.uniform(-0.2, 0.2, 3)), "child_xform": frame(0.03)}
+
+    base, shin, slider = link("box", (0.1, 0.07, 0.04)), link("capsule", (0.03, 0.05)), link("sphere", (0.05,))
+    wrist, hand, tip = link("sphere", (0.04,)), link("capsule", (0.03, 0.04)), link("sphere", (0.03,))
+    joints = [
+        scene.add_joint_free(base, parent_xform=pose((0, 0, 0.11), (0, 0, 0.7)), child_xform=frame(0.02)),
+        scene.add_joint_revolute(base, shin, **ends(0.2, 0), **axis((0.0, 0.6, 0.8))),
+        scene.add_joint_prismatic(shin, slider, **ends(0.15, 0), **axis((1.0, 0.0, 0.0))),
+        scene.add_joint_ball(base, wrist, **ends(-0.2, 0), armature=0.01, damping=0.1),
+        scene.add_joint_d6(
+            wrist, hand, **ends(0, 0.15),
+            linear_axes=[Axis(**axis((1.0, 0.0, 0.0)))],
+            angular_axes=[Axis(**axis(tuple(row))) for row in np.eye(3)[[0, 2, 1]]],
+        ),
+        scene.add_joint_fixed(hand, tip, **ends(0.1, 0.05)),
+    ]  # fmt: skip
+    scene.add_articulation(joints)
+    scene.joint_q[:7] = [0, 0, 0, 0, 0, 0, 1]
+    arm = link("capsule", (0.03, 0.1))
+    scene.add_articulation([scene.add_joint_revolute(-1, arm, parent_xform=pose((1, 1, 0.5)), child_xform=frame(0.1), **axis((0.0, 1.0, 0.0)))])
+    brick = scene.add_body(xform=pose((0.02, 0, 0.26), (0.2, 0.1, 0.3)))
+    add_shape(scene, brick, "box", (0.06, 0.04, 0.03), xform=frame(0.01), cfg=Shape(mu=0.5))
+    scene.joint_qd[-6:] = [0.2, 0.1, 0.0, 1.0, 2.0, 3.0]
+    if loop:
+        scene.set_joint_mimic(joints[2], joints[1], coeffs=(0.0, 0.3))
+        model = scene.finalize()
+        state = model.state()
+        newton.eval_fk(model, model.joint_q, model.joint_qd, state)
+        poses = [wp.transform(*row) for row in state.body_q.numpy()]
+        scene.add_joint_ball(base, tip, parent_xform=wp.transform_inverse(poses[base]) * poses[tip])
+    return scene.finalize()

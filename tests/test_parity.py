@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+
+from examples.tutorials import scenes as tutorials
+from tests import scenes
+from tests.reference import assert_parity, one_step_errors
+
+pytestmark = pytest.mark.filterwarnings("ignore:SolverSteel ignores the passive spring")
+
+
+@pytest.mark.parametrize("name", scenes.ROBOTS)
+def test_robot_under_random_torques_steps_as_steel_does(name):
+    assert_parity(one_step_errors(scenes.newton_robot(name), 480, scenes.ROBOTS[name][2]))
+
+
+def test_stack_steps_as_steel_does():
+    assert_parity(one_step_errors(tutorials.stack().finalize(), 480))
+
+
+def test_humanoid_within_its_limits_steps_as_steel_does():
+    assert_parity(one_step_errors(scenes.newton_robot("humanoid"), 480, 20.0, enable_joint_limits=True))
+
+
+def push(step, control, state):
+    rng = np.random.default_rng(step // 16)
+    state.body_f.assign(rng.normal(0, 0.3, (len(state.body_f), 6)).astype("f"))
+    control.joint_target_q.assign(rng.normal(0, 0.2, len(control.joint_target_q)).astype("f"))
+    control.joint_target_qd.assign(rng.normal(0, 1, len(control.joint_target_qd)).astype("f"))
+
+
+ROWS = {"drive_mode": "rows", "enable_joint_velocity_limits": True, "enable_joint_limits": True}
+
+
+@pytest.mark.parametrize(
+    ("loop", "options"),
+    [
+        (False, {}),
+        (False, {"friction_anchor_beta": 0.0, "relaxation": 0.8, "cfm": 1e-2, "baumgarte": 0.4, "iterations": 5, "contact_speculative_scale": 0.8, "restitution_velocity_threshold": 0.1}),
+        (False, {"enable_joint_limits": True, "joint_limit_activation_gap": 0.002, "enable_joint_velocity_limits": True, "velocity_limit_activation_fraction": 0.7, "enable_restitution": False}),
+        (True, ROWS | {"velocity_iterations": 3, "row_schedule": "phased"}),
+        (True, ROWS | {"velocity_iterations": 2, "velocity_drive_mode": "active", "fuse_joint_velocity_limits": False, "row_schedule": "contact_then_internal"}),
+        (True, ROWS | {"enable_bilateral_preelimination": True, "iterations": 4, "contact_warmstart": True, "contact_warmstart_decay": 0.9, "matching": "latest"}),
+        (True, {"enable_bilateral_preelimination": True, "bilateral_preelimination_include_mimics": False, "iterations": 4, "contact_warmstart": True, "matching": "sticky"}),
+    ],
+)
+def test_every_joint_type_and_option_steps_as_steel_does(loop, options):
+    assert_parity(one_step_errors(scenes.zoo(loop=loop), 240, 2.0, drive=push, **options))
