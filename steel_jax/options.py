@@ -37,10 +37,12 @@ class Options(Record, eq=True, kw_only=True):
     friction_anchor_beta: float = static(default=0.2)
     enable_restitution: bool = static(default=True)
     restitution_velocity_threshold: float = 0.5
+    time_of_impact: bool = static(default=True)
     contact_speculative_scale: float = 1.0
     contact_warmstart: bool = static(default=False)
     contact_warmstart_decay: float = 1.0
     contact_matching: Literal["latest", "sticky"] = static(default="latest")
+    contact_smoothing: float = static(default=0.0)
 
     @classmethod
     def steel(cls, **changes: Any) -> "Options":
@@ -49,6 +51,7 @@ class Options(Record, eq=True, kw_only=True):
             "enable_joint_limits": False,
             "enable_joint_velocity_limits": False,
             "enable_joint_friction": False,
+            "time_of_impact": False,
             "steel_preelimination_limits": True,
         }
         return cls(**steel | changes)

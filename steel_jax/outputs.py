@@ -1,20 +1,18 @@
 """What can be read off a state."""
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from steel_jax import validate
 from steel_jax.collision.candidates import shape_bodies
 from steel_jax.dynamics import kinematics
 from steel_jax.lowering.kernel import call_kernel
-from steel_jax.math.indexing import add_at, take
+from steel_jax.math.indexing import take
 from steel_jax.math.spatial import Motion, spatial
 from steel_jax.math.vectors import ratio
 from steel_jax.model import Model
 from steel_jax.record import Record
-from steel_jax.rows.anchors import remembered_shapes
-from steel_jax.state import Memory, State
+from steel_jax.state import State
 
 
 class Bodies(Record):
@@ -56,13 +54,4 @@ def bodies_at(model: Model, q: Array, qd: Array) -> Bodies:
 def contact_forces(model: Model, state: State) -> Array:
     """[body, 3]: the net contact force [N] on each body in the step that led to `state`, in world axes."""
     validate.check_state(model, state)
-    return _forces(model, state.memory)
-
-
-@jax.jit
-def _forces(model: Model, memory: Memory) -> Array:
-    shapes, _ = remembered_shapes(memory, len(memory.shapes))
-    bodies = take(shape_bodies(model.topology), shapes)
-    force = ratio(memory.impulse, memory.dt)
-    total = jnp.zeros((model.topology.body_count + 1, 3), force.dtype)
-    return add_at(add_at(total, bodies[:, 1], force), bodies[:, 0], -force)[:-1]
+    return ratio(state.memory.body_impulse, state.memory.dt)

@@ -1,5 +1,7 @@
 """Many steps of one world."""
 
+import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from steel_jax import validate
+from steel_jax.math.indexing import choose
 from steel_jax.model import Model
 from steel_jax.options import Options
 from steel_jax.record import field_shapes
@@ -16,8 +19,11 @@ from steel_jax.step import step
 
 Policy = Callable[[State, Array], Control]
 
+KEPT_STATES = 256
+"""Up to this many substeps, the backward pass keeps the state before each. Beyond, it recomputes them."""
 
-def rollout(model: Model, state: State, controls: Control | Policy, dt: float | Array, options: Options | None = None, *, steps: int | None = None, substeps: int = 1, record: Callable[[State], Any] | None = None) -> tuple[State, Any]:
+
+def rollout(model: Model, state: State, controls: Control | Policy, dt: float | Array, options: Options | None = None, *, steps: int | None = None, substeps: int = 1, record: Callable[[State], Any] | None = None, truncate: int | None = None, clip_gradient: float | None = None) -> tuple[State, Any]:
     """The last state, and what `record` makes of the state after each step, stacked along time.
 
     Args:
@@ -27,6 +33,9 @@ def rollout(model: Model, state: State, controls: Control | Policy, dt: float | 
         steps: How many steps to take, where no control has a time axis to tell.
         substeps: Calls of `step` per control. A step of the rollout lasts `substeps * dt`.
         record: By default the whole state.
+        truncate: Cut the gradient through the state every this many steps.
+        clip_gradient: Limit the length of this world's gradient with respect to its state at each step,
+            and drop one that is not finite. It needs reverse mode.
     """
     validate.check_state(model, state)
     validate.check_dt(dt)
@@ -35,18 +44,66 @@ def rollout(model: Model, state: State, controls: Control | Policy, dt: float | 
     if len(lengths) != 1:
         found = {name: len(values) for name, values in timed.items()} | {"steps": steps}
         raise ValueError(f"give the number of steps once, by steps= or by the controls' time axis; found {found}")
-    if substeps < 1:
-        raise ValueError(f"substeps must be at least 1, not {substeps}")
+    for name, value in {"substeps": substeps, "truncate": truncate, "clip_gradient": clip_gradient}.items():
+        if value is not None and not value > 0:
+            raise ValueError(f"{name} must be above 0, not {value}")
 
     def advance(state: State, now: tuple[Array, dict[str, Array]]) -> tuple[State, Any]:
-        control = controls(state, now[0]) if callable(controls) else controls.replace(**now[1])
-        state = lax.fori_loop(0, substeps, lambda _, state: step(model, state, control, dt, options), state)
+        number, values = now
+        if truncate:
+            state = choose((number % truncate == 0) & (number > 0), lax.stop_gradient(state), state)
+        if clip_gradient:
+            state = _clipped(state, clip_gradient)
+        control = controls(_finite(state), number) if callable(controls) else controls.replace(**values)
+        state = _scan(lambda state, _: (step(model, state, control, dt, options), None), state, None, substeps, 1)[0]
         return state, state if record is None else record(state)
 
-    return lax.scan(advance, validate.in_precision(model, state, state), (jnp.arange(lengths.pop()), timed))
+    (count,) = lengths
+    return _scan(advance, validate.in_precision(model, state, state), (jnp.arange(count), timed), count, substeps)
 
 
 def _timed_fields(model: Model, controls: Control) -> dict[str, Array]:
     validate.check_type("controls", controls, Control)
     shapes = field_shapes(Control, model.topology)
     return {name: getattr(controls, name) for name, shape in shapes.items() if jnp.ndim(getattr(controls, name)) > len(shape)}
+
+
+def _finite(state: State) -> State:
+    """What a policy sees. One world's NaN would otherwise reach the gradient of weights that all share."""
+    return jax.tree.map(lambda x: jnp.where(jnp.isfinite(x), x, 0), state)
+
+
+def _scan(body: Callable[[State, Any], tuple[State, Any]], state: State, inputs: Any, count: int, cost: int) -> tuple[State, Any]:
+    """`lax.scan`, in checkpointed blocks once its `count` turns would keep too many states, at `cost` each."""
+    if count * cost <= KEPT_STATES or count == 1:
+        return lax.scan(body, state, inputs, length=count)
+    ideal = max(math.sqrt(count / cost), 1)
+    size = min(range(math.ceil(ideal / 2), math.ceil(2 * ideal)), key=lambda size: (-count % size, abs(size - ideal)))
+    blocks = -(-count // size)
+
+    def turn(state: State, now: tuple[Array, Any]) -> tuple[State, Any]:
+        after, result = body(state, now[1])
+        return after if count % size == 0 else choose(now[0] < count, after, state), result
+
+    def in_blocks(x: Array) -> Array:
+        return jnp.concatenate([x, jnp.repeat(x[-1:], blocks * size - count, 0)]).reshape(blocks, size, *x.shape[1:])
+
+    block = jax.checkpoint(functools.partial(lax.scan, turn), prevent_cse=False)
+    last, results = lax.scan(block, state, (jnp.arange(blocks * size).reshape(blocks, size), jax.tree.map(in_blocks, inputs)))
+    return last, jax.tree.map(lambda x: x.reshape(blocks * size, *x.shape[2:])[:count], results)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
+def _clipped(state: State, limit: float) -> State:
+    return state
+
+
+def _clip(limit: float, _: None, bar: State) -> tuple[State]:
+    leaves = jax.tree.leaves(bar)
+    # Scaling by the largest entry first keeps the squares from overflowing.
+    largest = jnp.max(jnp.concatenate([jnp.abs(x).ravel() for x in leaves]), initial=1e-30)
+    length = largest * jnp.sqrt(sum(jnp.sum((x / largest) ** 2) for x in leaves))
+    return (jax.tree.map(lambda x: jnp.where(jnp.isfinite(length), x * (limit / jnp.maximum(length, limit)), 0), bar),)
+
+
+_clipped.defvjp(lambda state, _: (state, None), _clip)

@@ -11,6 +11,8 @@ class Memory(Record):
     dt: Array = leaf()
     """The last step's length, or 0 before the first."""
     body_q: Array = leaf("body", 7)
+    body_impulse: Array = leaf("body", 3)
+    """From all contacts in the step [N s]."""
     shapes: Array = leaf("slot", 2)
     """The two shapes, or -1 in an empty slot."""
     identity: Array = leaf("slot")

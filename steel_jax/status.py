@@ -6,14 +6,14 @@ import numpy as np
 from jax import Array
 
 from steel_jax.collision import extent
-from steel_jax.collision.candidates import Points, Sides
+from steel_jax.collision.candidates import Points, sides_of
 from steel_jax.math.indexing import take
 from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import dot
 from steel_jax.model import Model
-from steel_jax.rows.contacts import gap_bias
+from steel_jax.rows.contacts import ContactSet, gap_bias
 from steel_jax.rows.setting import Setting
-from steel_jax.state import State
+from steel_jax.state import Contacts, State
 
 MISSED_SPEED = 2e-3
 """[m/s]: a dropped contact would have acted if the step ends with it closing this much too fast."""
@@ -60,17 +60,27 @@ def check(state: State) -> None:
         raise SimulationError("\n".join(problems))
 
 
-def missed_contact(setting: Setting, candidates: Points, sides: Sides, dropped: Array, solved: Motion) -> Array:
-    speed = dot(candidates.normal, sides.relative(solved, candidates))
-    return jnp.any(dropped & (speed + gap_bias(setting, candidates.gap) < -MISSED_SPEED))
+def missed_contact(setting: Setting, candidates: Points | None, dropped: Array | None, solved: Motion) -> Array:
+    if candidates is None or dropped is None:
+        return jnp.array(False)
+    speed = dot(candidates.normal, sides_of(setting.model.topology, candidates).relative(solved, candidates))
+    return jnp.any(dropped & (speed + gap_bias(setting, candidates.gap) < -MISSED_SPEED)) & (setting.kick > 0)
 
 
-def is_buried(model: Model, points: Points) -> Array:
-    """Whether a shape is sunk by half its inner radius, and by 5 mm."""
+def is_nonfinite(q: Array, qd: Array) -> Array:
+    return ~(jnp.all(jnp.isfinite(q)) & jnp.all(jnp.isfinite(qd)))
+
+
+def is_buried(model: Model, state: State, contacts: ContactSet | None) -> Array:
+    """Whether a state that has not stepped yet has a shape sunk by half its inner radius, and by 5 mm."""
+    if contacts is None:
+        return jnp.array(False)
+    points = contacts.points
     depth = jnp.maximum(0.5 * jnp.min(take(extent.inner_radius(model), points.shapes), 1), 5e-3)
-    return jnp.any(points.valid & (points.gap < -depth))
+    return (state.memory.dt == 0) & jnp.any(points.valid & (points.gap < -depth))
 
 
-def is_invalid(model: Model, dt: Array) -> Array:
+def is_invalid(model: Model, dt: Array, given: Contacts | None) -> Array:
     disabled = (model.topology.joint_closes_loop == 0) & (model.joint_enabled <= 0)
-    return ~(dt > 0) | jnp.any(model.body_mass < 0) | jnp.any(disabled)
+    unknown = given is not None and jnp.any(jnp.maximum(given.shape0, given.shape1) >= model.topology.shape_count)
+    return ~(dt > 0) | jnp.any(model.body_mass < 0) | jnp.any(disabled) | unknown

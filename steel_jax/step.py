@@ -1,31 +1,40 @@
-"""One step of one world."""
+"""One step of one world. `one_pass` is its table of contents."""
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from steel_jax import status, validate
+from steel_jax import impact, status, validate
 from steel_jax.collision import candidates, selection
 from steel_jax.dynamics import actuation, integration, kinematics, prediction
 from steel_jax.lowering.kernel import call_kernel
+from steel_jax.lowering.repeat import repeat
+from steel_jax.math.indexing import choose
 from steel_jax.model import Model
 from steel_jax.options import Options
 from steel_jax.rows import contacts as contact_rows
+from steel_jax.rows.memory import remember
 from steel_jax.rows.setting import Setting
 from steel_jax.rows.velocity_limits import prescale
-from steel_jax.solve import schedule
+from steel_jax.solve import schedule, totals
 from steel_jax.state import Contacts, Control, State, Status
 
 
 class Inputs(NamedTuple):
     model: Model
-    state: State
     control: Control
     dt: Array
     options: Options
     contacts: Contacts | None
+
+
+class Progress(NamedTuple):
+    state: State
+    clock: impact.Clock | None
+    totals: totals.Totals | None
 
 
 def step(model: Model, state: State, control: Control, dt: float | Array, options: Options | None = None, contacts: Contacts | None = None) -> State:
@@ -34,54 +43,87 @@ def step(model: Model, state: State, control: Control, dt: float | Array, option
     `contacts` replaces collision detection. The call is compiled, and works under `jit`, `vmap` and every
     derivative. Trouble that shows only at run time sets `State.status`; see `check`.
     """
+    return advance(checked(model, state, control, dt, options, contacts), state, with_totals=False).state
+
+
+def checked(model: Model, state: State, control: Control, dt: float | Array, options: Options | None, contacts: Contacts | None) -> Inputs:
     options = Options() if options is None else options
     validate.check_dt(dt)
     validate.check_step(model, state, control, options, contacts)
-    return _compiled(Inputs(model, state, control, dt, options, contacts))  # type: ignore[arg-type]
+    return Inputs(model, control, dt, options, contacts)  # type: ignore[arg-type]
 
 
-@jax.jit
-def _compiled(inputs: Inputs) -> State:
-    return call_kernel("step", advance, validate.in_precision(inputs.model, inputs.state, inputs), drops_nonfinite=True)
+@functools.partial(jax.jit, static_argnames="with_totals")
+def advance(inputs: Inputs, state: State, *, with_totals: bool) -> Progress:
+    inputs, state = validate.in_precision(inputs.model, state, (inputs, state))
+    model, options = inputs.model, inputs.options
+    memory = state.memory.replace(body_impulse=jnp.zeros_like(state.memory.body_impulse))
+    start = Progress(state.replace(memory=memory), None, totals.Totals.zero(model) if with_totals else None)
+    may_touch = inputs.contacts is not None or len(model.topology.shape_pairs) > 0
+    if not (options.time_of_impact and options.enable_restitution and may_touch):
+        return call_kernel("step", lambda args: one_pass(*args), (inputs, start), drops_nonfinite=True)
+    start = start._replace(clock=impact.Clock.start(inputs.dt))
+    return repeat("step", one_pass, lambda progress: progress.clock.unfinished(), impact.MOST_PASSES, inputs, start)  # type: ignore[union-attr]
 
 
-def advance(inputs: Inputs) -> State:
-    model, state, control, dt, options, given = inputs
+def one_pass(inputs: Inputs, progress: Progress) -> Progress:
+    """A whole step, or with a clock the part of one up to a bounce, or the bounce itself."""
+    (model, control, dt, options, given), (state, clock, summed) = inputs, progress
     q, topology = state.joint_q, model.topology
+    kick = dt
+    if clock is not None:
+        # No time passes in an impact: forces do nothing, and errors of position wait.
+        kick = jnp.where(clock.striking > 0, 0, dt)
+        options = options.replace(baumgarte=jnp.where(clock.striking > 0, 0, options.baumgarte))
 
     with jax.named_scope("kinematics"):
         qd = prescale(model, state.joint_qd, options)
         frames = kinematics.frames(model, q)
+
     with jax.named_scope("dynamics"):
         effort = actuation.joint_effort(model, q, qd, control, dt, options)
-        response, predicted = prediction.predict(model, frames, qd, effort, control.body_f, dt)
-        setting = Setting(model, options, control, dt, q, qd, frames, response, predicted)
+        response, predicted = prediction.predict(model, frames, qd, effort, control.body_f, kick)
+        setting = Setting(model, options, control, dt, kick, q, qd, frames, response, predicted)
         setting, equalities = schedule.with_equalities(setting)
+
     with jax.named_scope("collision"):
         found = candidates.collide(model, frames) if given is None else candidates.given(model, frames, given)
-    contacts, dropped = None, None
+
+    contacts, dropped, waiting = None, None, None
     if found is not None:
         with jax.named_scope("selection"):
-            sides = candidates.sides_of(topology, found)
-            motion = kinematics.body_motion(model, frames, predicted)
+            sides, motion = candidates.sides_of(topology, found), kinematics.body_motion(model, frames, predicted)
             points, dropped = selection.select(found, sides, motion, dt, topology.contact_capacity)
         with jax.named_scope("contacts"):
             contacts = contact_rows.prepare(setting, points, sides, motion, state.memory)
+            if clock is not None:
+                contacts, waiting = impact.withhold(setting, contacts, clock)
+
     with jax.named_scope("solve"):
         solved = schedule.solve(setting, equalities, contacts)
+
     with jax.named_scope("integration"):
-        next_q, next_qd = integration.advance(model, q, solved.moving, dt), integration.damp(model, solved.final, dt)
+        part = weight = jnp.ones_like(dt)
+        next_qd = integration.damp(model, solved.final, kick)
+        if clock is not None and contacts is not None and waiting is not None:
+            part = impact.part_before_impact(setting, contacts, waiting, kinematics.body_motion(model, frames, solved.moving), clock)
+            weight = jnp.where(clock.striking > 0, 1, part)
+            next_qd = next_qd + (1 - weight) * (qd - next_qd)
+        next_q = integration.advance(model, q, solved.moving, part * dt)
 
     with jax.named_scope("memory"):
-        memory = model.state().memory.replace(dt=dt, body_q=frames.body.pack()[:-1])
-        overflow, buried = False, False
-        if contacts and found:
-            motion = kinematics.body_motion(model, frames, solved.final)
-            memory = contact_rows.remember(setting, contacts, solved.impulses["contacts"], motion, memory)
-            buried = (state.memory.dt == 0) & status.is_buried(model, contacts.points)
-            if dropped is not None:
-                overflow = status.missed_contact(setting, found, sides, dropped, motion)
-        nonfinite = ~(jnp.all(jnp.isfinite(next_q)) & jnp.all(jnp.isfinite(next_qd)))
-        raised = Status(overflow, nonfinite, buried, status.is_invalid(model, dt))
+        motion = kinematics.body_motion(model, frames, solved.final)
+        memory = remember(setting, contacts, solved.impulses.get("contacts"), motion)
+        body_impulse = state.memory.body_impulse + weight * memory.body_impulse
+        if clock is not None:
+            memory, clock = choose(clock.striking > 0, state.memory, memory), clock.after(part)
+        if summed is not None:
+            summed = summed.plus(totals.of_solve(setting, contacts, solved), weight)
+        raised = Status(
+            overflow=status.missed_contact(setting, found, dropped, motion),
+            nonfinite=status.is_nonfinite(next_q, next_qd),
+            buried=status.is_buried(model, state, contacts),
+            invalid=status.is_invalid(model, dt, given),
+        )
         flags = jax.tree.map(lambda old, new: (new | (old != 0)).astype(q.dtype), state.status, raised)
-    return State(next_q, next_qd, memory, flags)
+    return Progress(State(next_q, next_qd, memory.replace(body_impulse=body_impulse), flags), clock, summed)

@@ -16,6 +16,7 @@ from jax.extend.core import JaxprEqn, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
 from steel_jax.lowering import lanes, tiles
+from steel_jax.lowering.program import KERNEL
 
 Mask = tuple[bool, ...]
 Flat = Callable[[Sequence[Array], bool], Sequence[Array]]
@@ -28,16 +29,20 @@ class Adjoint(NamedTuple):
     record: Callable[..., Any]
     """(arguments) -> (results, tape of floats)"""
     pull: Callable[..., Any]
-    """(arguments, tape, cotangents of the results) -> cotangents of the arguments"""
+    """(arguments, tape, cotangents of the results, which leaves of the arguments matter) -> cotangents of the arguments"""
 
 
-def _kept(values: Sequence[Any], mask: Sequence[bool]) -> list[Any]:
+def kept(values: Sequence[Any], mask: Sequence[bool]) -> list[Any]:
     return [value for value, keep in zip(values, mask, strict=True) if keep]
 
 
-def _merged(values: Sequence[Any], mask: Sequence[bool], replacements: Sequence[Any]) -> list[Any]:
+def merged(values: Sequence[Any], mask: Sequence[bool], replacements: Sequence[Any]) -> list[Any]:
     new = iter(replacements)
     return [next(new) if replace else value for value, replace in zip(values, mask, strict=True)]
+
+
+def all_finite(tree: Any) -> Array:
+    return jnp.all(jnp.isfinite(jnp.concatenate([x.ravel() for x in jax.tree.leaves(tree)])))
 
 
 def _types(values: Sequence[Any]) -> list[jax.ShapeDtypeStruct]:
@@ -50,7 +55,7 @@ class Kernel:
     def __init__(self, name: str, function: Flat, inputs: Sequence[Any], *, lazy: bool = False) -> None:
         self.name, self.function, self.inputs, self.lazy = name, function, _types(inputs), lazy
         self.recorder: Kernel | None = None
-        self.pull: Flat | None = None
+        self.pull: Callable[..., Sequence[Array]] | None = None
         self.drops_nonfinite = False
         self.tangent_of: tuple[Kernel, Mask] | None = None
         self.jaxpr = functools.cache(self._trace)
@@ -75,7 +80,7 @@ class Kernel:
 
     def _of(self, moving: Mask, args: Sequence[Array], lazy: bool) -> Callable[..., list[Array]]:
         """This kernel as a function of its `moving` arguments."""
-        return lambda *varied: jaxpr_as_fun(self.jaxpr(lazy))(*_merged(args, moving, varied))
+        return lambda *varied: jaxpr_as_fun(self.jaxpr(lazy))(*merged(args, moving, varied))
 
     def _tangent(self, moving: Mask) -> "Kernel":
         """(inputs, tape, tangents of the moving inputs) -> tangents of the outputs."""
@@ -83,9 +88,9 @@ class Kernel:
 
         def function(args: Sequence[Array], lazy: bool) -> Sequence[Array]:
             primals = args[:count]
-            return jax.jvp(self._of(moving, primals, lazy), _kept(primals, moving), list(args[known:]))[1]
+            return jax.jvp(self._of(moving, primals, lazy), kept(primals, moving), list(args[known:]))[1]
 
-        inputs = self.inputs + self.tape + _kept(self.inputs, moving)
+        inputs = self.inputs + self.tape + kept(self.inputs, moving)
         kernel = Kernel(f"{self.name}_jvp", function, inputs, lazy=self.lazy)
         kernel.tangent_of = self, moving
         return kernel
@@ -95,17 +100,16 @@ class Kernel:
         count, known = len(self.inputs), len(self.inputs) + len(self.tape)
 
         def function(args: Sequence[Array], lazy: bool) -> Sequence[Array]:
-            seeds = _merged([jnp.zeros(x.shape, x.dtype) for x in self.outputs], seeded, args[known:])
+            seeds = merged([jnp.zeros(x.shape, x.dtype) for x in self.outputs], seeded, args[known:])
             if self.pull:
-                return _kept(self.pull([*args[:known], *seeds], lazy), moving)
+                return kept(self.pull([*args[:known], *seeds], moving, lazy), moving)
             primals = args[:count]
-            results, pull = jax.vjp(self._of(moving, primals, False), *_kept(primals, moving))
+            results, pull = jax.vjp(self._of(moving, primals, False), *kept(primals, moving))
             if not self.drops_nonfinite:
                 return pull(seeds)
-            finite = jnp.all(jnp.stack([jnp.all(jnp.isfinite(x)) for x in results]))
-            return [jnp.where(finite, x, 0) for x in pull(seeds)]
+            return [jnp.where(all_finite(results), x, 0) for x in pull(seeds)]
 
-        inputs = self.inputs + self.tape + _kept(self.outputs, seeded)
+        inputs = self.inputs + self.tape + kept(self.outputs, seeded)
         return Kernel(f"{self.name}_vjp", function, inputs, lazy=self.pull is not None)
 
 
@@ -140,16 +144,16 @@ def call_kernel(
             results, tape = adjoint.record(structure.unflatten(values), lazy)
             return jax.tree.leaves(results) + flat("tape", tape)
 
-        def pull(values: Sequence[Array], lazy: bool) -> list[Array]:
+        def pull(values: Sequence[Array], moving: Mask, lazy: bool) -> list[Array]:
             parts = jax.tree_util.treedef_tuple([structure, shapes["tape"], shapes["results"]])
-            return structure.flatten_up_to(adjoint.pull(*parts.unflatten(values), lazy))
+            return structure.flatten_up_to(adjoint.pull(*parts.unflatten(values), moving, lazy))
 
         kernel.recorder, kernel.pull = Kernel(f"{name}_record", record, leaves, lazy=True), pull
     results = _bind(kernel, leaves, (False,) * len(leaves))
     return shapes["results"].unflatten(results)
 
 
-kernel_p = Primitive("steel_kernel")
+kernel_p = Primitive(KERNEL)
 kernel_p.multiple_results = True
 
 
@@ -165,7 +169,7 @@ def _run(*args: Array, kernel: Kernel, batched: Mask) -> list[Array]:
 
 @kernel_p.def_abstract_eval
 def _result_types(*args: Any, kernel: Kernel, batched: Mask) -> list[Any]:
-    worlds = next((x.shape[:1] for x in _kept(args, batched)), ())
+    worlds = next((x.shape[:1] for x in kept(args, batched)), ())
     return [jax.core.ShapedArray(worlds + x.shape, x.dtype) for x in kernel.outputs]
 
 
@@ -178,8 +182,8 @@ def _jvp(
     tape = recorded[count:]
     return recorded[:count], _bind(
         kernel.tangent(moving),
-        [*primals, *tape, *_kept(tangents, moving)],
-        [*batched, *[any(batched)] * len(tape), *_kept(batched, moving)],
+        [*primals, *tape, *kept(tangents, moving)],
+        [*batched, *[any(batched)] * len(tape), *kept(batched, moving)],
     )
 
 
@@ -198,12 +202,12 @@ def _transpose(seeds: Sequence[Any], *args: Any, kernel: Kernel, batched: Mask) 
         return [None] * len(args)
     pulled = _bind(
         parent.cotangent(moving, seeded),
-        [*known, *_kept(seeds, seeded)],
+        [*known, *kept(seeds, seeded)],
         [*batched[: len(known)], *[any(batched)] * sum(seeded)],
     )
     return [
         None if not unknown else x if mapped or not any(batched) else jnp.sum(x, 0)
-        for x, unknown, mapped in zip(_merged([None] * len(args), wanted, pulled), linear, batched)
+        for x, unknown, mapped in zip(merged([None] * len(args), wanted, pulled), linear, batched)
     ]
 
 
@@ -221,11 +225,11 @@ def _batch(
         x = x.reshape(1 if dim is None else outer, inner if old else 1, *shape)
         return jnp.broadcast_to(x, (outer, inner, *shape)).reshape(outer * inner, *shape)
 
-    merged = [
+    flat = [
         flatten(x, dim, old, one.shape) if mapped else x
         for x, dim, old, mapped, one in zip(args, dims, batched, now, kernel.inputs)
     ]
-    results = _bind(kernel, merged, now)
+    results = _bind(kernel, flat, now)
     return [x.reshape(outer, inner, *x.shape[1:]) for x in results], [0] * len(results)
 
 

@@ -17,6 +17,7 @@ from jax import Array, lax
 from jax.experimental.layout import Layout, with_layout_constraint
 from jax.extend.core import JaxprEqn
 
+from steel_jax.lowering.native import as_native_function
 from steel_jax.lowering.program import ELEMENTWISE, UNROLLED, Program, Segment, Value
 from steel_jax.lowering.sections import Sections, Where, cut, window
 
@@ -28,7 +29,9 @@ RULES: dict[str, Rule] = {}
 class Tile:
     width: int
     native: bool
-    """Whether the result will be one native CPU function, which needs its loops spelled out."""
+    """Whether the result will be native CPU functions, which need their loops spelled out."""
+    inside: bool = False
+    """Whether such a function has begun."""
     sections: Sections = dataclasses.field(default_factory=Sections)
 
     def store(self, x: Array) -> Array:
@@ -40,7 +43,19 @@ def evaluate(jaxpr: Any, args: Sequence[Array], tile: Tile) -> list[Array]:
     """The outputs of a jaxpr on arguments that carry a lane axis."""
     program = Program(jaxpr)
     program.choose_stored()
-    return run(Segment(program.operations, program.inputs, program.outputs), args, tile)
+    whole = Segment(program.operations, program.inputs, program.outputs)
+    if not tile.native or tile.inside:
+        return run(whole, args, tile)
+    # LLVM compiles several functions side by side, and far sooner than one long one.
+    arrays = dict(zip(program.inputs, args, strict=True))
+    for segment in program.segments():
+        inputs = [arrays[value] for value in segment.inputs]
+        if any(operation.encloses_kernel for operation in segment.operations):
+            results = run(segment, inputs, tile)
+        else:
+            results = as_native_function(functools.partial(run, segment, tile=Tile(tile.width, True, True)), inputs)
+        arrays.update(zip(segment.outputs, results))
+    return run(Segment([], list(arrays), program.outputs), list(arrays.values()), tile)
 
 
 def run(program: Segment, args: Sequence[Array], tile: Tile) -> list[Array]:

@@ -10,8 +10,9 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import JaxprEqn, Literal, jaxprs_in_params
 
+KERNEL = "steel_kernel"
 ELEMENTWISE = frozenset(
     """abs acos add add_any and asin atan2 ceil clamp convert_element_type copy cos div eq exp floor ge gt
     integer_pow is_finite le log lt max min mul ne neg not or pow rem round rsqrt select_n sign sin sqrt
@@ -56,6 +57,11 @@ class Operation:
         for axis in self.eqn.params["axes"] if self.name in REDUCTIONS else ():
             count *= self.inputs[0].shape[axis]
         return count
+
+    @property
+    def encloses_kernel(self) -> bool:
+        """Whether this is a loop around a kernel: a whole pass of a step, too long for one function."""
+        return self.name == "while" and _has_kernel(self.eqn.params["body_jaxpr"])
 
     @property
     def fuses(self) -> bool:
@@ -141,9 +147,12 @@ class Program:
         groups: list[list[Operation]] = [[]]
         for operation in self.operations:
             if not operation.fuses or any(value.stored or value in outputs for value in operation.outputs):
-                if len(groups[-1]) >= SEGMENT or (operation.eqn.primitive.name == "steel_kernel"):
-                    groups.append([])
-                groups[-1].append(operation)
+                if operation.name == KERNEL or operation.encloses_kernel:
+                    groups += [[operation], []]
+                elif len(groups[-1]) < SEGMENT:
+                    groups[-1].append(operation)
+                else:
+                    groups.append([operation])
         owned = {operation for group in groups for operation in group}
         segments, wanted = [], outputs
         for group in filter(None, reversed(groups)):
@@ -160,6 +169,11 @@ class Program:
             segments.append(Segment([operation for operation in self.operations if operation in members], list(inputs), results))
             wanted = wanted | set(inputs)
         return segments[::-1]
+
+
+def _has_kernel(closed: Any) -> bool:
+    eqns = getattr(closed, "jaxpr", closed).eqns
+    return any(eqn.primitive.name == KERNEL or any(map(_has_kernel, jaxprs_in_params(eqn.params))) for eqn in eqns)
 
 
 def _size(value: Value) -> int:

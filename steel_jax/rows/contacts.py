@@ -10,7 +10,7 @@ from steel_jax.dynamics.kinematics import body_motion
 from steel_jax.dynamics.response import Scaled, free_rows, tree_jacobian
 from steel_jax.math.indexing import add_at, choose, take
 from steel_jax.math.spatial import Motion
-from steel_jax.math.vectors import apply, apply_transpose, clamp, dot, norm, positive, ratio, tangents, vector
+from steel_jax.math.vectors import apply, clamp, dot, norm, positive, ratio, tangents, vector
 from steel_jax.model import Model
 from steel_jax.rows import anchors, patches, warm_start
 from steel_jax.rows.setting import Setting
@@ -27,6 +27,8 @@ class ContactSet(NamedTuple):
 
     points: Points
     sides: Sides
+    acts: Array
+    """[slot]: those that may give an impulse."""
     directions: Array
     """[slot, 3, 3]: the normal and two tangents."""
     jacobian: Block
@@ -44,9 +46,7 @@ class ContactSet(NamedTuple):
     """[slot, 3]: warm-start impulses."""
 
     def pooled(self, load: Array) -> Array:
-        if self.patches is None:
-            return load
-        return jnp.sum(jnp.where(self.patches.patch[:, None] == self.patches.patch[None], load[None], 0), 1)
+        return pooled(self.patches and self.patches.patch, load)
 
     def pushed(self, change: Scaled, impulse: Array) -> Scaled:
         """`change` after impulses [slot, 3] on all slots."""
@@ -56,6 +56,11 @@ class ContactSet(NamedTuple):
         if block.free is not None and self.bodies is not None:
             free = add_at(free, self.bodies.ravel(), jnp.sum(block.free * impulse[..., None, None], 1).reshape(-1, 6))
         return Scaled(tree, free)
+
+
+def pooled(patch: Array | None, load: Array) -> Array:
+    """[slot]: the sum of `load` over each slot's patch."""
+    return load if patch is None else jnp.sum(jnp.where(patch[:, None] == patch[None], load[None], 0), 1)
 
 
 def restitution(model: Model, points: Points) -> Array:
@@ -113,7 +118,7 @@ def prepare(setting: Setting, points: Points, sides: Sides, predicted: Motion, m
         fires = points.valid & lands & (incoming < -options.restitution_velocity_threshold)
         rebound = jnp.where(fires, -restitution(model, points) * incoming, 0)
 
-    contacts = ContactSet(points, sides, directions, jacobian, response, bodies, speed, friction, grouped, displacement, rebound, jnp.zeros_like(speed))
+    contacts = ContactSet(points, sides, points.valid, directions, jacobian, response, bodies, speed, friction, grouped, displacement, rebound, jnp.zeros_like(speed))
     if not options.contact_warmstart:
         return contacts
     found, slot = warm_start.match(memory, moved, points, sides, options)
@@ -126,22 +131,23 @@ def prepare(setting: Setting, points: Points, sides: Sides, predicted: Motion, m
 
 def position_bias(setting: Setting, contacts: ContactSet) -> Array:
     """[slot, 3]: the speeds that close gaps, undo penetration and creep, and bounce."""
-    normal = jnp.where(contacts.rebound > 0, -contacts.rebound, gap_bias(setting, contacts.points.gap))
+    mends = setting.kick / setting.dt
+    normal = jnp.where(contacts.rebound > 0, -contacts.rebound, mends * gap_bias(setting, contacts.points.gap))
     creep = apply(contacts.directions[:, 1:], contacts.displacement)
-    return jnp.concatenate([normal[:, None], setting.options.friction_anchor_beta * creep / setting.dt], 1)
+    return jnp.concatenate([normal[:, None], mends * setting.options.friction_anchor_beta * creep / setting.dt], 1)
 
 
 def velocity_bias(setting: Setting, contacts: ContactSet, solved: Motion) -> Array:
     """The same for velocity iterations: only bounces, and gaps that the `solved` motion leaves open."""
     points = contacts.points
     end_gap = points.gap + setting.dt * dot(points.normal, contacts.sides.relative(solved, points))
-    still_open = (points.gap > 0) & (end_gap > END_GAP_SLOP)
+    still_open = (setting.kick > 0) & (points.gap > 0) & (end_gap > END_GAP_SLOP)
     normal = jnp.where(contacts.rebound > 0, -contacts.rebound, jnp.where(still_open, points.gap / setting.dt, 0))
     return vector(normal, 0.0, 0.0)
 
 
 def contact_rows(setting: Setting, contacts: ContactSet, bias: Array, impulse: Array) -> Rows:
-    options, jacobian, valid = setting.options, contacts.jacobian, contacts.points.valid
+    options, jacobian, valid = setting.options, contacts.jacobian, contacts.acts
     pushes = jacobian if contacts.response is None else contacts.response
     inverse_mass = jacobian.product(pushes)
     xx, xy, yy = inverse_mass[:, 1, 1] + options.cfm, inverse_mass[:, 1, 2], inverse_mass[:, 2, 2] + options.cfm
@@ -157,8 +163,8 @@ def contact_rows(setting: Setting, contacts: ContactSet, bias: Array, impulse: A
         # An anchor has work as soon as any contact of its patch does.
         patch = contacts.patches.patch
         slack = jnp.where(impulse[:, 0] > 0, -1, slack)
-        pooled = jnp.min(jnp.where(patch[:, None] == patch[None], slack[None], jnp.inf), 1)
-        slack = jnp.where(contacts.patches.is_anchor, pooled, slack)
+        least = jnp.min(jnp.where(patch[:, None] == patch[None], slack[None], jnp.inf), 1)
+        slack = jnp.where(contacts.patches.is_anchor, least, slack)
     terms = (gain, inverse_mass[:, 1, 0], inverse_mass[:, 2, 0], xx + lift, xy, yy + lift, contacts.friction, options.relaxation)
     return Rows(
         law=laws.contact,
@@ -170,24 +176,3 @@ def contact_rows(setting: Setting, contacts: ContactSet, bias: Array, impulse: A
         impulse=impulse,
         slack=slack,
     )
-
-
-def remember(setting: Setting, contacts: ContactSet, impulse: Array, solved: Motion, blank: Memory) -> Memory:
-    """`blank` with this step's contacts in its leading slots."""
-    points, grouped = contacts.points, contacts.patches
-    dtype = points.gap.dtype
-    friction = apply_transpose(contacts.directions[:, 1:], impulse[:, 1:])
-    fields = {
-        "shapes": choose(points.valid, points.shapes, -1).astype(dtype),
-        "identity": jnp.zeros_like(points.gap) if points.identity is None else points.identity.astype(dtype),
-        "point": points.center,
-        "normal": points.normal,
-        "gap": points.gap,
-        "impulse": impulse[:, :1] * points.normal + friction,
-        "anchor": points.center,
-    }
-    if grouped is not None:
-        load, slip = contacts.pooled(impulse[:, 0]), contacts.sides.relative(solved, points, grouped.anchor)
-        held, displacement, twist = anchors.keep(points, grouped, contacts.displacement, load, contacts.friction * load, friction, slip, setting.dt)
-        fields |= {"held": held.astype(dtype), "anchor": grouped.anchor, "displacement": displacement, "twist": twist}
-    return blank.replace(**{name: jnp.concatenate([x, getattr(blank, name)[len(x) :]]) for name, x in fields.items()})

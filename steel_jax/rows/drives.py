@@ -17,6 +17,6 @@ def drives(setting: Setting) -> Rows | None:
     force, resistance = take(drive(model, setting.q, setting.qd, setting.control, dt), dofs)
     axes = dof_axes(setting, dofs)
     yielding = 1 / (1 + dt * resistance * axes.inverse_mass)
-    bound = jnp.where(resistance > 0, dt * upper_bound(take(model.joint_effort_limit, dofs)), 0)
+    bound = jnp.where(resistance > 0, setting.kick * upper_bound(take(model.joint_effort_limit, dofs)), 0)
     target = take(setting.qd, dofs) + force / jnp.where(resistance > 0, resistance, 1)
     return speed_rows(axes, yielding * dt * resistance, target, target, bound, keep=1 - yielding)

@@ -30,6 +30,6 @@ def joint_friction(setting: Setting) -> Rows | None:
 
     # Few models have a load coefficient, and the others skip the inverse dynamics.
     loaded = jax.checkpoint(lambda: lax.cond(tile_any(coefficient > 0), load, lambda: jnp.zeros_like(friction)))()
-    bound = setting.dt * (jnp.where(friction > 0, friction, 0) + jnp.where(coefficient > 0, coefficient * loaded, 0))
+    bound = setting.kick * (jnp.where(friction > 0, friction, 0) + jnp.where(coefficient > 0, coefficient * loaded, 0))
     axes = dof_axes(setting, dofs)
     return speed_rows(axes, rigid_gain(setting, axes), 0.0, 0.0, bound)

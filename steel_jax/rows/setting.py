@@ -28,6 +28,8 @@ class Setting(NamedTuple):
     options: Options
     control: Control
     dt: Array
+    kick: Array
+    """How long forces act: `dt`, or 0 in an impact."""
     q: Array
     qd: Array
     frames: Frames

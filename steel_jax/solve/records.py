@@ -22,12 +22,12 @@ class Block(Record):
     """[..., r, side, 6]"""
 
     def speed(self, change: Scaled, bodies: Array | None) -> Array:
-        """[r]: how much `change` adds to the speed along one block's rows."""
+        """[..., r]: how much `change` adds to the speed along each row."""
         parts = []
         if self.tree is not None:
             parts.append(jnp.sum(self.tree * change.tree, -1))
         if self.free is not None and bodies is not None:
-            parts.append(jnp.sum(self.free * take(change.free, bodies), (-2, -1)))
+            parts.append(jnp.sum(self.free * take(change.free, bodies)[..., None, :, :], (-2, -1)))
         return sum(parts[1:], parts[0])
 
     def push(self, change: Scaled, bodies: Array | None, impulse: Array) -> Scaled:

@@ -18,6 +18,7 @@ from steel_jax.rows.setting import Setting
 from steel_jax.rows.velocity_limits import fused_velocity_limits, velocity_limits
 from steel_jax.solve import preelimination
 from steel_jax.solve.records import Rows
+from steel_jax.solve.smoothing import smoothed
 from steel_jax.solve.sweep import sweep
 
 
@@ -35,6 +36,10 @@ class Solved(NamedTuple):
     final: Array
     """[dof]: the velocity that they keep. Velocity iterations take the position correction out of it."""
     impulses: dict[str, Array]
+    families: dict[str, Rows]
+    swept: tuple[str, ...]
+    """The families of the last sweeps, and `change` their result."""
+    change: Scaled
 
 
 def with_equalities(setting: Setting) -> tuple[Setting, Bilateral]:
@@ -84,25 +89,27 @@ def solve(setting: Setting, equalities: Bilateral, contacts: ContactSet | None) 
         return change._replace(tree=preelimination.satisfy(setting, equalities.block(), change.tree))
 
     def velocity(change: Scaled) -> Array:
-        return setting.predicted + velocity_change(model, setting.response, change)
+        result = setting.predicted + velocity_change(model, setting.response, change)
+        return smoothed(setting, contacts, impulses["contacts"], result) if contacts and options.contact_smoothing else result
 
     change = setting.response.zero()
     if contacts and options.contact_warmstart:
         change = contacts.pushed(change, contacts.start)
     rows = contacts and contact_rows(setting, contacts, position_bias(setting, contacts), contacts.start)
-    change, impulses = _run(_families(setting, equalities, rows), settled(setting, change), options.iterations, options)
+    families = _families(setting, equalities, rows)
+    change, impulses = _run(families, settled(setting, change), options.iterations, options)
     moving = velocity(change)
     if not options.velocity_iterations:
-        return Solved(moving, moving, impulses)
+        return Solved(moving, moving, impulses, families, tuple(families), change)
 
     unbiased = setting._replace(options=options.replace(baumgarte=jnp.zeros_like(setting.dt)))
     if contacts:
         bias = velocity_bias(setting, contacts, body_motion(model, setting.frames, moving))
         rows = contact_rows(setting, contacts, bias, impulses["contacts"])
-    families = {
+    again = {
         name: rows.replace(impulse=impulses[name])
         for name, rows in _families(unbiased, equalities, rows).items()
         if name != "drives" or options.velocity_drive_mode == "active"
     }
-    change, refined = _run(families, settled(unbiased, change), options.velocity_iterations, options)
-    return Solved(moving, velocity(change), impulses | refined)
+    change, refined = _run(again, settled(unbiased, change), options.velocity_iterations, options)
+    return Solved(moving, velocity(change), impulses | refined, families | again, tuple(again), change)

@@ -118,7 +118,7 @@ def _run(iterations: int, record: bool, problem: Problem, lazy: bool) -> tuple[S
     return Solution(change, tuple(impulses)), (change, tapes)
 
 
-def _pull(iterations: int, problem: Problem, tape: Any, seed: Solution, lazy: bool) -> Problem:
+def _pull(iterations: int, problem: Problem, tape: Any, seed: Solution, _: Any, lazy: bool) -> Problem:
     """The visits in reverse. Each undoes its own `u += response * step`, so no velocity is stored."""
     last, tapes = tape
 
@@ -164,5 +164,5 @@ def _pull(iterations: int, problem: Problem, tape: Any, seed: Solution, lazy: bo
         jax.tree.map(jnp.zeros_like, rows).replace(impulse=impulse_bar)
         for rows, impulse_bar in zip(problem.families, seed.impulses)
     ]
-    _, change_bar, bars = lax.fori_loop(0, iterations, one_sweep, (last, seed.change, bars))
+    _start, change_bar, bars = lax.fori_loop(0, iterations, one_sweep, (last, seed.change, bars))
     return Problem(tuple(bars), change_bar)

@@ -1,0 +1,60 @@
+"""A loop that most worlds leave after one turn, as a kernel whose reverse mode costs no more than its turns."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from steel_jax.lowering.kernel import Adjoint, all_finite, call_kernel, kept, merged
+from steel_jax.lowering.tile_min import tile_any, tile_min
+from steel_jax.math.indexing import choose
+
+Carry = TypeVar("Carry")
+
+
+def repeat(name: str, body: Callable[[Any, Carry], Carry], unfinished: Callable[[Carry], Array], most: int, fixed: Any, start: Carry) -> Carry:
+    """Apply `body(fixed, carry)` while `unfinished(carry)`, which must end within `most` turns.
+
+    Reverse mode keeps only the start, and replays the earlier turns for each later one. A world whose
+    result is not finite has zero gradient.
+    """
+
+    def turn(fixed: Any, carry: Carry) -> Carry:
+        return choose(unfinished(carry), body(fixed, carry), carry)
+
+    def record(args: tuple[Any, Carry], lazy: bool) -> tuple[Carry, Array]:
+        fixed, start = args
+
+        def counted(state: tuple[Carry, Array]) -> tuple[Carry, Array]:
+            return turn(fixed, state[0]), state[1] + unfinished(state[0])
+
+        state = start, jnp.zeros((), jax.tree.leaves(start)[0].dtype)
+        if lazy:
+            last, turns = lax.while_loop(lambda state: tile_any(unfinished(state[0]) & (state[1] < most)), counted, state)
+        else:
+            last, turns = lax.fori_loop(0, most, lambda _, state: jax.checkpoint(counted)(state), state)
+        return last, jnp.where(all_finite(last), turns, -1)
+
+    def pull(args: tuple[Any, Carry], turns: Array, seed: Carry, wanted: tuple[bool, ...], lazy: bool) -> Any:
+        fixed, start = args
+        leaves, structure = jax.tree.flatten(fixed)
+        moving = wanted[: len(leaves)]
+        if not lazy:
+            bars = jax.vjp(lambda *args: record(args, False)[0], *args)[1](seed)
+            return jax.tree.map(lambda bar: jnp.where(turns >= 0, bar, 0), bars)
+        needed = -tile_min(-turns.astype(jnp.int32))
+
+        def undo(i: Array, bars: tuple[list[Array], Carry]) -> tuple[list[Array], Carry]:
+            before = lax.fori_loop(jnp.int32(0), needed - 1 - i, lambda _, carry: turn(fixed, carry), start)
+            _, back = jax.vjp(lambda varied, carry: turn(structure.unflatten(merged(leaves, moving, varied)), carry), kept(leaves, moving), before)
+            fixed_bar, carry_bar = back(bars[1])
+            return jax.tree.map(jnp.add, bars[0], fixed_bar), carry_bar
+
+        zeros = [jnp.zeros_like(leaf) for leaf in leaves]
+        fixed_bar, start_bar = lax.fori_loop(jnp.int32(0), needed, undo, (kept(zeros, moving), seed))
+        bars = structure.unflatten(merged(zeros, moving, fixed_bar)), start_bar
+        return jax.tree.map(lambda bar: jnp.where(turns >= 0, bar, 0), bars)
+
+    return call_kernel(name, lambda args, lazy: record(args, lazy)[0], (fixed, start), adjoint=Adjoint(record, pull))

@@ -1,0 +1,40 @@
+"""What a step leaves for the next."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from steel_jax.math.indexing import add_at, choose, with_zero
+from steel_jax.math.spatial import Motion
+from steel_jax.math.vectors import apply_transpose
+from steel_jax.rows import anchors
+from steel_jax.rows.contacts import ContactSet
+from steel_jax.rows.setting import Setting
+from steel_jax.state import Memory
+
+
+def remember(setting: Setting, contacts: ContactSet | None, impulse: Array | None, solved: Motion) -> Memory:
+    """This solve's contacts, in the leading slots."""
+    blank = setting.model.state().memory.replace(dt=setting.dt, body_q=setting.frames.body.pack()[:-1])
+    if contacts is None or impulse is None:
+        return blank
+    points, patches, dtype = contacts.points, contacts.patches, impulse.dtype
+    friction = apply_transpose(contacts.directions[:, 1:], impulse[:, 1:])
+    fields = {
+        "shapes": choose(points.valid, points.shapes, -1).astype(dtype),
+        "point": points.center,
+        "normal": points.normal,
+        "gap": points.gap,
+        "impulse": impulse[:, :1] * points.normal + friction,
+    }
+    if points.identity is not None:
+        fields["identity"] = points.identity.astype(dtype)
+    if patches is not None:
+        load, slip = contacts.pooled(impulse[:, 0]), contacts.sides.relative(solved, points, patches.anchor)
+        held, displacement, twist = anchors.keep(points, patches, contacts.displacement, load, contacts.friction * load, friction, slip, setting.dt)
+        fields |= {"held": held.astype(dtype), "anchor": patches.anchor, "displacement": displacement, "twist": twist}
+
+    on_bodies = with_zero(blank.body_impulse)
+    for side in contacts.sides.bodies:
+        on_bodies = add_at(on_bodies, points.bodies[:, side], (2 * side - 1) * fields["impulse"])
+    padded = {name: jnp.concatenate([x, getattr(blank, name)[len(x) :]]) for name, x in fields.items()}
+    return blank.replace(body_impulse=on_bodies[:-1], **padded)

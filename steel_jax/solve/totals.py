@@ -1,0 +1,97 @@
+"""What a solve did, for `observe`."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from steel_jax.dynamics import actuation
+from steel_jax.math.indexing import add_at, take
+from steel_jax.math.spatial import spatial, wrench_at
+from steel_jax.math.vectors import apply, apply_transpose, cross
+from steel_jax.model import Model
+from steel_jax.rows import bilateral
+from steel_jax.rows.contacts import ContactSet, pooled
+from steel_jax.rows.scalar import scalar_dofs
+from steel_jax.rows.setting import Setting
+from steel_jax.solve.schedule import Solved
+
+
+class Totals(NamedTuple):
+    """Impulses over a step. Wrenches are about each body's centre of mass, in world axes."""
+
+    contact: Array
+    closure: Array
+    motor: Array
+    residual: Array
+
+    @classmethod
+    def zero(cls, model: Model) -> "Totals":
+        wrenches = jnp.zeros((model.topology.body_count, 6), model.joint_qd.dtype)
+        return cls(wrenches, wrenches, jnp.zeros_like(model.joint_qd), jnp.zeros_like(model.gravity[0]))
+
+    def plus(self, other: "Totals", weight: Array) -> "Totals":
+        summed = jax.tree.map(lambda mine, theirs: mine + weight * theirs, self, other)
+        return summed._replace(residual=jnp.maximum(self.residual, other.residual))
+
+
+def of_solve(setting: Setting, contacts: ContactSet | None, solved: Solved) -> Totals:
+    model, impulses = setting.model, solved.impulses
+    none = jnp.zeros((model.topology.body_count + 1, 6), setting.qd.dtype)
+    contact = none if contacts is None else _contact_wrenches(setting, contacts, impulses["contacts"], none)
+    closure = _closure_wrenches(setting, _closure_impulses(setting, solved), none) if "closures" in impulses else none
+
+    effort = actuation.motors(model, setting.q, setting.qd, setting.control, setting.dt, setting.options)
+    motor = setting.kick * (effort.force - effort.resistance * (solved.final - setting.qd))
+    if "drives" in impulses:
+        motor = add_at(motor, scalar_dofs(setting), impulses["drives"][:, 0])
+    return Totals(contact[:-1], closure[:-1], motor, _residual(solved))
+
+
+def _contact_wrenches(setting: Setting, contacts: ContactSet, impulse: Array, total: Array) -> Array:
+    points = contacts.points
+    push, grip = impulse[:, :1] * points.normal, apply_transpose(contacts.directions[:, 1:], impulse[:, 1:])
+    for side in contacts.sides.bodies:
+        witness, com = points.witness(side), take(setting.frames.com, points.bodies[:, side])
+        anchor = witness if contacts.patches is None else contacts.patches.anchor
+        wrench = wrench_at(push, witness - com) + wrench_at(grip, anchor - com)
+        total = add_at(total, points.bodies[:, side], (2 * side - 1) * wrench)
+    return total
+
+
+def _closure_impulses(setting: Setting, solved: Solved) -> Array:
+    """The sweep's impulses, and those that pre-elimination applied: the part of the change that no row gave."""
+    impulse = solved.impulses["closures"][:, 0]
+    if setting.elimination is None:
+        return impulse
+    unexplained = solved.change.tree - sum(
+        jnp.sum(rows.jacobian.tree * solved.impulses[name][..., None], (0, 1))
+        for name, rows in solved.families.items()
+        if rows.jacobian.tree is not None
+    )
+    return impulse + apply(setting.elimination.solved, unexplained)[-len(impulse) :]
+
+
+def _closure_wrenches(setting: Setting, impulse: Array, total: Array) -> Array:
+    _, present = bilateral.closure_rows(setting.model.topology)
+    found, unit = bilateral.closures(setting), bilateral.closure_wrenches(setting)
+    assert found is not None
+    scaled = add_at(jnp.zeros(present.size, impulse.dtype), np.flatnonzero(present), impulse * found[1])
+    force, torque = (apply_transpose(x, scaled.reshape(present.shape)) for x in (unit.force, unit.torque))
+    for side, point in enumerate(unit.points):
+        lever = point - take(setting.frames.com, unit.bodies[:, side])
+        total = add_at(total, unit.bodies[:, side], (1 - 2 * side) * spatial(force, torque + cross(lever, force)))
+    return total
+
+
+def _residual(solved: Solved) -> Array:
+    """The largest change of its own speed that one more visit would give any row."""
+    worst = jnp.zeros((), solved.final.dtype)
+    for name in solved.swept:
+        rows, old = solved.families[name], solved.impulses[name]
+        others = pooled(rows.patch, old[:, 0]) - old[:, 0]
+        step = jax.vmap(rows.law)(rows.coefficients, rows.jacobian.speed(solved.change, rows.bodies), old, others) - old
+        worst = jnp.maximum(worst, jnp.max(jnp.abs(apply_transpose(rows.jacobian.product(rows.pushes), step))))
+    return worst

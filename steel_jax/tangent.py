@@ -1,0 +1,85 @@
+"""States in tangent coordinates, where a rotation has three numbers, and a step's linearisation in them."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from steel_jax import validate
+from steel_jax.dynamics.tree import tree_of
+from steel_jax.math import rotations
+from steel_jax.math.vectors import dot, root
+from steel_jax.model import Model
+from steel_jax.options import Options
+from steel_jax.record import field_kinds
+from steel_jax.state import Control, State
+from steel_jax.step import step
+from steel_jax.topology import Topology
+
+
+class Linearization(NamedTuple):
+    """To first order, `difference(next state, state) = a @ change of state + b @ change of input`."""
+
+    state: State
+    a: Array
+    """[2 dof, 2 dof]"""
+    b: Array
+    """[2 dof, input]"""
+
+
+def _places(topology: Topology) -> tuple[np.ndarray, ...]:
+    """The coordinates and DOFs of plain numbers, and those [joint, 4] and [joint, 3] of quaternions."""
+    tree = tree_of(topology)
+    turning = np.concatenate([tree.free_joints, tree.ball_joints])
+    plain = np.flatnonzero(topology.dof_is_scalar | (tree.dof_is_free & tree.dof_is_linear))
+    quaternions = topology.joint_q_start[turning + 1, None] + np.arange(-4, 0)
+    return topology.dof_coord[plain], plain, quaternions, topology.joint_qd_start[turning + 1, None] + np.arange(-3, 0)
+
+
+def perturb(model: Model, state: State, change: Array) -> State:
+    """`state` moved by `change` [2 dof]: position, then velocity. Rotation vectors are in the parent's frame."""
+    coords, dofs, quaternions, spins = _places(model.topology)
+    moved, speed = jnp.split(change, 2)
+    half = 0.5 * moved[spins]
+    angle = root(dot(half, half))[:, None]
+    turn = jnp.concatenate([jnp.sinc(angle / jnp.pi) * half, jnp.cos(angle)], 1)
+    q = jnp.asarray(state.joint_q).at[coords].add(moved[dofs])
+    return state.replace(joint_q=q.at[quaternions].set(rotations.multiply(turn, q[quaternions])), joint_qd=state.joint_qd + speed)
+
+
+def difference(model: Model, state: State, origin: State) -> Array:
+    """[2 dof]: the change that `perturb` needs to get from `origin` to `state`."""
+    coords, dofs, quaternions, spins = _places(model.topology)
+    turn = rotations.multiply(state.joint_q[quaternions], rotations.conjugate(origin.joint_q[quaternions]))
+    moved = jnp.zeros_like(state.joint_qd).at[dofs].set((state.joint_q - origin.joint_q)[coords])
+    return jnp.concatenate([moved.at[spins].set(rotations.to_rotation_vector(turn)), state.joint_qd - origin.joint_qd])
+
+
+def linearize(model: Model, state: State, control: Control, dt: float | Array, options: Options | None = None, *, input: str | None = None) -> Linearization:
+    """The matrices A and B of one step, for LQR and iLQR.
+
+    `input` names the field of `Control` that B is for: by default `ctrl`, or `joint_f` if the model has no
+    actuators. Friction anchors take hold afresh, so that the 2 dof numbers are the whole state.
+    """
+    validate.check_state(model, state)
+    input = input or ("ctrl" if model.topology.actuator_count else "joint_f")
+    if input not in field_kinds(Control):
+        raise ValueError(f"input must be one of {list(field_kinds(Control))}, not {input!r}")
+    return _linearize(model, state, control, dt, options, input)
+
+
+@functools.partial(jax.jit, static_argnums=5)
+def _linearize(model: Model, state: State, control: Control, dt: Array, options: Options | None, input: str) -> Linearization:
+    state, control = validate.in_precision(model, state, (state, control))
+    state = state.replace(memory=state.memory.replace(held=jnp.zeros_like(state.memory.held)))
+
+    def moved(change: Array, value: Array) -> tuple[Array, State]:
+        varied = control.replace(**{input: value.reshape(getattr(control, input).shape)})
+        after = step(model, perturb(model, state, change), varied, dt, options)
+        return difference(model, after, jax.lax.stop_gradient(after)), after
+
+    (a, b), after = jax.jacfwd(moved, (0, 1), has_aux=True)(jnp.zeros(2 * model.topology.dof_count, state.joint_q.dtype), getattr(control, input).ravel())
+    return Linearization(after, a, b)
