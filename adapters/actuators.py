@@ -71,6 +71,21 @@ def actuator_leaves(model: Any, chosen: np.ndarray, dofs: np.ndarray) -> dict[st
     }
 
 
+def actuator_writes(model: Any, chosen: np.ndarray, dofs: np.ndarray, leaves: dict[str, np.ndarray]) -> list[tuple[Any, np.ndarray, np.ndarray]]:
+    """`actuator_leaves` backwards, as (Warp array, index, values)."""
+    mujoco, fields = model.mujoco, {}
+    for name, leaf, width in (("gear", "gear", 1), ("gainprm", "gain", 1), ("biasprm", "bias", 3)):
+        fields[name] = host(mujoco, f"actuator_{name}")[chosen]
+        fields[name][..., :width] = leaves[f"actuator_{leaf}"].reshape(*chosen.shape, width)
+    fields["biastype"] = np.where(leaves["actuator_bias"].any(-1), _AFFINE_BIAS, _NO_BIAS)
+    for kind in ("ctrl", "force"):
+        span = leaves[f"actuator_{kind}range"]
+        fields[f"{kind}limited"] = fields[f"has_{kind}range"] = np.isfinite(span).any(-1)
+        fields[f"{kind}range"] = np.where(fields[f"{kind}limited"][..., None], span, 0)
+    writes = [(getattr(mujoco, f"actuator_{name}"), chosen, values) for name, values in fields.items()]
+    return [*writes, (mujoco.dof_ref, dofs, leaves["actuator_ref"])]
+
+
 def has_damping_ratio(gain: Any, bias: Any) -> Any:
     """MuJoCo marks a position servo's `dampratio` by a positive speed coefficient."""
     return (bias[..., 2] > 0) & (gain == -bias[..., 1])

@@ -74,3 +74,17 @@ def mimic_leaves(model: Any, mimics: Mimics) -> dict[str, np.ndarray]:
         "mimic_coeffs": np.concatenate([linear[mimics.equalities], owned], 1),
         "mimic_enabled": np.concatenate([enabled, np.ones(mimics.joints.shape)], 1),
     }
+
+
+def mimic_writes(model: Any, mimics: Mimics, leaves: dict[str, np.ndarray]) -> list[tuple[Any, np.ndarray, np.ndarray]]:
+    """`mimic_leaves` backwards, as (Warp array, index, values)."""
+    split = mimics.equalities.shape[1]
+    coeffs, enabled = leaves["mimic_coeffs"], leaves["mimic_enabled"] > 0
+    if not enabled[:, split:].all():
+        raise ValueError("Newton cannot store a disabled mimic joint; set mimic_enabled to 1")
+    writes = [(model.joint_mimic_coeffs, mimics.joints, coeffs[:, split:])]
+    if split:
+        polynomial = np.pad(coeffs[:, :split], ((0, 0), (0, 0), (0, 3)))
+        writes.append((model.mujoco.equality_constraint_polycoef, mimics.equalities, polynomial))
+        writes.append((model.mujoco.equality_constraint_enabled, mimics.equalities, enabled[:, :split]))
+    return writes

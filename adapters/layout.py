@@ -11,6 +11,13 @@ def host(owner: Any, name: str, default: Any = None) -> np.ndarray:
     return np.array(default if array is None else array.numpy())
 
 
+def write(target: Any, index: np.ndarray, values: Any) -> None:
+    """`target[index] = values` for a Warp array."""
+    data = target.numpy()
+    data[index] = np.asarray(values).reshape(index.shape + data.shape[1:])
+    target.assign(data)
+
+
 def _by_world(kind: str, world: np.ndarray, count: int, *, shared: bool = False) -> np.ndarray:
     if count == 1:
         return np.arange(len(world))[None]
@@ -35,7 +42,8 @@ class Layout:
         self.joint = _by_world("joint", joint_world, count)
         self.coord = _by_world("coordinate", np.repeat(joint_world, np.diff(host(model, "joint_q_start"))), count)
         self.dof = _by_world("DOF", np.repeat(joint_world, np.diff(host(model, "joint_qd_start"))), count)
-        self.shape = _by_world("shape", host(model, "shape_world", none), count, shared=True)
+        self.shape_world = host(model, "shape_world", none)
+        self.shape = _by_world("shape", self.shape_world, count, shared=True)
         self.actuator = _by_world("actuator", host(mujoco, "actuator_world", none), count)
         self.equality = _by_world("equality", host(mujoco, "equality_constraint_world", none), count)
 

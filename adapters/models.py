@@ -10,9 +10,10 @@ import numpy as np
 
 from steel_jax.adapters import actuators, equalities
 from steel_jax.adapters.capacity import default_capacity
-from steel_jax.adapters.layout import Layout, host, same_in_all_worlds
-from steel_jax.adapters.support import refuse_unsupported
+from steel_jax.adapters.layout import Layout, host, write, same_in_all_worlds
+from steel_jax.adapters.support import IGNORABLE, refuse_unsupported
 from steel_jax.collision import pairs
+from steel_jax.collision.extent import outer_radius
 from steel_jax.dynamics.tree import tree_of
 from steel_jax.model import Model
 from steel_jax.record import field_kinds, field_shapes
@@ -99,12 +100,24 @@ class Converter:
     def _shape_pairs(self) -> np.ndarray:
         model, layout = self.source, self.layout
         found = host(model, "shape_contact_pairs", np.zeros((0, 2), int)).reshape(-1, 2)
-        world = np.maximum(host(model, "shape_world", np.zeros(0, int))[found].max(1, initial=-1), -(layout.world_count > 1))
+        world = np.maximum(layout.shape_world[found].max(1, initial=-1), -(layout.world_count > 1))
         local = np.sort(layout.local("shape", found[world >= 0]), 1)
         unique, repeats = np.unique(local, axis=0, return_counts=True)
         if np.any(repeats != layout.world_count):
             raise NotImplementedError("the worlds differ in their collision filters; convert each kind of world apart")
         return unique
+
+    def _arrays(self) -> list[np.ndarray]:
+        """Views of the Newton arrays that Steel reads at every step."""
+        model = self.source
+        named = [(model, name) for name in (*PER_ITEM, "gravity", "joint_mimic_coeffs")]
+        named += [(getattr(model, "steel", None), name) for name, _ in STEEL_ATTRIBUTES.values()]
+        named += [(getattr(model, "mujoco", None), f"equality_constraint_{name}") for name in ("polycoef", "enabled")]
+        return [array.numpy() for owner, name in named if (array := getattr(owner, name, None)) is not None]
+
+    def changed(self) -> bool:
+        """Whether any of those differs from what `batch` last read."""
+        return [array.tobytes() for array in self._arrays()] != self._read
 
     def batch(self) -> Model:
         """Every world's numbers as they are now, on a leading axis."""
@@ -121,7 +134,7 @@ class Converter:
         leaves["gravity"] = same_in_all_worlds("gravity among bodies", host(model, "gravity")[body_world].swapaxes(0, 1))
         leaves |= equalities.mimic_leaves(model, self.mimics)
         leaves |= actuators.actuator_leaves(model, self.actuators, self.actuator_dofs)
-        _refuse_unphysical(self.topology, leaves)
+        refuse_unphysical(self.topology, leaves)
         shapes = field_shapes(Model, self.topology)
         arrays = {
             name: jnp.asarray(np.reshape(leaves.get(name, ()), (layout.world_count, *shape)).astype(np.float32))
@@ -130,10 +143,11 @@ class Converter:
         batch = Model(topology=self.topology, **arrays)
         if np.any(actuators.has_damping_ratio(leaves["actuator_gain"], leaves["actuator_bias"])):
             batch = batch.replace(actuator_bias=jax.vmap(actuators.resolve_damping_ratios)(batch))
+        self._read = [array.tobytes() for array in self._arrays()]
         return batch
 
 
-def _refuse_unphysical(topology: Topology, leaves: dict[str, np.ndarray]) -> None:
+def refuse_unphysical(topology: Topology, leaves: dict[str, np.ndarray]) -> None:
     labels = {"body": topology.body_label, "joint": topology.joint_label, "dof": topology.dof_label, "shape": topology.shape_label}
     for name, values in leaves.items():
         bad = np.isnan(values)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from steel_jax.adapters.actuators import direct_actuators
-from steel_jax.adapters.layout import Layout, host
+from steel_jax.adapters.layout import Layout, host, write
 from steel_jax.model import Model
 from steel_jax.outputs import forward_kinematics
 from steel_jax.state import Contacts, Control, State
@@ -18,34 +18,39 @@ from steel_jax.state import Contacts, Control, State
 CONTACT_FIELDS = ("shape0", "shape1", "point0", "point1", "normal", "margin0", "margin1")
 
 
-def contact_slots(layout: Layout, shape_world: np.ndarray, contacts: Any, size: int | None) -> np.ndarray:
-    """[world, size]: the rows of a Newton `Contacts` that each world has, in order, padded with -1."""
-    count = int(host(contacts, "rigid_contact_count")[0])
-    if count > contacts.rigid_contact_max:
-        raise ValueError(
-            f"the pipeline found {count} contacts and kept {contacts.rigid_contact_max}; raise its rigid_contact_max"
-        )
-    shapes = np.stack([contacts.rigid_contact_shape0.numpy()[:count], contacts.rigid_contact_shape1.numpy()[:count]])
-    world = np.maximum(shape_world[shapes].max(0, initial=-1), 0)
+def contact_slots(layout: Layout, contacts: Any) -> np.ndarray:
+    """[world, most]: the rows of a Newton `Contacts` that each world has, in order, padded with -1."""
+    count = min(int(contacts.rigid_contact_count.numpy()[0]), contacts.rigid_contact_max)
+    first, second = (layout.shape_world[shapes.numpy()[:count]] for shapes in (contacts.rigid_contact_shape0, contacts.rigid_contact_shape1))
+    world = np.maximum(np.maximum(first, second), 0)
     counts = np.bincount(world, minlength=layout.world_count)
-    size = max(int(counts.max()), 1) if size is None else size
-    if counts.max() > size:
-        raise ValueError(f"a world has {counts.max()} contacts; give a size of at least that, not {size}")
     order = np.argsort(world, kind="stable")
-    slots = np.full((layout.world_count, size), -1)
+    slots = np.full((layout.world_count, max(counts.max(), 1)), -1)
     slots[world[order], np.arange(count) - (np.cumsum(counts) - counts)[world[order]]] = order
     return slots
 
 
+def padded(slots: np.ndarray, size: int) -> np.ndarray:
+    if slots.shape[1] > size:
+        raise ValueError(f"a world has {slots.shape[1]} contacts; give a size of at least that, not {size}")
+    return np.pad(slots, ((0, 0), (0, size - slots.shape[1])), constant_values=-1)
+
+
+def no_contacts(shape: tuple[int, ...]) -> Contacts:
+    none: Any = np.full(shape, -1, np.float32)
+    points: Any = np.zeros((*shape, 3), np.float32)
+    return Contacts(none, none, points, points, points, none, none, none)
+
+
 def read_contacts(layout: Layout, contacts: Any, slots: np.ndarray) -> Contacts:
-    """NumPy leaves [world, size, ...]."""
-    fields = {name: getattr(contacts, f"rigid_contact_{name}").numpy()[np.maximum(slots, 0)] for name in CONTACT_FIELDS}
+    """NumPy leaves [world, size, ...]. A contact's identity is its row, which is what Newton matches by."""
+    rows = np.maximum(slots, 0)
+    fields = {name: getattr(contacts, f"rigid_contact_{name}").numpy()[rows] for name in CONTACT_FIELDS}
     for name in ("shape0", "shape1"):
         fields[name] = layout.local("shape", np.where(slots < 0, -1, fields[name])).astype(np.float32)
     if contacts.rigid_contact_match_index is not None:
-        # Newton's index is a row of the last buffer, so that is what the solver has to remember.
-        matched = contacts.rigid_contact_match_index.numpy()[np.maximum(slots, 0)]
-        fields |= {"identity": slots.astype(np.float32), "match": np.maximum(matched, -1).astype(np.float32)}
+        fields["match"] = np.maximum(contacts.rigid_contact_match_index.numpy()[rows], -1).astype(np.float32)
+    fields["identity"] = slots.astype(np.float32)
     return Contacts(**fields)
 
 
@@ -90,15 +95,31 @@ def _actuators(newton_model: Any, layout: Layout) -> np.ndarray:
 def contacts_from_newton(model: Model, newton_model: Any, contacts: Any, size: int | None = None) -> Contacts:
     """The rigid contacts, padded to `size` per world. A fixed `size` avoids compiling for each count."""
     layout = Layout(newton_model)
-    slots = contact_slots(layout, host(newton_model, "shape_world"), contacts, size)
-    return _like(model, read_contacts(layout, contacts, slots))
+    if (count := contacts.rigid_contact_count.numpy()[0]) > contacts.rigid_contact_max:
+        raise ValueError(f"the pipeline found {count} contacts and kept {contacts.rigid_contact_max}; raise its rigid_contact_max")
+    slots = contact_slots(layout, contacts)
+    return _like(model, read_contacts(layout, contacts, slots if size is None else padded(slots, size)))
 
 
-def write(target: Any, index: np.ndarray, values: Any) -> None:
-    """`target[index] = values` for a Warp array."""
-    data = target.numpy()
-    data[index] = np.reshape(values, data[index].shape)
-    target.assign(data)
+def contacts_to_newton(newton_model: Any, contacts: Contacts, out: Any) -> Any:
+    """Write contacts into the Newton buffer `out`, in the order of their identities."""
+    layout = Layout(newton_model)
+    world, slot = np.nonzero(np.atleast_2d(contacts.shape0) >= 0)
+    if len(world) > out.rigid_contact_max:
+        raise ValueError(f"there are {len(world)} contacts, and the buffer holds {out.rigid_contact_max}")
+
+    def used(values: Any) -> np.ndarray:
+        return np.asarray(values)[(world, slot) if contacts.shape0.ndim > 1 else slot]
+
+    order = np.arange(len(world)) if contacts.identity is None else np.argsort(used(contacts.identity), kind="stable")
+    fields = {name: used(getattr(contacts, name)) for name in CONTACT_FIELDS}
+    fields |= {name: layout.shape[world, fields[name].astype(int)] for name in ("shape0", "shape1")}
+    if contacts.match is not None and out.rigid_contact_match_index is not None:
+        fields["match_index"] = used(contacts.match)
+    for name, values in fields.items():
+        write(getattr(out, f"rigid_contact_{name}"), np.arange(len(world)), values[order])
+    out.rigid_contact_count.fill_(len(world))
+    return out
 
 
 def state_to_newton(model: Model, newton_model: Any, state: State, out: Any = None) -> Any:

@@ -107,4 +107,7 @@ def _spread(points: Array, gaps: Array, usable: Array, edges: Array, normal: Arr
     least = 1e-2 * size
     chosen = jnp.stack([deepest, farthest, left, right])
     valid = jnp.stack([jnp.any(usable), square > least * least, pick(side, left) > least, pick(side, right) < -least])
-    return pick((chosen, valid), argsort(chosen))
+    # Going round the overlap from a fixed bearing gives an order that lasts from step to step.
+    offset = pick(points, chosen) - 0.5 * (pick(points, deepest) + pick(points, farthest))
+    x, y = dot(offset, edges[0] + 0.1 * edges[1]), dot(offset, edges[1] - 0.1 * edges[0])
+    return pick((chosen, valid), argsort(sign(y) * (1 - ratio(x, jnp.abs(x) + jnp.abs(y)))))

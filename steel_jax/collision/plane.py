@@ -26,7 +26,7 @@ def plane_capsule(plane: Solid, capsule: Solid) -> Manifold:
 
 
 def plane_box(plane: Solid, box: Solid) -> Manifold:
-    corners = jnp.array(list(itertools.product((-1, 1), repeat=3)), box.scale.dtype)
+    corners = jnp.array(list(itertools.product((-1, 1), repeat=3)), box.scale.dtype)[:, ::-1]
     return _balls(plane, box.position + box.direction(corners * box.scale), 0.0)
 
 

@@ -105,11 +105,13 @@ def keep(points: Points, patches: Patches, displacement: Array, load: Array, lim
     saturated = (limit > 0) & (dot(friction, friction) >= (SATURATED * limit) ** 2)
     sliding = dot(speed, friction) * dt < -1e-5 * patches.radius * limit
     held = patches.is_anchor & (load > 0) & ~(saturated & sliding)
+    return held, *rigid_creep(points.normal, patches.anchor, displacement, held, patches.partner)
 
-    # Two anchors describe a rigid creep in their plane: a shift and a twist, with no stretch.
-    other_held, other_anchor, other = take((held, patches.anchor, displacement), patches.partner)
-    span = other_anchor - patches.anchor
-    sideways = cross(points.normal, span)
-    twist = ratio(dot(other - displacement, sideways), dot(sideways, sideways), 1e-8 * patches.radius**2)
+
+def rigid_creep(normal: Array, anchor: Array, displacement: Array, held: Array, partner: Array) -> tuple[Array, Array]:
+    """The shift at each held anchor and the twist, without stretch, that best fit it and its partner."""
+    other_held, other_anchor, other = take((held, anchor, displacement), partner)
+    sideways = cross(normal, other_anchor - anchor)
+    twist = ratio(dot(other - displacement, sideways), dot(sideways, sideways))
     rigid = 0.5 * (displacement + other - twist[:, None] * sideways)
-    return held, choose(held, choose(other_held, rigid, displacement), 0.0), jnp.where(held & other_held, twist, 0)
+    return choose(held, choose(other_held, rigid, displacement), 0.0), jnp.where(held & other_held, twist, 0)

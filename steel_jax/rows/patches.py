@@ -84,6 +84,17 @@ def _group(model: Model, points: Points, sides: tuple[int, ...], radius: Array) 
     return first_true(joins, slot)
 
 
+def _first_corner(points: Points, members: Array, offset: Array) -> Array:
+    """[slot]: the member with the least x, then y, then z."""
+    if points.slide is None:
+        # A slant keeps rounding from deciding, which would put a jump at every box that lies along an axis.
+        return argmin(jnp.where(members, dot(offset, jnp.array([1, 1e-3, 1e-6], offset.dtype))[None], jnp.inf))
+    # Given contacts are Steel's own numbers, so its exact comparison can be followed.
+    for coordinate in jnp.unstack(lax.stop_gradient(points.center), axis=1):
+        members &= coordinate[None] <= jnp.min(jnp.where(members, coordinate[None], jnp.inf), 1, keepdims=True)
+    return first_true(members)
+
+
 def build(model: Model, points: Points, sides: tuple[int, ...]) -> Patches:
     """Anchors lie at the ends of the touching members' footprint, along its principal axis."""
     radius = jnp.min(take(extent.body_radius(model), points.bodies), 1)
@@ -112,7 +123,7 @@ def build(model: Model, points: Points, sides: tuple[int, ...]) -> Patches:
     spread = norm(difference)
     major = choose(xx >= yy, vector(spread + difference[:, 0], difference[:, 1]), vector(difference[:, 1], spread - difference[:, 0]))
     # A round or square footprint has no axis of its own, and takes the one through its first corner.
-    corner = take(vector(x, y), least(dot(offset, jnp.array([1, 1e-3, 1e-6], x.dtype))))
+    corner = take(vector(x, y), _first_corner(points, members, offset))
     major = unit(choose(spread > ROUND_FOOTPRINT, major, -corner))
     axis = major[:, :1] * u + major[:, 1:] * v
 

@@ -1,0 +1,60 @@
+"""Fitted parameters back into a Newton model."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from steel_jax.adapters import actuators, equalities
+from steel_jax.adapters.layout import host, same_in_all_worlds, write
+from steel_jax.adapters.models import PER_ITEM, STEEL_ATTRIBUTES, Converter, first_world, refuse_unphysical
+from steel_jax.adapters.support import IGNORABLE
+from steel_jax.collision.extent import outer_radius
+from steel_jax.model import Model
+from steel_jax.record import field_kinds
+
+
+def model_to_newton(model: Model, target: Any) -> None:
+    """Write a model's numbers, such as fitted ones, into the Newton model that it was converted from.
+
+    A one-world model goes to every world, and a batch world by world. Afterwards, call
+    `notify_model_changed` on solvers, and make a new `CollisionPipeline` if shapes changed.
+    """
+    converter = Converter(target, ignore=IGNORABLE, collision=False)
+    layout, old = converter.layout, jax.tree.map(np.asarray, converter.batch())
+    new = {}
+    for name in field_kinds(Model):
+        if not name.startswith("key_"):
+            value, shape = np.asarray(getattr(model, name), np.float32), getattr(old, name).shape
+            if value.shape not in (shape, shape[1:]):
+                raise ValueError(f"{name} has shape {value.shape}, and the Newton model needs {shape[1:]}; was it converted from another?")
+            new[name] = np.broadcast_to(value, shape)
+    refuse_unphysical(converter.topology, new)
+    changed = {name: value for name, value in new.items() if not np.array_equal(value, getattr(old, name))}
+    # Everything is checked before anything is written.
+    writes = []
+    for name, value in changed.items():
+        if name in STEEL_ATTRIBUTES and not hasattr(target, "steel"):
+            raise ValueError(f"to store {name}, call SolverSteelJax.register_custom_attributes before finalize")
+        if name in PER_ITEM:
+            owner, attribute = (target.steel, STEEL_ATTRIBUTES[name][0]) if name in STEEL_ATTRIBUTES else (target, name)
+            index = getattr(layout, PER_ITEM[name])
+            if PER_ITEM[name] == "shape" and layout.world_count > 1:
+                same_in_all_worlds(f"{name} of a shape that they share", value[:, layout.shape_world[index[0]] < 0])
+            writes.append((getattr(owner, attribute), index, value))
+    if "gravity" in changed:
+        writes.append((target.gravity, host(target, "body_world")[layout.body], np.repeat(new["gravity"][:, None], layout.body.shape[1], 1)))
+    if any(name.startswith("mimic_") for name in changed):
+        writes += equalities.mimic_writes(target, converter.mimics, new)
+    if any(name.startswith("actuator_") for name in changed):
+        writes += actuators.actuator_writes(target, converter.actuators, converter.actuator_dofs, new)
+    if changed.keys() & {"body_mass", "body_inertia"}:
+        inverse_mass = np.divide(1, new["body_mass"], out=np.zeros(layout.body.shape), where=new["body_mass"] > 0)
+        writes.append((target.body_inv_mass, layout.body, inverse_mass))
+        writes.append((target.body_inv_inertia, layout.body, np.linalg.pinv(new["body_inertia"].astype(float))))
+    if "shape_scale" in changed:
+        radii = jax.vmap(lambda scale: outer_radius(first_world(old).replace(shape_scale=scale)))(new["shape_scale"])
+        sized = np.any(new["shape_scale"] != old.shape_scale, -1)
+        writes.append((target.shape_collision_radius, layout.shape[sized], np.asarray(radii)[sized]))
+    for array, index, value in writes:
+        write(array, index, value)
