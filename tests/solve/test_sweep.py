@@ -1,0 +1,84 @@
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from steel_jax.dynamics.response import Scaled
+from steel_jax.solve import laws
+from steel_jax.solve.records import Block, Rows
+from steel_jax.solve.sweep import Problem, plain_sweep, sweep
+
+pytestmark = pytest.mark.usefixtures("x64")
+
+
+def random_numbers(seed):
+    rng = np.random.default_rng(seed)
+    shapes = {"axes": (4, 1, 5), "tree": (7, 3, 5), "free": (7, 3, 2, 6), "bias": (7, 3), "ends": (4,), "start": (5,)}
+    return {name: jnp.asarray(rng.normal(size=shape)) for name, shape in shapes.items()}
+
+
+def problem(numbers, idle=True):
+    """Limits with a response of their own, and contacts in three patches of which the first two are distant."""
+    contact = Block(numbers["tree"], numbers["free"])
+    mass, one = contact.product(contact), jnp.ones(7)
+    bias = numbers["bias"].at[:2, 0].add(50.0)
+    terms = [1 / mass[:, 0, 0], mass[:, 1, 0], mass[:, 2, 0], mass[:, 1, 1], mass[:, 1, 2], mass[:, 2, 2], 0.4 * one, 0.9 * one]
+    contacts = Rows(
+        law=laws.contact,
+        jacobian=contact,
+        coefficients=jnp.concatenate([bias, jnp.stack(terms, 1)], 1),
+        impulse=jnp.zeros((7, 3)),
+        slack=jnp.where(idle & (jnp.arange(7) < 2), bias[:, 0] / jnp.sqrt(mass[:, 0, 0]), -1),
+        bodies=jnp.array([[0, 1], [1, 2], [0, 2], [0, 2], [1, 2], [1, 2], [1, 2]], jnp.int32),
+        patch=jnp.array([0, 0, 2, 2, 4, 4, 4], jnp.int32),
+    )
+    gain, ends = 1 / jnp.sum(numbers["axes"] ** 2, (1, 2)), numbers["ends"]
+    limits = Rows(
+        law=laws.interval,
+        jacobian=Block(numbers["axes"]),
+        response=Block(0.8 * numbers["axes"]),
+        coefficients=jnp.stack([one[:4], gain, gain * ends, gain * (ends + 0.2), 0.3 * one[:4]], 1),
+        impulse=jnp.zeros((4, 1)),
+        slack=-one[:4],
+    )
+    return Problem((limits, contacts), Scaled(numbers["start"], jnp.zeros((3, 6))))
+
+
+def loss(solve, numbers):
+    return sum(jnp.sum(jnp.sin(x)) for x in jax.tree.leaves(solve(problem(numbers))))
+
+
+@pytest.mark.parametrize("iterations", [1, 12])
+def test_adjoint_and_hessian_products_equal_plain_autodiff(iterations):
+    @functools.partial(jax.jit, static_argnums=0)
+    def derivatives(solve, numbers):
+        return jax.jvp(jax.value_and_grad(functools.partial(loss, solve)), (numbers,), (random_numbers(9),))
+
+    solvers = (lambda problem: sweep(*problem, iterations)), functools.partial(plain_sweep, iterations)
+    for seed in range(5):
+        found, expected = (jax.tree.leaves(derivatives(solve, random_numbers(seed))) for solve in solvers)
+        for a, b in zip(found, expected, strict=True):
+            np.testing.assert_allclose(a, b, rtol=1e-9, atol=1e-11)
+        assert np.abs(expected[2]).max() > 0
+
+
+def test_skipping_idle_rows_changes_nothing():
+    solve = jax.jit(lambda numbers, idle: sweep(*problem(numbers, idle), 6))
+    for seed in range(5):
+        jax.tree.map(np.testing.assert_array_equal, solve(random_numbers(seed), True), solve(random_numbers(seed), False))
+
+
+def test_friction_is_the_least_cost_on_the_disk():
+    rng = np.random.default_rng(0)
+    for _ in range(60):
+        root = rng.normal(size=(2, 2))
+        a, b, radius = root @ root.T + 0.2 * np.eye(2), rng.normal(size=2) * 3, rng.uniform(0.1, 2)
+        expected = np.linalg.solve(a, b)
+        if np.linalg.norm(expected) > radius:
+            angles = np.linspace(0, 2 * np.pi, 200_000)
+            rim = radius * np.stack([np.cos(angles), np.sin(angles)], 1)
+            expected = rim[np.argmin(0.5 * np.sum(rim @ a * rim, 1) - rim @ b)]
+        found = laws.disk(*map(jnp.asarray, (a[0, 0], a[0, 1], a[1, 1], *b, radius)))
+        np.testing.assert_allclose(found, expected, atol=2e-3 * radius)
