@@ -71,7 +71,9 @@ def actuator_leaves(model: Any, chosen: np.ndarray, dofs: np.ndarray) -> dict[st
     }
 
 
-def actuator_writes(model: Any, chosen: np.ndarray, dofs: np.ndarray, leaves: dict[str, np.ndarray]) -> list[tuple[Any, np.ndarray, np.ndarray]]:
+def actuator_writes(
+    model: Any, chosen: np.ndarray, dofs: np.ndarray, leaves: dict[str, np.ndarray]
+) -> list[tuple[Any, np.ndarray, np.ndarray]]:
     """`actuator_leaves` backwards, as (Warp array, index, values)."""
     mujoco, fields = model.mujoco, {}
     for name, leaf, width in (("gear", "gear", 1), ("gainprm", "gain", 1), ("biasprm", "bias", 3)):

@@ -47,7 +47,10 @@ def _bounds(topology: Topology, model: Any, layout: Layout, shapes: np.ndarray) 
     poses = np.vstack([host(model, "body_q")[layout.body[0]], [0, 0, 0, 0, 0, 0, 1]])[topology.shape_body[shapes]]
     local, scale = (host(model, name)[layout.shape[0, shapes]] for name in ("shape_transform", "shape_scale"))
     body = Rotation.from_quat(poses[:, 3:])
-    center, axes = poses[:, :3] + body.apply(local[:, :3]), np.abs((body * Rotation.from_quat(local[:, 3:])).as_matrix())
+    center, axes = (
+        poses[:, :3] + body.apply(local[:, :3]),
+        np.abs((body * Rotation.from_quat(local[:, 3:])).as_matrix()),
+    )
     kind, radius, along = topology.shape_type[shapes, None], scale[:, :1], axes[..., 2] * scale[:, 1:2]
     reach = np.select(
         [kind == ShapeType.SPHERE, kind == ShapeType.CAPSULE, kind == ShapeType.CYLINDER],

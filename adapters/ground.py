@@ -55,7 +55,9 @@ def lift_clear(model: Model, floor: int) -> Model:
         depth = depths[:, tree.body_root[topology.joint_child[joint]]]
         if topology.joint_type[joint] == JointType.FREE:
             start = topology.joint_q_start[joint]
-            starts[:, start : start + 3] += depth[:, None] * np.asarray(rotations.to_matrix(model.joint_X_p[joint, 3:]))[2]
+            starts[:, start : start + 3] += (
+                depth[:, None] * np.asarray(rotations.to_matrix(model.joint_X_p[joint, 3:]))[2]
+            )
         else:
             frames[joint, 2] += depth[0]
     return model.replace(joint_q=jnp.asarray(starts[0]), key_q=jnp.asarray(starts[1:]), joint_X_p=jnp.asarray(frames))

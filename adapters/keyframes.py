@@ -1,13 +1,12 @@
 """An MJCF's keyframes, which Newton's importer does not read, in Newton's coordinates."""
 
 import xml.etree.ElementTree as ElementTree
-from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
+from steel_jax.adapters.mjcf import name_of
 from steel_jax.math import rotations
 from steel_jax.math.rotations import Pose
 from steel_jax.model import Model
@@ -23,15 +22,6 @@ class Slot(NamedTuple):
     dofs: np.ndarray
 
 
-def _elements(path: Path, main: Path) -> Iterator[ElementTree.Element]:
-    """The file's elements in order, with included files in their places."""
-    for element in ElementTree.parse(path).iter():
-        yield element
-        if element.tag == "include":
-            places = [folder / element.attrib["file"] for folder in (main.parent, path.parent)]
-            yield from _elements(next(place for place in places if place.exists()), main)
-
-
 def _slots(topology: Topology, elements: list[ElementTree.Element]) -> list[Slot]:
     """The joints in the file's order. Newton puts a body's slides first, and bodies in frames last."""
     slots = []
@@ -42,7 +32,7 @@ def _slots(topology: Topology, elements: list[ElementTree.Element]) -> list[Slot
         else:
             coords = np.arange(*topology.joint_q_start[joint : joint + 2])
             slots.append(Slot(joint, topology.joint_label[joint].rpartition("/")[2], coords, dofs))
-    names = [e.get("name", "").replace("-", "_") for e in elements if e.tag in ("joint", "freejoint")]
+    names = [name_of(e) for e in elements if e.tag in ("joint", "freejoint")]
     named = [i for i, slot in enumerate(slots) if slot.name in names]
     if len(slots) - len(named) > 1 and any(e.tag == "frame" and e.find("body") is not None for e in elements):
         raise NotImplementedError("to read keyframes of a file with bodies in <frame>s, name its joints")
@@ -51,7 +41,9 @@ def _slots(topology: Topology, elements: list[ElementTree.Element]) -> list[Slot
     return slots
 
 
-def _entries(key: ElementTree.Element, name: str, slots: list[Slot], floating: bool | None) -> list[tuple[Slot, np.ndarray]]:
+def _entries(
+    key: ElementTree.Element, name: str, slots: list[Slot], floating: bool | None
+) -> list[tuple[Slot, np.ndarray]]:
     """A keyframe's `qpos` or `qvel` by joint. `floating` may have added a free joint, or removed one."""
     values = np.array(key.get(name, "").split(), np.float32)
     sizes = [len(slot.coords if name == "qpos" else slot.dofs) for slot in slots]
@@ -68,15 +60,18 @@ def _entries(key: ElementTree.Element, name: str, slots: list[Slot], floating: b
 
 def _check_count(key: ElementTree.Element, name: str, found: int, needed: int) -> None:
     if found != needed:
-        raise ValueError(f"keyframe {key.get('name', '')!r} has {found} numbers in {name}, and the model needs {needed}")
+        raise ValueError(
+            f"keyframe {key.get('name', '')!r} has {found} numbers in {name}, and the model needs {needed}"
+        )
 
 
-def with_keyframes(model: Model, path: Path, dof_ref: np.ndarray, placement: Pose, floating: bool | None) -> Model:
+def with_keyframes(
+    model: Model, elements: list[ElementTree.Element], dof_ref: np.ndarray, placement: Pose, floating: bool | None
+) -> Model:
     """`model` with the keyframes of the file that it came from.
 
     `dof_ref` is MuJoCo's coordinate at Newton's zero, and `placement` where the file's world was put.
     """
-    elements = list(_elements(path, path))
     keys = [element for element in elements if element.tag == "key"]
     if not keys:
         return model

@@ -16,6 +16,7 @@ import newton
 import numpy as np
 import warp as wp
 
+from steel_jax.adapters import mjcf
 from steel_jax.adapters.ground import level_floor, lift_clear
 from steel_jax.adapters.keyframes import with_keyframes
 from steel_jax.adapters.layout import host
@@ -51,7 +52,13 @@ def _placement(position: Sequence[float], rotation: Sequence[float]) -> np.ndarr
     return np.concatenate([position, np.divide(rotation, np.linalg.norm(rotation))]).astype(np.float32)
 
 
-def newton_builder(path: str | os.PathLike[str], *, floating: bool | None = None, self_collisions: bool = True, placement: Any = None) -> Any:
+def newton_builder(
+    path: str | os.PathLike[str],
+    *,
+    floating: bool | None = None,
+    self_collisions: bool = True,
+    placement: Any = None,
+) -> Any:
     """A Newton `ModelBuilder` that holds the file, with Steel's attributes and direct actuators."""
     builder = newton.ModelBuilder()
     newton.solvers.SolverSteel.register_custom_attributes(builder)
@@ -132,14 +139,20 @@ def load_model(
     model = model_from_newton(source, ignore=ignore, contact_capacity=contact_capacity)
     model = model.replace(joint_q=jnp.asarray(_start(model, joint_q or {})))
     if _format(Path(path)) == "mjcf":
-        model = with_keyframes(model, Path(path), host(source.mujoco, "dof_ref"), Pose.unpack(jnp.asarray(placement)), floating)
+        found = list(mjcf.elements(Path(path)))
+        model = model.replace(topology=mjcf.with_dof_names(model.topology, found))
+        model = with_keyframes(
+            model, found, host(source.mujoco, "dof_ref"), Pose.unpack(jnp.asarray(placement)), floating
+        )
     return model if floor is None else lift_clear(model, floor)
 
 
 def _start(model: Model, named: Mapping[str, float | Sequence[float]]) -> np.ndarray:
     q, scalar = np.array(model.joint_q), model.topology.dof_is_scalar
     coords = model.topology.dof_coord[scalar]
-    q[coords] = np.clip(q[coords], np.asarray(model.joint_limit_lower)[scalar], np.asarray(model.joint_limit_upper)[scalar])
+    q[coords] = np.clip(
+        q[coords], np.asarray(model.joint_limit_lower)[scalar], np.asarray(model.joint_limit_upper)[scalar]
+    )
     for name, value in named.items():
         place = model.coords(name)
         if np.size(value) != len(q[place]):

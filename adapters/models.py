@@ -10,10 +10,9 @@ import numpy as np
 
 from steel_jax.adapters import actuators, equalities
 from steel_jax.adapters.capacity import default_capacity
-from steel_jax.adapters.layout import Layout, host, write, same_in_all_worlds
-from steel_jax.adapters.support import IGNORABLE, refuse_unsupported
+from steel_jax.adapters.layout import Layout, host, same_in_all_worlds
+from steel_jax.adapters.support import refuse_unsupported
 from steel_jax.collision import pairs
-from steel_jax.collision.extent import outer_radius
 from steel_jax.dynamics.tree import tree_of
 from steel_jax.model import Model
 from steel_jax.record import field_kinds, field_shapes
@@ -26,21 +25,32 @@ STEEL_ATTRIBUTES = {
 }
 """The leaves that Newton keeps in `model.steel`, with Steel's defaults."""
 
-PER_ITEM = {name: kind for name, kind in field_kinds(Model).items() if kind in ("body", "joint", "coord", "dof", "shape")}
+PER_ITEM = {
+    name: kind for name, kind in field_kinds(Model).items() if kind in ("body", "joint", "coord", "dof", "shape")
+}
 """The leaves that are one Newton array each, with the `Layout` table that indexes them."""
 
 
 class Converter:
     """Reads one Newton model: its topology once, and its numbers as often as they change."""
 
-    def __init__(self, model: Any, *, ignore: Collection[str] = (), collision: bool = True, contact_capacity: int | None = None) -> None:
+    def __init__(
+        self,
+        model: Any,
+        *,
+        ignore: Collection[str] = (),
+        collision: bool = True,
+        contact_capacity: int | None = None,
+    ) -> None:
         if not isinstance(model, newton.Model):
             raise TypeError(f"expected a newton.Model, such as builder.finalize(), not {type(model).__name__}")
         refuse_unsupported(model, ignore)
         self.source, self.layout = model, Layout(model)
         self.mimics = equalities.find_mimics(model, self.layout)
         self.actuators = actuators.direct_actuators(model, self.layout, skip_unsupported="actuators" in ignore)
-        self.actuator_dofs = host(getattr(model, "mujoco", None), "actuator_trnid", np.zeros((0, 2), int)).reshape(-1, 2)[self.actuators, 0]
+        self.actuator_dofs = host(getattr(model, "mujoco", None), "actuator_trnid", np.zeros((0, 2), int)).reshape(
+            -1, 2
+        )[self.actuators, 0]
         topology = self._topology()
         if collision:
             pairs.grouped(topology)
@@ -131,7 +141,9 @@ class Converter:
             else:
                 leaves[name] = host(model, name, np.zeros(0))[index]
         body_world = host(model, "body_world")[layout.body]
-        leaves["gravity"] = same_in_all_worlds("gravity among bodies", host(model, "gravity")[body_world].swapaxes(0, 1))
+        leaves["gravity"] = same_in_all_worlds(
+            "gravity among bodies", host(model, "gravity")[body_world].swapaxes(0, 1)
+        )
         leaves |= equalities.mimic_leaves(model, self.mimics)
         leaves |= actuators.actuator_leaves(model, self.actuators, self.actuator_dofs)
         refuse_unphysical(self.topology, leaves)
@@ -148,10 +160,21 @@ class Converter:
 
 
 def refuse_unphysical(topology: Topology, leaves: dict[str, np.ndarray]) -> None:
-    labels = {"body": topology.body_label, "joint": topology.joint_label, "dof": topology.dof_label, "shape": topology.shape_label}
+    labels = {
+        "body": topology.body_label,
+        "joint": topology.joint_label,
+        "dof": topology.dof_label,
+        "shape": topology.shape_label,
+    }
     for name, values in leaves.items():
         bad = np.isnan(values)
-        if name in ("body_mass", "joint_armature", "joint_friction", "joint_friction_load_coefficient", "shape_material_mu"):
+        if name in (
+            "body_mass",
+            "joint_armature",
+            "joint_friction",
+            "joint_friction_load_coefficient",
+            "shape_material_mu",
+        ):
             bad |= (values < 0) | np.isinf(values)
         if bad.any():
             place, names = tuple(np.argwhere(bad)[0]), labels.get(PER_ITEM.get(name, ""))
@@ -159,7 +182,9 @@ def refuse_unphysical(topology: Topology, leaves: dict[str, np.ndarray]) -> None
             raise ValueError(f"{name}{owner} is {values[place]}; give it a physical value")
 
 
-def batch_from_newton(model: Any, *, ignore: Collection[str] = (), collision: bool = True, contact_capacity: int | None = None) -> Model:
+def batch_from_newton(
+    model: Any, *, ignore: Collection[str] = (), collision: bool = True, contact_capacity: int | None = None
+) -> Model:
     """A Newton model whose worlds share one structure, with the worlds on each leaf's first axis.
 
     The keywords are those of `model_from_newton`.
@@ -167,7 +192,9 @@ def batch_from_newton(model: Any, *, ignore: Collection[str] = (), collision: bo
     return Converter(model, ignore=ignore, collision=collision, contact_capacity=contact_capacity).batch()
 
 
-def model_from_newton(model: Any, *, ignore: Collection[str] = (), collision: bool = True, contact_capacity: int | None = None) -> Model:
+def model_from_newton(
+    model: Any, *, ignore: Collection[str] = (), collision: bool = True, contact_capacity: int | None = None
+) -> Model:
     """A one-world Newton model. Bodies, joints and shapes keep their indices.
 
     `ignore` names features to leave out instead of refusing them; the refusal gives the name. With

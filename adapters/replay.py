@@ -2,6 +2,7 @@
 
 import base64
 import dataclasses
+import functools
 import json
 import os
 import time
@@ -32,24 +33,38 @@ class Run:
     overflow: bool
 
 
-def record(model: Any, solver: Any, steps: int, dt: float, *, drive: Drive | None = None, matching: str = "disabled", beside: Callable[..., None] | None = None) -> Run:
-    """Step any Newton solver with a `CollisionPipeline`. `beside` gets the arguments of each step first."""
+def record(
+    model: Any,
+    solver: Any,
+    steps: int,
+    dt: float,
+    *,
+    drive: Drive | None = None,
+    matching: str = "disabled",
+    step: Callable[..., None] | None = None,
+) -> Run:
+    """Step any Newton solver with a `CollisionPipeline`. `step` is called in place of the solver's own."""
     pipeline = newton.CollisionPipeline(model, contact_matching=matching)
     contacts, control, before, after = pipeline.contacts(), model.control(), model.state(), model.state()
     newton.eval_fk(model, before.joint_q, before.joint_qd, before)
     names, began = ("joint_q", "joint_qd", "body_q"), time.perf_counter()
     history = [[host(before, name) for name in names]]
-    for step in range(steps):
+    for number in range(steps):
         if drive:
-            drive(step, control, before)
+            drive(number, control, before)
         pipeline.collide(before, contacts)
-        if beside:
-            beside(before, control, contacts)
-        solver.step(before, after, control, contacts, dt)
+        (step or solver.step)(before, after, control, contacts, dt)
         before, after = after, before
         history.append([host(before, name) for name in names])
     q, qd, body_q = map(np.stack, zip(*history))
-    return Run(type(solver).__name__, q, qd, body_q, time.perf_counter() - began, bool(host(solver, "constraint_overflow", False).any()))
+    return Run(
+        type(solver).__name__,
+        q,
+        qd,
+        body_q,
+        time.perf_counter() - began,
+        bool(host(solver, "constraint_overflow", False).any()),
+    )
 
 
 @dataclasses.dataclass
@@ -59,7 +74,7 @@ class Replay:
     steel: Run
     ours: Run
     one_step: np.ndarray
-    """[step]: our error in `joint_qd` from Steel's own state, anchors and contacts, over max(1, its largest entry)."""
+    """[step]: our error in `joint_qd` from Steel's own state, history and contacts, over max(1, its largest entry)."""
 
     @property
     def drift(self) -> np.ndarray:
@@ -70,7 +85,9 @@ class Replay:
         rows = {"one-step error in joint_qd": self.one_step, "accumulated distance [m]": self.drift}
         lines = [f"{'':28}{'median':>10}{'95%':>10}{'largest':>10}{'last':>10}"]
         for name, values in rows.items():
-            lines.append(f"{name:28}" + "".join(f"{x:10.1e}" for x in (*np.percentile(values, [50, 95, 100]), values[-1])))
+            lines.append(
+                f"{name:28}" + "".join(f"{x:10.1e}" for x in (*np.percentile(values, [50, 95, 100]), values[-1]))
+            )
         return "\n".join(lines)
 
     def plot(self, path: str | os.PathLike[str]) -> None:
@@ -106,13 +123,25 @@ class Replay:
             }
             for run in (self.steel, self.ours)
         ]
-        about = {"script": None, "script_sha256": None, "newton_commit": None, "newton_version": newton.__version__}
-        about |= {"warp_version": wp.__version__, "gpu": self.model.device.name, "fps": fps, "variants": variants}
+        about = {
+            "script": None,
+            "script_sha256": None,
+            "newton_commit": None,
+            "newton_version": newton.__version__,
+        }
+        about |= {
+            "warp_version": wp.__version__,
+            "gpu": self.model.device.name,
+            "fps": fps,
+            "variants": variants,
+        }
         Path(path).write_text(json.dumps(about), encoding="utf-8")
 
 
 def _visible_shapes(model: Any) -> list[dict[str, Any]]:
-    columns = {key: host(model, f"shape_{name}").tolist() for key, name in zip("btsx", ("body", "type", "scale", "transform"))}
+    columns = {
+        key: host(model, f"shape_{name}").tolist() for key, name in zip("btsx", ("body", "type", "scale", "transform"))
+    }
     shapes = []
     for shape in np.flatnonzero(host(model, "shape_flags") & int(newton.ShapeFlags.VISIBLE)):
         shapes.append({key: values[shape] for key, values in columns.items()})
@@ -121,19 +150,32 @@ def _visible_shapes(model: Any) -> list[dict[str, Any]]:
     return shapes
 
 
-def replay(model: Any, steps: int, dt: float, *, drive: Drive | None = None, matching: str = "disabled", **steel_keywords: Any) -> Replay:
+def replay(
+    model: Any,
+    steps: int,
+    dt: float,
+    *,
+    drive: Drive | None = None,
+    matching: str = "disabled",
+    **steel_keywords: Any,
+) -> Replay:
     """Record `model` on both solvers. `matching` is the pipeline's `contact_matching`."""
-    shadow, scratch, predictions = SolverSteelJax(model, **steel_keywords), model.state(), []
+    steel, ours = newton.solvers.SolverSteel(model, **steel_keywords), SolverSteelJax(model, **steel_keywords)
+    scratch, predictions = model.state(), []
 
-    reference = newton.solvers.SolverSteel(model, **steel_keywords)
+    @functools.cache
+    def forces(contacts: Any) -> Any:
+        return steel.observables({steel.ObservableKind.CONTACT_F}, contacts=contacts)
 
-    def predict(before: Any, control: Any, contacts: Any) -> None:
-        if predictions:
-            shadow.adopt_anchors(reference)
-        predictions.append(host(shadow.step(before, scratch, control, contacts, dt), "joint_qd"))
+    def step_both(before: Any, after: Any, control: Any, contacts: Any, dt: float) -> None:
+        predictions.append(host(ours.step(before, scratch, control, contacts, dt), "joint_qd"))
+        steel.step(before, after, control, contacts, dt, observables=forces(contacts))
+        ours.adopt_history(
+            steel, dt * host(forces(contacts), "contact_f")[:, :3], host(contacts, "rigid_contact_shape0")
+        )
 
     settings: dict[str, Any] = {"drive": drive, "matching": matching}
-    steel = record(model, reference, steps, dt, beside=predict, **settings)
-    shadow.reset(scratch)
-    error = np.abs(predictions - steel.joint_qd[1:]).max(1) / np.maximum(np.abs(steel.joint_qd[1:]).max(1), 1)
-    return Replay(model, dt, steel, record(model, shadow, steps, dt, **settings), error)
+    reference = record(model, steel, steps, dt, step=step_both, **settings)
+    ours.reset(scratch)
+    error = np.abs(predictions - reference.joint_qd[1:]).max(1) / np.maximum(np.abs(reference.joint_qd[1:]).max(1), 1)
+    return Replay(model, dt, reference, record(model, ours, steps, dt, **settings), error)

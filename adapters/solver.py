@@ -14,7 +14,7 @@ from steel_jax import status, validate
 from steel_jax.adapters import keywords, states
 from steel_jax.adapters.layout import host, write
 from steel_jax.adapters.models import Converter
-from steel_jax.adapters.steel_history import with_steel_anchors
+from steel_jax.adapters.steel_history import with_steel_history
 from steel_jax.adapters.support import IGNORABLE
 from steel_jax.model import Model
 from steel_jax.observe import observe
@@ -29,7 +29,15 @@ _Kind = newton.solvers.SolverBase.ObservableKind
 
 
 @functools.partial(jax.jit, static_argnames="with_forces")
-def _step(model: Model, state: State, control: Control, contacts: Contacts | None, dt: float, options: Options, with_forces: bool) -> Any:
+def _step(
+    model: Model,
+    state: State,
+    control: Control,
+    contacts: Contacts | None,
+    dt: float,
+    options: Options,
+    with_forces: bool,
+) -> Any:
     def one_world(model: Model, state: State, control: Control, contacts: Contacts | None) -> Any:
         args = model, state, control, dt, options, contacts
         after, seen = observe(*args) if with_forces else (step(*args), None)
@@ -51,7 +59,10 @@ class SolverSteelJax(newton.solvers.SolverBase):
     __signature__ = inspect.Signature(
         [
             inspect.Parameter("model", inspect.Parameter.POSITIONAL_OR_KEYWORD),
-            *(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=value) for name, value in keywords.DEFAULTS.items()),
+            *(
+                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=value)
+                for name, value in keywords.DEFAULTS.items()
+            ),
         ]
     )
 
@@ -89,7 +100,16 @@ class SolverSteelJax(newton.solvers.SolverBase):
         """Register the `steel:` attributes, which are the same for both solvers."""
         newton.solvers.SolverSteel.register_custom_attributes(builder)
 
-    def step(self, state_in: Any, state_out: Any, control: Any, contacts: Any, dt: float, *, observables: Any = None) -> Any:
+    def step(
+        self,
+        state_in: Any,
+        state_out: Any,
+        control: Any,
+        contacts: Any,
+        dt: float,
+        *,
+        observables: Any = None,
+    ) -> Any:
         """Advance every world by `dt`, into `state_out`."""
         validate.check_dt(dt)
         self.validate_observables(observables, contacts)
@@ -144,9 +164,11 @@ class SolverSteelJax(newton.solvers.SolverBase):
         flags = self._state.status
         status.check(self._state.replace(status=jax.tree.map(jnp.zeros_like, flags).replace(invalid=flags.invalid)))
 
-    def adopt_anchors(self, steel: Any) -> None:
-        """Take over the friction anchors of a `SolverSteel` that has just solved the same contacts."""
-        memory = with_steel_anchors(self._state.memory, self._batch.topology, self._converter.layout, steel)
+    def adopt_history(self, steel: Any, impulses: np.ndarray, shape0: np.ndarray) -> None:
+        """Take over the memory of a `SolverSteel` that has just solved the same contacts; see `replay`."""
+        memory = with_steel_history(
+            self._state.memory, self._batch.topology, self._converter.layout, steel, impulses, shape0
+        )
         self._state = self._state.replace(memory=memory)
 
     def _convert(self) -> None:
@@ -158,7 +180,11 @@ class SolverSteelJax(newton.solvers.SolverBase):
 
     def _resize(self, capacity: int) -> None:
         self._batch = self._batch.with_contact_capacity(capacity)
-        memory = jax.tree.map(lambda new, old: new.at[tuple(map(slice, old.shape))].set(old), self._fresh().memory, self._state.memory)
+        memory = jax.tree.map(
+            lambda new, old: new.at[tuple(map(slice, old.shape))].set(old),
+            self._fresh().memory,
+            self._state.memory,
+        )
         self._state = self._state.replace(memory=memory)
 
     def _contacts(self, contacts: Any) -> Contacts:

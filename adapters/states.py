@@ -21,7 +21,10 @@ CONTACT_FIELDS = ("shape0", "shape1", "point0", "point1", "normal", "margin0", "
 def contact_slots(layout: Layout, contacts: Any) -> np.ndarray:
     """[world, most]: the rows of a Newton `Contacts` that each world has, in order, padded with -1."""
     count = min(int(contacts.rigid_contact_count.numpy()[0]), contacts.rigid_contact_max)
-    first, second = (layout.shape_world[shapes.numpy()[:count]] for shapes in (contacts.rigid_contact_shape0, contacts.rigid_contact_shape1))
+    first, second = (
+        layout.shape_world[shapes.numpy()[:count]]
+        for shapes in (contacts.rigid_contact_shape0, contacts.rigid_contact_shape1)
+    )
     world = np.maximum(np.maximum(first, second), 0)
     counts = np.bincount(world, minlength=layout.world_count)
     order = np.argsort(world, kind="stable")
@@ -96,7 +99,9 @@ def contacts_from_newton(model: Model, newton_model: Any, contacts: Any, size: i
     """The rigid contacts, padded to `size` per world. A fixed `size` avoids compiling for each count."""
     layout = Layout(newton_model)
     if (count := contacts.rigid_contact_count.numpy()[0]) > contacts.rigid_contact_max:
-        raise ValueError(f"the pipeline found {count} contacts and kept {contacts.rigid_contact_max}; raise its rigid_contact_max")
+        raise ValueError(
+            f"the pipeline found {count} contacts and kept {contacts.rigid_contact_max}; raise its rigid_contact_max"
+        )
     slots = contact_slots(layout, contacts)
     return _like(model, read_contacts(layout, contacts, slots if size is None else padded(slots, size)))
 

@@ -1,4 +1,4 @@
-"""SolverSteel's friction anchors as our memory, so that one step can be compared from the same history."""
+"""SolverSteel's anchors and impulses as our memory, so that one step can be compared from the same history."""
 
 from typing import Any
 
@@ -14,19 +14,34 @@ from steel_jax.topology import Topology
 _fit = jax.jit(jax.vmap(rigid_creep))
 
 
-def with_steel_anchors(memory: Memory, topology: Topology, layout: Layout, steel: Any) -> Memory:
-    """A batched `memory` with the anchors that `steel` kept when it solved the same contacts.
+def with_steel_history(
+    memory: Memory, topology: Topology, layout: Layout, steel: Any, impulses: np.ndarray, shape0: np.ndarray
+) -> Memory:
+    """A batched `memory` with what `steel` kept when it solved the same contacts.
 
-    Steel has no public view of them, so this reads its private patch buffers.
+    `impulses` are Steel's, on each contact's `shape0`. It has no public view of its anchors, so this reads its private patch buffers.
     """
-    patches = steel._friction_patches
+    shapes, rows = (
+        np.asarray(memory.shapes).astype(int),
+        np.maximum(np.asarray(memory.identity), 0).astype(int),
+    )
+    sides = np.where(layout.local("shape", shape0[rows]) == shapes[..., 1], 1, -1) * (shapes[..., 0] >= 0)
+    memory, patches = (
+        memory.replace(impulse=(sides[..., None] * impulses[rows]).astype(np.float32)),
+        steel._friction_patches,
+    )
     if not patches.view.enabled:
         return memory
-    shapes, rows = np.asarray(memory.shapes).astype(int), np.maximum(np.asarray(memory.identity), 0).astype(int)
-    valid, owner, body, creep = (host(patches.previous, name)[rows] for name in ("valid", "owner", "body_a", "displacement"))
+    valid, owner, body, creep = (
+        host(patches.previous, name)[rows] for name in ("valid", "owner", "body_a", "displacement")
+    )
     held = (valid != 0) & (shapes[..., 0] >= 0)
     # Steel keeps the creep of its body a, in that body's axes.
-    creep = Rotation.from_quat(host(patches, "previous_q")[body.ravel(), 3:]).apply(creep.reshape(-1, 3)).reshape(creep.shape)
+    creep = (
+        Rotation.from_quat(host(patches, "previous_q")[body.ravel(), 3:])
+        .apply(creep.reshape(-1, 3))
+        .reshape(creep.shape)
+    )
     creep *= np.where(topology.shape_body[shapes[..., 1]] == layout.local("body", body), 1, -1)[..., None]
 
     slot = np.arange(held.shape[1])

@@ -36,7 +36,12 @@ def _joints(model: Any) -> Iterator[tuple[str | None, str, Sequence[str], np.nda
         yield None, f"{newton.JointType(other).name} joints", joints, kind == other
     yield None, "a free joint on a parent body", joints, (kind == JointType.FREE) & (parent >= 0)
     yield None, "disabled tree joints", joints, ~loop & ~host(model, "joint_enabled")
-    yield None, "loop closures other than ball, revolute and fixed", joints, loop & ~np.isin(kind, list(CLOSURE_ROWS))
+    yield (
+        None,
+        "loop closures other than ball, revolute and fixed",
+        joints,
+        loop & ~np.isin(kind, list(CLOSURE_ROWS)),
+    )
 
     owner = np.full(model.body_count + 1, -1)
     owner[child[~loop]] = articulation[~loop]
@@ -46,15 +51,32 @@ def _joints(model: Any) -> Iterator[tuple[str | None, str, Sequence[str], np.nda
     leader = host(model, "joint_mimic_joint", np.full(len(kind), -1))
     coupled = np.isin(kind, (JointType.BALL, JointType.FREE))
     yield None, "mimics of ball or free joints", joints, (leader >= 0) & (coupled | coupled[leader])
-    yield None, "mimics across articulations", joints, (leader >= 0) & (loop | (articulation != articulation[leader]))
+    yield (
+        None,
+        "mimics across articulations",
+        joints,
+        (leader >= 0) & (loop | (articulation != articulation[leader])),
+    )
 
     dof_joint = np.repeat(np.arange(len(kind)), np.diff(host(model, "joint_qd_start")))
     labels = [joints[joint] for joint in dof_joint]
     authored = sum(host(model, f"joint_{name}", 0) != 0 for name in ("stiffness", "target_ke", "target_kd")) > 0
-    authored = authored | (host(model, "joint_limit_lower", -np.inf) > -1e6) | (host(model, "joint_limit_upper", np.inf) < 1e6)
+    authored = (
+        authored | (host(model, "joint_limit_lower", -np.inf) > -1e6) | (host(model, "joint_limit_upper", np.inf) < 1e6)
+    )
     ball = (kind == JointType.BALL) & ~loop
-    yield "ball_joint_settings", "springs, drives or limits on ball joints", labels, authored & ball[dof_joint]
-    yield "loop_joint_settings", "springs, drives or limits on loop closures", labels, authored & loop[dof_joint]
+    yield (
+        "ball_joint_settings",
+        "springs, drives or limits on ball joints",
+        labels,
+        authored & ball[dof_joint],
+    )
+    yield (
+        "loop_joint_settings",
+        "springs, drives or limits on loop closures",
+        labels,
+        authored & loop[dof_joint],
+    )
 
 
 def _bodies_and_shapes(model: Any) -> Iterator[tuple[str | None, str, Sequence[str], np.ndarray]]:
@@ -90,7 +112,9 @@ def refuse_unsupported(model: Any, ignore: Collection[str]) -> None:
     ]
     found += [(key, what) for key, what, present in whole_model if present]
     lines = [
-        f"- {what}" + (f" (ignore=[{key!r}] goes on without)" if key else "") for key, what in found if key not in ignore
+        f"- {what}" + (f" (ignore=[{key!r}] goes on without)" if key else "")
+        for key, what in found
+        if key not in ignore
     ]
     if lines:
         raise NotImplementedError("\n".join(["steel_jax cannot simulate these; remove them from the model:", *lines]))

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from steel_jax.adapters import actuators, equalities
-from steel_jax.adapters.layout import host, same_in_all_worlds, write
+from steel_jax.adapters.layout import host, write
 from steel_jax.adapters.models import PER_ITEM, STEEL_ATTRIBUTES, Converter, first_world, refuse_unphysical
 from steel_jax.adapters.support import IGNORABLE
 from steel_jax.collision.extent import outer_radius
@@ -27,7 +27,9 @@ def model_to_newton(model: Model, target: Any) -> None:
         if not name.startswith("key_"):
             value, shape = np.asarray(getattr(model, name), np.float32), getattr(old, name).shape
             if value.shape not in (shape, shape[1:]):
-                raise ValueError(f"{name} has shape {value.shape}, and the Newton model needs {shape[1:]}; was it converted from another?")
+                raise ValueError(
+                    f"{name} has shape {value.shape}, and the Newton model needs {shape[1:]}; was it converted from another?"
+                )
             new[name] = np.broadcast_to(value, shape)
     refuse_unphysical(converter.topology, new)
     changed = {name: value for name, value in new.items() if not np.array_equal(value, getattr(old, name))}
@@ -40,10 +42,18 @@ def model_to_newton(model: Model, target: Any) -> None:
             owner, attribute = (target.steel, STEEL_ATTRIBUTES[name][0]) if name in STEEL_ATTRIBUTES else (target, name)
             index = getattr(layout, PER_ITEM[name])
             if PER_ITEM[name] == "shape" and layout.world_count > 1:
-                same_in_all_worlds(f"{name} of a shape that they share", value[:, layout.shape_world[index[0]] < 0])
+                shared = value[:, layout.shape_world[index[0]] < 0]
+                if np.any(shared != shared[:1]):
+                    raise ValueError(f"the worlds differ in {name} of a shape that they share; give them one value")
             writes.append((getattr(owner, attribute), index, value))
     if "gravity" in changed:
-        writes.append((target.gravity, host(target, "body_world")[layout.body], np.repeat(new["gravity"][:, None], layout.body.shape[1], 1)))
+        writes.append(
+            (
+                target.gravity,
+                host(target, "body_world")[layout.body],
+                np.repeat(new["gravity"][:, None], layout.body.shape[1], 1),
+            )
+        )
     if any(name.startswith("mimic_") for name in changed):
         writes += equalities.mimic_writes(target, converter.mimics, new)
     if any(name.startswith("actuator_") for name in changed):

@@ -13,4 +13,32 @@ from steel_jax.storage import load, save
 from steel_jax.tangent import Linearization, difference, linearize, perturb
 from steel_jax.worlds import replicate, reset, use_all_cores, vmap_worlds
 
-__all__ = ["Bodies", "Contacts", "Control", "GradientReport", "Linearization", "Model", "Observation", "Options", "SimulationError", "State", "check", "check_gradient", "contact_forces", "difference", "flagged", "forward_kinematics", "linearize", "load", "observe", "perturb", "replicate", "reset", "rollout", "save", "step", "use_all_cores", "vmap_worlds"]
+__all__ = [
+    "Bodies",
+    "Contacts",
+    "Control",
+    "GradientReport",
+    "Linearization",
+    "Model",
+    "Observation",
+    "Options",
+    "SimulationError",
+    "State",
+    "check",
+    "check_gradient",
+    "contact_forces",
+    "difference",
+    "flagged",
+    "forward_kinematics",
+    "linearize",
+    "load",
+    "observe",
+    "perturb",
+    "replicate",
+    "reset",
+    "rollout",
+    "save",
+    "step",
+    "use_all_cores",
+    "vmap_worlds",
+]

@@ -42,7 +42,9 @@ class GradientReport:
         return "\n".join(lines)
 
 
-def check_gradient(loss: Callable[[Any], Any], argument: Any, *, step: float = 1e-7, tolerance: float = 1e-4, seed: int = 0) -> GradientReport:
+def check_gradient(
+    loss: Callable[[Any], Any], argument: Any, *, step: float = 1e-7, tolerance: float = 1e-4, seed: int = 0
+) -> GradientReport:
     """Check `jax.grad(loss)` at `argument` against central differences in float64, leaf by leaf.
 
     Args:
@@ -70,24 +72,44 @@ def check_gradient(loss: Callable[[Any], Any], argument: Any, *, step: float = 1
             if not leaf.size:
                 continue
             direction = np.where(np.isfinite(leaf), rng.normal(size=leaf.shape) * np.maximum(np.abs(leaf), 1e-2), 0)
-            (low, before), (high, after) = (evaluate([*leaves[:i], leaf + side * step * direction, *leaves[i + 1 :]])[0] for side in (-1, 1))
-            slope, left, right = float(np.sum(gradients[i] * direction)), float(middle - low) / step, float(high - middle) / step
+            (low, before), (high, after) = (
+                evaluate([*leaves[:i], leaf + side * step * direction, *leaves[i + 1 :]])[0] for side in (-1, 1)
+            )
+            slope, left, right = (
+                float(np.sum(gradients[i] * direction)),
+                float(middle - low) / step,
+                float(high - middle) / step,
+            )
             allowed = tolerance * abs(slope) + 1e-13 * max(abs(float(middle)), 1e-3) / step
             switch = None if states is None else _first_switch(before.memory, after.memory)
             verdict: Literal["ok", "switch", "mismatch"] = "ok"
             if not abs(slope - 0.5 * (left + right)) <= allowed:
                 verdict = "switch" if switch or abs(left - right) > allowed else "mismatch"
-            checks.append(LeafCheck(jax.tree_util.keystr(named[i][0]) or "argument", slope, 0.5 * (left + right), verdict, switch))
+            checks.append(
+                LeafCheck(
+                    jax.tree_util.keystr(named[i][0]) or "argument",
+                    slope,
+                    0.5 * (left + right),
+                    verdict,
+                    switch,
+                )
+            )
     return GradientReport(tuple(checks))
 
 
 def _first_switch(before: Memory, after: Memory) -> str | None:
     """The first place along the leading axes where a pair of shapes has other contacts in the two runs."""
-    runs = [jax.tree.map(np.asarray, memory) for memory in (before, after)]
-    for place in np.ndindex(runs[0].dt.shape):
-        for event, count in (("touch or part", lambda run: np.any(run.impulse[place] != 0, -1)), ("stick or slip", lambda run: run.held[place] > 0)):
-            first, second = (Counter(map(tuple, run.shapes[place][count(run)].astype(int).tolist())) for run in runs)
+    events = {
+        "touch or part": [np.any(np.asarray(run.impulse) != 0, -1) for run in (before, after)],
+        "stick or slip": [np.asarray(run.held) > 0 for run in (before, after)],
+    }
+    shapes = [np.asarray(run.shapes).astype(int) for run in (before, after)]
+    for place in np.ndindex(before.dt.shape):
+        for event, masks in events.items():
+            first, second = (
+                Counter(map(tuple, pairs[place][mask[place]].tolist())) for pairs, mask in zip(shapes, masks)
+            )
             if changed := (first - second) + (second - first):
-                shapes = min(changed)
-                return f"shapes {shapes[0]} and {shapes[1]} {event} at step {', '.join(map(str, place)) or 'last'}"
+                a, b = min(changed)
+                return f"shapes {a} and {b} {event} at step {', '.join(map(str, place)) or 'last'}"
     return None

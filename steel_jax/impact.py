@@ -47,7 +47,9 @@ class Clock(NamedTuple):
 def withhold(setting: Setting, contacts: ContactSet, clock: Clock) -> tuple[ContactSet, Array]:
     """The contacts that act in this pass, and the mask of the bounces that wait for their time."""
     points, striking = contacts.points, clock.striking > 0
-    incoming = dot(points.normal, contacts.sides.relative(body_motion(setting.model, setting.frames, setting.qd), points))
+    incoming = dot(
+        points.normal, contacts.sides.relative(body_motion(setting.model, setting.frames, setting.qd), points)
+    )
     elasticity = restitution(setting.model, points)
     bounces = points.valid & (elasticity > 0) & (incoming < -setting.options.restitution_velocity_threshold)
     waiting = bounces & ~striking & (clock.passes < MOST_PASSES - 2)

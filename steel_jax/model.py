@@ -170,7 +170,9 @@ class Model(Record):
 
 def _find(kind: str, labels: Sequence[str], name: str) -> int:
     found = [i for i, label in enumerate(labels) if label == name]
-    found = found or [i for i, label in enumerate(labels) if label.endswith(f"/{name}")]
+    found = found or [
+        i for i, label in enumerate(labels) if f"/{label}".endswith((f"/{name}", "/" + name.replace("-", "_")))
+    ]
     if len(found) == 1:
         return found[0]
     if found:

@@ -34,7 +34,14 @@ class Observation(Record):
     """[m/s or rad/s]: the largest correction that one more sweep would make to a row."""
 
 
-def observe(model: Model, state: State, control: Control, dt: float | Array, options: Options | None = None, contacts: Contacts | None = None) -> tuple[State, Observation]:
+def observe(
+    model: Model,
+    state: State,
+    control: Control,
+    dt: float | Array,
+    options: Options | None = None,
+    contacts: Contacts | None = None,
+) -> tuple[State, Observation]:
     """`step`, and an `Observation` of it."""
     return _observe(checked(model, state, control, dt, options, contacts), state)
 
@@ -42,8 +49,20 @@ def observe(model: Model, state: State, control: Control, dt: float | Array, opt
 @jax.jit
 def _observe(inputs: Inputs, state: State) -> tuple[State, Observation]:
     after, _, totals = advance(inputs, state, with_totals=True)
-    args = inputs._replace(contacts=None), state.joint_q, state.joint_qd, after.joint_q, after.joint_qd, totals
-    return after, call_kernel("observe", lambda x: _means(*x), validate.in_precision(inputs.model, state, args), drops_nonfinite=True)
+    args = (
+        inputs._replace(contacts=None),
+        state.joint_q,
+        state.joint_qd,
+        after.joint_q,
+        after.joint_qd,
+        totals,
+    )
+    return after, call_kernel(
+        "observe",
+        lambda x: _means(*x),
+        validate.in_precision(inputs.model, state, args),
+        drops_nonfinite=True,
+    )
 
 
 def _means(inputs: Inputs, q: Array, qd: Array, next_q: Array, next_qd: Array, totals: Totals) -> Observation:

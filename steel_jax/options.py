@@ -78,7 +78,11 @@ class Options(Record, eq=True, kw_only=True):
             # JAX also rebuilds a pytree around tracers and placeholders; those are not judged.
             if kind is float and isinstance(value, numbers.Real | str):
                 may_be_infinite = "_activation_" in name
-                if isinstance(value, str) or not (0 <= float(value) < math.inf or value == math.inf and may_be_infinite):
+                if isinstance(value, str) or not (
+                    0 <= float(value) < math.inf or (value == math.inf and may_be_infinite)
+                ):
                     raise ValueError(f"{name} must be a finite number from 0, not {value!r}")
+        if self.contact_matching == "sticky" and not self.contact_warmstart:
+            raise ValueError('contact_matching="sticky" needs contact_warmstart=True')
         if 1 < self.velocity_limit_activation_fraction < math.inf:
             raise ValueError("velocity_limit_activation_fraction must be in [0, 1], or inf for never")

@@ -33,8 +33,7 @@ def field_shapes(record: type[Record], counts: object) -> dict[str, tuple[int, .
     """The shape of each `leaf` field of `record`, with named sizes read from `counts`."""
     return {
         field.name: tuple(
-            size if isinstance(size, int) else getattr(counts, f"{size}_count")
-            for size in field.metadata["shape"]
+            size if isinstance(size, int) else getattr(counts, f"{size}_count") for size in field.metadata["shape"]
         )
         for field in dataclasses.fields(record)  # type: ignore[arg-type]
         if "shape" in field.metadata

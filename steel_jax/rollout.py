@@ -23,7 +23,19 @@ KEPT_STATES = 256
 """Up to this many substeps, the backward pass keeps the state before each. Beyond, it recomputes them."""
 
 
-def rollout(model: Model, state: State, controls: Control | Policy, dt: float | Array, options: Options | None = None, *, steps: int | None = None, substeps: int = 1, record: Callable[[State], Any] | None = None, truncate: int | None = None, clip_gradient: float | None = None) -> tuple[State, Any]:
+def rollout(
+    model: Model,
+    state: State,
+    controls: Control | Policy,
+    dt: float | Array,
+    options: Options | None = None,
+    *,
+    steps: int | None = None,
+    substeps: int = 1,
+    record: Callable[[State], Any] | None = None,
+    truncate: int | None = None,
+    clip_gradient: float | None = None,
+) -> tuple[State, Any]:
     """The last state, and what `record` makes of the state after each step, stacked along time.
 
     Args:
@@ -65,7 +77,11 @@ def rollout(model: Model, state: State, controls: Control | Policy, dt: float | 
 def _timed_fields(model: Model, controls: Control) -> dict[str, Array]:
     validate.check_type("controls", controls, Control)
     shapes = field_shapes(Control, model.topology)
-    return {name: getattr(controls, name) for name, shape in shapes.items() if jnp.ndim(getattr(controls, name)) > len(shape)}
+    return {
+        name: getattr(controls, name)
+        for name, shape in shapes.items()
+        if jnp.ndim(getattr(controls, name)) > len(shape)
+    }
 
 
 def _finite(state: State) -> State:
@@ -73,7 +89,9 @@ def _finite(state: State) -> State:
     return jax.tree.map(lambda x: jnp.where(jnp.isfinite(x), x, 0), state)
 
 
-def _scan(body: Callable[[State, Any], tuple[State, Any]], state: State, inputs: Any, count: int, cost: int) -> tuple[State, Any]:
+def _scan(
+    body: Callable[[State, Any], tuple[State, Any]], state: State, inputs: Any, count: int, cost: int
+) -> tuple[State, Any]:
     """`lax.scan`, in checkpointed blocks once its `count` turns would keep too many states, at `cost` each."""
     if count * cost <= KEPT_STATES or count == 1:
         return lax.scan(body, state, inputs, length=count)
@@ -89,7 +107,9 @@ def _scan(body: Callable[[State, Any], tuple[State, Any]], state: State, inputs:
         return jnp.concatenate([x, jnp.repeat(x[-1:], blocks * size - count, 0)]).reshape(blocks, size, *x.shape[1:])
 
     block = jax.checkpoint(functools.partial(lax.scan, turn), prevent_cse=False)
-    last, results = lax.scan(block, state, (jnp.arange(blocks * size).reshape(blocks, size), jax.tree.map(in_blocks, inputs)))
+    last, results = lax.scan(
+        block, state, (jnp.arange(blocks * size).reshape(blocks, size), jax.tree.map(in_blocks, inputs))
+    )
     return last, jax.tree.map(lambda x: x.reshape(blocks * size, *x.shape[2:])[:count], results)
 
 

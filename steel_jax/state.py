@@ -20,6 +20,8 @@ class Memory(Record):
     point: Array = leaf("slot", 3)
     normal: Array = leaf("slot", 3)
     gap: Array = leaf("slot")
+    slide: Array = leaf("slot", 3)
+    """The sideways offset between the two witnesses of a contact that has been kept as it was."""
     impulse: Array = leaf("slot", 3)
     """On the second shape [N s]."""
     held: Array = leaf("slot")

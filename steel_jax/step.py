@@ -37,7 +37,14 @@ class Progress(NamedTuple):
     totals: totals.Totals | None
 
 
-def step(model: Model, state: State, control: Control, dt: float | Array, options: Options | None = None, contacts: Contacts | None = None) -> State:
+def step(
+    model: Model,
+    state: State,
+    control: Control,
+    dt: float | Array,
+    options: Options | None = None,
+    contacts: Contacts | None = None,
+) -> State:
     """Advance one world by `dt` seconds: collide, solve, integrate.
 
     `contacts` replaces collision detection. The call is compiled, and works under `jit`, `vmap` and every
@@ -46,7 +53,14 @@ def step(model: Model, state: State, control: Control, dt: float | Array, option
     return advance(checked(model, state, control, dt, options, contacts), state, with_totals=False).state
 
 
-def checked(model: Model, state: State, control: Control, dt: float | Array, options: Options | None, contacts: Contacts | None) -> Inputs:
+def checked(
+    model: Model,
+    state: State,
+    control: Control,
+    dt: float | Array,
+    options: Options | None,
+    contacts: Contacts | None,
+) -> Inputs:
     options = Options() if options is None else options
     validate.check_dt(dt)
     validate.check_step(model, state, control, options, contacts)
@@ -92,7 +106,10 @@ def one_pass(inputs: Inputs, progress: Progress) -> Progress:
     contacts, dropped, waiting = None, None, None
     if found is not None:
         with jax.named_scope("selection"):
-            sides, motion = candidates.sides_of(topology, found), kinematics.body_motion(model, frames, predicted)
+            sides, motion = (
+                candidates.sides_of(topology, found),
+                kinematics.body_motion(model, frames, predicted),
+            )
             points, dropped = selection.select(found, sides, motion, dt, topology.contact_capacity)
         with jax.named_scope("contacts"):
             contacts = contact_rows.prepare(setting, points, sides, motion, state.memory)
@@ -106,7 +123,9 @@ def one_pass(inputs: Inputs, progress: Progress) -> Progress:
         part = weight = jnp.ones_like(dt)
         next_qd = integration.damp(model, solved.final, kick)
         if clock is not None and contacts is not None and waiting is not None:
-            part = impact.part_before_impact(setting, contacts, waiting, kinematics.body_motion(model, frames, solved.moving), clock)
+            part = impact.part_before_impact(
+                setting, contacts, waiting, kinematics.body_motion(model, frames, solved.moving), clock
+            )
             weight = jnp.where(clock.striking > 0, 1, part)
             next_qd = next_qd + (1 - weight) * (qd - next_qd)
         next_q = integration.advance(model, q, solved.moving, part * dt)

@@ -36,7 +36,12 @@ def _places(topology: Topology) -> tuple[np.ndarray, ...]:
     turning = np.concatenate([tree.free_joints, tree.ball_joints])
     plain = np.flatnonzero(topology.dof_is_scalar | (tree.dof_is_free & tree.dof_is_linear))
     quaternions = topology.joint_q_start[turning + 1, None] + np.arange(-4, 0)
-    return topology.dof_coord[plain], plain, quaternions, topology.joint_qd_start[turning + 1, None] + np.arange(-3, 0)
+    return (
+        topology.dof_coord[plain],
+        plain,
+        quaternions,
+        topology.joint_qd_start[turning + 1, None] + np.arange(-3, 0),
+    )
 
 
 def perturb(model: Model, state: State, change: Array) -> State:
@@ -47,7 +52,10 @@ def perturb(model: Model, state: State, change: Array) -> State:
     angle = root(dot(half, half))[:, None]
     turn = jnp.concatenate([jnp.sinc(angle / jnp.pi) * half, jnp.cos(angle)], 1)
     q = jnp.asarray(state.joint_q).at[coords].add(moved[dofs])
-    return state.replace(joint_q=q.at[quaternions].set(rotations.multiply(turn, q[quaternions])), joint_qd=state.joint_qd + speed)
+    return state.replace(
+        joint_q=q.at[quaternions].set(rotations.multiply(turn, q[quaternions])),
+        joint_qd=state.joint_qd + speed,
+    )
 
 
 def difference(model: Model, state: State, origin: State) -> Array:
@@ -58,7 +66,15 @@ def difference(model: Model, state: State, origin: State) -> Array:
     return jnp.concatenate([moved.at[spins].set(rotations.to_rotation_vector(turn)), state.joint_qd - origin.joint_qd])
 
 
-def linearize(model: Model, state: State, control: Control, dt: float | Array, options: Options | None = None, *, input: str | None = None) -> Linearization:
+def linearize(
+    model: Model,
+    state: State,
+    control: Control,
+    dt: float | Array,
+    options: Options | None = None,
+    *,
+    input: str | None = None,
+) -> Linearization:
     """The matrices A and B of one step, for LQR and iLQR.
 
     `input` names the field of `Control` that B is for: by default `ctrl`, or `joint_f` if the model has no
@@ -72,7 +88,9 @@ def linearize(model: Model, state: State, control: Control, dt: float | Array, o
 
 
 @functools.partial(jax.jit, static_argnums=5)
-def _linearize(model: Model, state: State, control: Control, dt: Array, options: Options | None, input: str) -> Linearization:
+def _linearize(
+    model: Model, state: State, control: Control, dt: Array, options: Options | None, input: str
+) -> Linearization:
     state, control = validate.in_precision(model, state, (state, control))
     state = state.replace(memory=state.memory.replace(held=jnp.zeros_like(state.memory.held)))
 
@@ -81,5 +99,7 @@ def _linearize(model: Model, state: State, control: Control, dt: Array, options:
         after = step(model, perturb(model, state, change), varied, dt, options)
         return difference(model, after, jax.lax.stop_gradient(after)), after
 
-    (a, b), after = jax.jacfwd(moved, (0, 1), has_aux=True)(jnp.zeros(2 * model.topology.dof_count, state.joint_q.dtype), getattr(control, input).ravel())
+    (a, b), after = jax.jacfwd(moved, (0, 1), has_aux=True)(
+        jnp.zeros(2 * model.topology.dof_count, state.joint_q.dtype), getattr(control, input).ravel()
+    )
     return Linearization(after, a, b)

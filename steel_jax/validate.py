@@ -66,10 +66,14 @@ def check_step(model: Model, state: State, control: Control, options: Options, c
         count = jnp.shape(contacts.shape0)[-1:]
         shapes = dict.fromkeys(("shape0", "shape1", "margin0", "margin1"), count)
         shapes |= dict.fromkeys(("point0", "point1", "normal"), (*count, 3))
-        check_shapes("contacts", contacts, shapes | {name: count for name in ("identity", "match") if getattr(contacts, name) is not None})
+        check_shapes(
+            "contacts",
+            contacts,
+            shapes | {name: count for name in ("identity", "match") if getattr(contacts, name) is not None},
+        )
 
 
 def in_precision(model: Model, state: State, tree: Any) -> Any:
-    """`tree` with every leaf in the wider of the model's and the state's precision."""
-    dtype = jnp.result_type(model.body_mass, state.joint_q, jnp.float32)
+    """`tree` with every leaf in the widest precision that the model or the state has."""
+    dtype = jnp.result_type(*jax.tree.leaves((model, state)), jnp.float32)
     return jax.tree.map(lambda x: jax.lax.convert_element_type(x, dtype), tree)

@@ -82,7 +82,9 @@ def vmap_worlds(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 
             out_specs=PartitionSpec("worlds"),
             check_vma=False,
         )
-        results = jax.jit(spread)(*(padded(x, axis) if array else None for x, axis, array in zip(leaves, axes, is_array)))
+        results = jax.jit(spread)(
+            *(padded(x, axis) if array else None for x, axis, array in zip(leaves, axes, is_array))
+        )
         outputs, shape = jax.tree.flatten(results)
         return shape.unflatten(
             x[0] if axis is None else jnp.moveaxis(x[:worlds], 0, axis)
@@ -94,5 +96,10 @@ def vmap_worlds(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 
 
 def _leaf_axes(prefix: Any, tree: Any) -> list[int | None]:
     axes: list[int | None] = []
-    jax.tree.map(lambda axis, part: axes.extend([axis] * len(jax.tree.leaves(part))), prefix, tree, is_leaf=lambda x: x is None)
+    jax.tree.map(
+        lambda axis, part: axes.extend([axis] * len(jax.tree.leaves(part))),
+        prefix,
+        tree,
+        is_leaf=lambda x: x is None,
+    )
     return axes

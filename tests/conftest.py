@@ -1,7 +1,7 @@
 import os
 
-# Tests spend their time compiling, and unrolled loops double that. It changes no result.
-os.environ["XLA_FLAGS"] = "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling " + os.environ.get("XLA_FLAGS", "")
+# Tests spend their time compiling, and this halves it. The benchmarks check results at full optimisation.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1 " + os.environ.get("XLA_FLAGS", "")
 
 import jax
 import pytest
@@ -15,3 +15,12 @@ warp.config.log_level = warp.LOG_WARNING
 def x64():
     with jax.enable_x64():
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shared_compilation_cache(tmp_path_factory):
+    folder = tmp_path_factory.getbasetemp()
+    jax.config.update(
+        "jax_compilation_cache_dir",
+        str((folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "jax"),
+    )

@@ -22,7 +22,9 @@ def one_step_errors(source, steps, torque=0.0, *, drive=None, matching="disabled
     state, options, rng, errors = model.state(), sj.Options.steel(**keywords), np.random.default_rng(0), []
     for step in range(steps):
         if step % 8 == 0:
-            control.joint_f.assign((rng.uniform(-torque, torque, source.joint_dof_count) * model.topology.dof_is_scalar).astype("f"))
+            control.joint_f.assign(
+                (rng.uniform(-torque, torque, source.joint_dof_count) * model.topology.dof_is_scalar).astype("f")
+            )
         if drive:
             drive(step, control, before)
         pipeline.collide(before, contacts)

@@ -3,9 +3,13 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import steel_jax as sj
 from tests.scenes import DT
+
+NO_BOUNCES = sj.Options(time_of_impact=False)
+"""For scenes without restitution, where it changes no result and compiles sooner."""
 
 
 @jax.jit
@@ -52,3 +56,8 @@ def start(model, q=None, qd=None):
 
 def all_finite(tree):
     return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
+
+
+def approx(expected, **tolerances):
+    """`pytest.approx`, which cannot take JAX's arrays."""
+    return pytest.approx(np.asarray(expected).tolist(), **tolerances)

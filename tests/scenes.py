@@ -48,17 +48,27 @@ def dropped(kind, size, height, *, gravity=-9.81, **material):
 
 def newton_robot(name):
     file, lift, _ = ROBOTS[name]
-    scene = newton_builder(example_path(file), floating=name == "quadruped" or None, self_collisions=False, placement=[0, 0, lift, 0, 0, 0, 1])
+    scene = newton_builder(
+        example_path(file),
+        floating=name == "quadruped" or None,
+        self_collisions=False,
+        placement=[0, 0, lift, 0, 0, 0, 1],
+    )
     level_floor(scene)
     return scene.finalize()
 
 
 @functools.cache
 def robot(name):
-    return load_model(example_path(ROBOTS[name][0]), ground=True, floating=name == "quadruped" or None, self_collisions=False)
+    return load_model(
+        example_path(ROBOTS[name][0]),
+        ground=True,
+        floating=name == "quadruped" or None,
+        self_collisions=False,
+    )
 
 
-def zoo(*, loop=False, seed=0):
+def zoo(*, loop=False, self_contact=False, seed=0):
     """A floating, branched tree with every joint type and skewed frames, a fixed arm, and a free brick."""
     rng, scene = np.random.default_rng(seed), builder()
     scene.add_ground_plane(cfg=Shape(mu=0.7, margin=0.002))
@@ -68,22 +78,34 @@ def zoo(*, loop=False, seed=0):
 
     def link(kind, size):
         body = scene.add_link()
-        add_shape(scene, body, kind, size, xform=frame(0.02), cfg=Shape(mu=rng.uniform(0.3, 0.9), collision_group=-2, restitution=0.3))
+        add_shape(
+            scene,
+            body,
+            kind,
+            size,
+            xform=frame(0.02),
+            cfg=Shape(mu=rng.uniform(0.3, 0.9), collision_group=-2, restitution=0.3),
+        )
         return body
 
     def axis(direction):
         return {
-            "axis": direction, "limit_lower": -0.1, "limit_upper": 0.15, "armature": 0.01, "damping": 0.2, "stiffness": 3.0,
-            "rest_q": 0.05, "target_ke": 20.0, "target_kd": 1.0, "effort_limit": 1.5, "velocity_limit": 3.0,
+            "axis": direction, "limit_lower": -0.1, "limit_upper": 0.15, "armature": 0.01, "damping": 0.2,
+            "stiffness": 3.0, "rest_q": 0.05, "target_ke": 20.0, "target_kd": 1.0, "effort_limit": 1.5,
+            "velocity_limit": 3.0,
         }  # fmt: skip
 
     def ends(x, y):
         return {"parent_xform": pose((x, y, 0), rng.uniform(-0.2, 0.2, 3)), "child_xform": frame(0.03)}
 
-    base, shin, slider = link("box", (0.1, 0.07, 0.04)), link("capsule", (0.03, 0.05)), link("sphere", (0.05,))
+    base, shin, slider = (
+        link("box", (0.1, 0.07, 0.04)),
+        link("capsule", (0.03, 0.05)),
+        link("sphere", (0.05,)),
+    )
     wrist, hand, tip = link("sphere", (0.04,)), link("capsule", (0.03, 0.04)), link("sphere", (0.03,))
     joints = [
-        scene.add_joint_free(base, parent_xform=pose((0, 0, 0.11), (0, 0, 0.7)), child_xform=frame(0.02)),
+        scene.add_joint_free(base, parent_xform=pose((0, 0, 0.138), (0, 0, 0.7)), child_xform=frame(0.02)),
         scene.add_joint_revolute(base, shin, **ends(0.2, 0), **axis((0.0, 0.6, 0.8))),
         scene.add_joint_prismatic(shin, slider, **ends(0.15, 0), **axis((1.0, 0.0, 0.0))),
         scene.add_joint_ball(base, wrist, **ends(-0.2, 0), armature=0.01, damping=0.1),
@@ -97,10 +119,31 @@ def zoo(*, loop=False, seed=0):
     scene.add_articulation(joints)
     scene.joint_q[:7] = [0, 0, 0, 0, 0, 0, 1]
     arm = link("capsule", (0.03, 0.1))
-    scene.add_articulation([scene.add_joint_revolute(-1, arm, parent_xform=pose((1, 1, 0.5)), child_xform=frame(0.1), **axis((0.0, 1.0, 0.0)))])
-    brick = scene.add_body(xform=pose((0.02, 0, 0.26), (0.2, 0.1, 0.3)))
+    scene.add_articulation(
+        [
+            scene.add_joint_revolute(
+                -1, arm, parent_xform=pose((1, 1, 0.5)), child_xform=frame(0.1), **axis((0.0, 1.0, 0.0))
+            )
+        ]
+    )
+    brick = scene.add_body(xform=pose((0.02, 0, 0.29), (0.2, 0.1, 0.3)))
     add_shape(scene, brick, "box", (0.06, 0.04, 0.03), xform=frame(0.01), cfg=Shape(mu=0.5))
     scene.joint_qd[-6:] = [0.2, 0.1, 0.0, 1.0, 2.0, 3.0]
+    if self_contact:
+        # A knob on the base, which the slider's end presses on.
+        model = scene.finalize()
+        state = model.state()
+        newton.eval_fk(model, model.joint_q, model.joint_qd, state)
+        knob = wp.transform_inverse(wp.transform(*state.body_q.numpy()[base])) * wp.transform(
+            *state.body_q.numpy()[slider]
+        )
+        scene.add_shape_sphere(
+            base,
+            xform=knob * scene.shape_transform[3] * pose((0, 0, 0.0695)),
+            radius=0.02,
+            cfg=Shape(collision_group=5),
+        )
+        scene.shape_collision_group[3] = 5
     if loop:
         scene.set_joint_mimic(joints[2], joints[1], coeffs=(0.0, 0.3))
         model = scene.finalize()
@@ -108,4 +151,20 @@ def zoo(*, loop=False, seed=0):
         newton.eval_fk(model, model.joint_q, model.joint_qd, state)
         poses = [wp.transform(*row) for row in state.body_q.numpy()]
         scene.add_joint_ball(base, tip, parent_xform=wp.transform_inverse(poses[base]) * poses[tip])
+    return scene.finalize()
+
+
+def pendulum(*, wall=False):
+    """A ball on a 0.5 m arm. The smooth wall stops it at -0.3 rad, with restitution 0.8."""
+    scene, material = builder(), Shape(mu=0.0, restitution=0.8)
+    bob = scene.add_link()
+    scene.add_shape_sphere(bob, radius=0.05, cfg=material)
+    scene.add_articulation([scene.add_joint_revolute(-1, bob, axis=(0.0, -1.0, 0.0), child_xform=pose((0, 0, 0.5)))])
+    if wall:
+        scene.add_shape_plane(
+            xform=pose((-0.5 * np.sin(0.3) - 0.05, 0, 0), (0, np.pi / 2, 0)),
+            width=0.0,
+            length=0.0,
+            cfg=material,
+        )
     return scene.finalize()

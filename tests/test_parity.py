@@ -35,12 +35,60 @@ ROWS = {"drive_mode": "rows", "enable_joint_velocity_limits": True, "enable_join
     ("loop", "options"),
     [
         (False, {}),
-        (False, {"friction_anchor_beta": 0.0, "relaxation": 0.8, "cfm": 1e-2, "baumgarte": 0.4, "iterations": 5, "contact_speculative_scale": 0.8, "restitution_velocity_threshold": 0.1}),
-        (False, {"enable_joint_limits": True, "joint_limit_activation_gap": 0.002, "enable_joint_velocity_limits": True, "velocity_limit_activation_fraction": 0.7, "enable_restitution": False}),
+        (
+            False,
+            {
+                "friction_anchor_beta": 0.0,
+                "relaxation": 0.8,
+                "cfm": 1e-2,
+                "baumgarte": 0.4,
+                "iterations": 5,
+                "contact_speculative_scale": 0.8,
+                "restitution_velocity_threshold": 0.1,
+            },
+        ),
+        (
+            False,
+            {
+                "enable_joint_limits": True,
+                "joint_limit_activation_gap": 0.002,
+                "enable_joint_velocity_limits": True,
+                "velocity_limit_activation_fraction": 0.7,
+                "enable_restitution": False,
+            },
+        ),
         (True, ROWS | {"velocity_iterations": 3, "row_schedule": "phased"}),
-        (True, ROWS | {"velocity_iterations": 2, "velocity_drive_mode": "active", "fuse_joint_velocity_limits": False, "row_schedule": "contact_then_internal"}),
-        (True, ROWS | {"enable_bilateral_preelimination": True, "iterations": 4, "contact_warmstart": True, "contact_warmstart_decay": 0.9, "matching": "latest"}),
-        (True, {"enable_bilateral_preelimination": True, "bilateral_preelimination_include_mimics": False, "iterations": 4, "contact_warmstart": True, "matching": "sticky"}),
+        (
+            True,
+            ROWS
+            | {
+                "velocity_iterations": 2,
+                "velocity_drive_mode": "active",
+                "fuse_joint_velocity_limits": False,
+                "row_schedule": "contact_then_internal",
+            },
+        ),
+        (
+            True,
+            ROWS
+            | {
+                "enable_bilateral_preelimination": True,
+                "iterations": 4,
+                "contact_warmstart": True,
+                "contact_warmstart_decay": 0.9,
+                "matching": "latest",
+            },
+        ),
+        (
+            True,
+            {
+                "enable_bilateral_preelimination": True,
+                "bilateral_preelimination_include_mimics": False,
+                "iterations": 4,
+                "contact_warmstart": True,
+                "matching": "sticky",
+            },
+        ),
     ],
 )
 def test_every_joint_type_and_option_steps_as_steel_does(loop, options):

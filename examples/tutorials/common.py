@@ -23,11 +23,15 @@ class Trajectory(NamedTuple):
     body_q: Any
 
 
-def simulate(model: sj.Model, seconds: float, options: sj.Options, targets: np.ndarray | None = None) -> tuple[sj.State, Trajectory]:
+def simulate(
+    model: sj.Model, seconds: float, options: sj.Options, targets: np.ndarray | None = None
+) -> tuple[sj.State, Trajectory]:
     """Roll out with our own collision. `targets` [step, n] are for the first n coordinates."""
     control, steps = model.control(), round(seconds / DT)
     if targets is not None:
-        control = control.replace(joint_target_q=jnp.tile(control.joint_target_q, (steps, 1)).at[:, : targets.shape[1]].set(targets))
+        control = control.replace(
+            joint_target_q=jnp.tile(control.joint_target_q, (steps, 1)).at[:, : targets.shape[1]].set(targets)
+        )
 
     def record(state: sj.State) -> Trajectory:
         return Trajectory(state.joint_q, state.joint_qd, sj.forward_kinematics(model, state).body_q)
@@ -40,19 +44,31 @@ _compiled = jax.jit(simulate, static_argnums=1)
 
 def native(scene: Any, seconds: float, targets: np.ndarray | None = None, **keywords: Any) -> Trajectory:
     """A scene through `steel_jax.step`, with Steel's defaults and `keywords`."""
-    last, trajectory = _compiled(adapters.model_from_newton(scene.finalize()), seconds, sj.Options.steel(**keywords), targets)
+    last, trajectory = _compiled(
+        adapters.model_from_newton(scene.finalize()), seconds, sj.Options.steel(**keywords), targets
+    )
     sj.check(last)
     return jax.tree.map(np.asarray, trajectory)
 
 
-def drop_in(scene: Any, seconds: float, targets: np.ndarray | None = None, *, solver: Any = adapters.SolverSteelJax, **keywords: Any) -> Trajectory:
+def drop_in(
+    scene: Any,
+    seconds: float,
+    targets: np.ndarray | None = None,
+    *,
+    solver: Any = adapters.SolverSteelJax,
+    **keywords: Any,
+) -> Trajectory:
     """The same through a Newton solver and Newton's collision pipeline."""
 
     def drive(step: int, control: Any, _: Any) -> None:
         if targets is not None:
             control.joint_target_q.assign(np.r_[targets[step], control.joint_target_q.numpy()[targets.shape[1] :]])
 
-    model, matching = scene.finalize(), keywords.pop("contact_matching", "latest" if keywords.get("contact_warmstart") else "disabled")
+    model, matching = (
+        scene.finalize(),
+        keywords.pop("contact_matching", "latest" if keywords.get("contact_warmstart") else "disabled"),
+    )
     run = adapters.record(model, solver(model, **keywords), round(seconds / DT), DT, drive=drive, matching=matching)
     return Trajectory(run.joint_q[1:], run.joint_qd[1:], run.body_q[1:])
 

@@ -9,12 +9,19 @@ from examples.tutorials import common, scenes
 from steel_jax.adapters import model_from_newton
 
 PUSHER: dict[str, Any] = {"drive_mode": "rows", "iterations": 3, "velocity_iterations": 2, "baumgarte": 0.8}
-FLYWHEEL: dict[str, Any] = {"drive_mode": "rows", "enable_joint_velocity_limits": True, "velocity_limit_activation_fraction": 0.9}
+FLYWHEEL: dict[str, Any] = {
+    "drive_mode": "rows",
+    "enable_joint_velocity_limits": True,
+    "velocity_limit_activation_fraction": 0.9,
+}
 
 
 def main() -> None:
     folder = common.output_folder(__doc__)
-    pusher = {mode: common.native(scenes.pusher(), 1.0, velocity_drive_mode=mode, **PUSHER).joint_qd[:, 0] for mode in ("freeze", "active")}
+    pusher = {
+        mode: common.native(scenes.pusher(), 1.0, velocity_drive_mode=mode, **PUSHER).joint_qd[:, 0]
+        for mode in ("freeze", "active")
+    }
     wheel = {
         name: common.native(scenes.flywheel(), 2.0, fuse_joint_velocity_limits=fused, **FLYWHEEL).joint_qd[:, 0]
         for name, fused in (("fused", True), ("rows", False))

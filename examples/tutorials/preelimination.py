@@ -35,7 +35,10 @@ def main() -> None:
     for name, run in runs.items():
         print(f"{name:28} gap up to {largest_gap_mm(run):.2f} mm")
     gaps: dict[str, Any] = {name: gap_mm(run) for name, run in runs.items()}
-    common.plot(folder / "preelimination.png", {"gap [mm]": gaps, "gap, pre-eliminated [mm]": dict(list(gaps.items())[2:])})
+    common.plot(
+        folder / "preelimination.png",
+        {"gap [mm]": gaps, "gap, pre-eliminated [mm]": dict(list(gaps.items())[2:])},
+    )
 
     def mean_gap(model: sj.Model) -> jax.Array:
         return gap_mm(common.simulate(model, 1.0, sj.Options(**ELIMINATE))[1]).mean()

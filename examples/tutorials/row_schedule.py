@@ -30,8 +30,13 @@ def main() -> None:
     for schedule in SCHEDULES:
         arm = common.native(scenes.arm(), 2.0, row_schedule=schedule, **ARM)
         past[schedule] = degrees_past_stop(arm)
-        slip[schedule] = slip_mm(common.native(scenes.gripper(), GRASP_SECONDS, TARGETS, row_schedule=schedule, **GRASP))
-        print(f"{schedule:22} arm {past[schedule][-1]:.3f} deg past its stop, box at {arm.body_q[-1, 1, 2]:.3f} m; grasp slips {slip[schedule][-1]:.1f} mm")
+        slip[schedule] = slip_mm(
+            common.native(scenes.gripper(), GRASP_SECONDS, TARGETS, row_schedule=schedule, **GRASP)
+        )
+        print(
+            f"{schedule:22} arm {past[schedule][-1]:.3f} deg past its stop, "
+            f"box at {arm.body_q[-1, 1, 2]:.3f} m; grasp slips {slip[schedule][-1]:.1f} mm"
+        )
     common.plot(folder / "row_schedule.png", {"arm past its stop [deg]": past, "slip in the grasp [mm]": slip})
 
     def overshoot(model: sj.Model) -> jax.Array:

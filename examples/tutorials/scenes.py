@@ -32,7 +32,10 @@ def shapes() -> Any:
     """Box, sphere, capsule, cylinder, box and sphere, falling onto each other."""
     scene = _with_ground()
     box, ball = ("box", {"hx": 0.08, "hy": 0.06, "hz": 0.05}), ("sphere", {"radius": 0.07})
-    rounds = ("capsule", {"radius": 0.04, "half_height": 0.1}), ("cylinder", {"radius": 0.06, "half_height": 0.06})
+    rounds = (
+        ("capsule", {"radius": 0.04, "half_height": 0.1}),
+        ("cylinder", {"radius": 0.06, "half_height": 0.06}),
+    )
     for level, (kind, size) in enumerate((box, ball, *rounds, box, ball)):
         place = wp.transform((0.15 * (level % 2), 0.0, 0.3 + 0.25 * level), wp.quat_rpy(0.3 * level, 0.2, 0.1))
         getattr(scene, f"add_shape_{kind}")(scene.add_body(xform=place), **size)
@@ -52,7 +55,9 @@ def arm() -> Any:
     scene = _with_ground()
     plank = _box(scene, scene.add_link(xform=at(0.25, 0.0, 0.3)), (0.25, 0.05, 0.01), density=300.0)
     ends = {"parent_xform": at(0.0, 0.0, 0.3), "child_xform": at(-0.25, 0.0, 0.0)}
-    scene.add_articulation([scene.add_joint_revolute(-1, plank, axis=(0.0, -1.0, 0.0), limit_lower=-ARM_STOP, limit_upper=0.5, **ends)])
+    scene.add_articulation(
+        [scene.add_joint_revolute(-1, plank, axis=(0.0, -1.0, 0.0), limit_lower=-ARM_STOP, limit_upper=0.5, **ends)]
+    )
     _box(scene, scene.add_body(xform=at(0.42, 0.0, 0.36)), (0.05, 0.05, 0.05), density=8000.0)
     return scene
 
@@ -67,7 +72,11 @@ def gripper() -> Any:
     for x in (-0.12, 0.12):
         finger = _box(scene, scene.add_link(xform=at(x, 0.0, 0.3)), (0.01, 0.03, 0.12), density=800.0, mu=0.3)
         travel = {"limit_lower": min(0.0, -x), "limit_upper": max(0.0, -x)}
-        joints.append(scene.add_joint_prismatic(base, finger, axis=newton.Axis.X, parent_xform=at(x, 0.0, -0.3), **squeeze, **travel))
+        joints.append(
+            scene.add_joint_prismatic(
+                base, finger, axis=newton.Axis.X, parent_xform=at(x, 0.0, -0.3), **squeeze, **travel
+            )
+        )
     scene.add_articulation(joints)
     _box(scene, scene.add_body(xform=at(0.0, 0.0, 0.0601)), (0.05, 0.05, 0.06), density=600.0, mu=0.3)
     return scene
@@ -86,7 +95,9 @@ def pusher() -> Any:
     scene, half = _with_ground(mu=0.5), (0.05, 0.05, 0.05)
     ram = _box(scene, scene.add_link(xform=at(0.0, 0.0, 0.05)), half, density=500.0, mu=0.0)
     drive = {"target_kd": 80.0, "target_qd": 1.0, "effort_limit": 20.0}
-    scene.add_articulation([scene.add_joint_prismatic(-1, ram, axis=newton.Axis.X, parent_xform=at(0.0, 0.0, 0.05), **drive)])
+    scene.add_articulation(
+        [scene.add_joint_prismatic(-1, ram, axis=newton.Axis.X, parent_xform=at(0.0, 0.0, 0.05), **drive)]
+    )
     _box(scene, scene.add_body(xform=at(0.085, 0.0, 0.05)), half, density=2000.0, mu=0.5)
     return scene
 
@@ -98,7 +109,9 @@ def flywheel() -> Any:
     scene.add_shape_cylinder(wheel, radius=0.2, half_height=0.02, cfg=Material(density=500.0))
     _box(scene, wheel, (0.04, 0.02, 0.01), at(0.15, 0.0, 0.03))
     drive = {"velocity_limit": 6.0, "target_kd": 2.0, "target_qd": 10.0}
-    scene.add_articulation([scene.add_joint_revolute(-1, wheel, axis=newton.Axis.Z, parent_xform=at(0.0, 0.0, 0.5), **drive)])
+    scene.add_articulation(
+        [scene.add_joint_revolute(-1, wheel, axis=newton.Axis.Z, parent_xform=at(0.0, 0.0, 0.5), **drive)]
+    )
     return scene
 
 
@@ -115,7 +128,9 @@ def four_bar(followers: int = 4) -> Any:
     origin, pivot = 0.6j, complex(*ROCKER_PIVOT[::2])
     elbow = origin + 0.12 * np.exp(1j * np.pi / 3)
     span = abs(pivot - elbow)
-    knee = elbow + 0.42 * (pivot - elbow) / span * np.exp(1j * np.arccos((0.42**2 + span**2 - ROCKER_LENGTH**2) / (0.84 * span)))
+    knee = elbow + 0.42 * (pivot - elbow) / span * np.exp(
+        1j * np.arccos((0.42**2 + span**2 - ROCKER_LENGTH**2) / (0.84 * span))
+    )
     poses = {frame: wp.transform_identity()}
 
     def place(point: complex, along: complex) -> Any:
@@ -129,10 +144,14 @@ def four_bar(followers: int = 4) -> Any:
     def hinge(parent: int, child: int, point: complex, **drive: float) -> int:
         anchor = wp.transform((point.real, 0.0, point.imag), poses[child].q)
         parent_xform, child_xform = (wp.transform_inverse(poses[body]) * anchor for body in (parent, child))
-        return scene.add_joint_revolute(parent, child, axis=newton.Axis.Y, parent_xform=parent_xform, child_xform=child_xform, **drive)
+        return scene.add_joint_revolute(
+            parent, child, axis=newton.Axis.Y, parent_xform=parent_xform, child_xform=child_xform, **drive
+        )
 
     crank, coupler, rocker = bar(origin, elbow, 0.012), bar(elbow, knee, 0.009), bar(pivot, knee, 0.012)
-    scene.add_shape_sphere(rocker, xform=at(0.5 * ROCKER_LENGTH, 0.0, 0.0), radius=0.04, cfg=Material(density=6000.0, **ghost))
+    scene.add_shape_sphere(
+        rocker, xform=at(0.5 * ROCKER_LENGTH, 0.0, 0.0), radius=0.04, cfg=Material(density=6000.0, **ghost)
+    )
     joints = [
         scene.add_joint_fixed(-1, frame),
         hinge(frame, crank, origin, target_qd=15.0, target_kd=200.0),
@@ -140,7 +159,14 @@ def four_bar(followers: int = 4) -> Any:
         hinge(coupler, rocker, knee),
     ]
     for x in -0.12 - 0.08 * np.arange(followers):
-        pointer = _box(scene, scene.add_link(xform=at(x, 0.0, 0.6)), (0.03, 0.006, 0.006), at(0.03, 0.0, 0.0), density=2000.0, **ghost)
+        pointer = _box(
+            scene,
+            scene.add_link(xform=at(x, 0.0, 0.6)),
+            (0.03, 0.006, 0.006),
+            at(0.03, 0.0, 0.0),
+            density=2000.0,
+            **ghost,
+        )
         poses[pointer] = at(x, 0.0, 0.6)
         joints.append(hinge(frame, pointer, origin + x))
     scene.add_articulation(joints)

@@ -34,7 +34,7 @@ class Points(NamedTuple):
     order: Index
     """[point]: the sweep takes lower numbers first."""
     slide: Array | None
-    """[point, 3]: for given contacts, the sideways offset of side 1's witness from side 0's."""
+    """[point, 3]: the sideways offset of side 1's witness from side 0's. Fresh contacts have none."""
     identity: Array | None = None
     """[point]: for given contacts, as in `Contacts`, and so is `match`."""
     match: Array | None = None
@@ -123,7 +123,9 @@ def given(model: Model, frames: Frames, contacts: Contacts) -> Points:
     bodies = take(shape_bodies(topology), shapes)
     # Padding may hold anything.
     normal = choose(known, contacts.normal, jnp.array([0, 0, 1], contacts.normal.dtype))
-    local, margin = choose(known, ((contacts.point0, contacts.point1), (contacts.margin0, contacts.margin1)), ((0.0, 0.0),) * 2)
+    local, margin = choose(
+        known, ((contacts.point0, contacts.point1), (contacts.margin0, contacts.margin1)), ((0.0, 0.0),) * 2
+    )
     first, second = (
         take(frames.body, bodies[:, side]).point(local[side]) + (1 - 2 * side) * margin[side][:, None] * normal
         for side in (0, 1)

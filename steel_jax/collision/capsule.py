@@ -50,7 +50,9 @@ def capsule_capsule(first: Solid, capsule: Solid) -> Manifold:
     centers = _ball(capsule, jnp.stack([nearest, far]))
     distance, normal = from_capsule(first, centers)
     # Axes that pass through each other leave no direction but their common normal.
-    normal = jnp.where((distance + first.scale[0] < 1e-6 * first.scale[0])[:, None], unit(across, first.axes[0]), normal)
+    normal = jnp.where(
+        (distance + first.scale[0] < 1e-6 * first.scale[0])[:, None], unit(across, first.axes[0]), normal
+    )
     supports = (jnp.abs(cosine) > 0.99) & (jnp.abs(far - nearest) > 1e-2 * capsule.scale[0])
     return of_balls(centers, capsule.scale[0], distance, normal, jnp.stack([True, supports]))
 

@@ -121,7 +121,12 @@ def _collide(first: Solid, second: Solid, round_shapes: int) -> Manifold:
     handicap = np.fromiter(itertools.chain(*([h] * len(g) for h, g in zip((0, 1e-4, 5e-4, 6e-4), groups))), size.dtype)
     gaps = shapes.gap(axes)
     normal, gap = pick((axes, gaps), argmin(jnp.where(dot(axes, axes) > 0.5, handicap * size - gaps, jnp.inf)))
-    faces = [(cylinder_face if r else box_face)(s, side * normal) for s, r, side in zip(solids, is_round, (1, -1))]
+    faces = [
+        cylinder_face(solids[i], side * normal, solids[1 - i].position)
+        if is_round[i]
+        else box_face(solids[i], side * normal)
+        for i, side in enumerate((1, -1))
+    ]
     manifold = overlap(faces[0], faces[1], normal, gap, size)
     return manifold._replace(center=manifold.center + origin)
 

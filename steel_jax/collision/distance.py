@@ -37,4 +37,6 @@ def from_cylinder(cylinder: Solid, points: Array) -> tuple[Array, Array]:
     local = cylinder.local(points)
     outward, up = unit(local[..., :2], jnp.array([1, 0], local.dtype)), sign(local[..., 2])
     distance, normal = _from_corner(vector(dot(outward, local[..., :2]), up * local[..., 2]) - cylinder.scale[:2])
-    return distance, cylinder.direction(jnp.concatenate([normal[..., :1] * outward, (up * normal[..., 1])[..., None]], -1))
+    return distance, cylinder.direction(
+        jnp.concatenate([normal[..., :1] * outward, (up * normal[..., 1])[..., None]], -1)
+    )

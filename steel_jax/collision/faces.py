@@ -29,14 +29,14 @@ def box_face(box: Solid, towards: Array) -> Face:
     return Face(box.position + depth * normal + x * half_u * u + y * half_v * v, jnp.stack([-u, -v, u, v]), normal)
 
 
-def rim(cylinder: Solid, towards: Array, normal: Array, count: int) -> tuple[Array, Array]:
+def rim(towards: Array, normal: Array, count: int, level: Array) -> tuple[Array, Array]:
     """`count` unit radii anticlockwise about a cap's `normal`, and the directions between their ends.
 
-    The first points `towards`. A cap that all but faces it has no steady lowest point, so there the radii
-    are fixed in the body.
+    The first points `towards`. A cap that all but faces it has no steady lowest point, so there it
+    is `level`.
     """
     lean = reject(towards, normal)
-    u = choose(dot(lean, lean) > 1e-4, unit(lean), cylinder.axes[0])
+    u = choose(dot(lean, lean) > 1e-4, unit(lean), level)
     angle = 2 * np.pi / count * np.arange(count)[:, None]
 
     def at(angle: np.ndarray) -> Array:
@@ -45,13 +45,16 @@ def rim(cylinder: Solid, towards: Array, normal: Array, count: int) -> tuple[Arr
     return at(angle), at(angle + np.pi / count + np.pi / 2)
 
 
-def cylinder_face(cylinder: Solid, towards: Array) -> Face:
-    """An octagon in a cap, or a line along the side."""
+def cylinder_face(cylinder: Solid, towards: Array, other: Array) -> Face:
+    """An octagon in a cap, or a line along the side. A level cap has a corner towards the point `other`."""
     radius, half = cylinder.scale[0], cylinder.scale[1]
     upright = dot(towards, cylinder.axes[2])
     axis = sign(upright) * cylinder.axes[2]
-    radii, edges = rim(cylinder, towards, axis, 8)
+    aside = reject(other - cylinder.position, axis)
+    level = choose(dot(aside, aside) > 0.25 * radius * radius, unit(aside), cylinder.axes[0])
+    radii, edges = rim(towards, axis, 8, level)
     cap = Face(cylinder.position + half * axis + radius * radii, edges, axis)
+    axis = cylinder.axes[2]
     out, end = radii[0], jnp.array([1, 1, 1, 1, -1, -1, -1, -1], axis.dtype)[:, None]
     edges = -end * jnp.where((counter(8) % 4 == 3)[:, None], axis, cross(axis, out))
     return choose(jnp.abs(upright) > 0.7, cap, Face(cylinder.position + radius * out + end * half * axis, edges, out))
@@ -76,8 +79,6 @@ def overlap(first: Face, second: Face, normal: Array, gap: Array, size: Array) -
     cut = cut.reshape(-1, 3)
     points = jnp.concatenate([cut, second.vertices])
     miss = jnp.concatenate([jnp.max(outside(second, -1, cut), 1), jnp.max(outside(first, 1, second.vertices), 1)])
-    # A curved rim can touch just outside its polygon; then the nearest miss stands in.
-    inside = miss <= jnp.maximum(tolerance, jnp.minimum(jnp.min(miss) + tolerance, 0.05 * size))
 
     def height(face: Face) -> Array:
         return dot(face.vertices[0] - points, face.normal) / dot(normal, face.normal)
@@ -85,12 +86,20 @@ def overlap(first: Face, second: Face, normal: Array, gap: Array, size: Array) -
     low, high = height(first), height(second)
     gaps = jnp.where((miss > tolerance) & (high - low < gap), gap, high - low)
     centers = points + 0.5 * (low + high)[:, None] * normal
-    chosen, valid = _spread(*lax.stop_gradient((centers, gaps, inside, first.edges, normal, size)))
+    # A curved rim can touch just outside its polygon; then the point that comes nearest stands in.
+    fault = jnp.maximum(miss, 0) + jnp.maximum(gaps - gap, 0)
+    nearest = (counter(len(fault)) == argmin(fault)) & (miss <= 0.1 * size)
+    usable = (miss <= tolerance) | nearest
+    gaps = jnp.where(nearest, jnp.minimum(gaps, gap + 10 * tolerance), gaps)
+    bearings = jnp.stack([first.edges[0], cross(first.normal, first.edges[0])])
+    chosen, valid = _spread(*lax.stop_gradient((centers, gaps, usable, bearings, normal, size)))
     center, gaps = pick((centers, gaps), chosen)
     return Manifold(center, jnp.broadcast_to(normal, center.shape), gaps, valid)
 
 
-def _spread(points: Array, gaps: Array, usable: Array, edges: Array, normal: Array, size: Array) -> tuple[Array, Array]:
+def _spread(
+    points: Array, gaps: Array, usable: Array, bearings: Array, normal: Array, size: Array
+) -> tuple[Array, Array]:
     """The deepest point, the farthest from it, and the farthest on each side of those two."""
 
     def best(score: Array) -> tuple[Array, Array]:
@@ -98,7 +107,7 @@ def _spread(points: Array, gaps: Array, usable: Array, edges: Array, normal: Arr
         return argmin(-score), jnp.max(score)
 
     # Small slants settle ties, so that rounding does not shuffle the points of a level or square overlap.
-    slant = dot(points - points[0], 0.8 * edges[0] + 0.6 * edges[1])
+    slant = dot(points - points[0], 0.8 * bearings[0] + 0.6 * bearings[1])
     deepest, _ = best(1e-3 * slant - gaps)
     offset = points - pick(points, deepest)
     farthest, square = best(dot(offset, offset))
@@ -109,5 +118,5 @@ def _spread(points: Array, gaps: Array, usable: Array, edges: Array, normal: Arr
     valid = jnp.stack([jnp.any(usable), square > least * least, pick(side, left) > least, pick(side, right) < -least])
     # Going round the overlap from a fixed bearing gives an order that lasts from step to step.
     offset = pick(points, chosen) - 0.5 * (pick(points, deepest) + pick(points, farthest))
-    x, y = dot(offset, edges[0] + 0.1 * edges[1]), dot(offset, edges[1] - 0.1 * edges[0])
-    return pick((chosen, valid), argsort(sign(y) * (1 - ratio(x, jnp.abs(x) + jnp.abs(y)))))
+    x, y = dot(offset, bearings[1] - 0.1 * bearings[0]), -dot(offset, bearings[0] + 0.1 * bearings[1])
+    return pick((chosen, valid), argsort(jnp.where(valid, sign(y) * (1 - ratio(x, jnp.abs(x) + jnp.abs(y))), 3)))

@@ -34,7 +34,7 @@ def plane_cylinder(plane: Solid, cylinder: Solid) -> Manifold:
     """The lowest point of each rim, and three more of the lower rim once the cylinder stands."""
     upright = dot(plane.axes[2], cylinder.axes[2])
     down = -sign(upright) * cylinder.axes[2]
-    around = cylinder.scale[0] * rim(cylinder, -plane.axes[2], down, 4)[0]
+    around = cylinder.scale[0] * rim(-plane.axes[2], down, 4, cylinder.axes[0])[0]
     half = cylinder.scale[1] * down
     points = cylinder.position + jnp.concatenate([around + half, around[:1] - half])
     return _balls(plane, points, 0.0, jnp.array([True, False, False, False, True]) | (jnp.abs(upright) > 0.9))

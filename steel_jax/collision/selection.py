@@ -56,4 +56,7 @@ def select(candidates: Points, sides: Sides, predicted: Motion, dt: Array, capac
 
     points = take(candidates, places)
     up = np.array([0, 0, 1], points.normal.dtype)
-    return Selection(points._replace(gap=choose(points.valid, points.gap, 1.0), normal=choose(points.valid, points.normal, up)), dropped)
+    return Selection(
+        points._replace(gap=choose(points.valid, points.gap, 1.0), normal=choose(points.valid, points.normal, up)),
+        dropped,
+    )

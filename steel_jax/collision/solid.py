@@ -40,8 +40,12 @@ class Manifold(NamedTuple):
     valid: Array
 
 
-def of_balls(centers: Array, radius: Array | float, distance: Array, normal: Array, valid: Array | bool = True) -> Manifold:
+def of_balls(
+    centers: Array, radius: Array | float, distance: Array, normal: Array, valid: Array | bool = True
+) -> Manifold:
     """Balls of the second shape, whose `centers` are `distance` along `normal` from the first's surface."""
     gap = distance - radius
     normal = jnp.broadcast_to(normal, centers.shape)
-    return Manifold(centers - 0.5 * (distance + radius)[:, None] * normal, normal, gap, jnp.broadcast_to(valid, gap.shape))
+    return Manifold(
+        centers - 0.5 * (distance + radius)[:, None] * normal, normal, gap, jnp.broadcast_to(valid, gap.shape)
+    )

@@ -13,7 +13,9 @@ from steel_jax.math.vectors import cross
 from steel_jax.model import Model
 
 
-def predict(model: Model, frames: Frames, qd: Array, effort: Effort, body_f: Array, dt: Array) -> tuple[Response, Array]:
+def predict(
+    model: Model, frames: Frames, qd: Array, effort: Effort, body_f: Array, dt: Array
+) -> tuple[Response, Array]:
     tree = tree_of(model.topology)
     tree_factor, tree_qd = jnp.zeros((0, 0), qd.dtype), jnp.zeros(0, qd.dtype)
     free_factor, free_qd = jnp.zeros((0, 2, 3, 3), qd.dtype), jnp.zeros((0, 6), qd.dtype)

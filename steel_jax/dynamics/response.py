@@ -56,7 +56,9 @@ def velocity_change(model: Model, response: Response, change: Scaled) -> Array:
     return per_dof(model, apply(response.tree, change.tree), free)
 
 
-def tree_jacobian(model: Model, frames: Frames, body: Array, point: Array, force: Array, torque: Array | float = 0.0) -> Array:
+def tree_jacobian(
+    model: Model, frames: Frames, body: Array, point: Array, force: Array, torque: Array | float = 0.0
+) -> Array:
     """[k, r, tree DOF]: the generalised force of wrenches [k, r, 3] at `point` [k, r, 3] on `body` [k]."""
     tree = tree_of(model.topology)
     moment = torque + cross(point - take(frames.origin, body)[:, None], force)
@@ -66,7 +68,9 @@ def tree_jacobian(model: Model, frames: Frames, body: Array, point: Array, force
     return jnp.where(moves[:, None], power, 0)
 
 
-def free_rows(model: Model, frames: Frames, response: Response, body: Array, point: Array, force: Array) -> tuple[Array, Array]:
+def free_rows(
+    model: Model, frames: Frames, response: Response, body: Array, point: Array, force: Array
+) -> tuple[Array, Array]:
     """The scaled rows [k, r, 6] of forces at points on `body` [k], and which free body each acts on.
 
     Rows are zero where the body is no free body.

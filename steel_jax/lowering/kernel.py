@@ -29,7 +29,7 @@ class Adjoint(NamedTuple):
     record: Callable[..., Any]
     """(arguments) -> (results, tape of floats)"""
     pull: Callable[..., Any]
-    """(arguments, tape, cotangents of the results, which leaves of the arguments matter) -> cotangents of the arguments"""
+    """(arguments, tape, the results' cotangents, mask of the leaves that matter) -> the arguments' cotangents"""
 
 
 def kept(values: Sequence[Any], mask: Sequence[bool]) -> list[Any]:

@@ -101,9 +101,7 @@ def _shape(eqn: JaxprEqn) -> tuple[int, ...]:
 def _through_vmap(eqn: JaxprEqn, tile: Tile, *args: Array) -> Any:
     """Right for any primitive, and slow for most."""
     bind = functools.partial(eqn.primitive.bind, **eqn.primitive.get_bind_params(eqn.params))
-    return jax.vmap(bind, -1, -1, axis_size=max((x.shape[-1] for x in args), default=1))(
-        *(args and _common(args))
-    )
+    return jax.vmap(bind, -1, -1, axis_size=max((x.shape[-1] for x in args), default=1))(*(args and _common(args)))
 
 
 @rule(*ELEMENTWISE)
@@ -122,19 +120,28 @@ def _on_leading_axes(eqn: JaxprEqn, tile: Tile, *args: Array) -> Any:
     return eqn.primitive.bind(*_common(args), **eqn.params)
 
 
-_COMBINE = {"reduce_sum": lax.add, "reduce_min": lax.min, "reduce_max": lax.max, "reduce_and": lax.bitwise_and, "reduce_or": lax.bitwise_or}
+_COMBINE = {
+    "reduce_sum": lax.add,
+    "reduce_min": lax.min,
+    "reduce_max": lax.max,
+    "reduce_and": lax.bitwise_and,
+    "reduce_or": lax.bitwise_or,
+}
 
 
 @rule(*_COMBINE)
 def _reduce(eqn: JaxprEqn, tile: Tile, x: Array) -> Array:
     axes = eqn.params["axes"]
-    if not tile.native or not x.size or not axes:
+    # One world has no lanes to vectorise over, and XLA keeps reductions this small to itself.
+    if not tile.native or not x.size or not axes or (tile.width == 1 and x.size < 2048):
         return eqn.primitive.bind(x, **eqn.params)
     sizes, kept = {axis: x.shape[axis] for axis in axes}, [axis for axis in range(x.ndim) if axis not in axes]
 
     def section(where: Where) -> Array:
         outer = {kept[axis]: at for axis, at in where.items()}
-        total = tile.sections.reduce(lambda inner: tile.sections.of(x, outer | inner), sizes, _COMBINE[eqn.primitive.name])
+        total = tile.sections.reduce(
+            lambda inner: tile.sections.of(x, outer | inner), sizes, _COMBINE[eqn.primitive.name]
+        )
         return lax.squeeze(total, axes)
 
     return tile.sections.note(section({}), section) if math.prod(sizes.values()) <= UNROLLED else section({})
@@ -179,7 +186,11 @@ def _window(tile: Tile, x: Array, start: Sequence[Array | int], shape: tuple[int
     shape = (*shape, x.shape[-1])
 
     def section(where: Where) -> Array:
-        return window(x, [at + where[axis] if axis in where else at for axis, at in enumerate([*start, 0])], cut(shape, where))
+        return window(
+            x,
+            [at + where[axis] if axis in where else at for axis, at in enumerate([*start, 0])],
+            cut(shape, where),
+        )
 
     return x if shape == x.shape else tile.sections.note(section({}), section)
 

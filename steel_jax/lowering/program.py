@@ -5,7 +5,6 @@ concatenations inside loops, which then do not vectorise. So the places where fu
 """
 
 import dataclasses
-import os
 from collections import defaultdict
 from typing import Any, NamedTuple
 
@@ -20,17 +19,28 @@ ELEMENTWISE = frozenset(
 )
 REDUCTIONS = frozenset({"reduce_sum", "reduce_min", "reduce_max", "reduce_and", "reduce_or"})
 _CALLS = frozenset({"jit", "closed_call", "custom_jvp_call", "remat2", "checkpoint"})
-_VIEWS = frozenset({"broadcast_in_dim", "reshape", "squeeze", "transpose", "slice", "unstack", "split", "dynamic_slice", "stop_gradient"})
+_VIEWS = frozenset(
+    {
+        "broadcast_in_dim",
+        "reshape",
+        "squeeze",
+        "transpose",
+        "slice",
+        "unstack",
+        "split",
+        "dynamic_slice",
+        "stop_gradient",
+    }
+)
 _JOINS = frozenset({"concatenate", "stack", "pad"})
 _SLOW = {"div": 4, "sqrt": 4, "rsqrt": 8, "sin": 30, "cos": 30, "atan2": 50}
 
-UNROLLED = int(os.environ.get("UNROLLED", 9))
+UNROLLED = 9
 """The most terms of a reduction that are written out rather than looped over."""
-RECOMPUTED = int(os.environ.get("RECOMPUTED", 3))
+RECOMPUTED = 3
 """The most operations that are worth repeating to save storing a value."""
-SEGMENT = int(os.environ.get("SEGMENT", 60))
-JOINED = int(os.environ.get("JOINED", 100))
-"""The most operations that may stay inside a concatenation."""
+SEGMENT = 60
+"""About how many loops go in one native function."""
 
 
 @dataclasses.dataclass(eq=False)
@@ -90,11 +100,16 @@ class Program:
 
     def _inline(self, closed: Any, args: list[Value]) -> list[Value]:
         jaxpr = getattr(closed, "jaxpr", closed)
-        values = {var: Value(var.aval.shape, constant) for var, constant in zip(jaxpr.constvars, getattr(closed, "consts", ()))}
+        values = {
+            var: Value(var.aval.shape, constant)
+            for var, constant in zip(jaxpr.constvars, getattr(closed, "consts", ()))
+        }
         values.update(zip(jaxpr.invars, args, strict=True))
 
         def read(var: Any) -> Value:
-            return Value(var.aval.shape, np.asarray(var.val, var.aval.dtype)) if isinstance(var, Literal) else values[var]
+            return (
+                Value(var.aval.shape, np.asarray(var.val, var.aval.dtype)) if isinstance(var, Literal) else values[var]
+            )
 
         for eqn in jaxpr.eqns:
             inputs = [read(var) for var in eqn.invars]
@@ -130,15 +145,22 @@ class Program:
         for operation in reversed(self.operations):
             for value in operation.outputs:
                 copied = operation.name in _JOINS | {"gather"}
-                value.stored |= copied or (operation.fuses and operation.name not in _VIEWS and len(loops[value]) > 1 and cost[value] > RECOMPUTED)
-            reached = set().union(*({value} if value.stored or not operation.fuses else loops[value] for value in operation.outputs))
+                value.stored |= copied or (
+                    operation.fuses
+                    and operation.name not in _VIEWS
+                    and len(loops[value]) > 1
+                    and cost[value] > RECOMPUTED
+                )
+            reached = set().union(
+                *({value} if value.stored or not operation.fuses else loops[value] for value in operation.outputs)
+            )
             repeats = operation.name in ELEMENTWISE | {"broadcast_in_dim", "gather", "scatter-add"}
             for place, value in enumerate(operation.inputs):
                 loops[value] |= {(loop, place) for loop in reached} if operation.name in _JOINS else reached
-                if repeats and (operation.name in ("gather", "scatter-add") or _size(value) < _size(operation.outputs[0])):
+                if repeats and (
+                    operation.name in ("gather", "scatter-add") or _size(value) < _size(operation.outputs[0])
+                ):
                     loops[value] |= {"again", "and again"}
-                if operation.name in _JOINS and cost[value] > JOINED:
-                    value.stored = True
 
     def segments(self) -> list[Segment]:
         """The program in parts that pass only stored values to each other. Cheap values are repeated."""
@@ -166,7 +188,13 @@ class Program:
                     elif source not in members and value.constant is None:
                         inputs[value] = None
             results = [value for operation in group for value in operation.outputs if value in wanted]
-            segments.append(Segment([operation for operation in self.operations if operation in members], list(inputs), results))
+            segments.append(
+                Segment(
+                    [operation for operation in self.operations if operation in members],
+                    list(inputs),
+                    results,
+                )
+            )
             wanted = wanted | set(inputs)
         return segments[::-1]
 

@@ -14,13 +14,21 @@ from steel_jax.math.indexing import choose
 Carry = TypeVar("Carry")
 
 
-def repeat(name: str, body: Callable[[Any, Carry], Carry], unfinished: Callable[[Carry], Array], most: int, fixed: Any, start: Carry) -> Carry:
+def repeat(
+    name: str,
+    body: Callable[[Any, Carry], Carry],
+    unfinished: Callable[[Carry], Array],
+    most: int,
+    fixed: Any,
+    start: Carry,
+) -> Carry:
     """Apply `body(fixed, carry)` while `unfinished(carry)`, which must end within `most` turns.
 
     Reverse mode keeps only the start, and replays the earlier turns for each later one. A world whose
     result is not finite has zero gradient.
     """
 
+    @jax.jit  # traced once for the several loops below
     def turn(fixed: Any, carry: Carry) -> Carry:
         return choose(unfinished(carry), body(fixed, carry), carry)
 
@@ -32,7 +40,9 @@ def repeat(name: str, body: Callable[[Any, Carry], Carry], unfinished: Callable[
 
         state = start, jnp.zeros((), jax.tree.leaves(start)[0].dtype)
         if lazy:
-            last, turns = lax.while_loop(lambda state: tile_any(unfinished(state[0]) & (state[1] < most)), counted, state)
+            last, turns = lax.while_loop(
+                lambda state: tile_any(unfinished(state[0]) & (state[1] < most)), counted, state
+            )
         else:
             last, turns = lax.fori_loop(0, most, lambda _, state: jax.checkpoint(counted)(state), state)
         return last, jnp.where(all_finite(last), turns, -1)
@@ -48,7 +58,11 @@ def repeat(name: str, body: Callable[[Any, Carry], Carry], unfinished: Callable[
 
         def undo(i: Array, bars: tuple[list[Array], Carry]) -> tuple[list[Array], Carry]:
             before = lax.fori_loop(jnp.int32(0), needed - 1 - i, lambda _, carry: turn(fixed, carry), start)
-            _, back = jax.vjp(lambda varied, carry: turn(structure.unflatten(merged(leaves, moving, varied)), carry), kept(leaves, moving), before)
+            _, back = jax.vjp(
+                lambda varied, carry: turn(structure.unflatten(merged(leaves, moving, varied)), carry),
+                kept(leaves, moving),
+                before,
+            )
             fixed_bar, carry_bar = back(bars[1])
             return jax.tree.map(jnp.add, bars[0], fixed_bar), carry_bar
 

@@ -7,7 +7,6 @@ section is computed straight from stored arrays, so a contraction never builds i
 
 import functools
 import itertools
-import os
 from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
@@ -20,7 +19,7 @@ Where = dict[int, Array | int]
 """A position on some axes. A section has size 1 on those."""
 Recipe = Callable[[Where], Array]
 
-CHUNK = int(os.environ.get("CHUNK", 4))
+CHUNK = 4
 """Terms per turn of a reduction's loop."""
 
 
@@ -50,7 +49,9 @@ class Sections:
 
         def terms(positions: Sequence[Array | int]) -> Array:
             if len(inner) > UNROLLED:
-                parts = [self.reduce(lambda where, at=at: term(where | {longest: at}), others, combine) for at in positions]
+                parts = [
+                    self.reduce(lambda where, at=at: term(where | {longest: at}), others, combine) for at in positions
+                ]
             else:
                 parts = [term({longest: at, **dict(zip(others, rest))}) for at in positions for rest in inner]
             return functools.reduce(combine, parts)
@@ -58,7 +59,7 @@ class Sections:
         if count * len(inner) <= UNROLLED:
             return terms(range(count))
         chunk = max(CHUNK // len(inner), 1)
-        first = count % chunk or 1 if chunk == 1 else count % chunk or chunk
+        first = count % chunk or chunk
 
         def more(turn: Array, total: Array) -> Array:
             return combine(total, terms([turn * chunk + (first + i) for i in range(chunk)]))

@@ -1,6 +1,5 @@
 """Run a one-world jaxpr over a batch: in cache-sized tiles on a CPU, all at once elsewhere."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,13 +8,16 @@ from jax import Array, lax
 
 from steel_jax.lowering import lanes
 
-CPU_TILE = int(os.environ.get("TILE", 64))
+CPU_TILE = 64
+"""Worlds per tile. LLVM unrolls shorter lane loops instead of vectorising them, and wider tiles leave the cache."""
 
 
 def run_whole(jaxpr: Any, args: Sequence[Array], batched: Sequence[bool], *, native: bool = False) -> list[Array]:
     """The outputs for every world. Batched arguments and results have the worlds on their first axis."""
     tile = lanes.Tile(next((len(x) for x, mapped in zip(args, batched) if mapped), 1), native)
-    results = lanes.evaluate(jaxpr, [jnp.moveaxis(x, 0, -1) if mapped else x[..., None] for x, mapped in zip(args, batched)], tile)
+    results = lanes.evaluate(
+        jaxpr, [jnp.moveaxis(x, 0, -1) if mapped else x[..., None] for x, mapped in zip(args, batched)], tile
+    )
     return [jnp.moveaxis(lanes.widen(x, tile.width), -1, 0) if any(batched) else x[..., 0] for x in results]
 
 

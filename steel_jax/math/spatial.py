@@ -14,9 +14,7 @@ def spatial(linear: Array, angular: Array) -> Array:
 
 def cross_motion(v: Array, m: Array) -> Array:
     """The rate of change of the twist `m` when it is carried along by the twist `v`."""
-    return spatial(
-        cross(v[..., 3:], m[..., :3]) + cross(v[..., :3], m[..., 3:]), cross(v[..., 3:], m[..., 3:])
-    )
+    return spatial(cross(v[..., 3:], m[..., :3]) + cross(v[..., :3], m[..., 3:]), cross(v[..., 3:], m[..., 3:]))
 
 
 def wrench_at(force: Array, lever: Array) -> Array:

@@ -96,7 +96,16 @@ def inherit(model: Model, memory: Memory, moved: Motion, points: Points, sides: 
     return Inheritance(found, slot, choose(found, own + twist[:, None] * cross(normal, offset), 0.0))
 
 
-def keep(points: Points, patches: Patches, displacement: Array, load: Array, limit: Array, friction: Array, speed: Array, dt: Array) -> tuple[Array, Array, Array]:
+def keep(
+    points: Points,
+    patches: Patches,
+    displacement: Array,
+    load: Array,
+    limit: Array,
+    friction: Array,
+    speed: Array,
+    dt: Array,
+) -> tuple[Array, Array, Array]:
     """Which anchors hold, their creep and their patch's twist.
 
     `friction` [slot, 3] is the solved impulse, `limit` its bound and `speed` the slip that was left. An

@@ -92,7 +92,9 @@ def closure_wrenches(setting: Setting) -> ClosureWrenches:
     held = rotations.rotate(parent.rotation[:, None], jnp.stack([first, cross(axis, first), axis], 1))
     own = rotations.rotate(child.rotation, axis)
     tilt = sign(dot(own, held[:, 2]))[:, None] * cross(own, held[:, 2])
-    turns, turned = choose(topology.joint_type[joints] == JointType.REVOLUTE, (held, apply(held, tilt)), (world_axes, welded))
+    turns, turned = choose(
+        topology.joint_type[joints] == JointType.REVOLUTE, (held, apply(held, tilt)), (world_axes, welded)
+    )
     none = jnp.zeros_like(turns)
     return ClosureWrenches(
         bodies,
@@ -111,7 +113,14 @@ def closures(setting: Setting) -> tuple[Equalities, Array] | None:
         return None
     unit_rows = closure_wrenches(setting)
     parent, child = (
-        tree_jacobian(model, setting.frames, unit_rows.bodies[:, side], point[:, None], unit_rows.force, unit_rows.torque)
+        tree_jacobian(
+            model,
+            setting.frames,
+            unit_rows.bodies[:, side],
+            point[:, None],
+            unit_rows.force,
+            unit_rows.torque,
+        )
         for side, point in enumerate(unit_rows.points)
     )
     rows = np.flatnonzero(present)

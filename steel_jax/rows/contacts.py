@@ -8,7 +8,7 @@ from jax import Array, lax
 from steel_jax.collision.candidates import Points, Sides
 from steel_jax.dynamics.kinematics import body_motion
 from steel_jax.dynamics.response import Scaled, free_rows, tree_jacobian
-from steel_jax.math.indexing import add_at, choose, take
+from steel_jax.math.indexing import add_at, take
 from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import apply, clamp, dot, norm, positive, ratio, tangents, vector
 from steel_jax.model import Model
@@ -73,7 +73,9 @@ def gap_bias(setting: Setting, gap: Array) -> Array:
     return jnp.where(gap > 0, options.contact_speculative_scale, options.baumgarte) * gap / setting.dt
 
 
-def _jacobian(setting: Setting, points: Points, sides: Sides, directions: Array, anchor: Array | None) -> tuple[Block, Array | None]:
+def _jacobian(
+    setting: Setting, points: Points, sides: Sides, directions: Array, anchor: Array | None
+) -> tuple[Block, Array | None]:
     model, frames = setting.model, setting.frames
 
     def wrenches(side: int) -> tuple[Array, Array, Array]:
@@ -93,10 +95,14 @@ def _jacobian(setting: Setting, points: Points, sides: Sides, directions: Array,
 
 def prepare(setting: Setting, points: Points, sides: Sides, predicted: Motion, memory: Memory) -> ContactSet:
     model, options, dt = setting.model, setting.options, setting.dt
+    moved = anchors.body_displacement(setting.frames, memory)
+    if options.contact_warmstart:
+        found, slot = warm_start.match(memory, moved, points, sides, options)
+        if options.contact_matching == "sticky" and points.identity is None:
+            points = warm_start.stuck(memory, moved, points, sides, found, slot)
     directions = jnp.stack([points.normal, *tangents(points.normal)], 1)
     rough = jnp.any(take(model.topology.shape_has_friction != 0, points.shapes), 1)
     friction = jnp.where(points.valid & rough, positive(jnp.mean(take(model.shape_material_mu, points.shapes), 1)), 0)
-    moved = anchors.body_displacement(setting.frames, memory)
     grouped, heir, anchor, displacement = None, None, None, jnp.zeros_like(points.center)
     if options.friction_anchor_beta > 0:
         grouped = patches.build(model, points, sides.bodies)
@@ -118,10 +124,23 @@ def prepare(setting: Setting, points: Points, sides: Sides, predicted: Motion, m
         fires = points.valid & lands & (incoming < -options.restitution_velocity_threshold)
         rebound = jnp.where(fires, -restitution(model, points) * incoming, 0)
 
-    contacts = ContactSet(points, sides, points.valid, directions, jacobian, response, bodies, speed, friction, grouped, displacement, rebound, jnp.zeros_like(speed))
+    contacts = ContactSet(
+        points,
+        sides,
+        points.valid,
+        directions,
+        jacobian,
+        response,
+        bodies,
+        speed,
+        friction,
+        grouped,
+        displacement,
+        rebound,
+        jnp.zeros_like(speed),
+    )
     if not options.contact_warmstart:
         return contacts
-    found, slot = warm_start.match(memory, moved, points, sides, options)
     normal, sideways = warm_start.carried(memory, points, found, slot, heir, dt, options)
     sideways = apply(directions[:, 1:], sideways)
     limit, size = friction * contacts.pooled(normal), norm(sideways)
@@ -150,7 +169,11 @@ def contact_rows(setting: Setting, contacts: ContactSet, bias: Array, impulse: A
     options, jacobian, valid = setting.options, contacts.jacobian, contacts.acts
     pushes = jacobian if contacts.response is None else contacts.response
     inverse_mass = jacobian.product(pushes)
-    xx, xy, yy = inverse_mass[:, 1, 1] + options.cfm, inverse_mass[:, 1, 2], inverse_mass[:, 2, 2] + options.cfm
+    xx, xy, yy = (
+        inverse_mass[:, 1, 1] + options.cfm,
+        inverse_mass[:, 1, 2],
+        inverse_mass[:, 2, 2] + options.cfm,
+    )
     # A link that can slip in one direction only has a singular block, which rounding would make indefinite.
     lift = positive(1e-5 * (xx + yy) - ratio(xx * yy - xy * xy, xx + yy) + 1e-12)
     gain = jnp.where(valid, options.relaxation * ratio(1.0, inverse_mass[:, 0, 0] + options.cfm), 0)
@@ -165,7 +188,16 @@ def contact_rows(setting: Setting, contacts: ContactSet, bias: Array, impulse: A
         slack = jnp.where(impulse[:, 0] > 0, -1, slack)
         least = jnp.min(jnp.where(patch[:, None] == patch[None], slack[None], jnp.inf), 1)
         slack = jnp.where(contacts.patches.is_anchor, least, slack)
-    terms = (gain, inverse_mass[:, 1, 0], inverse_mass[:, 2, 0], xx + lift, xy, yy + lift, contacts.friction, options.relaxation)
+    terms = (
+        gain,
+        inverse_mass[:, 1, 0],
+        inverse_mass[:, 2, 0],
+        xx + lift,
+        xy,
+        yy + lift,
+        contacts.friction,
+        options.relaxation,
+    )
     return Rows(
         law=laws.contact,
         jacobian=jacobian,

@@ -24,7 +24,9 @@ def joint_friction(setting: Setting) -> Rows | None:
     friction, coefficient = take((model.joint_friction, model.joint_friction_load_coefficient), dofs)
 
     def load() -> Array:
-        wrenches = joint_wrenches(model, setting.frames, setting.qd, setting.predicted, setting.control.body_f, setting.dt)
+        wrenches = joint_wrenches(
+            model, setting.frames, setting.qd, setting.predicted, setting.control.body_f, setting.dt
+        )
         wrench = take(wrenches, tree.dof_body[dofs])
         return norm(wrench[:, :3]) + norm(wrench[:, 3:])
 

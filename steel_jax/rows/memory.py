@@ -26,12 +26,21 @@ def remember(setting: Setting, contacts: ContactSet | None, impulse: Array | Non
         "gap": points.gap,
         "impulse": impulse[:, :1] * points.normal + friction,
     }
+    if points.slide is not None:
+        fields["slide"] = points.slide
     if points.identity is not None:
         fields["identity"] = points.identity.astype(dtype)
     if patches is not None:
         load, slip = contacts.pooled(impulse[:, 0]), contacts.sides.relative(solved, points, patches.anchor)
-        held, displacement, twist = anchors.keep(points, patches, contacts.displacement, load, contacts.friction * load, friction, slip, setting.dt)
-        fields |= {"held": held.astype(dtype), "anchor": patches.anchor, "displacement": displacement, "twist": twist}
+        held, displacement, twist = anchors.keep(
+            points, patches, contacts.displacement, load, contacts.friction * load, friction, slip, setting.dt
+        )
+        fields |= {
+            "held": held.astype(dtype),
+            "anchor": patches.anchor,
+            "displacement": displacement,
+            "twist": twist,
+        }
 
     on_bodies = with_zero(blank.body_impulse)
     for side in contacts.sides.bodies:

@@ -86,7 +86,7 @@ def _group(model: Model, points: Points, sides: tuple[int, ...], radius: Array) 
 
 def _first_corner(points: Points, members: Array, offset: Array) -> Array:
     """[slot]: the member with the least x, then y, then z."""
-    if points.slide is None:
+    if points.identity is None:
         # A slant keeps rounding from deciding, which would put a jump at every box that lies along an axis.
         return argmin(jnp.where(members, dot(offset, jnp.array([1, 1e-3, 1e-6], offset.dtype))[None], jnp.inf))
     # Given contacts are Steel's own numbers, so its exact comparison can be followed.
@@ -121,7 +121,11 @@ def build(model: Model, points: Points, sides: tuple[int, ...]) -> Patches:
     xx, xy, yy = jnp.unstack(mean(members, vector(x * x, x * y, y * y)), axis=-1)
     difference = vector(xx - yy, 2 * xy) / lax.stop_gradient(xx + yy + 1e-12)[:, None]
     spread = norm(difference)
-    major = choose(xx >= yy, vector(spread + difference[:, 0], difference[:, 1]), vector(difference[:, 1], spread - difference[:, 0]))
+    major = choose(
+        xx >= yy,
+        vector(spread + difference[:, 0], difference[:, 1]),
+        vector(difference[:, 1], spread - difference[:, 0]),
+    )
     # A round or square footprint has no axis of its own, and takes the one through its first corner.
     corner = take(vector(x, y), _first_corner(points, members, offset))
     major = unit(choose(spread > ROUND_FOOTPRINT, major, -corner))

@@ -46,7 +46,16 @@ def rigid_gain(setting: Setting, axes: Axes) -> Array:
     return setting.options.relaxation * ratio(1.0, axes.inverse_mass + setting.options.cfm, 0.0)
 
 
-def speed_rows(axes: Axes, gain: Array, low: Array | float, high: Array | float, bound: Array | float = UNBOUNDED, *, keep: Array | float = 1.0, law: Law = laws.interval) -> Rows:
+def speed_rows(
+    axes: Axes,
+    gain: Array,
+    low: Array | float,
+    high: Array | float,
+    bound: Array | float = UNBOUNDED,
+    *,
+    keep: Array | float = 1.0,
+    law: Law = laws.interval,
+) -> Rows:
     """Rows that hold their speed in [low, high] with an impulse of at most `bound`; see `laws.interval`."""
     room = jnp.minimum(axes.speed - low, high - axes.speed)
     slack = jnp.where(bound > 0, room / (1.001 * norm(axes.scaled) + 1e-12), jnp.inf)

@@ -34,7 +34,9 @@ def match(memory: Memory, moved: Motion, points: Points, sides: Sides, options: 
         # The contact may have been carried along by a body, or have rolled along under one.
         for side in sides.bodies:
             motion = take(moved, points.bodies[:, side])
-            distance = jnp.minimum(distance, jnp.minimum(apart(center - motion.at(center)), apart(center - motion.linear)))
+            distance = jnp.minimum(
+                distance, jnp.minimum(apart(center - motion.at(center)), apart(center - motion.linear))
+            )
     same &= (distance <= SAME_PLACE**2) & (dot(normal[:, None], memory.normal[None]) >= SAME_DIRECTION)
     distance = jnp.where(same, distance, jnp.inf)
     slot = argmin(distance)
@@ -42,7 +44,32 @@ def match(memory: Memory, moved: Motion, points: Points, sides: Sides, options: 
     return jnp.any(same, 1) & (take(argmin(distance.T), slot) == counter(len(slot))), slot
 
 
-def carried(memory: Memory, points: Points, found: Array, slot: Array, heir: Inheritance | None, dt: Array, options: Options) -> tuple[Array, Array]:
+def stuck(memory: Memory, moved: Motion, points: Points, sides: Sides, found: Array, slot: Array) -> Points:
+    """Newton's "sticky" mode: a matched contact in touch keeps its witnesses on the bodies, and its normal."""
+    center, normal, gap, slide = take((memory.point, memory.normal, memory.gap, memory.slide), slot)
+    old = points._replace(center=center, normal=normal, gap=gap, slide=slide)
+    witnesses, keeps = [old.witness(0), old.witness(1)], found & (points.gap <= 0)
+    for side in (0, 1):
+        if side in sides.bodies:
+            motion = take(moved, points.bodies[:, side])
+            witnesses[side] += motion.at(witnesses[side] + 0.5 * motion.at(witnesses[side]))
+        aged = witnesses[side] - points.witness(side)
+        keeps &= dot(aged, aged) <= SAME_PLACE**2
+    apart = witnesses[1] - witnesses[0]
+    kept = 0.5 * (witnesses[0] + witnesses[1]), normal, dot(apart, normal), reject(apart, normal)
+    center, normal, gap, slide = choose(keeps, kept, (points.center, points.normal, points.gap, 0.0))
+    return points._replace(center=center, normal=normal, gap=gap, slide=slide)
+
+
+def carried(
+    memory: Memory,
+    points: Points,
+    found: Array,
+    slot: Array,
+    heir: Inheritance | None,
+    dt: Array,
+    options: Options,
+) -> tuple[Array, Array]:
     """The normal impulse [slot] and friction impulse [slot, 3] to start from, not yet cut to the cone."""
     scale = options.contact_warmstart_decay * ratio(dt, memory.dt)
     normal = dot(memory.impulse, memory.normal)

@@ -58,7 +58,10 @@ def _families(setting: Setting, equalities: Bilateral, contacts: Rows | None) ->
     """Every family, in the order of Steel's sweep."""
     families = {
         "drives": drives(setting),
-        **{name: group.rows(setting, eliminated=name in equalities.eliminated) for name, group in equalities.groups.items()},
+        **{
+            name: group.rows(setting, eliminated=name in equalities.eliminated)
+            for name, group in equalities.groups.items()
+        },
         "limits": position_limits(setting),
         "joint_friction": joint_friction(setting),
         "contacts": contacts,
@@ -68,7 +71,9 @@ def _families(setting: Setting, equalities: Bilateral, contacts: Rows | None) ->
     return {name: rows for name, rows in families.items() if rows is not None}
 
 
-def _run(families: dict[str, Rows], change: Scaled, iterations: int, options: Options) -> tuple[Scaled, dict[str, Array]]:
+def _run(
+    families: dict[str, Rows], change: Scaled, iterations: int, options: Options
+) -> tuple[Scaled, dict[str, Array]]:
     # "phased" differs from "interleaved" only in how Steel launches it: the rows come in the same order.
     stages = [list(families)]
     if options.row_schedule == "contact_then_internal":
@@ -90,7 +95,11 @@ def solve(setting: Setting, equalities: Bilateral, contacts: ContactSet | None) 
 
     def velocity(change: Scaled) -> Array:
         result = setting.predicted + velocity_change(model, setting.response, change)
-        return smoothed(setting, contacts, impulses["contacts"], result) if contacts and options.contact_smoothing else result
+        return (
+            smoothed(setting, contacts, impulses["contacts"], result)
+            if contacts and options.contact_smoothing
+            else result
+        )
 
     change = setting.response.zero()
     if contacts and options.contact_warmstart:

@@ -54,8 +54,10 @@ def plain_sweep(iterations: int, problem: Problem, lazy: bool = False) -> Soluti
 
 def _over_blocks(count: int, first: Array, lazy: bool, body: Callable[[Array, Any], Any], carry: Any) -> Any:
     """Call `body` with 0, 1, ... once for each block from the tile's first busy one."""
-    return lax.fori_loop(jnp.int32(0), count - tile_min(first), body, carry) if lazy else lax.fori_loop(
-        0, count, lambda i, carry: body(i.astype(jnp.int32), carry), carry
+    return (
+        lax.fori_loop(jnp.int32(0), count - tile_min(first), body, carry)
+        if lazy
+        else lax.fori_loop(0, count, lambda i, carry: body(i.astype(jnp.int32), carry), carry)
     )
 
 

@@ -34,15 +34,26 @@ def test_every_shape_lands_on_every_shape_and_flat_bases_hold_it():
             scene.add_ground_plane(cfg=material)
         else:
             size, attitude, height = BASES[base]
-            scenes.add_shape(scene, -1, base.split()[0], size, xform=scenes.pose((0, 0, -height), attitude), cfg=material)
+            scenes.add_shape(
+                scene, -1, base.split()[0], size, xform=scenes.pose((0, 0, -height), attitude), cfg=material
+            )
         size, attitude, height = TOPS[top]
-        scenes.add_shape(scene, scene.add_body(xform=scenes.pose((0, 0, height + 0.02), attitude)), top.split()[0], size, cfg=material)
+        scenes.add_shape(
+            scene,
+            scene.add_body(xform=scenes.pose((0, 0, height + 0.02), attitude)),
+            top.split()[0],
+            size,
+            cfg=material,
+        )
     model = model_from_newton(scene.finalize())
     expected = np.array([TOPS[top][2] for _, top in cases])
     landed = run(model, model.state(), 40)
     np.testing.assert_allclose(landed.joint_q[2::7], expected, atol=1e-3)
 
-    later, flat = run(model, landed, 440), np.array([base in ("box", "cylinder", "ground") for base, _ in cases])
+    later, flat = (
+        run(model, landed, 440),
+        np.array([base in ("box", "cylinder", "ground") for base, _ in cases]),
+    )
     sj.check(later)
     np.testing.assert_allclose(later.joint_q[2::7][flat], expected[flat], atol=1e-3)
     assert np.abs(later.joint_qd.reshape(-1, 6)[flat, :3]).max() < 5e-3
@@ -62,7 +73,9 @@ def test_wheel_rolls_along_a_box_and_falls_off_its_end():
 def test_margins_hold_shapes_apart_and_a_sized_plane_ends():
     scene = scenes.builder()
     scene.add_shape_plane(width=1.0, length=1.0, cfg=scenes.Shape(margin=0.01))
-    scenes.add_shape(scene, scene.add_body(xform=scenes.pose((0, 0, 0.2))), "sphere", (0.1,), cfg=scenes.Shape(margin=0.02))
+    scenes.add_shape(
+        scene, scene.add_body(xform=scenes.pose((0, 0, 0.2))), "sphere", (0.1,), cfg=scenes.Shape(margin=0.02)
+    )
     model = model_from_newton(scene.finalize())
     np.testing.assert_allclose(run(model, model.state(), 100).joint_q[2], 0.13, atol=1e-4)
     assert run(model, start(model, q={0: 0.7}), 100).joint_q[2] < -0.5

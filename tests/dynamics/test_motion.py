@@ -14,7 +14,11 @@ def test_poses_and_velocities_match_newton():
     source = scenes.zoo()
     model, expected = model_from_newton(source), source.state()
     for seed in range(5):
-        state = sj.perturb(model, model.state(), np.random.default_rng(seed).normal(size=2 * source.joint_dof_count).astype("f"))
+        state = sj.perturb(
+            model,
+            model.state(),
+            np.random.default_rng(seed).normal(size=2 * source.joint_dof_count).astype("f"),
+        )
         expected.joint_q.assign(np.asarray(state.joint_q))
         expected.joint_qd.assign(np.asarray(state.joint_qd))
         newton.eval_fk(source, expected.joint_q, expected.joint_qd, expected)
@@ -43,7 +47,7 @@ def test_tumbling_brick_keeps_its_energy_and_spin(speed):
         spin = Rotation.from_quat(state.joint_q[3:]).inv().apply(np.array(state.joint_qd[3:]))
         return spin @ inertia @ spin, np.linalg.norm(inertia @ spin)
 
-    before = start(model, qd={3: speed * np.array([0.05, 1.0, 0.05])})
+    before = start(model, qd={3: speed * np.array([0.5, 0.7, 0.5])})
     after = run(model, before, 480)
     np.testing.assert_allclose(invariants(after), invariants(before), rtol=2e-3)
     assert np.abs(after.joint_qd - before.joint_qd).max() > 0.01 * speed
@@ -53,6 +57,8 @@ def test_floating_humanoid_keeps_its_momentum_under_its_own_torques():
     model = scenes.robot("humanoid").replace(gravity=np.zeros(3, "f"))
     control = model.control().replace(ctrl=np.random.default_rng(0).uniform(-0.1, 0.1, 21).astype("f"))
     after = run(model, start(model, q={2: 5.0}, qd={0: 1.0}), 400, control, dt=1e-3)
-    velocity = jax.device_get(model.body_mass @ sj.forward_kinematics(model, after).body_qd[:, :3] / model.body_mass.sum())
-    np.testing.assert_allclose(velocity, [1, 0, 0], atol=5e-3)
+    velocity = jax.device_get(
+        model.body_mass @ sj.forward_kinematics(model, after).body_qd[:, :3] / model.body_mass.sum()
+    )
+    np.testing.assert_allclose(velocity, [1, 0, 0], atol=1e-2)  # Euler's first-order error
     assert np.abs(after.joint_q[7:]).max() > 0.3

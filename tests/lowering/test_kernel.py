@@ -19,7 +19,9 @@ def plain(weights, x):
     rows = take(table, argsort(lax.stop_gradient(x))[:5]) + take(table, np.array([3, 1, 4, 1, 5]))
     spread = add_at(jnp.zeros((4, 3)), argmin(rows), rows) + add_at(jnp.zeros((4, 3)), np.array([0, 3, 3, 1, 0]), rows)
     total, partial = lax.scan(lambda total, row: (0.9 * total + row, jnp.max(row)), jnp.zeros(3), table, reverse=True)
-    return jnp.sum(spread.T.reshape(2, 6)[:, 1:], 0) * jnp.exp(total[0]), jnp.sum(table[:, None] * table[None]) + jnp.log1p(partial**2)
+    return jnp.sum(spread.T.reshape(2, 6)[:, 1:], 0) * jnp.exp(total[0]), jnp.sum(
+        table[:, None] * table[None]
+    ) + jnp.log1p(partial**2)
 
 
 def kernel(weights, x):
@@ -37,7 +39,9 @@ def over_worlds(f):
 TRANSFORMS = {
     "one world": lambda f, w, x: f(w, x[0]),
     "uneven tiles": lambda f, w, x: over_worlds(f)(w, x),
-    "nested, other axes": lambda f, w, x: jax.vmap(jax.vmap(f, (None, 1)), (2, None))(jnp.stack([w, 2 * w], 2), x[:3].T),
+    "nested, other axes": lambda f, w, x: jax.vmap(jax.vmap(f, (None, 1)), (2, None))(
+        jnp.stack([w, 2 * w], 2), x[:3].T
+    ),
     "jacfwd": lambda f, w, x: jax.jacfwd(f, (0, 1))(w, x[0]),
     "jacrev": lambda f, w, x: jax.jacrev(f, 1)(w, x[0]),
     "grad of vmap": lambda f, w, x: jax.grad(scalar(over_worlds(f)), (0, 1))(w, x),
@@ -46,7 +50,10 @@ TRANSFORMS = {
     "reverse over reverse": lambda f, w, x: jax.grad(lambda x: jnp.sum(jax.grad(scalar(f))(w, x) ** 2))(x[0]),
 }
 RNG = np.random.default_rng(0)
-WEIGHTS, WORLDS = RNG.normal(0, 0.3, (11, 3)).astype("f"), RNG.normal(size=(tiles.CPU_TILE + 3, 11)).astype("f")
+WEIGHTS, WORLDS = (
+    RNG.normal(0, 0.3, (11, 3)).astype("f"),
+    RNG.normal(size=(tiles.CPU_TILE + 3, 11)).astype("f"),
+)
 
 
 def assert_same(found, expected):

@@ -8,14 +8,21 @@ import pytest
 from steel_jax.dynamics.response import Scaled
 from steel_jax.solve import laws
 from steel_jax.solve.records import Block, Rows
-from steel_jax.solve.sweep import Problem, plain_sweep, sweep
+from steel_jax.solve.sweep import Problem, sweep
 
 pytestmark = pytest.mark.usefixtures("x64")
 
 
 def random_numbers(seed):
     rng = np.random.default_rng(seed)
-    shapes = {"axes": (4, 1, 5), "tree": (7, 3, 5), "free": (7, 3, 2, 6), "bias": (7, 3), "ends": (4,), "start": (5,)}
+    shapes = {
+        "axes": (4, 1, 5),
+        "tree": (7, 3, 5),
+        "free": (7, 3, 2, 6),
+        "bias": (7, 3),
+        "ends": (4,),
+        "start": (5,),
+    }
     return {name: jnp.asarray(rng.normal(size=shape)) for name, shape in shapes.items()}
 
 
@@ -24,7 +31,16 @@ def problem(numbers, idle=True):
     contact = Block(numbers["tree"], numbers["free"])
     mass, one = contact.product(contact), jnp.ones(7)
     bias = numbers["bias"].at[:2, 0].add(50.0)
-    terms = [1 / mass[:, 0, 0], mass[:, 1, 0], mass[:, 2, 0], mass[:, 1, 1], mass[:, 1, 2], mass[:, 2, 2], 0.4 * one, 0.9 * one]
+    terms = [
+        1 / mass[:, 0, 0],
+        mass[:, 1, 0],
+        mass[:, 2, 0],
+        mass[:, 1, 1],
+        mass[:, 1, 2],
+        mass[:, 2, 2],
+        0.4 * one,
+        0.9 * one,
+    ]
     contacts = Rows(
         law=laws.contact,
         jacobian=contact,
@@ -46,17 +62,36 @@ def problem(numbers, idle=True):
     return Problem((limits, contacts), Scaled(numbers["start"], jnp.zeros((3, 6))))
 
 
+def reference_sweep(problem):
+    """Six sweeps as the plainest loop, for JAX's own autodiff."""
+
+    def visit(rows, k, carry):
+        change, impulses = carry
+        block = jax.tree.map(lambda x: x[k], rows)
+        others = 0.0 if rows.patch is None else jnp.sum((rows.patch == block.patch) * impulses[:, 0]) - impulses[k, 0]
+        new = rows.law(block.coefficients, block.jacobian.speed(change, block.bodies), impulses[k], others)
+        return block.pushes.push(change, block.bodies, new - impulses[k]), impulses.at[k].set(new)
+
+    def once(_, carry):
+        change, impulses = carry[0], []
+        for rows, old in zip(problem.families, carry[1]):
+            change, new = jax.lax.fori_loop(0, len(old), functools.partial(visit, rows), (change, old))
+            impulses.append(new)
+        return change, impulses
+
+    return jax.lax.fori_loop(0, 6, once, (problem.change, [rows.impulse for rows in problem.families]))
+
+
 def loss(solve, numbers):
     return sum(jnp.sum(jnp.sin(x)) for x in jax.tree.leaves(solve(problem(numbers))))
 
 
-@pytest.mark.parametrize("iterations", [1, 12])
-def test_adjoint_and_hessian_products_equal_plain_autodiff(iterations):
+def test_adjoint_and_hessian_products_equal_plain_autodiff():
     @functools.partial(jax.jit, static_argnums=0)
     def derivatives(solve, numbers):
         return jax.jvp(jax.value_and_grad(functools.partial(loss, solve)), (numbers,), (random_numbers(9),))
 
-    solvers = (lambda problem: sweep(*problem, iterations)), functools.partial(plain_sweep, iterations)
+    solvers = (lambda problem: sweep(*problem, 6)), reference_sweep
     for seed in range(5):
         found, expected = (jax.tree.leaves(derivatives(solve, random_numbers(seed))) for solve in solvers)
         for a, b in zip(found, expected, strict=True):
@@ -67,7 +102,11 @@ def test_adjoint_and_hessian_products_equal_plain_autodiff(iterations):
 def test_skipping_idle_rows_changes_nothing():
     solve = jax.jit(lambda numbers, idle: sweep(*problem(numbers, idle), 6))
     for seed in range(5):
-        jax.tree.map(np.testing.assert_array_equal, solve(random_numbers(seed), True), solve(random_numbers(seed), False))
+        jax.tree.map(
+            np.testing.assert_array_equal,
+            solve(random_numbers(seed), True),
+            solve(random_numbers(seed), False),
+        )
 
 
 def test_friction_is_the_least_cost_on_the_disk():

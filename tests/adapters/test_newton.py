@@ -1,0 +1,183 @@
+import base64
+import inspect
+import json
+
+import chex
+import jax
+import newton
+import numpy as np
+import pytest
+import warp as wp
+from newton.solvers import SolverSteel
+
+from examples.tutorials import drive_rows, row_schedule
+from examples.tutorials import scenes as tutorials
+from steel_jax import adapters
+from steel_jax.adapters import SolverSteelJax
+from steel_jax.adapters.loading import newton_builder
+from tests import scenes
+from tests.reference import assert_parity
+from tests.scenes import DT
+
+
+def many(template, count):
+    scene = scenes.builder()
+    scene.replicate(template, count)
+    scene.add_ground_plane()
+    return scene.finalize()
+
+
+def ants(count=3):
+    return many(newton_builder(adapters.example_path("nv_ant.xml"), self_collisions=False), count)
+
+
+def test_many_worlds_go_there_and_back():
+    source, rng = ants(), np.random.default_rng(0)
+    batch = adapters.batch_from_newton(source)
+
+    def shaken(tree):
+        return jax.tree.map(lambda x: x * rng.uniform(0.9, 1.1, x.shape).astype("f") + 0.01, tree)
+
+    names = (
+        "body_mass",
+        "joint_damping",
+        "body_angular_damping",
+        "gravity",
+        "actuator_gear",
+        "actuator_ctrlrange",
+        "joint_q",
+    )
+    fitted = batch.replace(**{name: shaken(getattr(batch, name)) for name in names})
+    adapters.model_to_newton(fitted, source)
+    chex.assert_trees_all_equal(adapters.batch_from_newton(source), fitted)
+    np.testing.assert_allclose(source.body_inv_mass.numpy() * source.body_mass.numpy(), 1, rtol=1e-6)
+    with pytest.raises(ValueError, match="shape that they share"):
+        adapters.model_to_newton(fitted.replace(shape_material_mu=shaken(fitted.shape_material_mu)), source)
+
+    state = adapters.state_from_newton(fitted, source, source.state())
+    state, control = (
+        state.replace(joint_qd=shaken(state.joint_qd)),
+        shaken(jax.vmap(type(batch).control)(batch)),
+    )
+    newton_state = adapters.state_to_newton(fitted, source, state)
+    newton_control = adapters.control_to_newton(source, control, state=newton_state)
+    chex.assert_trees_all_equal(adapters.state_from_newton(fitted, source, newton_state), state)
+    chex.assert_trees_all_equal(adapters.control_from_newton(fitted, source, newton_control, newton_state), control)
+
+    pipeline = newton.CollisionPipeline(source)
+    found = pipeline.contacts()
+    pipeline.collide(newton_state, found)
+    contacts = adapters.contacts_from_newton(fitted, source, found)
+    assert np.all(contacts.shape0[:, 0] >= 0)
+    back = adapters.contacts_to_newton(source, contacts, pipeline.contacts())
+    chex.assert_trees_all_equal(adapters.contacts_from_newton(fitted, source, back), contacts)
+
+
+def test_solver_takes_every_keyword_of_steel_with_its_default():
+    def defaults(solver):
+        return {name: parameter.default for name, parameter in inspect.signature(solver).parameters.items()}
+
+    assert defaults(SolverSteelJax) == defaults(SolverSteel)
+    model = scenes.pendulum()
+    solver = SolverSteelJax(model, **{name: value for name, value in defaults(SolverSteel).items() if name != "model"})
+    assert isinstance(solver, newton.solvers.SolverBase)
+    with pytest.raises(NotImplementedError, match="nesterov_momentum"):
+        SolverSteelJax(model, nesterov_momentum=True)
+    with pytest.raises(TypeError, match="iterations"):
+        SolverSteelJax(model, iteration=3)
+    with pytest.raises(AttributeError, match="fixed at construction"):
+        solver.iterations = 3
+    with pytest.raises(NotImplementedError, match="contact_gap_gate"):
+        solver.contact_gap_gate = 0.1
+
+
+def test_many_worlds_forces_edits_and_resets_follow_steel():
+    template = scenes.builder()
+    base, arm = template.add_link(), template.add_link()
+    scenes.add_shape(template, base, "box", (0.2, 0.1, 0.05))
+    scenes.add_shape(template, arm, "capsule", (0.03, 0.1), xform=scenes.pose((0, 0, 0.15)))
+    root = template.add_joint_free(base)
+    hinge = template.add_joint_revolute(
+        base,
+        arm,
+        axis=(0.0, 1.0, 0.0),
+        parent_xform=scenes.pose((0.1, 0, 0.05), (0, 0.3, 0)),
+        target_ke=5.0,
+        target_kd=0.2,
+    )
+    template.add_articulation([root, hinge])
+    template.joint_q[2] = 0.048
+    model = many(template, 3)
+    pipeline, state = newton.CollisionPipeline(model), model.state()
+    state.joint_qd.assign(np.random.default_rng(0).normal(0, 0.3, 21).astype("f"))
+    newton.eval_fk(model, state.joint_q, state.joint_qd, state)
+    contacts, solvers = pipeline.contacts(), [SolverSteel(model), SolverSteelJax(model)]
+    seen = [solver.observables({"contact_f", "body_parent_f"}, contacts=contacts) for solver in solvers]
+    solvers[1]._resize(1)  # it has to grow back
+    for step in range(30):
+        if step == 10:
+            model.joint_target_ke.assign(10 * model.joint_target_ke.numpy())
+            model.body_mass.assign(model.body_mass.numpy() * np.repeat([1, 2, 3], 2))
+        pipeline.collide(state, contacts)
+        outputs = model.state(), model.state()
+        for solver, output, observables in zip(solvers, outputs, seen):
+            if step == 10:
+                solver.baumgarte = 0.5
+                solver.notify_model_changed(newton.ModelFlags.BODY_INERTIAL_PROPERTIES)
+            if step == 20:
+                solver.reset(state, wp.array([False, True, False, False], dtype=wp.bool))
+            solver.step(state, output, None, contacts, DT, observables=observables)
+        for name, tolerance in {"joint_qd": 2e-3, "body_q": 1e-4, "body_qd": 2e-3}.items():
+            np.testing.assert_allclose(*(getattr(output, name).numpy() for output in outputs[::-1]), atol=tolerance)
+        for name in ("contact_f", "body_parent_f"):
+            np.testing.assert_allclose(
+                *(getattr(observables, name).numpy() for observables in seen[::-1]), atol=0.3, rtol=5e-3
+            )
+        state = outputs[0]
+    assert np.abs(seen[1].contact_f.numpy()).max() > 10
+    solvers[1].check_constraint_capacity()
+
+
+def test_full_contact_buffer_is_reported_until_reset():
+    model = tutorials.stack().finalize()
+    pipeline, state = (
+        newton.CollisionPipeline(model, rigid_contact_max=40, verify_buffers=False),
+        model.state(),
+    )
+    contacts, solver = pipeline.contacts(), SolverSteelJax(model)
+    pipeline.collide(state, contacts)
+    solver.step(state, model.state(), None, contacts, DT)
+    with pytest.raises(RuntimeError, match="rigid_contact_max"):
+        solver.check_constraint_capacity()
+    solver.reset(state)
+    solver.check_constraint_capacity()
+
+
+def test_replay_of_the_grasp_reports_and_writes_the_pages_format(tmp_path):
+    def drive(step, control, _):
+        control.joint_target_q.assign(np.r_[row_schedule.TARGETS[step], control.joint_target_q.numpy()[3:]])
+
+    result = adapters.replay(tutorials.gripper().finalize(), 960, DT, drive=drive, **row_schedule.GRASP)
+    assert_parity(result.one_step)
+    assert 0 < result.drift.max() < 0.01
+    assert "accumulated distance" in result.table()
+    result.plot(tmp_path / "replay.png")
+    assert (tmp_path / "replay.png").read_bytes().startswith(b"\x89PNG")
+    result.write_json(tmp_path / "replay.json")
+    steel, ours = json.loads((tmp_path / "replay.json").read_text())["variants"]
+    assert (steel["frames"], steel["ghost"], ours["ghost"], len(ours["shapes"])) == (121, False, True, 5)
+    np.testing.assert_array_equal(
+        np.frombuffer(base64.b64decode(ours["poses"]), "<f4").reshape(121, 4, 7), result.ours.body_q[::8]
+    )
+
+
+@pytest.mark.parametrize(
+    ("scene", "keywords"),
+    [
+        (tutorials.pusher, drive_rows.PUSHER),
+        (tutorials.arm, row_schedule.ARM),
+        (tutorials.four_bar, {"iterations": 2}),
+    ],
+)
+def test_tutorial_scene_steps_as_steel_does(scene, keywords):
+    assert_parity(adapters.replay(scene().finalize(), 480, DT, **keywords).one_step)

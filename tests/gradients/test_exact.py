@@ -1,0 +1,154 @@
+"""The derivative is that of the step as computed."""
+
+import importlib
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import steel_jax as sj
+from steel_jax.adapters import model_from_newton
+from steel_jax.record import field_kinds
+from tests import scenes
+from tests.running import NO_BOUNCES, all_finite, approx, gradient, start
+from tests.scenes import DT
+
+pytestmark = pytest.mark.usefixtures("x64")
+
+
+def measure(state):
+    return jnp.sum(jnp.sin(1 + jnp.arange(len(state.joint_q))) * state.joint_q) + 0.1 * jnp.sum(jnp.cos(state.joint_qd))
+
+
+def direction_like(rng, leaf):
+    return np.where(np.abs(leaf) < 1e5, rng.normal(size=leaf.shape) * np.maximum(np.abs(leaf), 1e-3), 0)
+
+
+def test_every_leaf_of_a_tree_with_every_joint_a_loop_and_a_self_contact_in_both_modes():
+    rng, model = (
+        np.random.default_rng(0),
+        model_from_newton(scenes.zoo(loop=True, self_contact=True)).astype(float),
+    )
+    model = model.replace(
+        topology=model.topology.replace(actuator_dof=[6], actuator_label=["servo"]),
+        **{
+            f"actuator_{name}": jnp.array([value])
+            for name, value in {
+                "gear": 1.5,
+                "gain": 2.0,
+                "bias": (0.1, -2.0, -0.1),
+                "ref": 0.1,
+                "ctrlrange": (-0.4, 0.5),
+                "forcerange": (-0.7, 0.8),
+            }.items()
+        },
+        key_ctrl=jnp.zeros((0, 1)),
+        joint_friction=model.joint_friction + 0.02,
+        joint_friction_load_coefficient=model.joint_friction_load_coefficient + 1e-3,
+        joint_target_ke=model.joint_target_ke + 1e-2,
+        joint_target_kd=model.joint_target_kd + 1e-2,
+        joint_damping=model.joint_damping + 1e-2,
+        body_linear_damping=model.body_linear_damping + 0.1,
+        shape_material_restitution=model.shape_material_restitution + 0.1,
+    )
+    controls = jax.tree.map(lambda x: jnp.asarray(rng.normal(0, 0.3, (64, *x.shape))), model.control())
+
+    def loss(model, controls):
+        own = model.control()
+        last, states = sj.rollout(model, model.state(), jax.tree.map(jnp.add, own, controls), DT)
+        return measure(last), states
+
+    (_, states), gradients = jax.jit(jax.value_and_grad(loss, (0, 1), has_aux=True))(model, controls)
+    forward = jax.jit(lambda args, change: jax.jvp(lambda args: loss(*args)[0], (args,), (change,)))
+    sj.check(states)
+    touched = model.topology.shape_body[np.asarray(states.memory.shapes, int)[np.any(states.memory.impulse != 0, -1)]]
+    assert {(-1, 0), (0, 2)} <= set(map(tuple, touched))
+    assert np.any(states.memory.body_impulse[:, 7])
+
+    args, moving = (model, controls), set()
+    zeros = jax.tree.map(jnp.zeros_like, args)
+    for which, name in [(i, name) for i, kind in enumerate((sj.Model, sj.Control)) for name in field_kinds(kind)]:
+        direction = direction_like(rng, getattr(args[which], name))
+        change = tuple(part.replace(**{name: direction}) if i == which else part for i, part in enumerate(zeros))
+        low, high = (forward(jax.tree.map(lambda x, d, h=h: x + h * d, args, change), zeros)[0] for h in (-1e-7, 1e-7))
+        reverse = np.sum(getattr(gradients[which], name) * direction)
+        assert reverse == approx((high - low) / 2e-7, rel=1e-4, abs=2e-7), name
+        assert reverse == approx(forward(args, change)[1], rel=1e-7, abs=1e-11), name
+        moving |= {name} if reverse else set()
+    switches = {"joint_enabled", "mimic_enabled", "shape_gap", "key_q", "key_qd", "key_ctrl"}
+    assert set(field_kinds(sj.Model)) | set(field_kinds(sj.Control)) == moving | switches
+
+
+@pytest.mark.parametrize("name", scenes.ROBOTS)
+def test_robot_gradient_matches_differences(name):
+    rng, model = np.random.default_rng(0), scenes.robot(name).astype(float)
+    state = start(model, q={2: 0.46} if name == "ant" else {})
+    state = sj.perturb(model, state, rng.normal(0, np.repeat([1e-3, 0.3], model.topology.dof_count)))
+    controls = [model.control().replace(ctrl=rng.uniform(-0.1, 0.1, model.topology.actuator_count)) for _ in range(64)]
+    _, of_model, of_state, of_controls = gradient(measure, model, state, controls, options=NO_BOUNCES)
+    assert all_finite((of_model, of_state, of_controls))
+
+    def along(h):
+        walk = np.random.default_rng(1)
+        varied, at = (
+            model.replace(body_mass=model.body_mass * (1 + h)),
+            state.replace(joint_qd=state.joint_qd + h),
+        )
+        contact = 0
+        for control in controls:
+            at = sj.step(
+                varied, at, control.replace(joint_f=h * walk.normal(size=len(control.joint_f))), DT, NO_BOUNCES
+            )
+            contact += np.abs(sj.contact_forces(model, at)).sum()
+        assert contact > 0 or name == "cartpole"
+        return float(measure(at))
+
+    walk = np.random.default_rng(1)
+    slope = (
+        of_model.body_mass @ model.body_mass
+        + of_state.joint_qd.sum()
+        + sum(c.joint_f @ walk.normal(size=len(c.joint_f)) for c in of_controls)
+    )
+    assert slope == approx((along(1e-8) - along(-1e-8)) / 2e-8, rel=1e-4)
+
+
+@pytest.mark.parametrize("iterations", [1, 8, 64])
+def test_every_mode_runs_and_agrees(iterations):
+    model = model_from_newton(scenes.dropped("sphere", (0.1,), 0.0999, mu=0.3)).astype(float)
+    options = sj.Options(iterations=iterations, time_of_impact=False)
+
+    def speed(qd):
+        return jnp.sum(sj.step(model, model.state().replace(joint_qd=qd), model.control(), DT, options).joint_qd ** 2)
+
+    starts = jnp.array([[1.0, 0.3, -0.2, 0.5, 0, 2], [0.001, 0, -0.1, 0, 0, 0]])
+    expected = jax.vmap(jax.jacfwd(speed))(starts)
+    assert np.abs(expected).max() > 0.1
+    np.testing.assert_allclose(jax.vmap(jax.grad(speed))(starts), expected, atol=1e-10)
+    np.testing.assert_allclose(jax.grad(lambda x: jax.vmap(speed)(x).sum())(starts), expected, atol=1e-10)
+    np.testing.assert_allclose(jax.jacrev(speed)(starts[0]), expected[0], atol=1e-10)
+    np.testing.assert_allclose(jax.grad(speed)(starts[0]), expected[0], atol=1e-10)
+    if iterations == 8:
+        product = jax.jvp(jax.grad(speed), (starts[0],), (starts[1],))[1]
+        low, high = (jax.grad(speed)(starts[0] + h * starts[1]) for h in (-1e-6, 1e-6))
+        np.testing.assert_allclose(product, (high - low) / 2e-6, atol=1e-6)
+
+
+def test_checkpointed_rollout_equals_the_plain_one(monkeypatch):
+    model = model_from_newton(scenes.pendulum()).astype(float)
+
+    def loss(torque):
+        last, angles = sj.rollout(
+            model,
+            model.state(),
+            model.control().replace(joint_f=torque),
+            DT,
+            substeps=2,
+            record=lambda state: state.joint_q,
+        )
+        return measure(last) + jnp.sum(angles**2)
+
+    torque = np.random.default_rng(0).normal(size=(53, 1))
+    plain = jax.value_and_grad(loss)(torque)
+    monkeypatch.setattr(importlib.import_module("steel_jax.rollout"), "KEPT_STATES", 16)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-10), jax.value_and_grad(loss)(torque), plain)

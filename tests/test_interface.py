@@ -1,0 +1,139 @@
+import subprocess
+import sys
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import steel_jax as sj
+from steel_jax import storage
+from steel_jax.adapters import model_from_newton
+from tests import scenes
+from tests.running import approx, run, start
+from tests.scenes import DT
+
+
+def brick(mass=1.0, size=1.0, mu=0.5):
+    return model_from_newton(
+        scenes.dropped(
+            "box", size * np.array([0.1, 0.07, 0.05]), 0.06, density=float(1000 * mass / size**3), mu=float(mu)
+        )
+    )
+
+
+def test_core_loads_a_saved_model_without_newton_and_changes_no_setting(tmp_path):
+    sj.save(tmp_path / "ant", scenes.robot("ant"))
+    code = f"""
+import sys, jax
+before = dict(jax.config.values)
+import steel_jax as sj
+assert all(jax.config.values[name] == value for name, value in before.items())
+assert sj.use_all_cores() == jax.device_count("cpu")
+assert sj.load({str(tmp_path / "ant")!r}).body_id("torso") == 0
+assert not {{"newton", "warp"}} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_saved_model_is_whole_and_bad_files_are_named(tmp_path, monkeypatch):
+    path, model = tmp_path / "robot.npz", scenes.robot("humanoid")
+    sj.save(path, model)
+    chex.assert_trees_all_equal(sj.load(path), model)
+    with pytest.raises(ValueError, match="takes one world"):
+        sj.save(path, sj.replicate(model, 2))
+    chex.assert_trees_all_equal(sj.load(path), model)
+    (tmp_path / "cut.npz").write_bytes(path.read_bytes()[:-200])
+    with pytest.raises(ValueError, match="damaged"):
+        sj.load(tmp_path / "cut.npz")
+    monkeypatch.setattr(storage, "FORMAT_VERSION", 0)
+    with pytest.raises(ValueError, match="has format 1"):
+        sj.load(path)
+
+
+def test_output_fed_back_and_new_numbers_compile_once():
+    @jax.jit
+    @chex.assert_max_traces(1)
+    def step(model, state):
+        return sj.step(model, state, model.control(), DT)
+
+    first = step(brick(), step(brick(), brick().state()))
+    assert step(brick(mass=2.0, mu=0.1), first).joint_q[2] < first.joint_q[2]
+
+
+def test_batched_models_equal_models_built_so_on_any_layout():
+    masses, sizes, mus = np.array([[1.0, 2.0, 0.5], [1.0, 0.8, 1.1], [0.5, 0.1, 0.9]], "f")
+    base, shifts = brick(), np.array([[0, 0, 0], [0.01, 0, 0], [0, 0.02, 0]], "f")
+
+    def vary(mass, size, mu, shift):
+        return base.scale_bodies(mass=mass, size=size).replace(shape_material_mu=jnp.full(2, mu), body_com=shift[None])
+
+    def slide(model):
+        return sj.rollout(model, start(base, qd={0: 1.0}), base.control(), DT, steps=10, substeps=4)[0].joint_q
+
+    models = jax.vmap(vary)(masses, sizes, mus, shifts)
+    built = [brick(*numbers).replace(body_com=shift[None]) for *numbers, shift in zip(masses, sizes, mus, shifts)]
+    expected = [run(model, start(base, qd={0: 1.0}), 40).joint_q for model in built]
+    np.testing.assert_allclose(jax.jit(jax.vmap(slide))(models), expected, atol=2e-4)
+    np.testing.assert_allclose(sj.vmap_worlds(slide, out_axes=1)(models).T, expected, atol=2e-4)
+
+
+def test_a_worlds_result_does_not_depend_on_its_neighbours():
+    model, rng = scenes.robot("ant"), np.random.default_rng(0)
+    simulate = jax.jit(
+        jax.vmap(lambda ctrl: sj.rollout(model, model.state(), model.control().replace(ctrl=ctrl), DT, substeps=8)[0])
+    )
+    actions = rng.uniform(-1, 1, (70, 30, 8)).astype("f")
+    among_active, among_idle = simulate(actions), simulate(actions * (np.arange(70) == 3)[:, None, None])
+    sj.check(among_active)
+    np.testing.assert_array_equal(among_active.joint_q[3], among_idle.joint_q[3])
+
+
+@pytest.mark.parametrize("name", ["ant", "humanoid", "quadruped"])
+def test_robot_dropped_any_way_up_lies_on_the_ground_within_its_capacity(name):
+    model = scenes.robot(name)
+    for rotation in ((0, 0, 0, 1), (1, 0, 0, 0), (0, 0.7, 0, 0.7), (0, -0.7, 0, 0.7), (0.7, 0, 0, 0.7)):
+        last = run(model, start(model, {2: (1.4, *rotation)}), 1200)
+        sj.check(last)
+        assert 0 < last.joint_q[2] < 0.7
+        assert sj.contact_forces(model, last)[:, 2].sum() == approx(9.81 * model.body_mass.sum(), rel=0.15)
+
+
+def test_trouble_is_flagged_with_its_mend():
+    model = brick()
+    with pytest.raises(sj.SimulationError, match=r"deep inside.*ground=True"):
+        sj.check(run(model, start(model, {2: 0.0}), 1))
+    with pytest.raises(sj.SimulationError, match="negative mass"):
+        sj.check(run(model.replace(body_mass=-model.body_mass), model.state(), 1))
+    cramped = model.with_contact_capacity(2)
+    sj.check(run(cramped, cramped.state(), 5))
+    with pytest.raises(sj.SimulationError, match=r"with_contact_capacity\(n\) with n above 2"):
+        sj.check(run(cramped, cramped.state(), 60))
+
+
+def test_bad_arguments_are_refused_by_name():
+    model = brick()
+    state, control = model.state(), model.control()
+    for message, call in {
+        "dt must be a finite": lambda: sj.step(model, state, control, 0.0),
+        "vmap_worlds": lambda: sj.step(model, sj.replicate(state, 3), control, DT),
+        "another model": lambda: sj.step(model, scenes.robot("ant").state(), control, DT),
+        "model.body_mass must be an array": lambda: sj.step(model.replace(body_mass=2.0), state, control, DT),
+        "drive_mode must be one of": lambda: sj.Options(drive_mode="row"),
+        "baumgarte must be": lambda: sj.Options(baumgarte=float("nan")),
+        "itterations": lambda: sj.Options(itterations=3),
+        "number of steps": lambda: sj.rollout(model, state, control, DT),
+        "near it.*torso": lambda: scenes.robot("ant").body_id("torsp"),
+    }.items():
+        with pytest.raises((TypeError, ValueError, KeyError), match=message):
+            call()
+
+
+def test_joints_of_one_body_are_found_by_their_own_names():
+    model = scenes.robot("humanoid")
+    assert (model.dofs("root"), model.coords("root")) == (slice(0, 6), slice(0, 7))
+    assert (model.dofs("abdomen_y"), model.coords("abdomen_y")) == (slice(7, 8), slice(8, 9))
+    assert model.joint_id("abdomen_y") == model.joint_id("abdomen_z")
+    assert model.topology.actuator_dof[model.actuator_id("abdomen_y")] == 7
+    assert model.shape_id("torso") != model.topology.site_shape[model.site_id("torso")]
