@@ -7,7 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from steel_jax.adapters.layout import Layout, host
-from steel_jax.dynamics import articulated, kinematics
+from steel_jax.dynamics import kinematics
+from steel_jax.dynamics.actuation import Effort
+from steel_jax.dynamics.prediction import predict
 from steel_jax.dynamics.tree import tree_of
 from steel_jax.model import Model
 
@@ -95,13 +97,10 @@ def has_damping_ratio(gain: Any, bias: Any) -> Any:
 
 @jax.jit
 def resolve_damping_ratios(model: Model) -> jax.Array:
-    """`actuator_bias` with each damping ratio turned into a gain, for the inertia in the start pose."""
+    """`actuator_bias` with each damping ratio turned into a gain, for the joint's apparent inertia at the start."""
     topology, gain, bias = model.topology, model.actuator_gain, model.actuator_bias
-    tree, frames = tree_of(topology), kinematics.frames(model, model.joint_q)
-    still = jnp.zeros_like(model.joint_qd)
-    inertia, _ = articulated.body_loads(model, frames, still, model.control().body_f, np.arange(topology.body_count))
-    dof = topology.actuator_dof
-    carried, axes = kinematics.sum_over_subtree(tree, inertia)[tree.dof_body[dof]], frames.axes[dof]
-    mass = jnp.sum(axes[:, :, None] * carried * axes[:, None], (1, 2)) + model.joint_armature[dof]
+    still, frames = jnp.zeros_like(model.joint_qd), kinematics.frames(model, model.joint_q)
+    response, _ = predict(model, frames, still, Effort(still, still), model.control().body_f, still[0])
+    mass = 1 / jnp.sum(response.tree[tree_of(topology).dof_place[topology.actuator_dof]] ** 2, 1)
     damping = 2 * bias[:, 2] * jnp.sqrt(gain * mass) / jnp.abs(model.actuator_gear)
     return bias.at[:, 2].set(jnp.where(has_damping_ratio(gain, bias), -damping, bias[:, 2]))

@@ -30,8 +30,8 @@ def default_capacity(topology: Topology, model: Any, layout: Layout) -> int:
         own = (roots[colliding] == root) & (tree.body_dof[bodies] < topology.dof_count)
         involved = roots[topology.shape_pairs] == root
         if root in tree.lone_bodies:
-            partners = np.count_nonzero(involved)
-            total += max(points[own].sum() * min(partners // own.sum(), 2), min(partners, 4))
+            partners = int(involved.sum())
+            total += max(int(points[own].sum()) * min(partners // int(own.sum()), 2), min(partners, 4))
         elif own.any():
             sides = np.concatenate([low[own], -high[own]], 1)
             level = sides <= sides.min(0) + _LEVEL * np.max(high[own].max(0) - low[own].min(0))

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import newton
 import numpy as np
 import warp as wp
+from scipy.spatial.transform import Rotation
 
 from steel_jax.collision import candidates
 from steel_jax.dynamics import kinematics
@@ -28,7 +29,9 @@ def level_floor(builder: Any) -> int:
     ]
     if not planes:
         return builder.add_ground_plane()
-    floor = max(planes, key=lambda shape: wp.transform_vector(builder.shape_transform[shape], wp.vec3(0, 0, 1))[2])
+    floor = max(
+        planes, key=lambda shape: Rotation.from_quat(list(builder.shape_transform[shape])[3:]).as_matrix()[2, 2]
+    )
     builder.shape_transform[floor], builder.shape_scale[floor] = wp.transform_identity(), wp.vec3(0.0)
     return floor
 

@@ -27,8 +27,8 @@ def _by_world(kind: str, world: np.ndarray, count: int, *, shared: bool = False)
     own = np.flatnonzero(world >= 0)
     if len(set(np.bincount(world[own], minlength=count))) > 1:
         raise NotImplementedError(f"the worlds differ in their {kind} count; convert each kind of world apart")
-    own = own[np.argsort(world[own], kind="stable")].reshape(count, -1)
-    return np.concatenate([own, np.broadcast_to(common, (count, len(common)))], 1)
+    grouped = own[np.argsort(world[own], kind="stable")].reshape(count, -1)
+    return np.concatenate([grouped, np.broadcast_to(common, (count, len(common)))], 1)
 
 
 class Layout:

@@ -56,6 +56,7 @@ class SolverSteelJax(newton.solvers.SolverBase):
 
     SUPPORTED_OBSERVABLES = frozenset({_Kind.BODY_PARENT_F, _Kind.CONTACT_F})
     supports_body_pair_reduced_contacts = True
+    _batch: Model
     __signature__ = inspect.Signature(
         [
             inspect.Parameter("model", inspect.Parameter.POSITIONAL_OR_KEYWORD),

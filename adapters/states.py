@@ -73,7 +73,7 @@ def state_from_newton(model: Model, newton_model: Any, state: Any) -> State:
     return _each_world(model, Model.state)(model).replace(joint_q=q, joint_qd=qd)
 
 
-def read_control(layout: Layout, control: Any, state: Any, ctrl: np.ndarray) -> Control:
+def read_control(layout: Layout, control: Any, state: Any, ctrl: Any) -> Control:
     """NumPy leaves [world, ...]."""
     return Control(
         ctrl=ctrl,

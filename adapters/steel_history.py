@@ -19,7 +19,8 @@ def with_steel_history(
 ) -> Memory:
     """A batched `memory` with what `steel` kept when it solved the same contacts.
 
-    `impulses` are Steel's, on each contact's `shape0`. It has no public view of its anchors, so this reads its private patch buffers.
+    `impulses` are Steel's, on each contact's `shape0`. It has no public view of its anchors, so this
+    reads its private patch buffers.
     """
     shapes, rows = (
         np.asarray(memory.shapes).astype(int),

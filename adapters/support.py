@@ -24,7 +24,7 @@ IGNORABLE = (
 
 
 def _names(labels: Sequence[str], mask: np.ndarray) -> str:
-    found = list(dict.fromkeys(labels[i] for i in np.flatnonzero(mask)))
+    found = list(dict.fromkeys(labels[i] for i in np.flatnonzero(mask).tolist()))
     return ", ".join(map(repr, found[:3])) + (f" and {len(found) - 3} more" if len(found) > 3 else "")
 
 

@@ -28,7 +28,8 @@ def model_to_newton(model: Model, target: Any) -> None:
             value, shape = np.asarray(getattr(model, name), np.float32), getattr(old, name).shape
             if value.shape not in (shape, shape[1:]):
                 raise ValueError(
-                    f"{name} has shape {value.shape}, and the Newton model needs {shape[1:]}; was it converted from another?"
+                    f"{name} has shape {value.shape}, and the Newton model needs {shape[1:]}; "
+                    "was it converted from another?"
                 )
             new[name] = np.broadcast_to(value, shape)
     refuse_unphysical(converter.topology, new)

@@ -46,7 +46,8 @@ def benchmark(name: str, worlds: int, rounds: int, gradient: bool, tiles: list[i
 
     results = measure(entries, rounds)
     print(
-        f"\n{name}, {worlds} worlds\n\n| | µs per world-step | times ours | compile [s] | finite |\n|---|---|---|---|---|"
+        f"\n{name}, {worlds} worlds\n\n"
+        "| | µs per world-step | times ours | compile [s] | finite |\n|---|---|---|---|---|"
     )
     for entry in entries:
         seconds, finite = results[entry.name]

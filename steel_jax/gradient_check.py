@@ -63,7 +63,9 @@ def check_gradient(
     with jax.enable_x64():
         named, structure = jax.tree.flatten_with_path(argument)
         leaves = [jnp.asarray(leaf, jnp.float64) for _, leaf in named]
-        evaluate = jax.jit(jax.value_and_grad(lambda leaves: with_states(structure.unflatten(leaves)), has_aux=True))
+        evaluate = jax.jit(
+            jax.value_and_grad(lambda leaves: with_states(jax.tree.unflatten(structure, leaves)), has_aux=True)
+        )
         (middle, states), gradients = evaluate(leaves)
         if middle.dtype != jnp.float64 or (states is not None and states.joint_q.dtype != jnp.float64):
             raise ValueError("the loss simulates in float32; use model.astype(jnp.float64) inside it")

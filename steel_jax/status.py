@@ -44,7 +44,7 @@ class SimulationError(RuntimeError):
 
 def flagged(state: State) -> Array:
     """Whether each world has any flag set. It works under `jit`, for example to end an episode."""
-    return sum(jax.tree.leaves(state.status)) > 0
+    return jnp.any(jnp.stack(jax.tree.leaves(state.status)) != 0, 0)
 
 
 def check(state: State) -> None:

@@ -42,7 +42,7 @@ def load(path: str | os.PathLike[str]) -> Model:
     """Read what `save` wrote. For robot files, see `steel_jax.adapters.load_model`."""
     try:
         with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            arrays = dict(archive)
+            arrays: dict[str, Any] = dict(archive)
         version = int(arrays[_VERSION_KEY])
         if version <= FORMAT_VERSION:
             topology = Topology(**{name: arrays[f"topology.{name}"] for name in _STATIC})

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
+from jax.typing import ArrayLike
 
 from steel_jax.math.indexing import choose
 
@@ -31,17 +32,17 @@ def replicate(tree: Tree, worlds: int) -> Tree:
     return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (worlds, *jnp.shape(leaf))), tree)
 
 
-def reset(batch: Tree, mask: Array, fresh: Tree) -> Tree:
+def reset(batch: Tree, mask: ArrayLike, fresh: Tree) -> Tree:
     """`batch` with the worlds of `mask` replaced by `fresh`, which is one state or a batch of them.
 
     Flags and solver memory are replaced too. Under `vmap`, `mask` is a scalar.
     """
-    mask = jnp.asarray(mask).astype(bool)
+    chosen = jnp.asarray(mask).astype(bool)
 
     def replace(old: Array, new: Array) -> Array:
-        if old.shape[: mask.ndim] != mask.shape:
-            raise ValueError(f"the mask has shape {mask.shape}, and needs one entry per world of {old.shape}")
-        return choose(mask, jnp.broadcast_to(new, old.shape), old)
+        if old.shape[: chosen.ndim] != chosen.shape:
+            raise ValueError(f"the mask has shape {chosen.shape}, and needs one entry per world of {old.shape}")
+        return choose(chosen, jnp.broadcast_to(new, old.shape), old)
 
     return jax.tree.map(replace, batch, fresh)
 
@@ -73,7 +74,9 @@ def vmap_worlds(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 
             return jnp.concatenate([x, jnp.broadcast_to(x[:1], (-worlds % len(devices), *x.shape[1:]))])
 
         def one_world(*arrays: Array | None) -> Any:
-            return function(*structure.unflatten([x if array is None else array for x, array in zip(leaves, arrays)]))
+            return function(
+                *jax.tree.unflatten(structure, [x if array is None else array for x, array in zip(leaves, arrays)])
+            )
 
         spread = jax.shard_map(
             jax.vmap(one_world, tuple(0 if batch else None for batch in is_batch)),
@@ -86,9 +89,12 @@ def vmap_worlds(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 
             *(padded(x, axis) if array else None for x, axis, array in zip(leaves, axes, is_array))
         )
         outputs, shape = jax.tree.flatten(results)
-        return shape.unflatten(
-            x[0] if axis is None else jnp.moveaxis(x[:worlds], 0, axis)
-            for x, axis in zip(outputs, _leaf_axes(out_axes, results))
+        return jax.tree.unflatten(
+            shape,
+            [
+                x[0] if axis is None else jnp.moveaxis(x[:worlds], 0, axis)
+                for x, axis in zip(outputs, _leaf_axes(out_axes, results))
+            ],
         )
 
     return mapped

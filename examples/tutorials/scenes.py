@@ -131,7 +131,7 @@ def four_bar(followers: int = 4) -> Any:
     knee = elbow + 0.42 * (pivot - elbow) / span * np.exp(
         1j * np.arccos((0.42**2 + span**2 - ROCKER_LENGTH**2) / (0.84 * span))
     )
-    poses = {frame: wp.transform_identity()}
+    poses: dict[int, Any] = {frame: wp.transform_identity()}
 
     def place(point: complex, along: complex) -> Any:
         return at(point.real, 0.0, point.imag, -float(np.angle(along)))

@@ -28,10 +28,10 @@ def main() -> None:
     common.plot(folder / "warm_start.png", {"sag of the top box [mm]": curves})
     model = model_from_newton(scenes.stack().finalize())
 
-    def sag(baumgarte: float) -> jax.Array:
+    def early_sag(baumgarte: float) -> jax.Array:
         return sag_mm(common.simulate(model, 0.25, sj.Options(iterations=4, baumgarte=baumgarte))[1])[-1]
 
-    print(f"d(sag at 0.25 s, 4 cold) / d(baumgarte) = {jax.jit(jax.grad(sag))(0.2):.1f} mm")
+    print(f"d(sag at 0.25 s, 4 cold) / d(baumgarte) = {jax.jit(jax.grad(early_sag))(0.2):.1f} mm")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Rough sizes of shapes and bodies. They only set tolerances, so they carry no derivative."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -11,7 +13,7 @@ from steel_jax.topology import ShapeType as Kind
 ENDLESS = 1e6
 
 
-def _by_kind(model: Model, values: dict[tuple[Kind, ...], Array | float], default: Array) -> Array:
+def _by_kind(model: Model, values: dict[tuple[Kind, ...], Any], default: Array) -> Array:
     for kinds, value in values.items():
         default = jnp.where(np.isin(model.topology.shape_type, kinds), value, default)
     return lax.stop_gradient(default)
@@ -20,7 +22,7 @@ def _by_kind(model: Model, values: dict[tuple[Kind, ...], Array | float], defaul
 def outer_radius(model: Model) -> Array:
     """[shape]: Newton's `shape_collision_radius`."""
     scale = jnp.abs(model.shape_scale)
-    radii = {
+    radii: dict[tuple[Kind, ...], Any] = {
         (Kind.SPHERE,): scale[:, 0],
         (Kind.CAPSULE, Kind.CYLINDER, Kind.CONE): scale[:, 0] + scale[:, 1],
         (Kind.BOX,): norm(scale),
@@ -33,7 +35,7 @@ def outer_radius(model: Model) -> Array:
 def inner_radius(model: Model) -> Array:
     """[shape]: half the least thickness."""
     scale = jnp.abs(model.shape_scale)
-    radii = {
+    radii: dict[tuple[Kind, ...], Any] = {
         (Kind.SPHERE, Kind.CAPSULE): scale[:, 0],
         (Kind.CYLINDER, Kind.CONE): scale[:, :2].min(1),
         (Kind.BOX, Kind.ELLIPSOID): scale.min(1),

@@ -14,7 +14,7 @@ from jax import Array
 from steel_jax.dynamics.kinematics import Frames
 from steel_jax.dynamics.tree import tree_of
 from steel_jax.math import rotations
-from steel_jax.math.indexing import counter, take, with_zero
+from steel_jax.math.indexing import Index, counter, take, with_zero
 from steel_jax.math.vectors import apply, apply_transpose, cross, product, transpose
 from steel_jax.model import Model
 
@@ -57,7 +57,7 @@ def velocity_change(model: Model, response: Response, change: Scaled) -> Array:
 
 
 def tree_jacobian(
-    model: Model, frames: Frames, body: Array, point: Array, force: Array, torque: Array | float = 0.0
+    model: Model, frames: Frames, body: Index, point: Array, force: Array, torque: Array | float = 0.0
 ) -> Array:
     """[k, r, tree DOF]: the generalised force of wrenches [k, r, 3] at `point` [k, r, 3] on `body` [k]."""
     tree = tree_of(model.topology)
@@ -69,7 +69,7 @@ def tree_jacobian(
 
 
 def free_rows(
-    model: Model, frames: Frames, response: Response, body: Array, point: Array, force: Array
+    model: Model, frames: Frames, response: Response, body: Index, point: Array, force: Array
 ) -> tuple[Array, Array]:
     """The scaled rows [k, r, 6] of forces at points on `body` [k], and which free body each acts on.
 

@@ -38,7 +38,7 @@ def _jumps(parent: np.ndarray) -> list[np.ndarray]:
 
 def _depth_first(topology: Topology) -> list[int]:
     children: dict[int, list[int]] = {}
-    for joint in np.flatnonzero(topology.joint_closes_loop == 0):
+    for joint in np.flatnonzero(topology.joint_closes_loop == 0).tolist():
         children.setdefault(topology.joint_parent[joint], []).append(joint)
     order, pending = [], children.get(-1, [])[::-1]
     while pending:

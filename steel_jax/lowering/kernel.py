@@ -134,19 +134,19 @@ def call_kernel(
         return values
 
     def forward(values: Sequence[Array], lazy: bool) -> list[Array]:
-        return flat("results", function(structure.unflatten(values), *([lazy] if adjoint else [])))
+        return flat("results", function(jax.tree.unflatten(structure, values), *([lazy] if adjoint else [])))
 
     kernel = Kernel(name, forward, leaves, lazy=adjoint is not None)
     kernel.drops_nonfinite = drops_nonfinite
     if adjoint:
 
         def record(values: Sequence[Array], lazy: bool) -> list[Array]:
-            results, tape = adjoint.record(structure.unflatten(values), lazy)
+            results, tape = adjoint.record(jax.tree.unflatten(structure, values), lazy)
             return jax.tree.leaves(results) + flat("tape", tape)
 
         def pull(values: Sequence[Array], moving: Mask, lazy: bool) -> list[Array]:
             parts = jax.tree_util.treedef_tuple([structure, shapes["tape"], shapes["results"]])
-            return structure.flatten_up_to(adjoint.pull(*parts.unflatten(values), moving, lazy))
+            return jax.tree.leaves(adjoint.pull(*jax.tree.unflatten(parts, values), moving, lazy))
 
         kernel.recorder, kernel.pull = Kernel(f"{name}_record", record, leaves, lazy=True), pull
     results = _bind(kernel, leaves, (False,) * len(leaves))

@@ -220,8 +220,8 @@ def _dynamic_slice(eqn: JaxprEqn, tile: Tile, x: Array, *indices: Array) -> Arra
     if (start := _shared_start(indices)) is None:
         return _through_vmap(eqn, tile, x, *indices)
     # A whole axis can only start at 0.
-    start = [0 if size == whole else at for at, size, whole in zip(start, _shape(eqn), x.shape)]
-    return _window(tile, x, start, _shape(eqn))
+    corner = [0 if size == whole else at for at, size, whole in zip(start, _shape(eqn), x.shape)]
+    return _window(tile, x, corner, _shape(eqn))
 
 
 @rule("dynamic_update_slice")

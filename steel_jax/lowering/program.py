@@ -107,9 +107,8 @@ class Program:
         values.update(zip(jaxpr.invars, args, strict=True))
 
         def read(var: Any) -> Value:
-            return (
-                Value(var.aval.shape, np.asarray(var.val, var.aval.dtype)) if isinstance(var, Literal) else values[var]
-            )
+            aval = var.aval
+            return Value(aval.shape, np.asarray(var.val, aval.dtype)) if isinstance(var, Literal) else values[var]
 
         for eqn in jaxpr.eqns:
             inputs = [read(var) for var in eqn.invars]
@@ -178,7 +177,8 @@ class Program:
         owned = {operation for group in groups for operation in group}
         segments, wanted = [], outputs
         for group in filter(None, reversed(groups)):
-            members, pending, inputs = set(group), list(group), {}
+            members, pending = set(group), list(group)
+            inputs: dict[Value, None] = {}
             while pending:
                 for value in pending.pop().inputs:
                     source = producer.get(value)

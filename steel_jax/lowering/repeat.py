@@ -59,7 +59,7 @@ def repeat(
         def undo(i: Array, bars: tuple[list[Array], Carry]) -> tuple[list[Array], Carry]:
             before = lax.fori_loop(jnp.int32(0), needed - 1 - i, lambda _, carry: turn(fixed, carry), start)
             _, back = jax.vjp(
-                lambda varied, carry: turn(structure.unflatten(merged(leaves, moving, varied)), carry),
+                lambda varied, carry: turn(jax.tree.unflatten(structure, merged(leaves, moving, varied)), carry),
                 kept(leaves, moving),
                 before,
             )
@@ -68,7 +68,7 @@ def repeat(
 
         zeros = [jnp.zeros_like(leaf) for leaf in leaves]
         fixed_bar, start_bar = lax.fori_loop(jnp.int32(0), needed, undo, (kept(zeros, moving), seed))
-        bars = structure.unflatten(merged(zeros, moving, fixed_bar)), start_bar
+        bars = jax.tree.unflatten(structure, merged(zeros, moving, fixed_bar)), start_bar
         return jax.tree.map(lambda bar: jnp.where(turns >= 0, bar, 0), bars)
 
     return call_kernel(name, lambda args, lazy: record(args, lazy)[0], (fixed, start), adjoint=Adjoint(record, pull))

@@ -47,11 +47,12 @@ class Sections:
         others = {axis: size for axis, size in sizes.items() if axis != longest}
         count, inner = sizes[longest], list(itertools.product(*map(range, others.values())))
 
+        def fixed(at: Array | int, where: Where) -> Array:
+            return term(where | {longest: at})
+
         def terms(positions: Sequence[Array | int]) -> Array:
             if len(inner) > UNROLLED:
-                parts = [
-                    self.reduce(lambda where, at=at: term(where | {longest: at}), others, combine) for at in positions
-                ]
+                parts = [self.reduce(functools.partial(fixed, at), others, combine) for at in positions]
             else:
                 parts = [term({longest: at, **dict(zip(others, rest))}) for at in positions for rest in inner]
             return functools.reduce(combine, parts)
@@ -75,5 +76,5 @@ def window(x: Array, start: Sequence[Array | int], shape: tuple[int, ...]) -> Ar
     fixed = [at for at in start if isinstance(at, int)]
     if len(fixed) == len(start):
         return lax.slice(x, fixed, [at + size for at, size in zip(fixed, shape)])
-    start = [np.int32(at) if isinstance(at, int) else lax.convert_element_type(at, np.int32) for at in start]
-    return lax.dynamic_slice(x, start, shape, allow_negative_indices=False)
+    indices = [np.int32(at) if isinstance(at, int) else lax.convert_element_type(at, np.int32) for at in start]
+    return lax.dynamic_slice(x, indices, shape, allow_negative_indices=False)

@@ -53,7 +53,7 @@ def add_row(table: Tree, index: Array, value: Tree) -> Tree:
     return set_row(table, index, jax.tree.map(jnp.add, row(table, index), value))
 
 
-def choose(mask: Array | np.ndarray, yes: Tree, no: Tree) -> Tree:
+def choose(mask: Array | np.ndarray, yes: Any, no: Any) -> Any:
     """`jnp.where` for each leaf, with `mask` on the leading axes."""
 
     def select(a: Array, b: Array) -> Array:

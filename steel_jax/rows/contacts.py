@@ -8,7 +8,7 @@ from jax import Array, lax
 from steel_jax.collision.candidates import Points, Sides
 from steel_jax.dynamics.kinematics import body_motion
 from steel_jax.dynamics.response import Scaled, free_rows, tree_jacobian
-from steel_jax.math.indexing import add_at, take
+from steel_jax.math.indexing import Index, add_at, take
 from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import apply, clamp, dot, norm, positive, ratio, tangents, vector
 from steel_jax.model import Model
@@ -78,7 +78,7 @@ def _jacobian(
 ) -> tuple[Block, Array | None]:
     model, frames = setting.model, setting.frames
 
-    def wrenches(side: int) -> tuple[Array, Array, Array]:
+    def wrenches(side: int) -> tuple[Index, Array, Array]:
         witness = points.witness(side)
         grip = witness if anchor is None else anchor
         return points.bodies[:, side], jnp.stack([witness, grip, grip], 1), (2 * side - 1) * directions

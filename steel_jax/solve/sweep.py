@@ -12,7 +12,7 @@ from steel_jax.dynamics.response import Scaled
 from steel_jax.lowering.kernel import Adjoint, call_kernel
 from steel_jax.lowering.tile_min import tile_min
 from steel_jax.math.indexing import add_row, counter, first_true, row, set_row
-from steel_jax.solve.records import Rows
+from steel_jax.solve.records import Block, Rows
 
 
 class Problem(NamedTuple):
@@ -41,14 +41,13 @@ def sweep(families: Sequence[Rows], change: Scaled, iterations: int) -> Solution
         return Solution(change, tuple(rows.impulse for rows in families))
     return call_kernel(
         "sweep",
-        functools.partial(plain_sweep, iterations),
+        functools.partial(_forward, iterations),
         problem,
         adjoint=Adjoint(functools.partial(_run, iterations, True), functools.partial(_pull, iterations)),
     )
 
 
-def plain_sweep(iterations: int, problem: Problem, lazy: bool = False) -> Solution:
-    """The loops of `sweep`, which JAX can differentiate by itself unless they are `lazy`."""
+def _forward(iterations: int, problem: Problem, lazy: bool) -> Solution:
     return _run(iterations, False, problem, lazy)[0]
 
 
@@ -139,7 +138,7 @@ def _pull(iterations: int, problem: Problem, tape: Any, seed: Solution, _: Any, 
             coefficients_bar, speed_bar, old_bar, load_bar = pull(row(bar.impulse, k) + step_bar)
             change = block.pushes.push(change, block.bodies, -step)
             jacobian_bar = block.jacobian.outer(speed_bar, change, block.bodies)
-            response_bar = block.pushes.outer(step, change_bar, block.bodies)
+            response_bar: Block | None = block.pushes.outer(step, change_bar, block.bodies)
             if rows.response is None:
                 jacobian_bar, response_bar = jax.tree.map(jnp.add, jacobian_bar, response_bar), None
             impulse_bar = set_row(bar.impulse, k, old_bar - step_bar)

@@ -113,7 +113,6 @@ def test_many_worlds_forces_edits_and_resets_follow_steel():
     newton.eval_fk(model, state.joint_q, state.joint_qd, state)
     contacts, solvers = pipeline.contacts(), [SolverSteel(model), SolverSteelJax(model)]
     seen = [solver.observables({"contact_f", "body_parent_f"}, contacts=contacts) for solver in solvers]
-    solvers[1]._resize(1)  # it has to grow back
     for step in range(30):
         if step == 10:
             model.joint_target_ke.assign(10 * model.joint_target_ke.numpy())
@@ -136,6 +135,17 @@ def test_many_worlds_forces_edits_and_resets_follow_steel():
         state = outputs[0]
     assert np.abs(seen[1].contact_f.numpy()).max() > 10
     solvers[1].check_constraint_capacity()
+
+
+def test_solver_grows_its_capacity_instead_of_dropping_contacts():
+    scene = scenes.builder()
+    tray = scene.add_body(xform=scenes.pose((0, 0, 0.049)))
+    scenes.add_shape(scene, tray, "box", (0.5, 0.5, 0.05))
+    for x, y in np.ndindex(4, 3):
+        scenes.add_shape(scene, -1, "sphere", (0.05,), xform=scenes.pose((0.2 * x - 0.3, 0.3 * y - 0.3, -0.05)))
+    model = scene.finalize()
+    assert adapters.model_from_newton(model).topology.contact_capacity < 12
+    assert adapters.replay(model, 3, DT).one_step.max() < 1e-4
 
 
 def test_full_contact_buffer_is_reported_until_reset():

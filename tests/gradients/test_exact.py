@@ -22,7 +22,7 @@ def measure(state):
 
 
 def direction_like(rng, leaf):
-    return np.where(np.abs(leaf) < 1e5, rng.normal(size=leaf.shape) * np.maximum(np.abs(leaf), 1e-3), 0)
+    return np.where(np.abs(leaf) < 1e5, rng.normal(size=leaf.shape) * np.maximum(np.abs(leaf), 1e-2), 0)
 
 
 def test_every_leaf_of_a_tree_with_every_joint_a_loop_and_a_self_contact_in_both_modes():
