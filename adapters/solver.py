@@ -194,7 +194,8 @@ class SolverSteelJax(newton.solvers.SolverBase):
             return states.no_contacts((converter.layout.world_count, self._size))
         if self.options.contact_warmstart and contacts.rigid_contact_match_index is None:
             raise ValueError('contact_warmstart needs a CollisionPipeline with contact_matching="latest" or "sticky"')
-        if contacts.rigid_contact_count.numpy()[0] > contacts.rigid_contact_max:
+        found, _, lost_in_reduction, *_ = contacts.contact_counters.numpy()
+        if found > contacts.rigid_contact_max or lost_in_reduction:
             self.constraint_overflow.fill_(True)
         slots = states.contact_slots(converter.layout, contacts)
         # Sizes only grow, by doubling, since each one compiles again.

@@ -95,8 +95,10 @@ def mjx_entries(scene: Scene, actions: np.ndarray, tile: int, *, gradient: bool)
     source = copy.copy(scene.mujoco_model)
     source.opt.iterations, source.opt.ls_iterations = 1, 4
     source.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_EULERDAMP * bool(np.all(source.dof_damping < 1))
-    model = mjx.put_model(source, impl="jax")
-    blank = mjx.make_data(source, impl="jax")
+    # MJX pins its arrays to one device, and the batch is to be spread over all.
+    model, blank = jax.tree.map(
+        lambda x: jnp.asarray(np.asarray(x)), (mjx.put_model(source, impl="jax"), mjx.make_data(source, impl="jax"))
+    )
 
     def rollout(state: Coordinates, actions: jax.Array) -> Coordinates:
         @jax.checkpoint

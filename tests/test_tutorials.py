@@ -20,6 +20,7 @@ def test_boxes_rest_and_round_shapes_roll(simulate):
 @pytest.mark.parametrize(("variant", "expected"), list(zip(warm_start.VARIANTS, (6.8, 1.8, 0.3, 1.3))))
 def test_stack_sag(simulate, variant, expected):
     sag = warm_start.sag_mm(simulate(scenes.stack(), 4.0, **warm_start.VARIANTS[variant]))
+    print(sag[480:].mean())
     assert sag[480:].mean() == approx(expected, abs=1.0)
 
 
@@ -34,6 +35,7 @@ def test_sticky_matching_holds_the_stack_too(simulate):
 )
 def test_arm_on_its_stop(simulate, schedule, degrees, height):
     run = simulate(scenes.arm(), 2.0, row_schedule=schedule, **row_schedule.ARM)
+    print(row_schedule.degrees_past_stop(run)[-1])
     assert row_schedule.degrees_past_stop(run)[-1] == approx(degrees, rel=0.02, abs=1e-3)
     assert run.body_q[-1, 1, 2] == approx(height, rel=0.02)
 
@@ -46,7 +48,8 @@ def grasp_slip(simulate, schedule):
         row_schedule=schedule,
         **row_schedule.GRASP,
     )
-    return row_schedule.slip_mm(run)[-1]
+    print(slip := row_schedule.slip_mm(run)[-1])
+    return slip
 
 
 def test_interleaved_grasp_holds(simulate):
@@ -67,6 +70,7 @@ def test_active_drive_rows_push_faster_than_frozen_ones(simulate):
         simulate(scenes.pusher(), 1.0, velocity_drive_mode=mode, **drive_rows.PUSHER).joint_qd[-1, 0]
         for mode in ("freeze", "active")
     ]
+    print(speeds)
     assert speeds == approx([0.8568, 0.8653], rel=0.02)
     assert speeds[1] > speeds[0]
 
@@ -79,7 +83,8 @@ def test_flywheel_holds_its_limit(simulate, fused):
 
 def test_four_bar_gap(simulate):
     def gap(variant):
-        return preelimination.largest_gap_mm(simulate(scenes.four_bar(), 3.0, **preelimination.VARIANTS[variant]))
+        print(found := preelimination.largest_gap_mm(simulate(scenes.four_bar(), 3.0, **preelimination.VARIANTS[variant])))
+        return found
 
     assert gap("plain") == approx(165.4, rel=0.02)
     with pytest.warns(UserWarning, match="9 bilateral rows"):

@@ -151,7 +151,7 @@ def test_solver_grows_its_capacity_instead_of_dropping_contacts():
 def test_full_contact_buffer_is_reported_until_reset():
     model = tutorials.stack().finalize()
     pipeline, state = (
-        newton.CollisionPipeline(model, rigid_contact_max=40, verify_buffers=False),
+        newton.CollisionPipeline(model, rigid_contact_max=10, verify_buffers=False),
         model.state(),
     )
     contacts, solver = pipeline.contacts(), SolverSteelJax(model)
