@@ -48,7 +48,13 @@ LAUNCH_ONLY: dict[str, Any] = {
 }
 """They size Steel's buffers or steer its launches. Any value is accepted, and no result changes."""
 
-_OURS = ("contact_matching", "contact_smoothing", "steel_preelimination_limits", "time_of_impact")
+_OURS = (
+    "articulated_angular_friction",
+    "contact_matching",
+    "contact_smoothing",
+    "steel_preelimination_limits",
+    "time_of_impact",
+)
 AS_OPTIONS = {name: value for name, value in dataclasses.asdict(Options.steel()).items() if name not in _OURS}
 
 DEFAULTS = NOT_BUILT | LAUNCH_ONLY | AS_OPTIONS | {"friction_anchor_beta": None}

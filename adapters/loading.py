@@ -16,13 +16,13 @@ import newton
 import numpy as np
 import warp as wp
 
-from steel_jax.adapters import mjcf
-from steel_jax.adapters.ground import level_floor, lift_clear
+from steel_jax.adapters import mjcf, urdf
+from steel_jax.adapters.ground import level_floor, lift_clear, with_terrain
 from steel_jax.adapters.keyframes import with_keyframes
 from steel_jax.adapters.layout import host
 from steel_jax.adapters.models import model_from_newton
 from steel_jax.math.rotations import Pose
-from steel_jax.model import Model
+from steel_jax.model import Model, is_named
 
 _USD = (".usd", ".usda", ".usdc", ".usdz")
 
@@ -57,6 +57,7 @@ def newton_builder(
     *,
     floating: bool | None = None,
     self_collisions: bool = True,
+    concave: Collection[str] = (),
     placement: Any = None,
 ) -> Any:
     """A Newton `ModelBuilder` that holds the file, with Steel's attributes and direct actuators."""
@@ -64,12 +65,37 @@ def newton_builder(
     newton.solvers.SolverSteel.register_custom_attributes(builder)
     kind = _format(Path(path))
     xform = None if placement is None else wp.transform(*placement)
-    extra = {"ctrl_direct": True} if kind == "mjcf" else {}
-    with _refusing_changed_joints():
-        getattr(builder, f"add_{kind}")(str(path), xform=xform, floating=floating, **extra)
+    # With no classes named, contype and conaffinity decide what collides, as in MuJoCo.
+    for_mjcf = {"ctrl_direct": True, "parse_visuals": False, "visual_classes": (), "collider_classes": ()}
+    try:
+        source = str(path)
+        if kind != "usd":
+            source = ElementTree.tostring((mjcf if kind == "mjcf" else urdf).document(Path(path)), "unicode")
+        with _refusing_changed_joints():
+            getattr(builder, f"add_{kind}")(
+                source, xform=xform, floating=floating, **for_mjcf if kind == "mjcf" else {}
+            )
+    except ImportError as error:
+        extra = "usd" if kind == "usd" else "meshes"
+        raise ImportError(f'{path} needs steel_jax installed with its extra, ".[{extra}]" ({error})') from error
+    if kind != "usd" or concave:
+        _make_meshes_convex(builder, concave)
     if not self_collisions:
         _filter_self_collisions(builder)
     return builder
+
+
+def _make_meshes_convex(builder: Any, concave: Collection[str]) -> None:
+    """A robot file's mesh collides as its hull, unless it or its body is named in `concave`."""
+    unmet = set(concave)
+    for shape, (kind, body) in enumerate(zip(builder.shape_type, builder.shape_body)):
+        if kind == newton.GeoType.MESH:
+            labels = builder.shape_label[shape], builder.body_label[body] if body >= 0 else "world"
+            named = {name for name in concave for label in labels if is_named(label, name)}
+            unmet -= named
+            builder.shape_type[shape] = kind if named else newton.GeoType.CONVEX_MESH
+    if unmet:
+        raise KeyError(f"concave= names {sorted(unmet)}, and no mesh or body with a mesh has that name")
 
 
 def _filter_self_collisions(builder: Any) -> None:
@@ -112,9 +138,10 @@ def _refusing_changed_joints() -> Iterator[None]:
 def load_model(
     path: str | os.PathLike[str],
     *,
-    ground: bool = False,
+    ground: bool | Any = False,
     floating: bool | None = None,
     self_collisions: bool = True,
+    concave: Collection[str] = (),
     position: Sequence[float] = (0, 0, 0),
     rotation: Sequence[float] = (0, 0, 0, 1),
     joint_q: Mapping[str, float | Sequence[float]] | None = None,
@@ -125,21 +152,27 @@ def load_model(
 
     Args:
         ground: Put a level floor at z = 0, in place of the file's own, and start the robot clear of it.
+            A `newton.Heightfield` or `newton.Mesh` is put there as a terrain.
         floating: True frees the base and False fixes it. None leaves it to the file; a URDF's is fixed.
         self_collisions: Whether the links of one robot collide with each other.
+        concave: Meshes, or their bodies, that keep their hollows. Any other mesh collides as its hull.
         position: Where the file's origin goes, with the xyzw quaternion `rotation`.
         joint_q: Start coordinates, by joint name.
         contact_capacity: How many contacts can act at once. By default, enough to lie on the ground.
         ignore: Features to leave out instead of refusing them; the refusal gives the name.
     """
     placement = _placement(position, rotation)
-    builder = newton_builder(path, floating=floating, self_collisions=self_collisions, placement=placement)
+    builder = newton_builder(
+        path, floating=floating, self_collisions=self_collisions, concave=concave, placement=placement
+    )
     floor = level_floor(builder) if ground else None
+    if floor is not None and ground is not True:
+        with_terrain(builder, floor, ground)
     source = builder.finalize(device="cpu")
     model = model_from_newton(source, ignore=ignore, contact_capacity=contact_capacity)
     model = model.replace(joint_q=jnp.asarray(_start(model, joint_q or {})))
     if _format(Path(path)) == "mjcf":
-        found = list(mjcf.elements(Path(path)))
+        found = list(mjcf.document(Path(path)).iter())
         model = model.replace(topology=mjcf.with_dof_names(model.topology, found))
         model = with_keyframes(
             model, found, host(source.mujoco, "dof_ref"), Pose.unpack(jnp.asarray(placement)), floating

@@ -1,21 +1,96 @@
-"""What an MJCF says that Newton's importer does not keep: its joints' own names, and its elements in order."""
+"""An MJCF, cut down to what physics needs, and the names in it that Newton's importer does not keep."""
 
 import xml.etree.ElementTree as ElementTree
-from collections.abc import Iterator
 from pathlib import Path
+
+import numpy as np
 
 from steel_jax.topology import JointType, Topology
 
 Element = ElementTree.Element
 
+_UNUSED = {"camera", "custom", "light", "material", "sensor", "size", "skin", "statistic", "texture", "visual"}
+_PHYSICAL_OPTIONS = {"option": {"gravity", "density", "viscosity"}, "flag": {"gravity", "filterparent"}}
 
-def elements(path: Path, main: Path | None = None) -> Iterator[Element]:
-    """The file's elements in order, with included files in their places."""
-    for element in ElementTree.parse(path).iter():
-        yield element
-        if element.tag == "include":
-            places = [folder / element.attrib["file"] for folder in ((main or path).parent, path.parent)]
-            yield from elements(next(place for place in places if place.exists()), main or path)
+
+def document(path: Path) -> Element:
+    """One tree for the file and those that it includes, without looks or MuJoCo's solver settings."""
+    folders: dict[Element, Path] = {}
+    root = _expanded(path.resolve(), (), folders)
+    for element in root.iter():
+        element[:] = [child for child in element if child.tag not in _UNUSED]
+        kept = _PHYSICAL_OPTIONS.get(element.tag, element.attrib)
+        element.attrib = {
+            name: value
+            for name, value in element.attrib.items()
+            if name in kept and name != "material" and not name.startswith(("solref", "solimp"))
+        }
+    compiler = {name: value for element in root.findall("compiler") for name, value in element.attrib.items()}
+    for element in root.findall("compiler"):
+        element.attrib.pop("strippath", None)
+    assets = path.resolve().parent / compiler.get("meshdir", compiler.get("assetdir", ""))
+    for asset in root.findall("asset/*[@file]"):
+        name = Path(asset.attrib["file"].replace("\\", "/"))
+        name = Path(name.name) if compiler.get("strippath") == "true" else name
+        beside = folders[asset] / name
+        asset.set("file", str(beside if beside.is_file() and not (assets / name).is_file() else assets / name))
+        if asset.tag == "hfield":
+            asset.attrib.update(zip(("nrow", "ncol"), map(str, _grid_size(Path(asset.attrib["file"])))))
+    _drop_massless_visuals(root, _geom_defaults(root, "", {}), "main")
+    return root
+
+
+def _expanded(path: Path, within: tuple[Path, ...], folders: dict[Element, Path]) -> Element:
+    if path in within:
+        raise ValueError(f"{path} includes itself; remove one <include>")
+    root = ElementTree.parse(path).getroot()
+    folders.update(dict.fromkeys(root.iter(), path.parent))
+
+    def contents(element: Element) -> list[Element]:
+        if element.tag != "include":
+            return [element]
+        main, own = (file.parent / element.attrib["file"] for file in ((*within, path)[0], path))
+        return list(_expanded((main if main.is_file() else own).resolve(), (*within, path), folders))
+
+    for parent in list(root.iter()):
+        parent[:] = [part for child in parent for part in contents(child)]
+    return root
+
+
+def _grid_size(path: Path) -> tuple[int, ...]:
+    """MuJoCo takes a height field's rows and columns from its file, and Newton wants to be told them."""
+    if path.suffix.lower() != ".png":
+        return tuple(np.fromfile(path, np.int32, 2))
+    from PIL import Image
+
+    with Image.open(path) as image:
+        return image.height, image.width
+
+
+def _geom_defaults(element: Element, name: str, inherited: dict[str, str]) -> dict[str, dict[str, str]]:
+    own = inherited | {key: value for geom in element.findall("geom") for key, value in geom.attrib.items()}
+    classes = {name: own}
+    for child in element.findall("default"):
+        classes |= _geom_defaults(child, child.get("class", "main"), own)
+    return classes
+
+
+def _drop_massless_visuals(element: Element, defaults: dict[str, dict[str, str]], ambient: str) -> None:
+    """Newton reads the mesh of a visual geom to weigh it, even where it is known to weigh nothing."""
+    ambient = element.get("childclass", ambient)
+    for geom in element.findall("geom") if element.tag == "body" else ():
+        values = defaults.get(geom.get("class", ambient), {}) | geom.attrib
+        if not any(
+            float(x)
+            for x in (
+                values.get("contype", 1),
+                values.get("conaffinity", 1),
+                values.get("mass", values.get("density", 1)),
+            )
+        ):
+            element.remove(geom)
+    for child in element:
+        _drop_massless_visuals(child, defaults, ambient)
 
 
 def name_of(element: Element) -> str:

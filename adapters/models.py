@@ -1,17 +1,17 @@
 """Newton models in and out."""
 
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import newton
 import numpy as np
 
-from steel_jax.adapters import actuators, equalities
+from steel_jax.adapters import actuators, equalities, geometry
 from steel_jax.adapters.capacity import default_capacity
-from steel_jax.adapters.layout import Layout, host, same_in_all_worlds
-from steel_jax.adapters.support import refuse_unsupported
+from steel_jax.adapters.layout import Layout, MixedWorlds, host, same_in_all_worlds
+from steel_jax.adapters.support import refuse_barrels, refuse_unsupported
 from steel_jax.collision import pairs
 from steel_jax.dynamics.tree import tree_of
 from steel_jax.model import Model
@@ -37,6 +37,7 @@ class Converter:
     def __init__(
         self,
         model: Any,
+        worlds: np.ndarray | None = None,
         *,
         ignore: Collection[str] = (),
         collision: bool = True,
@@ -45,14 +46,17 @@ class Converter:
         if not isinstance(model, newton.Model):
             raise TypeError(f"expected a newton.Model, such as builder.finalize(), not {type(model).__name__}")
         refuse_unsupported(model, ignore)
-        self.source, self.layout = model, Layout(model)
+        self.source, self.layout = model, Layout(model, worlds)
         self.mimics = equalities.find_mimics(model, self.layout)
         self.actuators = actuators.direct_actuators(model, self.layout, skip_unsupported="actuators" in ignore)
         self.actuator_dofs = host(getattr(model, "mujoco", None), "actuator_trnid", np.zeros((0, 2), int)).reshape(
             -1, 2
         )[self.actuators, 0]
         topology = self._topology()
-        if collision:
+        self.geometry = geometry.read_geometry(model, self.layout, topology) if collision else None
+        if self.geometry:
+            topology = self.geometry.topology
+            refuse_barrels(topology, host(model, "shape_scale", np.zeros((0, 3)))[self.layout.shape])
             pairs.grouped(topology)
         capacity = default_capacity(topology, model, self.layout) if contact_capacity is None else contact_capacity
         self.topology = topology.replace(contact_capacity=capacity)
@@ -76,6 +80,7 @@ class Converter:
         if named := getattr(mujoco, "joint_dof_label", None):
             dof_label = tuple(own or joint for own, joint in zip(labels(named, layout.dof), dof_label))
         topology = Topology(
+            body_is_kinematic=table("body", "body_flags") & int(newton.BodyFlags.KINEMATIC) != 0,
             joint_type=table("joint", "joint_type"),
             joint_parent=table("joint", "joint_parent", "body"),
             joint_child=table("joint", "joint_child", "body"),
@@ -86,8 +91,11 @@ class Converter:
             mimic_dofs=self.mimics.dofs,
             shape_type=table("shape", "shape_type"),
             shape_body=table("shape", "shape_body", "body"),
-            shape_has_friction=table("shape", "shape_material_friction_mode") != 0,
-            shape_mesh_extent=np.array([self._mesh_extent(shape) for shape in layout.shape[0]]).reshape(-1, 3),
+            shape_friction_mode=table("shape", "shape_material_friction_mode"),
+            shape_mesh_extent=np.reshape(
+                [geometry.half_extent(model.shape_source[i]) for i in layout.shape[0]], (-1, 3)
+            ),
+            shape_terrain=np.full(layout.shape.shape[1], -1),
             shape_pairs=self._shape_pairs(),
             site_shape=np.flatnonzero(table("shape", "shape_flags") & int(newton.ShapeFlags.SITE)),
             actuator_dof=same_in_all_worlds("actuators", layout.local("dof", self.actuator_dofs)),
@@ -98,24 +106,21 @@ class Converter:
             actuator_label=labels(getattr(mujoco, "actuator_label", []), self.actuators),
             key_label=(),
             contact_capacity=1,
+            **geometry.NO_GEOMETRY,
         )
         # Shapes that no DOF moves apart have nothing to solve.
-        mover = tree_of(topology).body_dof[topology.shape_body[topology.shape_pairs]]
+        tree, bodies = tree_of(topology), topology.shape_body[topology.shape_pairs]
+        mover = np.where(tree.body_yields, tree.body_dof, -1)[bodies]
         return topology.replace(shape_pairs=topology.shape_pairs[mover[:, 0] != mover[:, 1]])
-
-    def _mesh_extent(self, shape: int) -> np.ndarray:
-        vertices = getattr(self.source.shape_source[shape], "vertices", None)
-        return np.zeros(3) if vertices is None else 0.5 * np.ptp(vertices, axis=0)
 
     def _shape_pairs(self) -> np.ndarray:
         model, layout = self.source, self.layout
         found = host(model, "shape_contact_pairs", np.zeros((0, 2), int)).reshape(-1, 2)
-        world = np.maximum(layout.shape_world[found].max(1, initial=-1), -(layout.world_count > 1))
-        local = np.sort(layout.local("shape", found[world >= 0]), 1)
-        unique, repeats = np.unique(local, axis=0, return_counts=True)
-        if np.any(repeats != layout.world_count):
-            raise NotImplementedError("the worlds differ in their collision filters; convert each kind of world apart")
-        return unique
+        world = layout.world_of(found)
+        unique, which = np.unique(np.sort(layout.local("shape", found[world >= 0]), 1), axis=0, return_inverse=True)
+        allowed = np.zeros((layout.world_count, len(unique)), bool)
+        allowed[world[world >= 0], which.ravel()] = True
+        return unique[same_in_all_worlds("their collision filters", allowed)]
 
     def _arrays(self) -> list[np.ndarray]:
         """Views of the Newton arrays that Steel reads at every step."""
@@ -141,9 +146,11 @@ class Converter:
             else:
                 leaves[name] = host(model, name, np.zeros(0))[index]
         body_world = host(model, "body_world")[layout.body]
-        leaves["gravity"] = same_in_all_worlds(
-            "gravity among bodies", host(model, "gravity")[body_world].swapaxes(0, 1)
-        )
+        gravity = host(model, "gravity")[body_world]
+        if np.any(gravity != gravity[:, :1]):
+            raise NotImplementedError("the bodies of one world differ in gravity; put them all in that world")
+        leaves["gravity"] = gravity[:, 0]
+        leaves |= self.geometry.leaves() if self.geometry else {}
         leaves |= equalities.mimic_leaves(model, self.mimics)
         leaves |= actuators.actuator_leaves(model, self.actuators, self.actuator_dofs)
         refuse_unphysical(self.topology, leaves)
@@ -192,13 +199,39 @@ def batch_from_newton(
     return Converter(model, ignore=ignore, collision=collision, contact_capacity=contact_capacity).batch()
 
 
+class WorldGroup(NamedTuple):
+    worlds: np.ndarray
+    """Newton's numbers of the worlds in `batch`."""
+    batch: Model
+
+
+def converters(model: Any, **keywords: Any) -> list[Converter]:
+    """One for each structure among the worlds, in the order of their first worlds."""
+    found, pending = [], [np.arange(max(getattr(model, "world_count", 1), 1))]
+    while pending:
+        worlds = pending.pop()
+        try:
+            found.append(Converter(model, worlds, **keywords))
+        except MixedWorlds as mixed:
+            pending += [worlds[mixed.kinds == kind] for kind in np.unique(mixed.kinds)]
+    return sorted(found, key=lambda converter: converter.layout.worlds[0])
+
+
+def groups_from_newton(
+    model: Any, *, ignore: Collection[str] = (), collision: bool = True, contact_capacity: int | None = None
+) -> list[WorldGroup]:
+    """Any Newton model, as one batch for each structure among its worlds. The keywords are `model_from_newton`'s."""
+    found = converters(model, ignore=ignore, collision=collision, contact_capacity=contact_capacity)
+    return [WorldGroup(converter.layout.worlds, converter.batch()) for converter in found]
+
+
 def model_from_newton(
     model: Any, *, ignore: Collection[str] = (), collision: bool = True, contact_capacity: int | None = None
 ) -> Model:
     """A one-world Newton model. Bodies, joints and shapes keep their indices.
 
     `ignore` names features to leave out instead of refusing them; the refusal gives the name. With
-    `collision=False` any shape is accepted, and `step` must be given its contacts.
+    `collision=False` meshes are not read, and `step` must be given its contacts.
     """
     if getattr(model, "world_count", 1) > 1:
         raise ValueError(f"the model has {model.world_count} worlds; use batch_from_newton")

@@ -1,6 +1,7 @@
 """Newton's State, Control and Contacts in and out.
 
 With a one-world `Model` these give and take one world; with `batch_from_newton`'s, a leading world axis.
+For a batch of `groups_from_newton`, pass its `worlds`.
 """
 
 from typing import Any
@@ -21,15 +22,13 @@ CONTACT_FIELDS = ("shape0", "shape1", "point0", "point1", "normal", "margin0", "
 def contact_slots(layout: Layout, contacts: Any) -> np.ndarray:
     """[world, most]: the rows of a Newton `Contacts` that each world has, in order, padded with -1."""
     count = min(int(contacts.rigid_contact_count.numpy()[0]), contacts.rigid_contact_max)
-    first, second = (
-        layout.shape_world[shapes.numpy()[:count]]
-        for shapes in (contacts.rigid_contact_shape0, contacts.rigid_contact_shape1)
-    )
-    world = np.maximum(np.maximum(first, second), 0)
+    shapes = [array.numpy()[:count] for array in (contacts.rigid_contact_shape0, contacts.rigid_contact_shape1)]
+    world = layout.world_of(np.stack(shapes, 1))
+    rows, world = np.flatnonzero(world >= 0), world[world >= 0]
     counts = np.bincount(world, minlength=layout.world_count)
     order = np.argsort(world, kind="stable")
     slots = np.full((layout.world_count, max(counts.max(), 1)), -1)
-    slots[world[order], np.arange(count) - (np.cumsum(counts) - counts)[world[order]]] = order
+    slots[world[order], np.arange(len(rows)) - (np.cumsum(counts) - counts)[world[order]]] = rows[order]
     return slots
 
 
@@ -42,7 +41,7 @@ def padded(slots: np.ndarray, size: int) -> np.ndarray:
 def no_contacts(shape: tuple[int, ...]) -> Contacts:
     none: Any = np.full(shape, -1, np.float32)
     points: Any = np.zeros((*shape, 3), np.float32)
-    return Contacts(none, none, points, points, points, none, none, none)
+    return Contacts(none, none, points, points, points, none, none, identity=none)
 
 
 def read_contacts(layout: Layout, contacts: Any, slots: np.ndarray) -> Contacts:
@@ -53,6 +52,8 @@ def read_contacts(layout: Layout, contacts: Any, slots: np.ndarray) -> Contacts:
         fields[name] = layout.local("shape", np.where(slots < 0, -1, fields[name])).astype(np.float32)
     if contacts.rigid_contact_match_index is not None:
         fields["match"] = np.maximum(contacts.rigid_contact_match_index.numpy()[rows], -1).astype(np.float32)
+    if contacts.rigid_contact_surface_velocity is not None:
+        fields["surface_velocity"] = contacts.rigid_contact_surface_velocity.numpy()[rows]
     fields["identity"] = slots.astype(np.float32)
     return Contacts(**fields)
 
@@ -66,9 +67,9 @@ def _each_world(model: Model, function: Any) -> Any:
     return jax.vmap(function) if model.gravity.ndim > 1 else function
 
 
-def state_from_newton(model: Model, newton_model: Any, state: Any) -> State:
+def state_from_newton(model: Model, newton_model: Any, state: Any, *, worlds: Any = None) -> State:
     """A Newton state's joint coordinates, with an empty solver memory. Its `body_f` goes in the control."""
-    layout = Layout(newton_model)
+    layout = Layout(newton_model, worlds)
     q, qd = _like(model, (host(state, "joint_q")[layout.coord], host(state, "joint_qd")[layout.dof]))
     return _each_world(model, Model.state)(model).replace(joint_q=q, joint_qd=qd)
 
@@ -80,14 +81,16 @@ def read_control(layout: Layout, control: Any, state: Any, ctrl: Any) -> Control
         joint_f=host(control, "joint_f")[layout.dof],
         joint_target_q=host(control, "joint_target_q")[layout.coord],
         joint_target_qd=host(control, "joint_target_qd")[layout.dof],
-        body_f=host(state, "body_f", np.zeros((layout.body.size, 6), np.float32))[layout.body],
+        body_f=host(state, "body_f", np.zeros((layout.body.max() + 1, 6), np.float32))[layout.body],
     )
 
 
-def control_from_newton(model: Model, newton_model: Any, control: Any, state: Any = None) -> Control:
+def control_from_newton(
+    model: Model, newton_model: Any, control: Any, state: Any = None, *, worlds: Any = None
+) -> Control:
     """A Newton control, with the `body_f` of `state` if there is one."""
-    layout = Layout(newton_model)
-    ctrl = host(getattr(control, "mujoco", None), "ctrl", np.zeros(layout.actuator.size))
+    layout = Layout(newton_model, worlds)
+    ctrl = host(getattr(control, "mujoco", None), "ctrl", np.zeros(layout.actuator.max(initial=-1) + 1))
     return _like(model, read_control(layout, control, state, ctrl[_actuators(newton_model, layout)]))
 
 
@@ -95,9 +98,11 @@ def _actuators(newton_model: Any, layout: Layout) -> np.ndarray:
     return direct_actuators(newton_model, layout, skip_unsupported=True)
 
 
-def contacts_from_newton(model: Model, newton_model: Any, contacts: Any, size: int | None = None) -> Contacts:
+def contacts_from_newton(
+    model: Model, newton_model: Any, contacts: Any, size: int | None = None, *, worlds: Any = None
+) -> Contacts:
     """The rigid contacts, padded to `size` per world. A fixed `size` avoids compiling for each count."""
-    layout = Layout(newton_model)
+    layout = Layout(newton_model, worlds)
     if (count := contacts.rigid_contact_count.numpy()[0]) > contacts.rigid_contact_max:
         raise ValueError(
             f"the pipeline found {count} contacts and kept {contacts.rigid_contact_max}; raise its rigid_contact_max"
@@ -121,15 +126,17 @@ def contacts_to_newton(newton_model: Any, contacts: Contacts, out: Any) -> Any:
     fields |= {name: layout.shape[world, fields[name].astype(int)] for name in ("shape0", "shape1")}
     if contacts.match is not None and out.rigid_contact_match_index is not None:
         fields["match_index"] = used(contacts.match)
+    if contacts.surface_velocity is not None and out.rigid_contact_surface_velocity is not None:
+        fields["surface_velocity"] = used(contacts.surface_velocity)
     for name, values in fields.items():
         write(getattr(out, f"rigid_contact_{name}"), np.arange(len(world)), values[order])
     out.rigid_contact_count.fill_(len(world))
     return out
 
 
-def state_to_newton(model: Model, newton_model: Any, state: State, out: Any = None) -> Any:
+def state_to_newton(model: Model, newton_model: Any, state: State, out: Any = None, *, worlds: Any = None) -> Any:
     """Write joint coordinates, body poses and body velocities into `out`, or into a new Newton state."""
-    layout, out = Layout(newton_model), newton_model.state() if out is None else out
+    layout, out = Layout(newton_model, worlds), newton_model.state() if out is None else out
     bodies = _each_world(model, forward_kinematics)(model, state)
     write(out.joint_q, layout.coord, state.joint_q)
     write(out.joint_qd, layout.dof, state.joint_qd)
@@ -138,9 +145,11 @@ def state_to_newton(model: Model, newton_model: Any, state: State, out: Any = No
     return out
 
 
-def control_to_newton(newton_model: Any, control: Control, out: Any = None, state: Any = None) -> Any:
+def control_to_newton(
+    newton_model: Any, control: Control, out: Any = None, state: Any = None, *, worlds: Any = None
+) -> Any:
     """Write a control into `out`, or into a new Newton control, and its `body_f` into `state`."""
-    layout, out = Layout(newton_model), newton_model.control() if out is None else out
+    layout, out = Layout(newton_model, worlds), newton_model.control() if out is None else out
     if state is not None:
         write(state.body_f, layout.body, control.body_f)
     elif np.any(control.body_f):

@@ -8,7 +8,7 @@ import numpy as np
 
 from steel_jax.adapters.layout import host
 from steel_jax.rows.bilateral import CLOSURE_ROWS
-from steel_jax.topology import JointType
+from steel_jax.topology import JointType, ShapeType, Topology
 
 IGNORABLE = (
     "actuators",
@@ -17,7 +17,6 @@ IGNORABLE = (
     "fluid",
     "gravity_compensation",
     "loop_joint_settings",
-    "spin_friction",
     "tendons",
 )
 """Features without which a model still runs. SolverSteel leaves them out too, on a CPU."""
@@ -82,15 +81,19 @@ def _joints(model: Any) -> Iterator[tuple[str | None, str, Sequence[str], np.nda
 def _bodies_and_shapes(model: Any) -> Iterator[tuple[str | None, str, Sequence[str], np.ndarray]]:
     steel, mujoco = getattr(model, "steel", None), getattr(model, "mujoco", None)
     bodies, shapes = model.body_label, model.shape_label
-    yield None, "kinematic bodies", bodies, host(model, "body_flags") & int(newton.BodyFlags.KINEMATIC) != 0
     for name in ("linear", "angular", "depenetration"):
         attribute = f"rigid_body_max_{name}_velocity"
         yield None, f"steel:{attribute}", bodies, np.isfinite(host(steel, attribute, np.inf))
     yield None, "steel:min_torsional_patch_radius", shapes, host(steel, "min_torsional_patch_radius", 0) > 0
     yield "gravity_compensation", "gravity compensation", bodies, host(mujoco, "gravcomp", 0) != 0
-    collides = host(model, "shape_flags", 0) & int(newton.ShapeFlags.COLLIDE_SHAPES) != 0
-    angular = host(model, "shape_material_friction_mode", 0) > int(newton.ShapeFrictionMode.SLIDING)
-    yield "spin_friction", "spin or rolling friction", shapes, collides & angular
+
+
+def refuse_barrels(topology: Topology, scales: np.ndarray) -> None:
+    barrel = (topology.shape_type == ShapeType.CYLINDER) & np.any(scales[..., 2] != 0, 0)
+    if np.any(barrel := barrel & np.isin(np.arange(len(barrel)), topology.shape_pairs)):
+        raise NotImplementedError(
+            f"cannot collide cylinders with a barrel_radius: {_names(topology.shape_label, barrel)}. Use convex hulls"
+        )
 
 
 def refuse_unsupported(model: Any, ignore: Collection[str]) -> None:

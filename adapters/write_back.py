@@ -13,14 +13,17 @@ from steel_jax.collision.extent import outer_radius
 from steel_jax.model import Model
 from steel_jax.record import field_kinds
 
+_GEOMETRY = ("hull_vertices", "hfield_heights", "mesh_velocity")
 
-def model_to_newton(model: Model, target: Any) -> None:
+
+def model_to_newton(model: Model, target: Any, *, worlds: Any = None) -> None:
     """Write a model's numbers, such as fitted ones, into the Newton model that it was converted from.
 
-    A one-world model goes to every world, and a batch world by world. Afterwards, call
+    A one-world model goes to every world, or to `worlds`, and a batch world by world. Afterwards, call
     `notify_model_changed` on solvers, and make a new `CollisionPipeline` if shapes changed.
     """
-    converter = Converter(target, ignore=IGNORABLE, collision=False)
+    has_geometry = any(getattr(model, name).size for name in _GEOMETRY)
+    converter = Converter(target, worlds, ignore=IGNORABLE, collision=has_geometry)
     layout, old = converter.layout, jax.tree.map(np.asarray, converter.batch())
     new = {}
     for name in field_kinds(Model):
@@ -34,6 +37,8 @@ def model_to_newton(model: Model, target: Any) -> None:
             new[name] = np.broadcast_to(value, shape)
     refuse_unphysical(converter.topology, new)
     changed = {name: value for name, value in new.items() if not np.array_equal(value, getattr(old, name))}
+    if reshaped := [name for name in _GEOMETRY[:2] if name in changed]:
+        raise ValueError(f"{reshaped[0]} has changed, and a finished Newton model cannot take that; build a new one")
     # Everything is checked before anything is written.
     writes = []
     for name, value in changed.items():
@@ -47,6 +52,10 @@ def model_to_newton(model: Model, target: Any) -> None:
                 if np.any(shared != shared[:1]):
                     raise ValueError(f"the worlds differ in {name} of a shape that they share; give them one value")
             writes.append((getattr(owner, attribute), index, value))
+    if "mesh_velocity" in changed and converter.geometry:
+        for meshes, velocity in zip(converter.geometry.moving, new["mesh_velocity"]):
+            parts = np.split(velocity, np.cumsum([len(mesh.velocities) for mesh in meshes]))
+            writes += [(mesh.velocities, np.arange(len(part)), part) for mesh, part in zip(meshes, parts)]
     if "gravity" in changed:
         writes.append(
             (

@@ -5,6 +5,7 @@ from steel_jax.model import Model
 from steel_jax.observe import Observation, observe
 from steel_jax.options import Options
 from steel_jax.outputs import Bodies, contact_forces, forward_kinematics
+from steel_jax.rays import Hits, raycast
 from steel_jax.rollout import rollout
 from steel_jax.state import Contacts, Control, State
 from steel_jax.status import SimulationError, check, flagged
@@ -18,6 +19,7 @@ __all__ = [
     "Contacts",
     "Control",
     "GradientReport",
+    "Hits",
     "Linearization",
     "Model",
     "Observation",
@@ -34,6 +36,7 @@ __all__ = [
     "load",
     "observe",
     "perturb",
+    "raycast",
     "replicate",
     "reset",
     "rollout",

@@ -65,7 +65,17 @@ class Model(Record):
     shape_margin: Array = leaf("shape")
     shape_gap: Array = leaf("shape")
     shape_material_mu: Array = leaf("shape")
+    shape_material_mu_torsional: Array = leaf("shape")
+    """[m]. Like `shape_material_mu_rolling`, it acts where a shape's friction mode has it."""
+    shape_material_mu_rolling: Array = leaf("shape")
     shape_material_restitution: Array = leaf("shape")
+
+    hull_vertices: Array = leaf("hull", "hull_vertex", 3)
+    """In the shape's frame at scale 1, as are the next two. A hull with fewer is padded with an inner point."""
+    hfield_heights: Array = leaf("hfield", "hfield_row", "hfield_column")
+    """[m]. Rows run along y and columns along x."""
+    mesh_velocity: Array = leaf("mesh_velocity", 3)
+    """The surface velocity at each vertex of a conveyor [m/s]."""
 
     actuator_gear: Array = leaf("actuator")
     actuator_gain: Array = leaf("actuator")
@@ -168,11 +178,14 @@ class Model(Record):
         return record(**{name: jnp.zeros(shape, self.joint_q.dtype) for name, shape in shapes.items()})
 
 
+def is_named(label: str, name: str) -> bool:
+    """Whether `name` is a label or its last parts, as a file spells it or as Newton does."""
+    return f"/{label}".endswith((f"/{name}", "/" + name.replace("-", "_")))
+
+
 def _find(kind: str, labels: Sequence[str], name: str) -> int:
     found = [i for i, label in enumerate(labels) if label == name]
-    found = found or [
-        i for i, label in enumerate(labels) if f"/{label}".endswith((f"/{name}", "/" + name.replace("-", "_")))
-    ]
+    found = found or [i for i, label in enumerate(labels) if is_named(label, name)]
     if len(found) == 1:
         return found[0]
     if found:

@@ -35,6 +35,7 @@ class Options(Record, eq=True, kw_only=True):
     steel_preelimination_limits: bool = static(default=False)
 
     friction_anchor_beta: float = static(default=0.2)
+    articulated_angular_friction: bool = static(default=True)
     enable_restitution: bool = static(default=True)
     restitution_velocity_threshold: float = 0.5
     time_of_impact: bool = static(default=True)
@@ -51,6 +52,7 @@ class Options(Record, eq=True, kw_only=True):
             "enable_joint_limits": False,
             "enable_joint_velocity_limits": False,
             "enable_joint_friction": False,
+            "articulated_angular_friction": False,
             "time_of_impact": False,
             "steel_preelimination_limits": True,
         }

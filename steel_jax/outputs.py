@@ -4,7 +4,7 @@ import jax
 from jax import Array
 
 from steel_jax import validate
-from steel_jax.collision.candidates import shape_bodies
+from steel_jax.collision.points import shape_bodies
 from steel_jax.dynamics import kinematics
 from steel_jax.lowering.kernel import call_kernel
 from steel_jax.math.indexing import take

@@ -83,6 +83,8 @@ class Contacts(Record):
     margin0: Array
     """[contact]: the distance from `point0` to the surface, along the normal."""
     margin1: Array
+    surface_velocity: Array | None = None
+    """[contact, 3], in world axes: how shape 1's surface moves over its body, less the same of shape 0."""
     identity: Array | None = None
     """[contact]: a number for each contact, by default its place in these arrays."""
     match: Array | None = None

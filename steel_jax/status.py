@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 
 from steel_jax.collision import extent
-from steel_jax.collision.candidates import Points, sides_of
+from steel_jax.collision.candidates import Candidates
 from steel_jax.math.indexing import take
 from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import dot
@@ -32,7 +32,7 @@ _CAUSES = {
         "a smaller dt, or weaker springs and forces"
     ),
     "overflow": (
-        "dropped a contact that would have acted, for want of slots. Use "
+        "dropped a contact that would have acted, or a pair of shapes that may touch, for want of slots. Use "
         "model.with_contact_capacity(n) with n above {capacity}, and a state made by that model"
     ),
 }
@@ -60,11 +60,12 @@ def check(state: State) -> None:
         raise SimulationError("\n".join(problems))
 
 
-def missed_contact(setting: Setting, candidates: Points | None, dropped: Array | None, solved: Motion) -> Array:
-    if candidates is None or dropped is None:
-        return jnp.array(False)
-    speed = dot(candidates.normal, sides_of(setting.model.topology, candidates).relative(solved, candidates))
-    return jnp.any(dropped & (speed + gap_bias(setting, candidates.gap) < -MISSED_SPEED)) & (setting.kick > 0)
+def missed_contact(setting: Setting, found: Candidates | None, dropped: Array | None, solved: Motion) -> Array:
+    if found is None or dropped is None:
+        return jnp.array(found is not None and found.crowded)
+    points = found.points
+    speed = dot(points.normal, found.sides.relative(solved, points)) + gap_bias(setting, points.gap)
+    return found.crowded | (jnp.any(dropped & (speed < -MISSED_SPEED)) & (setting.kick > 0))
 
 
 def is_nonfinite(q: Array, qd: Array) -> Array:

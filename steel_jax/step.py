@@ -101,18 +101,17 @@ def one_pass(inputs: Inputs, progress: Progress) -> Progress:
         setting, equalities = schedule.with_equalities(setting)
 
     with jax.named_scope("collision"):
-        found = candidates.collide(model, frames) if given is None else candidates.given(model, frames, given)
+        motion = kinematics.body_motion(model, frames, predicted)
+        found = (
+            candidates.collide(model, frames, motion, dt) if given is None else candidates.given(model, frames, given)
+        )
 
     contacts, dropped, waiting = None, None, None
     if found is not None:
         with jax.named_scope("selection"):
-            sides, motion = (
-                candidates.sides_of(topology, found),
-                kinematics.body_motion(model, frames, predicted),
-            )
-            points, dropped = selection.select(found, sides, motion, dt, topology.contact_capacity)
+            points, dropped = selection.select(found, motion, dt, topology.contact_capacity)
         with jax.named_scope("contacts"):
-            contacts = contact_rows.prepare(setting, points, sides, motion, state.memory)
+            contacts = contact_rows.prepare(setting, points, found.sides, motion, state.memory)
             if clock is not None:
                 contacts, waiting = impact.withhold(setting, contacts, clock)
 
@@ -132,7 +131,7 @@ def one_pass(inputs: Inputs, progress: Progress) -> Progress:
 
     with jax.named_scope("memory"):
         motion = kinematics.body_motion(model, frames, solved.final)
-        memory = remember(setting, contacts, solved.impulses.get("contacts"), motion)
+        memory = remember(setting, contacts, solved.impulses.get("contacts"), motion, part * dt)
         body_impulse = state.memory.body_impulse + weight * memory.body_impulse
         if clock is not None:
             memory, clock = choose(clock.striking > 0, state.memory, memory), clock.after(part)

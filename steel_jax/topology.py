@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import functools
+import hashlib
 import json
 from typing import Any
 
@@ -21,7 +22,7 @@ class JointType(enum.IntEnum):
 
 
 class ShapeType(enum.IntEnum):
-    """Newton's shape kinds and numbers. `collision.pairs` lists those that collide."""
+    """Newton's shape kinds and numbers."""
 
     NONE = 0
     PLANE = 1
@@ -37,10 +38,22 @@ class ShapeType(enum.IntEnum):
     GAUSSIAN = 11
 
 
+class FrictionMode(enum.IntFlag):
+    """Newton's bits. A contact has each kind of friction that either of its shapes has."""
+
+    SLIDING = 1
+    TORSIONAL = 2
+    ROLLING = 4
+
+
+_FLOAT_FIELDS = ("shape_mesh_extent", "mesh_vertices")
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Topology:
     """Read-only NumPy arrays and names. Equal content shares compiled code. The world is body -1."""
 
+    body_is_kinematic: np.ndarray
     joint_type: np.ndarray
     joint_parent: np.ndarray
     joint_child: np.ndarray
@@ -54,11 +67,25 @@ class Topology:
     """[mimic, 2]: the follower and the leader."""
     shape_type: np.ndarray
     shape_body: np.ndarray
-    shape_has_friction: np.ndarray
+    shape_friction_mode: np.ndarray
     shape_mesh_extent: np.ndarray
-    """[shape, 3]: half the bounding box of a mesh at scale 1."""
+    """[shape, 3]: half the bounding box of a mesh or height field at scale 1."""
+    shape_terrain: np.ndarray
+    """Which height field or triangle mesh a shape is, or -1."""
     shape_pairs: np.ndarray
     """[pair, 2]: the shapes that may collide."""
+    hull_shape: np.ndarray
+    """The shape that each convex hull is a part of."""
+    hull_vertex_count: int
+    hfield_size: np.ndarray
+    """[hfield, 2]: the rows and columns."""
+    mesh_vertices: np.ndarray
+    """Of all triangle meshes. The first `mesh_velocity_count` belong to those with a moving surface."""
+    mesh_velocity_count: int
+    mesh_triangles: np.ndarray
+    """[triangle, 3], anticlockwise from outside."""
+    mesh_start: np.ndarray
+    """Each mesh's first triangle, and a last entry for the total."""
     site_shape: np.ndarray
     actuator_dof: np.ndarray
     body_label: tuple[str, ...]
@@ -77,7 +104,7 @@ class Topology:
             elif field.type is int:
                 value = int(value)
             else:
-                value = np.array(value, np.float32 if field.name == "shape_mesh_extent" else np.int32)
+                value = np.array(value, np.float32 if field.name in _FLOAT_FIELDS else np.int32)
                 value.flags.writeable = False
             object.__setattr__(self, field.name, value)
         if self.contact_capacity < 1:
@@ -85,7 +112,8 @@ class Topology:
 
     @functools.cached_property
     def _content(self) -> str:
-        return json.dumps(dataclasses.astuple(self), default=np.ndarray.tolist)
+        values = [getattr(self, field.name) for field in dataclasses.fields(self)]
+        return json.dumps(values, default=lambda array: (array.shape, hashlib.sha256(array.tobytes()).hexdigest()))
 
     def __hash__(self) -> int:
         return hash(self._content)
@@ -126,6 +154,22 @@ class Topology:
         return len(self.shape_type)
 
     @property
+    def hull_count(self) -> int:
+        return len(self.hull_shape)
+
+    @property
+    def hfield_count(self) -> int:
+        return len(self.hfield_size)
+
+    @property
+    def hfield_row_count(self) -> int:
+        return int(self.hfield_size[:, 0].max(initial=0))
+
+    @property
+    def hfield_column_count(self) -> int:
+        return int(self.hfield_size[:, 1].max(initial=0))
+
+    @property
     def actuator_count(self) -> int:
         return len(self.actuator_dof)
 
@@ -144,6 +188,10 @@ class Topology:
     @functools.cached_property
     def dof_joint(self) -> np.ndarray:
         return np.repeat(np.arange(self.joint_count), np.diff(self.joint_qd_start))
+
+    @functools.cached_property
+    def dof_is_kinematic(self) -> np.ndarray:
+        return self.body_is_kinematic[self.joint_child[self.dof_joint]] != 0
 
     @functools.cached_property
     def dof_is_scalar(self) -> np.ndarray:

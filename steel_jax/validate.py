@@ -66,11 +66,9 @@ def check_step(model: Model, state: State, control: Control, options: Options, c
         count = jnp.shape(contacts.shape0)[-1:]
         shapes = dict.fromkeys(("shape0", "shape1", "margin0", "margin1"), count)
         shapes |= dict.fromkeys(("point0", "point1", "normal"), (*count, 3))
-        check_shapes(
-            "contacts",
-            contacts,
-            shapes | {name: count for name in ("identity", "match") if getattr(contacts, name) is not None},
-        )
+        optional = {"identity": count, "match": count, "surface_velocity": (*count, 3)}
+        shapes |= {name: shape for name, shape in optional.items() if getattr(contacts, name) is not None}
+        check_shapes("contacts", contacts, shapes)
 
 
 def in_precision(model: Model, state: State, tree: Any) -> Any:

@@ -1,7 +1,7 @@
 import os
 
-# Tests spend their time compiling, and this halves it. The benchmarks check results at full optimisation.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1 " + os.environ.get("XLA_FLAGS", "")
+# Tests spend their time compiling, and this cuts it to a third. The benchmarks check results at full optimisation.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 " + os.environ.get("XLA_FLAGS", "")
 
 import jax
 import pytest
@@ -24,3 +24,9 @@ def _shared_compilation_cache(tmp_path_factory):
         "jax_compilation_cache_dir",
         str((folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "jax"),
     )
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _bounded_memory():
+    yield
+    jax.clear_caches()

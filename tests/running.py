@@ -61,3 +61,8 @@ def all_finite(tree):
 def approx(expected, **tolerances):
     """`pytest.approx`, which cannot take JAX's arrays."""
     return pytest.approx(np.asarray(expected).tolist(), **tolerances)
+
+
+def slow_but(values, quick):
+    """Parameters of which only one is in `make test`: each compiles for half a minute."""
+    return [pytest.param(value, marks=() if value == quick else pytest.mark.slow) for value in values]

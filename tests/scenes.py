@@ -5,6 +5,7 @@ import functools
 import newton
 import numpy as np
 import warp as wp
+from scipy.spatial import ConvexHull
 
 from steel_jax.adapters import example_path, load_model
 from steel_jax.adapters.ground import level_floor
@@ -13,6 +14,14 @@ from steel_jax.adapters.loading import newton_builder
 DT = 1 / 240
 Shape = newton.ModelBuilder.ShapeConfig
 Axis = newton.ModelBuilder.JointDofConfig
+GEM = np.array(
+    [
+        (r * np.cos(a), r * np.sin(a), z)
+        for r, z, n in ((0.8, -1, 5), (1, 0.2, 7), (0.7, 1, 4))
+        for a in 2 * np.pi / n * np.arange(n)
+    ]
+)
+"""A hull with a flat top and bottom."""
 ROBOTS = {
     # file, lift [m], random torque [N m]
     "ant": ("nv_ant.xml", 0.0, 5.0),
@@ -32,8 +41,44 @@ def builder(**keywords):
     return made
 
 
+def hull_mesh(points):
+    hull = ConvexHull(points)
+    corners = points[hull.simplices]
+    outward = np.sum(np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]) * hull.equations[:, :3], 1)
+    return newton.Mesh(points, np.where(outward[:, None] > 0, hull.simplices, hull.simplices[:, ::-1]).ravel())
+
+
+def hills(size, cell, height, seed=0):
+    """[row, column]: smooth bumps about half a metre wide, over a square of side `size`."""
+    x, y = np.meshgrid(*[np.linspace(-size / 2, size / 2, round(size / cell) + 1)] * 2)
+    waves = np.random.default_rng(seed).normal(0, 6, (4, 3))
+    return height * sum(np.sin(a * x + b * y + c) for a, b, c in waves) / 4
+
+
+def terrain(kind, heights, size, **keywords):
+    """The same surface as a "hfield" or a "mesh"."""
+    rows, columns = heights.shape
+    if kind == "hfield":
+        return newton.Heightfield(heights, rows, columns, size / 2, size / 2)
+    x, y = np.meshgrid(*(np.linspace(-size / 2, size / 2, count) for count in (columns, rows)))
+    first = np.arange(heights.size).reshape(rows, columns)[:-1, :-1].reshape(-1, 1)
+    triangles = first + np.array([0, 1, columns + 1, 0, columns + 1, columns])
+    return newton.Mesh(
+        np.stack([x, y, heights], -1).reshape(-1, 3), triangles.ravel(), compute_inertia=False, **keywords
+    )
+
+
+def add_terrain(scene, source, **keywords):
+    if isinstance(source, newton.Mesh):
+        return scene.add_shape_mesh(-1, mesh=source, **keywords)
+    return scene.add_shape_heightfield(heightfield=source, **keywords)
+
+
 def add_shape(scene, body, kind, size, **keywords):
-    names = {"sphere": ["radius"], "box": ["hx", "hy", "hz"]}.get(kind, ["radius", "half_height"])
+    if kind == "hull":
+        return scene.add_shape_convex_hull(body, mesh=hull_mesh(GEM), scale=wp.vec3(*map(float, size)), **keywords)
+    names = {"sphere": ["radius"], "box": ["hx", "hy", "hz"], "ellipsoid": ["rx", "ry", "rz"]}
+    names = names.get(kind, ["radius", "half_height"])
     return getattr(scene, f"add_shape_{kind}")(body, **dict(zip(names, map(float, size))), **keywords)
 
 

@@ -97,7 +97,8 @@ def test_robot_dropped_any_way_up_lies_on_the_ground_within_its_capacity(name):
         last = run(model, start(model, {2: (1.4, *rotation)}), 1200)
         sj.check(last)
         assert 0 < last.joint_q[2] < 0.7
-        assert sj.contact_forces(model, last)[:, 2].sum() == approx(9.81 * model.body_mass.sum(), rel=0.15)
+        support = [sj.contact_forces(model, last := run(model, last, 1))[:, 2].sum() for _ in range(120)]
+        assert np.mean(support) == approx(9.81 * model.body_mass.sum(), rel=0.15)
 
 
 def test_trouble_is_flagged_with_its_mend():
@@ -137,3 +138,12 @@ def test_joints_of_one_body_are_found_by_their_own_names():
     assert model.joint_id("abdomen_y") == model.joint_id("abdomen_z")
     assert model.topology.actuator_dof[model.actuator_id("abdomen_y")] == 7
     assert model.shape_id("torso") != model.topology.site_shape[model.site_id("torso")]
+
+
+def test_batch_spread_over_devices_can_go_on_under_plain_vmap():
+    model = model_from_newton(scenes.pendulum())
+    batch = sj.replicate(model.state(), 4).replace(joint_q=jnp.arange(4.0)[:, None])
+    spread = sj.vmap_worlds(lambda state: state)(batch)
+    assert len(spread.joint_q.devices()) == 2
+    heights = jax.vmap(sj.forward_kinematics, (None, 0))(model, spread).body_q[:, 0, 2]
+    np.testing.assert_allclose(heights, -0.5 * np.cos(np.arange(4)), atol=1e-6)

@@ -83,7 +83,9 @@ def test_flywheel_holds_its_limit(simulate, fused):
 
 def test_four_bar_gap(simulate):
     def gap(variant):
-        print(found := preelimination.largest_gap_mm(simulate(scenes.four_bar(), 3.0, **preelimination.VARIANTS[variant])))
+        print(
+            found := preelimination.largest_gap_mm(simulate(scenes.four_bar(), 3.0, **preelimination.VARIANTS[variant]))
+        )
         return found
 
     assert gap("plain") == approx(165.4, rel=0.02)

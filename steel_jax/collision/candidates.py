@@ -1,121 +1,129 @@
 """Every point at which shapes might touch in this step, found here or given."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from steel_jax.collision import pairs
-from steel_jax.collision.solid import Solid
-from steel_jax.dynamics.kinematics import Frames, shape_poses
+from steel_jax.collision import broad, pairs, searched
+from steel_jax.collision.pieces import as_convex, pieces_of, placed
+from steel_jax.collision.points import Points, Sides, oriented, shape_bodies, sides_among
+from steel_jax.collision.solid import Manifold
+from steel_jax.dynamics.kinematics import Frames
 from steel_jax.dynamics.tree import tree_of
-from steel_jax.math import rotations
 from steel_jax.math.indexing import Index, choose, counter, take
 from steel_jax.math.spatial import Motion
-from steel_jax.math.vectors import dot, reject, transpose
+from steel_jax.math.vectors import dot, norm, reject
 from steel_jax.model import Model
 from steel_jax.state import Contacts
+from steel_jax.topology import ShapeType as Kind
 from steel_jax.topology import Topology
 
-
-class Points(NamedTuple):
-    """Contact points in world axes. Side 0 is the world or the earlier body, and the normal leaves it."""
-
-    shapes: Index
-    """[point, 2]"""
-    bodies: Index
-    """[point, 2], with the world as the last body."""
-    center: Array
-    normal: Array
-    gap: Array
-    valid: Array
-    order: Index
-    """[point]: the sweep takes lower numbers first."""
-    slide: Array | None
-    """[point, 3]: the sideways offset of side 1's witness from side 0's. Fresh contacts have none."""
-    identity: Array | None = None
-    """[point]: for given contacts, as in `Contacts`, and so is `match`."""
-    match: Array | None = None
-
-    def witness(self, side: int) -> Array:
-        apart = self.gap[:, None] * self.normal + (0 if self.slide is None else self.slide)
-        return self.center + (side - 0.5) * apart
+MOST_POINTS = 8
+"""Of one pair."""
 
 
-class Sides(NamedTuple):
-    """What each side of a contact can be. Work for the cases that cannot occur is left out."""
-
-    tree: tuple[int, ...]
-    """The sides that can be a tree's link."""
-    free: tuple[int, ...]
-    """The sides that can be a lone free body."""
-    bodies: tuple[int, ...]
-    """The sides that can be anything but the world."""
-
-    def relative(self, motion: Motion, points: Points, at: Array | None = None) -> Array:
-        """[point, 3]: side 1's motion less side 0's, at the witnesses or `at` given points."""
-        parts = [
-            (2 * side - 1) * take(motion, points.bodies[:, side]).at(points.witness(side) if at is None else at)
-            for side in self.bodies
-        ]
-        return sum(parts[1:], parts[0])
+class Candidates(NamedTuple):
+    points: Points
+    sides: Sides
+    crowded: Array | bool = False
+    """Whether the broad phase had no room for a pair that may touch."""
+    finish: Callable[[Points, Array], Points] = lambda points, places: points
+    """Gives the points chosen from these `places` the derivatives that searched ones lack."""
 
 
-def shape_bodies(topology: Topology) -> np.ndarray:
-    return (topology.shape_body % (topology.body_count + 1)).astype(np.int32)
-
-
-def sides_of(topology: Topology, points: Points) -> Sides:
-    tree, everything = tree_of(topology), np.arange(topology.body_count)
-    bodies = [points.bodies[:, side] if isinstance(points.bodies, np.ndarray) else everything for side in (0, 1)]
-    groups = (tree.bodies, tree.lone_bodies, everything)
-    return Sides(*(tuple(side for side in (0, 1) if np.isin(bodies[side], group).any()) for group in groups))
-
-
-def _sweep_order(topology: Topology, bodies: Index, place: Index) -> Index:
-    """Steel takes the contacts of trees before those among free bodies."""
-    tree = tree_of(topology)
-    on_tree = take(tree.body_place < len(tree.dofs), bodies)
-    return place + len(place) * ~(on_tree[:, 0] | on_tree[:, 1])
-
-
-def collide(model: Model, frames: Frames) -> Points | None:
-    """The narrow phase on every pair that Newton's filters allow. None if there is no pair."""
-    topology = model.topology
-    poses = shape_poses(model, frames)
-    solids = Solid(poses.position, transpose(rotations.to_matrix(poses.rotation)), model.shape_scale)
-    manifolds, owners = [], []
-    for collider, group in pairs.grouped(topology):
-        found = jax.vmap(collider.function)(take(solids, group[:, 0]), take(solids, group[:, 1]))
-        manifolds.append(jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), found))
-        owners.append(np.repeat(group, collider.points, 0))
-    if not owners:
+def pair_budget(topology: Topology, group: pairs.Group) -> int | None:
+    """How many of a group's pairs reach the narrow phase, or None for all without a broad phase."""
+    if isinstance(group.method, pairs.Search):
+        return min(max(2 * topology.contact_capacity // 3, 32), len(group.pairs))
+    if pieces_of(topology).kind[group.pairs[0, 0]] == Kind.PLANE:
         return None
-    center, normal, gap, valid = jax.tree.map(lambda *parts: jnp.concatenate(parts), *manifolds)
-    shapes = np.concatenate(owners)
+    # A formula of one or two points costs less than a test of boxes.
+    dear = group.method.points > 2
+    budget = max(topology.contact_capacity // (2 if dear else 1), 24)
+    return budget if len(group.pairs) > (1.5 if dear else 6) * budget else None
 
+
+def _flat(parts: list[Any]) -> Any:
+    """Groups of [pair, point, ...] as [point, ...]."""
+
+    def join(*leaves: Any) -> Any:
+        module = np if all(isinstance(x, np.ndarray) for x in leaves) else jnp
+        return module.concatenate([x.reshape(-1, *x.shape[2:]) for x in leaves])
+
+    return jax.tree.map(join, *parts)
+
+
+def _with_margins(model: Model, shapes: Index, manifold: Manifold) -> Manifold:
     margin, reach = take((model.shape_margin, model.shape_gap), shapes)
+    center, normal, gap, valid = manifold
     gap = gap - margin.sum(1)
-    center = center + 0.5 * (margin[:, :1] - margin[:, 1:]) * normal
-    place = np.argsort(np.lexsort((shapes.max(1), shapes.min(1)))).astype(np.int32)
-    flip = topology.shape_body[shapes[:, 0]] > topology.shape_body[shapes[:, 1]]
-    shapes = np.where(flip[:, None], shapes[:, ::-1], shapes)
-    bodies = shape_bodies(topology)[shapes]
-    return Points(
-        shapes=shapes,
-        bodies=bodies,
-        center=center,
-        normal=choose(flip, -normal, normal),
-        gap=gap,
-        valid=valid & (gap <= reach.sum(1)),
-        order=_sweep_order(topology, bodies, place).astype(np.int32),
-        slide=None,
-    )
+    return Manifold(center + 0.5 * (margin[:, :1] - margin[:, 1:]) * normal, normal, gap, valid & (gap <= reach.sum(1)))
 
 
-def given(model: Model, frames: Frames, contacts: Contacts) -> Points:
+def collide(model: Model, frames: Frames, motion: Motion, dt: Array, farther: float = 0.0) -> Candidates | None:
+    """The contacts that may act within `dt` of the bodies' `motion`, or `farther`. None if there is no pair."""
+    topology, pieces = model.topology, pieces_of(model.topology)
+    if not len(pieces.pairs):
+        return None
+    solids = placed(model, frames)
+    shapes = as_convex(model, solids)
+    fixed_model, fixed_solids, fixed_shapes, motion, dt = lax.stop_gradient((model, solids, shapes, motion, dt))
+    margin, gap = take((fixed_model.shape_margin, fixed_model.shape_gap), pieces.shape)
+    bounds = broad.bounds_of(fixed_shapes, margin, take(motion, shape_bodies(topology)[pieces.shape]), dt)
+    slack = broad.slack_of(bounds, dt) + farther
+
+    manifolds, owners, features, crowded = [], [], [], jnp.array(False)
+    for group in pairs.grouped(topology):
+        chosen, ranks = group.pairs, group.ranks
+        filled: Index = np.ones(len(chosen), bool)
+        on_plane = pieces.kind[group.pairs[0, 0]] == Kind.PLANE
+        if budget := pair_budget(topology, group):
+            places, filled, left_out = broad.nearby(bounds, group.pairs, budget, slack, on_plane=on_plane)
+            (chosen, ranks), crowded = take((chosen, ranks), places), crowded | left_out
+        if isinstance(group.method, pairs.Formula):
+            found = jax.vmap(group.method.function)(take(solids, chosen[:, 0]), take(solids, chosen[:, 1]))
+        else:
+            size, shift, swing, most = take(
+                (bounds.size, bounds.shift, bounds.reach - fixed_shapes.radius, margin + gap), chosen
+            )
+            size = size.min(1) if group.method is pairs.Search.CONVEX else size[:, 1]
+            within = jnp.minimum(norm(shift[:, 1] - shift[:, 0]) + swing.sum(1) + slack, most.sum(1))
+            features.append(searched.find(fixed_model, fixed_solids, fixed_shapes, group, chosen, filled, size, within))
+            found = features[-1].touches.manifold
+        count = found.gap.shape[1]
+        manifolds.append(found._replace(valid=found.valid & filled[:, None]))
+        owner = take(pieces.shape, chosen)[:, None] + np.zeros((count, 1), np.int32)
+        owners.append((owner, MOST_POINTS * ranks[:, None] + np.arange(count, dtype=np.int32)))
+
+    def as_points(shapes: Index, manifold: Manifold, place: Index, **vectors: Any) -> Points:
+        return oriented(
+            topology, shapes, _with_margins(model, shapes, manifold), place, MOST_POINTS * len(pieces.pairs), **vectors
+        )
+
+    def finish(points: Points, places: Array) -> Points:
+        if not features:
+            return points
+        listed = _flat(features)
+        kept = take(listed, jnp.minimum(places, len(listed.size) - 1))
+        manifold, carried = searched.exact(model, solids, shapes, kept)
+        new = as_points(take(pieces.shape, kept.pieces), manifold, places, drift=None if carried is None else -carried)
+        center, normal, gap, drift = choose(
+            points.valid & (places < len(listed.size)),
+            (new.center, new.normal, new.gap, new.drift),
+            (points.center, points.normal, points.gap, None if carried is None else 0.0),
+        )
+        return points._replace(center=center, normal=normal, gap=gap, drift=drift)
+
+    owner, place = _flat(owners)
+    ends = np.sort(topology.shape_body[topology.shape_pairs], 1)
+    return Candidates(as_points(owner, _flat(manifolds), place), sides_among(topology, *ends.T), crowded, finish)
+
+
+def given(model: Model, frames: Frames, contacts: Contacts) -> Candidates:
     topology = model.topology
     named = lax.stop_gradient(jnp.stack([contacts.shape0, contacts.shape1], 1)).astype(jnp.int32)
     known = jnp.all((named >= 0) & (named < topology.shape_count), 1)
@@ -126,23 +134,18 @@ def given(model: Model, frames: Frames, contacts: Contacts) -> Points:
     local, margin = choose(
         known, ((contacts.point0, contacts.point1), (contacts.margin0, contacts.margin1)), ((0.0, 0.0),) * 2
     )
+    drift = None if contacts.surface_velocity is None else choose(known, contacts.surface_velocity, 0.0)
     first, second = (
         take(frames.body, bodies[:, side]).point(local[side]) + (1 - 2 * side) * margin[side][:, None] * normal
         for side in (0, 1)
     )
-    rank = take(topology.shape_body, shapes)
-    flip = rank[:, 0] > rank[:, 1]
-    slide = reject(second - first, normal)
-    movable = take(tree_of(topology).body_dof < topology.dof_count, bodies)
-    return Points(
-        shapes=choose(flip, shapes[:, ::-1], shapes),
-        bodies=choose(flip, bodies[:, ::-1], bodies),
-        center=0.5 * (first + second),
-        normal=choose(flip, -normal, normal),
-        gap=dot(normal, second - first),
-        valid=known & jnp.any(movable, 1),
-        identity=counter(len(known)) if contacts.identity is None else lax.stop_gradient(contacts.identity),
-        match=lax.stop_gradient(contacts.match),
-        order=_sweep_order(topology, bodies, counter(len(known))).astype(jnp.int32),
-        slide=choose(flip, -slide, slide),
+    valid = known & jnp.any(take(tree_of(topology).body_yields, bodies), 1)
+    manifold = Manifold(0.5 * (first + second), normal, dot(normal, second - first), valid)
+    place = counter(len(known))
+    points = oriented(topology, shapes, manifold, place, len(known), slide=reject(second - first, normal), drift=drift)
+    identity = place if contacts.identity is None else lax.stop_gradient(contacts.identity)
+    everything = np.arange(topology.body_count)
+    return Candidates(
+        points._replace(identity=identity, match=lax.stop_gradient(contacts.match)),
+        sides_among(topology, everything, everything),
     )

@@ -1,4 +1,4 @@
-"""A capsule against a capsule, box or cylinder.
+"""A capsule against a capsule or a box.
 
 Any ball on the capsule's axis is part of it, so each gives a true contact. Three are enough: the nearest,
 and the two ends of the stretch that lies along the other shape, on which a capsule rests.
@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from steel_jax.collision.distance import from_box, from_capsule, from_cylinder
+from steel_jax.collision.distance import from_box, from_capsule
 from steel_jax.collision.solid import Manifold, Solid, of_balls
 from steel_jax.collision.sphere import Distance
 from steel_jax.math.indexing import argmin, counter
-from steel_jax.math.vectors import apply, clamp, cross, dot, ratio, root, sign, unit
+from steel_jax.math.vectors import apply, clamp, cross, dot, ratio, sign, unit
 
 BISECTIONS = 20
 
@@ -92,16 +92,3 @@ def box_capsule(box: Solid, capsule: Solid) -> Manifold:
     low, high = _within(box.local(capsule.position), apply(box.axes, capsule.axes[2]), box.scale, half)
     low, high = jnp.max(jnp.where(facing, -half, low)), jnp.min(jnp.where(facing, half, high))
     return _three_balls(from_box, box, capsule, nearest, low, high)
-
-
-def cylinder_capsule(cylinder: Solid, capsule: Solid) -> Manifold:
-    nearest, half = _nearest(from_cylinder, cylinder, capsule), capsule.scale[1]
-    on_cap = jnp.abs(dot(cylinder.axes[2], from_cylinder(cylinder, _ball(capsule, nearest))[1])) > 0.7
-    start, direction = cylinder.local(capsule.position), apply(cylinder.axes, capsule.axes[2])
-    low, high = _within(start[2], direction[2], cylinder.scale[1], half)
-    speed = dot(direction[:2], direction[:2])
-    middle = ratio(-dot(start[:2], direction[:2]), speed, 1e-6)
-    miss = start[:2] + middle * direction[:2]
-    reach = root(ratio(cylinder.scale[0] ** 2 - dot(miss, miss), speed, 1e-6))
-    low, high = jnp.where(on_cap, middle - reach, low), jnp.where(on_cap, middle + reach, high)
-    return _three_balls(from_cylinder, cylinder, capsule, nearest, low, high)

@@ -1,53 +1,90 @@
 """Which function serves which pair of shape kinds."""
 
+import enum
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from steel_jax.collision import capsule, convex, distance, plane
+from steel_jax.collision import box, capsule, distance, plane
+from steel_jax.collision.pieces import pieces_of
 from steel_jax.collision.solid import Manifold, Solid
 from steel_jax.collision.sphere import against_sphere
 from steel_jax.topology import ShapeType as Kind
 from steel_jax.topology import Topology
 
 
-class Collider(NamedTuple):
+class Formula(NamedTuple):
     function: Callable[[Solid, Solid], Manifold]
     points: int
 
 
-COLLIDERS = {
-    (Kind.PLANE, Kind.SPHERE): Collider(plane.plane_sphere, 1),
-    (Kind.PLANE, Kind.CAPSULE): Collider(plane.plane_capsule, 2),
-    (Kind.PLANE, Kind.BOX): Collider(plane.plane_box, 8),
-    (Kind.PLANE, Kind.CYLINDER): Collider(plane.plane_cylinder, 5),
-    (Kind.SPHERE, Kind.SPHERE): Collider(partial(against_sphere, distance.from_sphere), 1),
-    (Kind.CAPSULE, Kind.SPHERE): Collider(partial(against_sphere, distance.from_capsule), 1),
-    (Kind.BOX, Kind.SPHERE): Collider(partial(against_sphere, distance.from_box), 1),
-    (Kind.CYLINDER, Kind.SPHERE): Collider(partial(against_sphere, distance.from_cylinder), 1),
-    (Kind.CAPSULE, Kind.CAPSULE): Collider(capsule.capsule_capsule, 2),
-    (Kind.BOX, Kind.CAPSULE): Collider(capsule.box_capsule, 3),
-    (Kind.CYLINDER, Kind.CAPSULE): Collider(capsule.cylinder_capsule, 3),
-    (Kind.BOX, Kind.BOX): Collider(convex.box_box, 4),
-    (Kind.CYLINDER, Kind.BOX): Collider(convex.cylinder_box, 4),
-    (Kind.CYLINDER, Kind.CYLINDER): Collider(convex.cylinder_cylinder, 4),
+FORMULAS = {
+    (Kind.PLANE, Kind.SPHERE): Formula(plane.plane_sphere, 1),
+    (Kind.PLANE, Kind.CAPSULE): Formula(plane.plane_capsule, 2),
+    (Kind.PLANE, Kind.BOX): Formula(plane.plane_box, 8),
+    (Kind.PLANE, Kind.CYLINDER): Formula(plane.plane_cylinder, 5),
+    (Kind.SPHERE, Kind.SPHERE): Formula(partial(against_sphere, distance.from_sphere), 1),
+    (Kind.CAPSULE, Kind.SPHERE): Formula(partial(against_sphere, distance.from_capsule), 1),
+    (Kind.BOX, Kind.SPHERE): Formula(partial(against_sphere, distance.from_box), 1),
+    (Kind.CYLINDER, Kind.SPHERE): Formula(partial(against_sphere, distance.from_cylinder), 1),
+    (Kind.CAPSULE, Kind.CAPSULE): Formula(capsule.capsule_capsule, 2),
+    (Kind.BOX, Kind.CAPSULE): Formula(capsule.box_capsule, 3),
+    (Kind.BOX, Kind.BOX): Formula(box.box_box, 4),
 }
 
 
-def grouped(topology: Topology) -> list[tuple[Collider, np.ndarray]]:
-    """Each collider that the model needs, with its shape pairs [pair, 2] in the order that it takes."""
-    groups: dict[tuple[Kind, Kind], list[tuple[int, int]]] = {}
-    for a, b in topology.shape_pairs:
-        kinds = Kind(topology.shape_type[a]), Kind(topology.shape_type[b])
-        if kinds not in COLLIDERS:
+class Search(enum.Enum):
+    """The pairs with no formula, by what the second piece, a convex one, meets."""
+
+    PLANE = Kind.PLANE
+    HFIELD = Kind.HFIELD
+    MESH = Kind.MESH
+    CONVEX = Kind.NONE
+
+
+CONVEX_KINDS = (Kind.SPHERE, Kind.CAPSULE, Kind.ELLIPSOID, Kind.CYLINDER, Kind.CONE, Kind.BOX, Kind.CONVEX_MESH)
+"""From few vertices to many."""
+
+
+class Group(NamedTuple):
+    method: Formula | Search
+    pairs: np.ndarray
+    """[pair, 2]: pieces, in the order that the method takes."""
+    ranks: np.ndarray
+    """Each pair's place among all pairs."""
+
+
+def method_for(kinds: tuple[Kind, Kind]) -> Formula | Search | None:
+    """For pieces in this order."""
+    if kinds in FORMULAS:
+        return FORMULAS[kinds]
+    if kinds[::-1] in FORMULAS or kinds[1] not in CONVEX_KINDS:
+        return None
+    if kinds[0] in CONVEX_KINDS:
+        return Search.CONVEX if CONVEX_KINDS.index(kinds[0]) <= CONVEX_KINDS.index(kinds[1]) else None
+    return next((search for search in Search if search.value == kinds[0] != Kind.NONE), None)
+
+
+@lru_cache(maxsize=64)
+def grouped(topology: Topology) -> list[Group]:
+    """The model's pairs by method. The searches come first."""
+    pieces = pieces_of(topology)
+    bare = np.isin(topology.shape_type, (Kind.MESH, Kind.CONVEX_MESH, Kind.HFIELD)) & (topology.shape_terrain < 0)
+    bare[topology.hull_shape] = False
+    groups: dict[Formula | Search, list[tuple[int, int, int]]] = {key: [] for key in (*Search, *FORMULAS.values())}
+    for rank, (a, b) in enumerate(pieces.pairs.tolist()):
+        kinds = Kind(pieces.kind[a]), Kind(pieces.kind[b])
+        if method_for(kinds) is None:
             a, b, kinds = b, a, kinds[::-1]
-        if kinds not in COLLIDERS:
+        if (method := method_for(kinds)) is None or bare[pieces.shape[[a, b]]].any():
+            first, second = (topology.shape_label[shape] for shape in pieces.shape[[a, b]])
             raise NotImplementedError(
-                f"cannot collide {kinds[0].name} {topology.shape_label[a]!r} with {kinds[1].name} "
-                f"{topology.shape_label[b]!r}. Use planes, spheres, capsules, cylinders and boxes, turn "
-                "this pair's collision off, or give step its contacts."
+                f"cannot collide {kinds[0].name} {first!r} with {kinds[1].name} {second!r}: one of a pair must be "
+                "convex, and a mesh needs a model converted with collision=True. Turn this pair's collision off, "
+                "or give step its contacts."
             )
-        groups.setdefault(kinds, []).append((a, b))
-    return [(COLLIDERS[kinds], np.array(pairs, np.int32)) for kinds, pairs in sorted(groups.items())]
+        groups[method].append((a, b, rank))
+    tables = {method: np.array(rows, np.int32) for method, rows in groups.items() if rows}
+    return [Group(method, table[:, :2], table[:, 2]) for method, table in tables.items()]

@@ -5,16 +5,14 @@ import itertools
 import jax.numpy as jnp
 from jax import Array
 
-from steel_jax.collision.faces import rim
 from steel_jax.collision.solid import Manifold, Solid, of_balls
-from steel_jax.math.vectors import dot, sign
+from steel_jax.math.indexing import choose
+from steel_jax.math.vectors import cross, dot, reject, sign, unit
 
 
 def _balls(plane: Solid, centers: Array, radius: Array | float, valid: Array | bool = True) -> Manifold:
     local = plane.local(centers)
-    endless = (plane.scale[0] <= 0) | (plane.scale[1] <= 0)
-    above = endless | jnp.all(jnp.abs(local[:, :2]) <= 0.5 * plane.scale[:2] + radius, -1)
-    return of_balls(centers, radius, local[:, 2], plane.axes[2], valid & above)
+    return of_balls(centers, radius, local[:, 2], plane.axes[2], valid & plane.covers(local, radius))
 
 
 def plane_sphere(plane: Solid, sphere: Solid) -> Manifold:
@@ -34,7 +32,11 @@ def plane_cylinder(plane: Solid, cylinder: Solid) -> Manifold:
     """The lowest point of each rim, and three more of the lower rim once the cylinder stands."""
     upright = dot(plane.axes[2], cylinder.axes[2])
     down = -sign(upright) * cylinder.axes[2]
-    around = cylinder.scale[0] * rim(-plane.axes[2], down, 4, cylinder.axes[0])[0]
+    lean = reject(-plane.axes[2], down)
+    # A cap that is all but level has no steady lowest point.
+    first = choose(dot(lean, lean) > 1e-4, unit(lean), cylinder.axes[0])
+    second = cross(down, first)
+    around = cylinder.scale[0] * jnp.stack([first, second, -first, -second])
     half = cylinder.scale[1] * down
     points = cylinder.position + jnp.concatenate([around + half, around[:1] - half])
     return _balls(plane, points, 0.0, jnp.array([True, False, False, False, True]) | (jnp.abs(upright) > 0.9))

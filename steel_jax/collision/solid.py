@@ -23,6 +23,11 @@ class Solid(NamedTuple):
     def direction(self, local: Array) -> Array:
         return apply_transpose(self.axes, local)
 
+    def covers(self, local: Array, radius: Array | float) -> Array:
+        """Whether balls at `local` [point, 3] reach over this plane, which is endless if it has no size."""
+        endless = (self.scale[0] <= 0) | (self.scale[1] <= 0)
+        return endless | jnp.all(jnp.abs(local[:, :2]) <= 0.5 * self.scale[:2] + radius, -1)
+
     def ends(self) -> Array:
         """[2, 3]: the ends of a capsule's or cylinder's axis."""
         return self.position + jnp.array([[-1], [1]], self.scale.dtype) * self.scale[1] * self.axes[2]

@@ -13,7 +13,7 @@ from steel_jax.model import Model
 
 
 def advance(model: Model, q: Array, qd: Array, dt: Array) -> Array:
-    """`joint_q` after moving at `qd` for `dt`."""
+    """`joint_q` after moving at `qd` for `dt`. A kinematic body stays where its user put it."""
     topology = model.topology
     tree = tree_of(topology)
 
@@ -40,6 +40,8 @@ def advance(model: Model, q: Array, qd: Array, dt: Array) -> Array:
     source = np.arange(topology.coord_count)
     written = np.concatenate([coords.ravel() for coords, _ in moved])
     source[written] = topology.coord_count + np.arange(len(written))
+    held = np.flatnonzero(np.repeat(topology.body_is_kinematic[topology.joint_child], np.diff(topology.joint_q_start)))
+    source[held] = held
     return take(jnp.concatenate([q, *(values.ravel() for _, values in moved)]), source)
 
 
@@ -47,4 +49,5 @@ def damp(model: Model, qd: Array, dt: Array) -> Array:
     """`qd` after the damping of free bodies and floating bases."""
     tree = tree_of(model.topology)
     linear, angular = take((model.body_linear_damping, model.body_angular_damping), tree.dof_body)
-    return jnp.where(tree.dof_is_free, qd * positive(1 - dt * jnp.where(tree.dof_is_linear, linear, angular)), qd)
+    damped = qd * positive(1 - dt * jnp.where(tree.dof_is_linear, linear, angular))
+    return jnp.where(tree.dof_is_free & ~model.topology.dof_is_kinematic, damped, qd)

@@ -8,7 +8,7 @@ from steel_jax.dynamics.actuation import Effort
 from steel_jax.dynamics.kinematics import Frames
 from steel_jax.dynamics.response import Response, per_dof
 from steel_jax.dynamics.tree import tree_of
-from steel_jax.math.indexing import add_at, take
+from steel_jax.math.indexing import add_at, choose, take
 from steel_jax.math.vectors import cross
 from steel_jax.model import Model
 
@@ -16,17 +16,22 @@ from steel_jax.model import Model
 def predict(
     model: Model, frames: Frames, qd: Array, effort: Effort, body_f: Array, dt: Array
 ) -> tuple[Response, Array]:
-    tree = tree_of(model.topology)
+    tree, kinematic = tree_of(model.topology), model.topology.dof_is_kinematic
     tree_factor, tree_qd = jnp.zeros((0, 0), qd.dtype), jnp.zeros(0, qd.dtype)
     free_factor, free_qd = jnp.zeros((0, 2, 3, 3), qd.dtype), jnp.zeros((0, 6), qd.dtype)
     if len(tree.dofs):
         inertia, bias = articulated.body_loads(model, frames, qd, body_f, tree.bodies)
         axes, added, force = take((frames.axes, model.joint_armature + dt * effort.resistance, effort.force), tree.dofs)
+        # A DOF with no axis and no force passes on its load and does not accelerate.
+        axes, force = choose(kinematic[tree.dofs], (0.0, 0.0), (axes, force))
         tree_factor, acceleration = articulated.factor(tree, axes, inertia, bias, added, force)
         tree_qd = take(qd, tree.dofs) + dt * acceleration
     if len(tree.lone_bodies):
         free_factor, free_qd = free_bodies.predict(model, frames, qd, body_f, effort.force, dt)
-    return Response(tree_factor, free_factor), per_dof(model, tree_qd, free_qd) + dt * transport(model, qd)
+    factors = Response(
+        choose(kinematic[tree.dofs], 0.0, tree_factor), choose(kinematic[tree.lone_dofs[:, 0]], 0.0, free_factor)
+    )
+    return factors, choose(kinematic, qd, per_dof(model, tree_qd, free_qd) + dt * transport(model, qd))
 
 
 def transport(model: Model, qd: Array) -> Array:

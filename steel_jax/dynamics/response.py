@@ -69,9 +69,9 @@ def tree_jacobian(
 
 
 def free_rows(
-    model: Model, frames: Frames, response: Response, body: Index, point: Array, force: Array
+    model: Model, frames: Frames, response: Response, body: Index, point: Array, force: Array, torque: Array | float
 ) -> tuple[Array, Array]:
-    """The scaled rows [k, r, 6] of forces at points on `body` [k], and which free body each acts on.
+    """The scaled rows [k, r, 6] of wrenches at points on `body` [k], and which free body each acts on.
 
     Rows are zero where the body is no free body.
     """
@@ -79,6 +79,6 @@ def free_rows(
     joint_axes = rotations.to_matrix(take(model.joint_X_p, tree.lone_joints)[:, 3:])
     scaling = product(response.free, transpose(joint_axes)[:, None])
     index = take(tree.body_lone.astype(np.int32), body)
-    wrench = jnp.stack([force, cross(point - take(frames.com, body)[:, None], force)], 2)
+    wrench = jnp.stack([force, torque + cross(point - take(frames.com, body)[:, None], force)], 2)
     rows = apply(take(with_zero(scaling), index)[:, None], wrench)
     return rows.reshape(*force.shape[:2], 6), jnp.minimum(index, len(scaling) - 1)

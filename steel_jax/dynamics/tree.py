@@ -71,6 +71,8 @@ class Tree:
             self.body_dof[child] = chain[-1]
         self.dof_jumps, self.body_jumps = _jumps(self.dof_parent), _jumps(body_parent)
         self.dof_body = topology.joint_child[topology.dof_joint]
+        self.body_yields = ~np.append(topology.dof_is_kinematic, True)[self.body_dof]
+        """Whether an impulse can move each body. Only roots are kinematic, so its last DOF decides."""
         self._split_free_bodies(topology, order)
         self._build_links(topology, order)
         self._describe_dofs(topology)

@@ -233,8 +233,16 @@ def _batch(
     return [x.reshape(outer, inner, *x.shape[1:]) for x in results], [0] * len(results)
 
 
-def _lowering(run: Callable[..., list[Array]]) -> Any:
-    return mlir.lower_fun(lambda *args, kernel, batched: run(kernel.jaxpr(True), args, batched))
+def _lower_whole(context: mlir.LoweringRuleContext, *args: Any, kernel: Kernel, batched: Mask) -> Any:
+    return mlir.lower_fun(lambda *values: tiles.run_whole(kernel.jaxpr(True), values, batched))(context, *args)
+
+
+def _lower_tiled(context: mlir.LoweringRuleContext, *args: Any, kernel: Kernel, batched: Mask) -> Any:
+    # Inside a `shard_map` the context has no such count: the program is that of one device.
+    devices = getattr(context.module_context.axis_context, "num_devices", 1)
+    return mlir.lower_fun(lambda *values: tiles.run_spread(kernel.jaxpr(True), values, batched, devices))(
+        context, *args
+    )
 
 
 @lanes.rule(kernel_p.name)
@@ -247,5 +255,5 @@ def _nested(eqn: JaxprEqn, tile: lanes.Tile, *args: Array) -> list[Array]:
 ad.primitive_jvps[kernel_p] = _jvp
 ad.primitive_transposes[kernel_p] = _transpose
 batching.primitive_batchers[kernel_p] = _batch
-mlir.register_lowering(kernel_p, _lowering(tiles.run_whole))
-mlir.register_lowering(kernel_p, _lowering(tiles.run_tiled), platform="cpu")
+mlir.register_lowering(kernel_p, _lower_whole)
+mlir.register_lowering(kernel_p, _lower_tiled, platform="cpu")

@@ -23,6 +23,8 @@ from steel_jax.lowering.sections import Sections, Where, cut, window
 
 Rule = Callable[..., Any]
 RULES: dict[str, Rule] = {}
+MASKED_ROWS = 32
+"""The longest table that a scatter updates as a whole, under a mask."""
 
 
 @dataclasses.dataclass
@@ -253,6 +255,20 @@ def _gather(eqn: JaxprEqn, tile: Tile, table: Array, index: Array) -> Array:
     return jnp.take_along_axis(table, index, 0, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def _add_in_turn(table: Array, index: Array, values: Array) -> Array:
+    """A scatter as a loop over the values, and over the lanes too if their indices differ."""
+    lanes, zeros = index.shape[-1], [0] * (table.ndim - 2)
+    shape = (1, *table.shape[1:-1], table.shape[-1] // lanes)
+
+    def add(turn: Array, table: Array) -> Array:
+        i, lane = lax.div(turn, jnp.int32(lanes)), lax.rem(turn, jnp.int32(lanes))
+        at = [window(index, [i, *zeros, lane], (1,) * index.ndim).reshape(()), *map(jnp.int32, zeros), lane]
+        row = window(table, at, shape) + window(values, [i, *zeros, lane], shape)
+        return lax.dynamic_update_slice(table, row, at, allow_negative_indices=False)
+
+    return lax.fori_loop(jnp.int32(0), jnp.int32(len(values) * lanes), add, table)
+
+
 @rule("scatter-add")
 def _scatter_add(eqn: JaxprEqn, tile: Tile, table: Array, index: Array, values: Array) -> Array:
     if not _moves_whole_rows(eqn, table, index, values.shape[:-1]):
@@ -265,14 +281,8 @@ def _scatter_add(eqn: JaxprEqn, tile: Tile, table: Array, index: Array, values: 
     rows = lax.broadcasted_iota(index.dtype, table.shape, 0)
     if not tile.native:
         return table + jnp.sum(jnp.where(index[:, None] == rows, values[:, None], 0), 0)
-    if index.shape[-1] == 1 and len(values) > 1:
-
-        def add(i: Array, table: Array) -> Array:
-            at = lax.dynamic_index_in_dim(index, i, allow_negative_indices=False).reshape(())
-            row = tile.sections.of(table, {0: at}) + tile.sections.of(values, {0: i})
-            return lax.dynamic_update_index_in_dim(table, row, at, 0, allow_negative_indices=False)
-
-        return lax.fori_loop(0, len(values), add, table)
+    if (index.shape[-1] == 1 and len(values) > 1) or len(table) > MASKED_ROWS:
+        return _add_in_turn(table, index, values)
 
     def term(where: Where) -> Array:
         return jnp.where(tile.sections.of(index, where) == rows, tile.sections.of(values, where), 0)

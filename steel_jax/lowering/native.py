@@ -4,8 +4,11 @@ from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
+
+SMALL_CONSTANT = 1000
+"""Entries. XLA compiles constants of up to 10,000 bytes into the code."""
 
 
 def as_native_function(function: Callable[[Sequence[Array]], list[Array]], args: Sequence[Array]) -> list[Array]:
@@ -21,5 +24,7 @@ def as_native_function(function: Callable[[Sequence[Array]], list[Array]], args:
         # XLA aborts on such a function if it has a parameter that nothing reads.
         return results, [x.ravel()[0] for x in passed if x is not None]
 
+    # It would also move a constant argument inside, which leaves the parameter unread. Small ones do no harm.
+    args = [lax.optimization_barrier(x) if x.size > SMALL_CONSTANT else x for x in args]
     results = call(*(x if x.size else None for x in args))
     return set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")[0]

@@ -126,6 +126,7 @@ class Program:
         for operation in self.operations:
             for value in set(operation.inputs):
                 users[value] += 1
+        self._store_rows_of_updated(users)
         # What it takes to compute each value from stored ones, supposing that dear shared values are stored.
         cost: dict[Value, int] = defaultdict(int)
         inherited: dict[Value, int] = defaultdict(int)
@@ -160,6 +161,16 @@ class Program:
                     operation.name in ("gather", "scatter-add") or _size(value) < _size(operation.outputs[0])
                 ):
                     loops[value] |= {"again", "and again"}
+
+    def _store_rows_of_updated(self, users: dict[Value, int]) -> None:
+        """A row that is read from its table after the table's update would make XLA copy the whole table."""
+        updated = {operation.inputs[0] for operation in self.operations if operation.name == "dynamic_update_slice"}
+        rows: set[Value] = set()
+        for operation in self.operations:
+            if operation.name in _VIEWS and (operation.inputs[0] in rows or operation.inputs[0] in updated):
+                rows.update(operation.outputs)
+                for value in operation.outputs:
+                    value.stored |= users[value] > 1
 
     def segments(self) -> list[Segment]:
         """The program in parts that pass only stored values to each other. Cheap values are repeated."""

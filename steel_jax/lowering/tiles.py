@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.sharding import AbstractMesh, PartitionSpec
 
 from steel_jax.lowering import lanes
 
@@ -41,3 +43,18 @@ def run_tiled(jaxpr: Any, args: Sequence[Array], batched: Sequence[bool]) -> lis
         [split(x) if mapped else None for x, mapped in zip(args, batched)],
     )
     return [x.reshape(count * CPU_TILE, *x.shape[2:])[:worlds] for x in results]
+
+
+def run_spread(jaxpr: Any, args: Sequence[Array], batched: Sequence[bool], devices: int) -> list[Array]:
+    """`run_tiled` in a program for several devices. XLA would cut native functions up, and then cannot link them."""
+    if devices == 1:
+        return run_tiled(jaxpr, args, batched)
+    divides = any(mapped and len(x) % devices == 0 for x, mapped in zip(args, batched))
+    split = PartitionSpec("worlds") if divides else PartitionSpec()
+    return jax.shard_map(
+        lambda *shares: run_tiled(jaxpr, shares, batched),
+        mesh=AbstractMesh((devices,), ("worlds",)),
+        in_specs=tuple(split if mapped else PartitionSpec() for mapped in batched),
+        out_specs=split,
+        check_vma=False,
+    )(*args)

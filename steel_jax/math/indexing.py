@@ -54,9 +54,11 @@ def add_row(table: Tree, index: Array, value: Tree) -> Tree:
 
 
 def choose(mask: Array | np.ndarray, yes: Any, no: Any) -> Any:
-    """`jnp.where` for each leaf, with `mask` on the leading axes."""
+    """`jnp.where` for each leaf, with `mask` on the leading axes. A NumPy mask of all False costs nothing."""
 
     def select(a: Array, b: Array) -> Array:
+        if isinstance(mask, np.ndarray) and not mask.any() and jnp.ndim(b) >= max(jnp.ndim(a), 1):
+            return b
         extra = max(jnp.ndim(a), jnp.ndim(b)) - mask.ndim
         return jnp.where(mask.reshape(mask.shape + (1,) * extra), a, b)
 
@@ -83,13 +85,6 @@ def argmin(x: Array) -> Array:
     """`jnp.argmin` on the last axis as two plain reductions, which vectorise where it does not."""
     x = lax.stop_gradient(x)
     return first_true(x <= jnp.min(x, -1, keepdims=True))
-
-
-def argsort(x: Array) -> Array:
-    """A stable `jnp.argsort` of a short vector, by counting."""
-    position = counter(len(x))
-    before = (x[None] < x[:, None]) | ((x[None] == x[:, None]) & (position[None] < position[:, None]))
-    return first_true(jnp.sum(before, -1, dtype=jnp.int32)[None] == position[:, None])
 
 
 def pick(table: Tree, index: Array) -> Tree:

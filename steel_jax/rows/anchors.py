@@ -5,15 +5,16 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from steel_jax.collision.candidates import Points, Sides
+from steel_jax.collision.points import Points, Sides
 from steel_jax.dynamics.kinematics import Frames
 from steel_jax.math import rotations
-from steel_jax.math.indexing import argmin, choose, counter, take, with_zero
+from steel_jax.math.indexing import argmin, choose, take, with_zero
 from steel_jax.math.rotations import Pose
 from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import cross, dot, ratio, reject, sign, unit
 from steel_jax.model import Model
 from steel_jax.rows.patches import SAME_DIRECTION, TOUCHING, Patches, adjoin, pair_key, shape_bounds
+from steel_jax.rows.peers import namesakes
 from steel_jax.state import Memory
 
 SATURATED = 0.95
@@ -61,13 +62,13 @@ def inherit(model: Model, memory: Memory, moved: Motion, points: Points, sides: 
 
     drift, slip = travel(anchor)
     shapes, _ = remembered_shapes(memory, len(memory.held))
-    key = jnp.where(memory.held > 0, pair_key(model, shapes), -1)
-    offset = lax.stop_gradient((anchor - drift)[:, None] - memory.anchor[None])
-    distance = jnp.where(pair_key(model, points.shapes)[:, None] == key[None], dot(offset, offset), jnp.inf)
-    nearest = argmin(distance)
-    taken = jnp.where(patches.is_second, take(nearest, patches.partner), -1)
-    distance = jnp.where(counter(len(key))[None] == taken[:, None], jnp.inf, distance)
-    slot = argmin(distance)
+    key, old_key = pair_key(model, points.shapes), jnp.where(memory.held > 0, pair_key(model, shapes), -1)
+    old = namesakes(key, old_key)
+    offset = lax.stop_gradient((anchor - drift)[:, None] - old.of(memory.anchor))
+    distance = jnp.where(key[:, None] == old.of(old_key), dot(offset, offset), jnp.inf)
+    taken = jnp.where(patches.is_second, take(old.slot(argmin(distance)), patches.partner), -1)
+    distance = jnp.where(old.slots == taken[:, None], jnp.inf, distance)
+    slot = old.slot(argmin(distance))
 
     old_anchor, old_normal, old_gap, creep, twist, old_shapes = take(
         (memory.anchor, memory.normal, memory.gap, memory.displacement, memory.twist, shapes), slot

@@ -1,22 +1,24 @@
-"""Contact rows: per slot, a block of the normal row and two friction rows."""
+"""Contact rows: per slot, a block of the normal row, two friction rows, and any for spin and rolling."""
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from steel_jax.collision.candidates import Points, Sides
+from steel_jax.collision.points import Points, Sides
 from steel_jax.dynamics.kinematics import body_motion
 from steel_jax.dynamics.response import Scaled, free_rows, tree_jacobian
 from steel_jax.math.indexing import Index, add_at, take
 from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import apply, clamp, dot, norm, positive, ratio, tangents, vector
 from steel_jax.model import Model
-from steel_jax.rows import anchors, patches, warm_start
+from steel_jax.rows import anchors, angular_friction, patches, warm_start
+from steel_jax.rows.peers import patch_span
 from steel_jax.rows.setting import Setting
 from steel_jax.solve import laws
 from steel_jax.solve.records import Block, Rows
 from steel_jax.state import Memory
+from steel_jax.topology import FrictionMode
 
 END_GAP_SLOP = 1e-6
 """[m]: a contact that ends the step this close has landed."""
@@ -35,21 +37,27 @@ class ContactSet(NamedTuple):
     response: Block | None
     bodies: Array | None
     speed: Array
-    """[slot, 3], at the predicted velocity."""
+    """[slot, row], at the predicted velocity."""
     friction: Array
     """[slot]: the bound on a slot's friction per unit of pooled load."""
+    arms: Array | None
+    """See `angular_friction`."""
     patches: patches.Patches | None
     displacement: Array
     rebound: Array
     """[slot]: the speed at which an impact must leave, or 0."""
     start: Array
-    """[slot, 3]: warm-start impulses."""
+    """[slot, row]: warm-start impulses."""
+
+    def widened(self, leading: Array) -> Array:
+        """[slot, row], from the values of the leading rows."""
+        return jnp.pad(leading, ((0, 0), (0, self.speed.shape[1] - leading.shape[1])))
 
     def pooled(self, load: Array) -> Array:
         return pooled(self.patches and self.patches.patch, load)
 
     def pushed(self, change: Scaled, impulse: Array) -> Scaled:
-        """`change` after impulses [slot, 3] on all slots."""
+        """`change` after impulses [slot, row] on all slots."""
         block, (tree, free) = self.jacobian if self.response is None else self.response, change
         if block.tree is not None:
             tree = tree + jnp.sum(block.tree * impulse[..., None], (0, 1))
@@ -60,7 +68,7 @@ class ContactSet(NamedTuple):
 
 def pooled(patch: Array | None, load: Array) -> Array:
     """[slot]: the sum of `load` over each slot's patch."""
-    return load if patch is None else jnp.sum(jnp.where(patch[:, None] == patch[None], load[None], 0), 1)
+    return load if patch is None else jnp.sum(patches.over_patch(patch, load, 0), 1)
 
 
 def restitution(model: Model, points: Points) -> Array:
@@ -74,14 +82,17 @@ def gap_bias(setting: Setting, gap: Array) -> Array:
 
 
 def _jacobian(
-    setting: Setting, points: Points, sides: Sides, directions: Array, anchor: Array | None
+    setting: Setting, points: Points, sides: Sides, directions: Array, anchor: Array | None, angular: bool
 ) -> tuple[Block, Array | None]:
     model, frames = setting.model, setting.frames
 
-    def wrenches(side: int) -> tuple[Index, Array, Array]:
-        witness = points.witness(side)
+    def wrenches(side: int) -> tuple[Index, Array, Array, Array | float]:
+        witness, along = points.witness(side), (2 * side - 1) * directions
         grip = witness if anchor is None else anchor
-        return points.bodies[:, side], jnp.stack([witness, grip, grip], 1), (2 * side - 1) * directions
+        if not angular:
+            return points.bodies[:, side], jnp.stack([witness, grip, grip], 1), along, 0.0
+        force, torque = (jnp.concatenate(parts, 1) for parts in ((along, 0 * along), (0 * along, along)))
+        return points.bodies[:, side], jnp.stack([witness, *[grip] * 5], 1), force, torque
 
     tree, free, bodies = None, None, None
     if sides.tree:
@@ -97,11 +108,11 @@ def prepare(setting: Setting, points: Points, sides: Sides, predicted: Motion, m
     model, options, dt = setting.model, setting.options, setting.dt
     moved = anchors.body_displacement(setting.frames, memory)
     if options.contact_warmstart:
-        found, slot = warm_start.match(memory, moved, points, sides, options)
+        found, slot = warm_start.match(memory, moved, points, sides, options, model.topology.shape_count)
         if options.contact_matching == "sticky" and points.identity is None:
             points = warm_start.stuck(memory, moved, points, sides, found, slot)
     directions = jnp.stack([points.normal, *tangents(points.normal)], 1)
-    rough = jnp.any(take(model.topology.shape_has_friction != 0, points.shapes), 1)
+    rough = jnp.any(take(model.topology.shape_friction_mode & FrictionMode.SLIDING != 0, points.shapes), 1)
     friction = jnp.where(points.valid & rough, positive(jnp.mean(take(model.shape_material_mu, points.shapes), 1)), 0)
     grouped, heir, anchor, displacement = None, None, None, jnp.zeros_like(points.center)
     if options.friction_anchor_beta > 0:
@@ -109,12 +120,16 @@ def prepare(setting: Setting, points: Points, sides: Sides, predicted: Motion, m
         heir = anchors.inherit(model, memory, moved, points, sides, grouped)
         anchor, displacement, friction = grouped.anchor, heir.displacement, friction * grouped.share
 
-    jacobian, bodies = _jacobian(setting, points, sides, directions, anchor)
+    arms = angular_friction.arms(setting, points)
+    jacobian, bodies = _jacobian(setting, points, sides, directions, anchor, arms is not None)
     response = None
     if setting.elimination is not None and jacobian.tree is not None:
         response = jacobian.replace(tree=setting.elimination.project(jacobian.tree))
     closing = dot(points.normal, sides.relative(predicted, points))
-    speed = jnp.concatenate([closing[:, None], apply(directions[:, 1:], sides.relative(predicted, points, anchor))], 1)
+    speeds = [closing[:, None], apply(directions[:, 1:], sides.slip(predicted, points, anchor))]
+    if arms is not None:
+        speeds.append(apply(directions, sides.relative_spin(predicted, points)))
+    speed = jnp.concatenate(speeds, 1)
 
     rebound = jnp.zeros_like(closing)
     if options.enable_restitution:
@@ -134,6 +149,7 @@ def prepare(setting: Setting, points: Points, sides: Sides, predicted: Motion, m
         bodies,
         speed,
         friction,
+        arms,
         grouped,
         displacement,
         rebound,
@@ -145,15 +161,16 @@ def prepare(setting: Setting, points: Points, sides: Sides, predicted: Motion, m
     sideways = apply(directions[:, 1:], sideways)
     limit, size = friction * contacts.pooled(normal), norm(sideways)
     sideways = sideways * jnp.where(size > limit, ratio(limit, size), limit > 0)[:, None]
-    return contacts._replace(start=jnp.concatenate([normal[:, None], sideways], 1))
+    return contacts._replace(start=contacts.widened(jnp.concatenate([normal[:, None], sideways], 1)))
 
 
 def position_bias(setting: Setting, contacts: ContactSet) -> Array:
-    """[slot, 3]: the speeds that close gaps, undo penetration and creep, and bounce."""
+    """[slot, row]: the speeds that close gaps, undo penetration and creep, and bounce."""
     mends = setting.kick / setting.dt
     normal = jnp.where(contacts.rebound > 0, -contacts.rebound, mends * gap_bias(setting, contacts.points.gap))
     creep = apply(contacts.directions[:, 1:], contacts.displacement)
-    return jnp.concatenate([normal[:, None], mends * setting.options.friction_anchor_beta * creep / setting.dt], 1)
+    pull = mends * setting.options.friction_anchor_beta * creep / setting.dt
+    return contacts.widened(jnp.concatenate([normal[:, None], pull], 1))
 
 
 def velocity_bias(setting: Setting, contacts: ContactSet, solved: Motion) -> Array:
@@ -162,20 +179,20 @@ def velocity_bias(setting: Setting, contacts: ContactSet, solved: Motion) -> Arr
     end_gap = points.gap + setting.dt * dot(points.normal, contacts.sides.relative(solved, points))
     still_open = (setting.kick > 0) & (points.gap > 0) & (end_gap > END_GAP_SLOP)
     normal = jnp.where(contacts.rebound > 0, -contacts.rebound, jnp.where(still_open, points.gap / setting.dt, 0))
-    return vector(normal, 0.0, 0.0)
+    return contacts.widened(normal[:, None])
+
+
+def _definite(block: Array, cfm: float) -> tuple[Array, Array, Array]:
+    """xx, xy and yy of an inverse mass [slot, 2, 2]. Rounding would make a singular one indefinite."""
+    xx, xy, yy = block[:, 0, 0] + cfm, block[:, 0, 1], block[:, 1, 1] + cfm
+    lift = positive(1e-5 * (xx + yy) - ratio(xx * yy - xy * xy, xx + yy) + 1e-12)
+    return xx + lift, xy, yy + lift
 
 
 def contact_rows(setting: Setting, contacts: ContactSet, bias: Array, impulse: Array) -> Rows:
     options, jacobian, valid = setting.options, contacts.jacobian, contacts.acts
     pushes = jacobian if contacts.response is None else contacts.response
     inverse_mass = jacobian.product(pushes)
-    xx, xy, yy = (
-        inverse_mass[:, 1, 1] + options.cfm,
-        inverse_mass[:, 1, 2],
-        inverse_mass[:, 2, 2] + options.cfm,
-    )
-    # A link that can slip in one direction only has a singular block, which rounding would make indefinite.
-    lift = positive(1e-5 * (xx + yy) - ratio(xx * yy - xy * xy, xx + yy) + 1e-12)
     gain = jnp.where(valid, options.relaxation * ratio(1.0, inverse_mass[:, 0, 0] + options.cfm), 0)
     residual = contacts.speed + bias
 
@@ -186,25 +203,22 @@ def contact_rows(setting: Setting, contacts: ContactSet, bias: Array, impulse: A
         # An anchor has work as soon as any contact of its patch does.
         patch = contacts.patches.patch
         slack = jnp.where(impulse[:, 0] > 0, -1, slack)
-        least = jnp.min(jnp.where(patch[:, None] == patch[None], slack[None], jnp.inf), 1)
+        least = jnp.min(patches.over_patch(patch, slack, jnp.inf), 1)
         slack = jnp.where(contacts.patches.is_anchor, least, slack)
-    terms = (
-        gain,
-        inverse_mass[:, 1, 0],
-        inverse_mass[:, 2, 0],
-        xx + lift,
-        xy,
-        yy + lift,
-        contacts.friction,
-        options.relaxation,
-    )
+    lean, sliding = inverse_mass[:, 1:3, 0], _definite(inverse_mass[:, 1:3, 1:3], options.cfm)
+    coefficients = [residual[:, :3], gain[:, None], lean, vector(*sliding, contacts.friction, options.relaxation)]
+    if contacts.arms is not None:
+        spin_gain = options.relaxation * ratio(1.0, inverse_mass[:, 3, 3] + options.cfm)
+        coupling, rolling = inverse_mass[:, 3:, :3].reshape(-1, 9), _definite(inverse_mass[:, 4:, 4:], options.cfm)
+        coefficients += [residual[:, 3:], coupling, inverse_mass[:, 4:, 3], contacts.arms, vector(spin_gain, *rolling)]
     return Rows(
-        law=laws.contact,
+        law=laws.contact if contacts.arms is None else laws.rolling_contact,
         jacobian=jacobian,
         response=contacts.response,
         bodies=contacts.bodies,
         patch=patch,
-        coefficients=jnp.concatenate([residual, vector(*terms)], 1),
+        patch_span=patch_span(len(slack)),
+        coefficients=jnp.concatenate(coefficients, 1),
         impulse=impulse,
         slack=slack,
     )

@@ -5,20 +5,22 @@ from jax import Array
 
 from steel_jax.math.indexing import add_at, choose, with_zero
 from steel_jax.math.spatial import Motion
-from steel_jax.math.vectors import apply_transpose
+from steel_jax.math.vectors import apply_transpose, reject
 from steel_jax.rows import anchors
 from steel_jax.rows.contacts import ContactSet
 from steel_jax.rows.setting import Setting
 from steel_jax.state import Memory
 
 
-def remember(setting: Setting, contacts: ContactSet | None, impulse: Array | None, solved: Motion) -> Memory:
-    """This solve's contacts, in the leading slots."""
+def remember(
+    setting: Setting, contacts: ContactSet | None, impulse: Array | None, solved: Motion, elapsed: Array
+) -> Memory:
+    """This solve's contacts, in the leading slots. The bodies move for the time `elapsed`."""
     blank = setting.model.state().memory.replace(dt=setting.dt, body_q=setting.frames.body.pack()[:-1])
     if contacts is None or impulse is None:
         return blank
     points, patches, dtype = contacts.points, contacts.patches, impulse.dtype
-    friction = apply_transpose(contacts.directions[:, 1:], impulse[:, 1:])
+    friction = apply_transpose(contacts.directions[:, 1:], impulse[:, 1:3])
     fields = {
         "shapes": choose(points.valid, points.shapes, -1).astype(dtype),
         "point": points.center,
@@ -31,9 +33,11 @@ def remember(setting: Setting, contacts: ContactSet | None, impulse: Array | Non
     if points.identity is not None:
         fields["identity"] = points.identity.astype(dtype)
     if patches is not None:
-        load, slip = contacts.pooled(impulse[:, 0]), contacts.sides.relative(solved, points, patches.anchor)
+        load, slip = contacts.pooled(impulse[:, 0]), contacts.sides.slip(solved, points, patches.anchor)
+        # The next step adds how the bodies moved, and cannot see how their surfaces did.
+        creep = contacts.displacement + (0 if points.drift is None else elapsed * reject(points.drift, points.normal))
         held, displacement, twist = anchors.keep(
-            points, patches, contacts.displacement, load, contacts.friction * load, friction, slip, setting.dt
+            points, patches, creep, load, contacts.friction * load, friction, slip, setting.dt
         )
         fields |= {
             "held": held.astype(dtype),

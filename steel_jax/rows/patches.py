@@ -1,6 +1,6 @@
 """Friction patches: contacts of one body pair on one plane pool their load on up to two anchors.
 
-Every slot works out its own patch's figures by masked sums over all slots, so nothing is sequential. The
+Every slot works out its own patch's figures by masked sums over its peers, so nothing is sequential. The
 tolerances are Steel's, as fractions of the smaller body's radius.
 """
 
@@ -10,10 +10,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from steel_jax.collision import extent
-from steel_jax.collision.candidates import Points
+from steel_jax.collision.points import Points
 from steel_jax.math.indexing import Index, argmin, choose, counter, first_true, take
 from steel_jax.math.vectors import cross, dot, norm, tangents, unit, vector
 from steel_jax.model import Model
+from steel_jax.rows.peers import Peers, neighbours, patch_span
 
 SAME_DIRECTION = 0.995
 SAME_PLANE = 0.02
@@ -61,56 +62,65 @@ def adjoin(first: tuple[Array, Array], second: tuple[Array, Array]) -> Array:
     return jnp.all(dot(apart, apart) <= (1 + 1e-5) * reach * reach, -1)
 
 
-def _group(model: Model, points: Points, sides: tuple[int, ...], radius: Array) -> Array:
+def over_patch(patch: Array, values: Array, absent: float) -> Array:
+    """[slot, column]: the `values` of each slot's patch, with `absent` in the other columns."""
+    peers = neighbours(len(patch))
+    return jnp.where(patch[:, None] == peers.of(patch), peers.of(values), absent)
+
+
+def _group(model: Model, points: Points, sides: tuple[int, ...], radius: Array, peers: Peers) -> Array:
     """[slot]: the first slot of each one's patch."""
     slot = counter(len(radius))
     center, normal, mu = lax.stop_gradient((points.center, points.normal, take(model.shape_material_mu, points.shapes)))
     key = jnp.where(points.valid, pair_key(model, points.shapes), -1 - slot)
     # Row: the member. Column: the seed that it may join.
-    offset = center[:, None] - center[None]
+    offset, ahead = center[:, None] - peers.of(center), slot[:, None] - peers.slots
+    facing, reach = peers.of((normal, radius))
     agree = (
-        (key[:, None] == key[None])
-        & (slot[None] <= slot[:, None])
-        & (dot(normal[:, None], normal[None]) >= SAME_DIRECTION)
-        & (jnp.abs(dot(offset, normal[None])) <= SAME_PLANE * radius)
-        & (dot(offset, offset) <= 4 * radius * radius)
-        & jnp.all(mu[:, None] == mu[None], -1)
+        (key[:, None] == peers.of(key))
+        & (ahead >= 0)
+        & (ahead <= patch_span(len(slot)))
+        & (dot(normal[:, None], facing) >= SAME_DIRECTION)
+        & (jnp.abs(dot(offset, facing)) <= SAME_PLANE * reach)
+        & (dot(offset, offset) <= 4 * reach * reach)
+        & jnp.all(mu[:, None] == peers.of(mu), -1)
     )
-    middle, reach = shape_bounds(model, points.shapes[:, sides[0] :])
-    touch = adjoin((middle[:, None], reach[:, None]), (middle[None], reach[None]))
-    leader = first_true(agree & touch, slot)
+    bounds = shape_bounds(model, points.shapes[:, sides[0] :])
+    touch = adjoin((bounds[0][:, None], bounds[1][:, None]), peers.of(bounds))
+
+    def first(mask: Array) -> Array:
+        return peers.slot(first_true(mask | (ahead == 0)))
+
+    leader = first(agree & touch)
     # A contact joins the first seed that its shape touches, itself or through its leader's.
-    joins = agree & (leader == slot)[None] & (touch | (take(leader, leader)[:, None] == slot[None]))
-    return first_true(joins, slot)
+    return first(agree & peers.of(leader == slot) & (touch | (take(leader, leader)[:, None] == peers.slots)))
 
 
-def _first_corner(points: Points, members: Array, offset: Array) -> Array:
-    """[slot]: the member with the least x, then y, then z."""
+def _first_corner(points: Points, peers: Peers, members: Array, offset: Array) -> Array:
+    """[slot]: the column of the member with the least x, then y, then z."""
     if points.identity is None:
         # A slant keeps rounding from deciding, which would put a jump at every box that lies along an axis.
-        return argmin(jnp.where(members, dot(offset, jnp.array([1, 1e-3, 1e-6], offset.dtype))[None], jnp.inf))
+        return argmin(jnp.where(members, peers.of(dot(offset, jnp.array([1, 1e-3, 1e-6], offset.dtype))), jnp.inf))
     # Given contacts are Steel's own numbers, so its exact comparison can be followed.
-    for coordinate in jnp.unstack(lax.stop_gradient(points.center), axis=1):
-        members &= coordinate[None] <= jnp.min(jnp.where(members, coordinate[None], jnp.inf), 1, keepdims=True)
+    for coordinate in jnp.unstack(peers.of(lax.stop_gradient(points.center)), axis=-1):
+        members &= coordinate <= jnp.min(jnp.where(members, coordinate, jnp.inf), 1, keepdims=True)
     return first_true(members)
 
 
 def build(model: Model, points: Points, sides: tuple[int, ...]) -> Patches:
     """Anchors lie at the ends of the touching members' footprint, along its principal axis."""
     radius = jnp.min(take(extent.body_radius(model), points.bodies), 1)
-    patch, slot = _group(model, points, sides, radius), counter(len(radius))
-    together = patch[:, None] == patch[None]
-    gap = lax.stop_gradient(points.gap)
-    nearest = jnp.min(jnp.where(together, gap[None], jnp.inf), 1)
-    touches = gap <= jnp.maximum(nearest, 0) + TOUCHING * radius
-    members = together & touches[None]
+    peers, slot = neighbours(len(radius)), counter(len(radius))
+    patch, gap = _group(model, points, sides, radius, peers), lax.stop_gradient(points.gap)
+    nearest = jnp.min(over_patch(patch, gap, jnp.inf), 1)
+    members = (patch[:, None] == peers.of(patch)) & peers.of(gap <= jnp.maximum(nearest, 0) + TOUCHING * radius)
 
     def mean(mask: Array, values: Array) -> Array:
         count = jnp.maximum(jnp.sum(mask, 1, dtype=values.dtype), 1)
-        return jnp.sum(jnp.where(mask[..., None], values[None], 0), 1) / count[:, None]
+        return jnp.sum(jnp.where(mask[..., None], peers.of(values), 0), 1) / count[:, None]
 
     def least(score: Array) -> Array:
-        return argmin(jnp.where(members, score[None], jnp.inf))
+        return peers.slot(argmin(jnp.where(members, peers.of(score), jnp.inf)))
 
     seed, normal = take((points.center, points.normal), patch)
     offset = points.center - seed
@@ -127,7 +137,7 @@ def build(model: Model, points: Points, sides: tuple[int, ...]) -> Patches:
         vector(difference[:, 1], spread - difference[:, 0]),
     )
     # A round or square footprint has no axis of its own, and takes the one through its first corner.
-    corner = take(vector(x, y), _first_corner(points, members, offset))
+    corner = take(vector(x, y), peers.slot(_first_corner(points, peers, members, offset)))
     major = unit(choose(spread > ROUND_FOOTPRINT, major, -corner))
     axis = major[:, :1] * u + major[:, 1:] * v
 
@@ -138,7 +148,7 @@ def build(model: Model, points: Points, sides: tuple[int, ...]) -> Patches:
     # An anchor sits at its end of the axis, in the middle of the members near that end.
     band = jnp.maximum(1e-5 * radius, END_FRACTION * (high - low))
     across = vector(dot(offset, cross(normal, axis)), dot(offset, normal))
-    shift = mean(members & (jnp.abs(along[:, None] - along[None]) <= band[:, None]), across) - across
+    shift = mean(members & (jnp.abs(along[:, None] - peers.of(along)) <= band[:, None]), across) - across
     shift = shift[:, :1] * cross(normal, axis) + shift[:, 1:] * normal
     is_second = two & (slot == second)
     return Patches(

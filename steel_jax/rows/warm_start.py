@@ -3,30 +3,37 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from steel_jax.collision.candidates import Points, Sides
+from steel_jax.collision.points import Points, Sides
 from steel_jax.math.indexing import argmin, choose, counter, first_true, take
 from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import dot, ratio, reject
 from steel_jax.options import Options
 from steel_jax.rows.anchors import Inheritance, remembered_shapes
 from steel_jax.rows.patches import SAME_DIRECTION
+from steel_jax.rows.peers import namesakes, neighbours
 from steel_jax.state import Memory
 
 SAME_PLACE = 5e-4
 """[m]: how far a contact may move in a step and keep its identity, as in Newton's pipeline."""
 
 
-def match(memory: Memory, moved: Motion, points: Points, sides: Sides, options: Options) -> tuple[Array, Array]:
+def match(
+    memory: Memory, moved: Motion, points: Points, sides: Sides, options: Options, shape_count: int
+) -> tuple[Array, Array]:
     """Per slot, whether the contact existed in the last step, and its slot then."""
     memory, moved, center, normal = lax.stop_gradient((memory, moved, points.center, points.normal))
     shapes, used = remembered_shapes(memory, len(memory.held))
-    same = points.valid[:, None] & used[None] & jnp.all(points.shapes[:, None] == shapes[None], -1)
+    key, old_key = (pair[:, 0] * shape_count + pair[:, 1] for pair in (jnp.asarray(points.shapes), shapes))
+    old_key = jnp.where(used, old_key, -1)
     if points.match is not None:
-        same &= points.match[:, None] == memory.identity[None]
-        return jnp.any(same, 1), first_true(same)
+        old = namesakes(points.match, jnp.where(used, memory.identity, -1))
+        same = (key[:, None] == old.of(old_key)) & (points.match[:, None] == old.of(memory.identity))
+        return points.valid & jnp.any(same, 1), old.slot(first_true(same))
+    old = namesakes(key, old_key)
+    same, old_point = points.valid[:, None] & (key[:, None] == old.of(old_key)), old.of(memory.point)
 
     def apart(was: Array) -> Array:
-        offset = was[:, None] - memory.point[None]
+        offset = was[:, None] - old_point
         return dot(offset, offset)
 
     distance = apart(center)
@@ -37,11 +44,12 @@ def match(memory: Memory, moved: Motion, points: Points, sides: Sides, options: 
             distance = jnp.minimum(
                 distance, jnp.minimum(apart(center - motion.at(center)), apart(center - motion.linear))
             )
-    same &= (distance <= SAME_PLACE**2) & (dot(normal[:, None], memory.normal[None]) >= SAME_DIRECTION)
+    same &= (distance <= SAME_PLACE**2) & (dot(normal[:, None], old.of(memory.normal)) >= SAME_DIRECTION)
     distance = jnp.where(same, distance, jnp.inf)
-    slot = argmin(distance)
+    slot, peers = old.slot(argmin(distance)), neighbours(len(key))
     # Of several contacts that claim one, the nearest has it.
-    return jnp.any(same, 1) & (take(argmin(distance.T), slot) == counter(len(slot))), slot
+    claims = jnp.where(slot[:, None] == peers.of(slot), peers.of(jnp.min(distance, 1)), jnp.inf)
+    return jnp.any(same, 1) & (peers.slot(argmin(claims)) == counter(len(slot))), slot
 
 
 def stuck(memory: Memory, moved: Motion, points: Points, sides: Sides, found: Array, slot: Array) -> Points:

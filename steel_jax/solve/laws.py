@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from steel_jax.math.vectors import TINY, clamp, root
+from steel_jax.math.vectors import TINY, apply, clamp, root
 
 DISK_NEWTON_STEPS = 3
 
@@ -33,12 +33,39 @@ def contact(coefficients: Array, speed: Array, impulse: Array, other_load: Array
     slip_x = speed[1] + bias_x + lean_x * (normal - old)
     slip_y = speed[2] + bias_y + lean_y * (normal - old)
     radius = friction * (other_load + normal)
+    return jnp.stack([normal, *_rub(xx, xy, yy, old_x, old_y, slip_x, slip_y, radius, relaxation)])
+
+
+def rolling_contact(coefficients: Array, speed: Array, impulse: Array, other_load: Array) -> Array:
+    """`contact`, then the spin row and the two rolling rows, each bounded by the contact's own load."""
+    linear = contact(coefficients[:11], speed[:3], impulse[:3], other_load)
+    turning = speed[3:] + coefficients[11:14] + apply(coefficients[14:23].reshape(3, 3), linear - impulse[:3])
+    lean_x, lean_y, spin_arm, rolling_arm, gain, xx, xy, yy = jnp.unstack(coefficients[23:])
+    old, old_x, old_y = jnp.unstack(impulse[3:])
+    spin = clamp(old - gain * turning[0], -spin_arm * linear[0], spin_arm * linear[0])
+    roll_x, roll_y = turning[1] + lean_x * (spin - old), turning[2] + lean_y * (spin - old)
+    rolling = _rub(xx, xy, yy, old_x, old_y, roll_x, roll_y, rolling_arm * linear[0], coefficients[10])
+    return jnp.concatenate([linear, jnp.stack([spin, *rolling])])
+
+
+def _rub(
+    xx: Array,
+    xy: Array,
+    yy: Array,
+    old_x: Array,
+    old_y: Array,
+    slip_x: Array,
+    slip_y: Array,
+    radius: Array,
+    relaxation: Array,
+) -> tuple[Array, Array]:
+    """The impulse within `radius` that leaves the least slip."""
     x, y = disk(xx, xy, yy, xx * old_x + xy * old_y - slip_x, xy * old_x + yy * old_y - slip_y, radius)
     x, y = old_x + relaxation * (x - old_x), old_y + relaxation * (y - old_y)
     square = x * x + y * y
     outside = square > radius * radius + TINY
     shrink = jnp.where(outside, radius * lax.rsqrt(jnp.where(outside, square, 1)), 1)
-    return jnp.stack([normal, shrink * x, shrink * y])
+    return shrink * x, shrink * y
 
 
 def disk(xx: Array, xy: Array, yy: Array, bx: Array, by: Array, radius: Array) -> tuple[Array, Array]:

@@ -73,6 +73,8 @@ class Rows(Record):
     """[k, side]: the free bodies of `Block.free`."""
     patch: Array | None = None
     """[k]: blocks with one number pool the impulses of their first rows."""
+    patch_span: int = static(default=1 << 30)
+    """How far apart such blocks can be."""
 
     @property
     def pushes(self) -> Block:

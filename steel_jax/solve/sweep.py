@@ -60,9 +60,16 @@ def _over_blocks(count: int, first: Array, lazy: bool, body: Callable[[Array, An
     )
 
 
-def _peers(rows: Rows, k: Array) -> Array:
+def _peers(rows: Rows, k: Array, impulses: Array) -> tuple[Array, Array, Array]:
+    """The window of blocks about `k`: its start, the mask of the rest of the patch in it, and its `impulses`."""
     assert rows.patch is not None
-    return (rows.patch == row(rows.patch, k)) & (counter(len(rows.patch)) != k)
+    count = len(rows.patch)
+    width = min(2 * rows.patch_span + 1, count)
+    start = jnp.clip(k - width // 2, 0, count - width)
+    patch, seen = (
+        lax.dynamic_slice_in_dim(x, start, width, allow_negative_indices=False) for x in (rows.patch, impulses)
+    )
+    return start, (patch == row(rows.patch, k)) & (counter(width) != k - start), seen
 
 
 def _update(block: Rows, busy: Array, coefficients: Array, speed: Array, old: Array, load: Array) -> Array:
@@ -84,7 +91,8 @@ def _run(iterations: int, record: bool, problem: Problem, lazy: bool) -> tuple[S
             speed = block.jacobian.speed(change, block.bodies)
             load = jnp.zeros((), dtype)
             if rows.patch is not None:
-                load = jnp.sum(jnp.where(_peers(rows, k), impulses[:, 0], 0))
+                _, peers, seen = _peers(rows, k, impulses)
+                load = jnp.sum(jnp.where(peers, seen[:, 0], 0))
             new = _update(block, k >= first, block.coefficients, speed, old, load)
             if record:
                 visits = set_row(visits, number * count + k, jnp.concatenate([speed, old, load[None]]))
@@ -143,7 +151,11 @@ def _pull(iterations: int, problem: Problem, tape: Any, seed: Solution, _: Any, 
                 jacobian_bar, response_bar = jax.tree.map(jnp.add, jacobian_bar, response_bar), None
             impulse_bar = set_row(bar.impulse, k, old_bar - step_bar)
             if rows.patch is not None:
-                impulse_bar += jnp.where(_peers(rows, k)[:, None] & (counter(size) == 0), load_bar, 0)
+                start, peers, window = _peers(rows, k, impulse_bar)
+                window += jnp.where(peers[:, None] & (counter(size) == 0), load_bar, 0)
+                impulse_bar = lax.dynamic_update_slice_in_dim(
+                    impulse_bar, window, start, 0, allow_negative_indices=False
+                )
             bar = bar.replace(
                 jacobian=add_row(bar.jacobian, k, jacobian_bar),
                 response=add_row(bar.response, k, response_bar),

@@ -52,11 +52,13 @@ def of_solve(setting: Setting, contacts: ContactSet | None, solved: Solved) -> T
 
 def _contact_wrenches(setting: Setting, contacts: ContactSet, impulse: Array, total: Array) -> Array:
     points = contacts.points
-    push, grip = impulse[:, :1] * points.normal, apply_transpose(contacts.directions[:, 1:], impulse[:, 1:])
+    push, grip = impulse[:, :1] * points.normal, apply_transpose(contacts.directions[:, 1:], impulse[:, 1:3])
     for side in contacts.sides.bodies:
         witness, com = points.witness(side), take(setting.frames.com, points.bodies[:, side])
         anchor = witness if contacts.patches is None else contacts.patches.anchor
         wrench = wrench_at(push, witness - com) + wrench_at(grip, anchor - com)
+        if contacts.arms is not None:
+            wrench += spatial(jnp.zeros_like(push), apply_transpose(contacts.directions, impulse[:, 3:]))
         total = add_at(total, points.bodies[:, side], (2 * side - 1) * wrench)
     return total
 

@@ -102,7 +102,6 @@ BALL = '<geom size=".1"/>'
 @pytest.mark.parametrize(
     ("message", "inner", "geom", "extra"),
     [
-        ("ELLIPSOID.*egg", "", '<geom name="egg" type="ellipsoid" size=".1 .2 .3"/>', ""),
         ("tendons", "", BALL, '<tendon><fixed><joint joint="j" coef="1"/></fixed></tendon>'),
         (
             "'lag' has activation dynamics",
@@ -110,7 +109,6 @@ BALL = '<geom size=".1"/>'
             BALL,
             '<actuator><general name="lag" joint="j" dyntype="filter"/></actuator>',
         ),
-        ("spin or rolling friction", "", '<geom size=".1" condim="6"/>', ""),
         (
             "between two articulations",
             "",

@@ -1,119 +1,146 @@
-"""Each pair function against a brute-force search over support functions."""
+"""Every pair of convex shapes against a brute-force search over support functions."""
 
 import functools
+import itertools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy.optimize import minimize
 from scipy.spatial.transform import Rotation
 
-from steel_jax.collision.pairs import COLLIDERS
+from steel_jax.adapters import model_from_newton
+from steel_jax.collision import pairs, searched
+from steel_jax.collision.pieces import as_convex, pieces_of
 from steel_jax.collision.solid import Solid
 from steel_jax.topology import ShapeType as Kind
+from tests import scenes
+from tests.collision.brute_force import gap_along, separation
 from tests.running import all_finite, approx
 
-PAIRS = pytest.mark.parametrize("kinds", COLLIDERS, ids=lambda kinds: "-".join(kind.name for kind in kinds))
-DIRECTIONS = Rotation.random(3000, rng=0).apply([0, 0, 1])
-
-
-def reach(kind, solid, directions):
-    """How far the shape extends from its centre along unit directions."""
-    local = directions @ solid.axes.T
-    radius, along = solid.scale[0], solid.scale[1] * np.abs(local[..., 2])
-    return {
-        Kind.PLANE: 0 * along,
-        Kind.SPHERE: radius + 0 * along,
-        Kind.CAPSULE: radius + along,
-        Kind.CYLINDER: radius * np.linalg.norm(local[..., :2], axis=-1) + along,
-        Kind.BOX: np.abs(local) @ solid.scale,
-    }[kind]
-
-
-def gap_along(kinds, first, second, directions):
-    directions = directions / np.linalg.norm(directions, axis=-1, keepdims=True)
-    return (
-        directions @ (second.position - first.position)
-        - reach(kinds[0], first, directions)
-        - reach(kinds[1], second, directions)
-    )
-
-
-def brute_force(kinds, first, second):
-    gap = functools.partial(gap_along, kinds, first, second)
-    if kinds[0] == Kind.PLANE:
-        return gap(first.axes[2]), first.axes[2]
-    best = DIRECTIONS[np.argmax(gap(DIRECTIONS))]
-    for _ in range(2):
-        best = minimize(lambda n: -gap(n), best, method="Nelder-Mead", options={"xatol": 1e-7, "fatol": 1e-10}).x
-    return gap(best), best / np.linalg.norm(best)
-
-
-def touching(kinds, rng, depth):
-    """Two shapes in random poses, moved until they overlap by about `depth`."""
-    first, second = (
-        Solid(
-            np.zeros(3),
-            Rotation.random(rng=rng).as_matrix(),
-            rng.uniform(0.05, 0.15, 3) * (kind != Kind.PLANE),
-        )
-        for kind in kinds
-    )
-    second = second._replace(position=0.5 * Rotation.random(rng=rng).apply([0, 0, 1]))
-    gap, normal = brute_force(kinds, first, second)
-    return first, second._replace(position=second.position - (gap + depth) * normal)
+NAMES = dict(zip(pairs.CONVEX_KINDS, ("sphere", "capsule", "ellipsoid", "cylinder", "cone", "box", "hull")))
+KINDS = [*itertools.product([Kind.PLANE], NAMES), *itertools.combinations_with_replacement(NAMES, 2)]
+KINDS = [kinds[::-1] if kinds[::-1] in pairs.FORMULAS else kinds for kinds in KINDS]
+PAIRS = pytest.mark.parametrize("kinds", KINDS, ids=lambda kinds: "-".join(kind.name for kind in kinds))
 
 
 @functools.cache
-def with_jacobian(kinds):
-    def flat(first, second):
-        manifold = COLLIDERS[kinds].function(first, second)
-        return manifold[:3], manifold
+def two_of_each():
+    scene = scenes.builder()
+    scene.add_ground_plane()
+    for name in 2 * [*NAMES.values()]:
+        scenes.add_shape(scene, scene.add_body(), name, (1, 1, 1))
+    return model_from_newton(scene.finalize())
 
-    return jax.jit(jax.jacrev(flat, (0, 1), has_aux=True))
+
+def search(method, pair, inputs):
+    """The searched contacts of two pieces of `two_of_each`, placed as the solids of `inputs`."""
+    *placed, vertices = inputs
+    model = two_of_each().astype(vertices.dtype)
+    model = model.replace(hull_vertices=model.hull_vertices + vertices)
+    is_first = np.arange(len(pieces_of(model.topology).kind)) == pair[0]
+    solids = jax.tree.map(lambda a, b: jax.vmap(jnp.where, (0, None, None))(is_first, a, b), *placed)
+    group = next(group for group in pairs.grouped(model.topology) if group.method is method)
+    shapes, size = as_convex(model, solids), jnp.full(1, 0.1, vertices.dtype)
+    found = searched.find(
+        *jax.lax.stop_gradient((model, solids, shapes)), group, pair[None], jnp.ones(1, bool), size, size
+    )
+    return searched.exact(model, solids, shapes, jax.tree.map(lambda x: x[0], found))[0]
+
+
+@functools.cache
+def compiled(method):
+    def with_slope(pair, inputs, change):
+        function = (
+            (lambda inputs: method.function(*inputs[:2]))
+            if isinstance(method, pairs.Formula)
+            else functools.partial(search, method, pair)
+        )
+        found, slope = jax.jvp(function, (inputs,), (change,))
+        return found, slope[:3]
+
+    return jax.jit(with_slope)
+
+
+def collide(kinds, first, second, change=None, h=0.0):
+    """The manifold after moving `h` along `change`, and its slope."""
+    kind = pieces_of(two_of_each().topology).kind
+    pair = np.int32([np.flatnonzero(kind == kinds[0])[0], np.flatnonzero(kind == kinds[1])[-1]])
+    inputs = first, second, np.zeros(scenes.GEM.shape, first.scale.dtype)
+    change = jax.tree.map(np.ones_like, inputs) if change is None else change
+    inputs = jax.tree.map(lambda x, d: x + h * d, inputs, change)
+    return compiled(pairs.method_for(kinds))(pair, inputs, change)
+
+
+def touching(kinds, rng, depth):
+    """Two shapes in random poses, some of them thin, moved until they overlap by about `depth`."""
+    first, second = (
+        Solid(
+            np.zeros(3), Rotation.random(rng=rng).as_matrix(), 10 ** rng.uniform(-1.8, -0.7, 3) * (kind != Kind.PLANE)
+        )
+        for kind in kinds
+    )
+    second = second._replace(position=0.6 * Rotation.random(rng=rng).apply([0, 0, 1]))
+    gap, normal = separation(kinds, first, second)
+    aside = np.cross(normal, rng.normal(0, 0.03, 3))
+    second = second._replace(position=second.position - (gap - 0.01) * normal + aside)
+    gap, normal = separation(kinds, first, second)
+    return first, second._replace(position=second.position - (gap + depth) * normal)
+
+
+def deepest_agrees(kinds, first, second, found, gap):
+    deepest = np.argmin(np.where(found.valid, found.gap, np.inf))
+    assert found.valid[deepest]
+    along = gap_along(kinds, first, second, np.asarray(found.normal[deepest]))
+    assert found.gap[deepest] == approx(along, abs=3e-4)
+    # Overlapping rims can have a second way out, which is nearly as short.
+    assert along == approx(gap, abs=3e-4 + 0.2 * max(-gap, 0))
+    return deepest
 
 
 @PAIRS
 def test_depth_normal_and_derivative_at_random_touches(kinds, x64):
     rng = np.random.default_rng(1)
-    for _ in range(25):
-        first, second = touching(kinds, rng, 5e-4)
-        gap, _ = brute_force(kinds, first, second)
-        jacobian, found = with_jacobian(kinds)(first, second)
-        assert found.gap.shape == (COLLIDERS[kinds].points,)
-        deepest = np.argmin(np.where(found.valid, found.gap, np.inf))
-        assert found.valid[deepest]
-        assert found.gap[deepest] == approx(gap, abs=2.5e-4)
-        assert gap_along(kinds, first, second, np.asarray(found.normal[deepest])) == approx(gap, abs=2.5e-4)
-
-        move = [
-            Solid(
-                rng.normal(size=3),
-                solid.axes @ np.cross(np.eye(3), rng.normal(size=3)),
-                solid.scale * rng.normal(size=3),
-            )
-            for solid in (first, second)
-        ]
-        low, high = (
-            with_jacobian(kinds)(*jax.tree.map(lambda x, d, h=h: x + h * d, [first, second], move))[1]
-            for h in (-1e-6, 1e-6)
+    for depth in (5e-4, -5e-4, 0.0, 2e-3) * 2:
+        first, second = touching(kinds, rng, depth)
+        gap, _ = separation(kinds, first, second)
+        change = (
+            *(
+                Solid(
+                    rng.normal(size=3),
+                    solid.axes @ np.cross(np.eye(3), rng.normal(size=3)),
+                    solid.scale * rng.normal(size=3),
+                )
+                for solid in (first, second)
+            ),
+            scenes.GEM @ rng.normal(size=(3, 3)),  # moving vertices singly would fold its flat faces
         )
-        for field in range(3):
-            slope = sum(
-                np.tensordot(a, b, b.ndim) for a, b in zip(jax.tree.leaves(jacobian[field]), jax.tree.leaves(move))
-            )
-            np.testing.assert_allclose(slope[deepest], (high[field] - low[field])[deepest] / 2e-6, rtol=1e-3, atol=1e-3)
+        (found, slopes), (low, _), (high, _) = (collide(kinds, first, second, change, h) for h in (0.0, -1e-7, 1e-7))
+        deepest = deepest_agrees(kinds, first, second, found, gap)
+        for slope, below, above in zip(slopes, low, high) if depth else ():
+            np.testing.assert_allclose(slope[deepest], (above - below)[deepest] / 2e-7, rtol=1e-3, atol=1e-3)
+        if kinds not in pairs.FORMULAS:
+            single = jax.tree.map(np.float32, (first, second))
+            deepest_agrees(kinds, first, second, collide(kinds, *single)[0], gap)
 
 
 @PAIRS
-def test_aligned_and_concentric_shapes_have_finite_derivatives(kinds, x64):
+def test_aligned_and_concentric_shapes_have_the_right_depth_and_finite_derivatives(kinds, x64):
     sideways = np.eye(3)[[1, 2, 0]]
-    for offset in ([0, 0, 0], [0, 0, 0.2], [0.2, 0, 0], [0.2, 0.2, 0], [0.2, 0.2, 0.2], [0.1, 0.1, 0.1]):
+    for offset in (
+        [0, 0, 0.2],
+        [0.2, 0, 0],
+        [0.05, 0, 0.199],
+        [0.2, 0.2, 0],
+        [0.2, 0.2, 0.2],
+        [0.1, 0.1, 0.1],
+        [0, 0, 0],
+    ):
         for axes in (np.eye(3), sideways):
-            jacobian, found = with_jacobian(kinds)(
-                Solid(np.zeros(3), np.eye(3), np.full(3, 0.1)),
-                Solid(np.array(offset, float), axes, np.full(3, 0.1)),
-            )
-            assert all_finite((jacobian, found))
-            np.testing.assert_allclose(jnp.linalg.norm(found.normal, axis=1), 1, atol=1e-9)
+            first = Solid(np.zeros(3), np.eye(3), np.full(3, 0.1 * (kinds[0] != Kind.PLANE)))
+            second = Solid(np.array(offset, float), axes, np.full(3, 0.1))
+            found, slopes = collide(kinds, first, second)
+            assert all_finite((found, slopes))
+            np.testing.assert_allclose(jnp.linalg.norm(found.normal[found.valid], axis=1), 1, atol=1e-9)
+            if abs(gap := separation(kinds, first, second)[0]) < 2e-3:
+                deepest_agrees(kinds, first, second, found, gap)

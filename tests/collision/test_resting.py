@@ -1,6 +1,7 @@
 import itertools
 
 import numpy as np
+import pytest
 
 import steel_jax as sj
 from steel_jax.adapters import model_from_newton
@@ -15,6 +16,9 @@ TOPS = {
     "box": ((0.05, 0.04, 0.03), (0, 0, 0.4), 0.03),
     "cylinder": ((0.04, 0.03), (0, 0, 0), 0.03),
     "cylinder lying": ((0.04, 0.05), LYING, 0.04),
+    "cone": ((0.04, 0.03), (0, 0, 0), 0.03),
+    "ellipsoid": ((0.05, 0.04, 0.02), (0, 0, 0.4), 0.02),
+    "hull": ((0.05, 0.04, 0.03), (0, 0, 0.4), 0.03),
 }
 BASES = {
     "sphere": ((0.3,), (0, 0, 0), 0.3),
@@ -22,16 +26,25 @@ BASES = {
     "box": ((0.3, 0.2, 0.1), (0, 0, 0), 0.1),
     "cylinder": ((0.3, 0.1), (0, 0, 0), 0.1),
     "cylinder lying": ((0.3, 0.2), LYING, 0.3),
+    "cone": ((0.3, 0.2), (np.pi, 0, 0), 0.2),
+    "ellipsoid": ((0.5, 0.4, 0.1), (0, 0, 0), 0.1),
+    "hull": ((0.3, 0.3, 0.1), (0, 0, 0), 0.1),
     "ground": None,
+    "hfield": None,
+    "mesh": None,
 }
+ROUND = ("sphere", "capsule", "cylinder lying", "ellipsoid")
 
 
+@pytest.mark.filterwarnings("ignore:Heightfield-vs-heightfield")
 def test_every_shape_lands_on_every_shape_and_flat_bases_hold_it():
     scene, cases = scenes.builder(), list(itertools.product(BASES, TOPS))
     for group, (base, top) in enumerate(cases, 1):
         material = scenes.Shape(collision_group=group)
         if base == "ground":
             scene.add_ground_plane(cfg=material)
+        elif base in ("hfield", "mesh"):
+            scenes.add_terrain(scene, scenes.terrain(base, np.zeros((12, 14)), 0.5), cfg=material)
         else:
             size, attitude, height = BASES[base]
             scenes.add_shape(
@@ -52,7 +65,7 @@ def test_every_shape_lands_on_every_shape_and_flat_bases_hold_it():
 
     later, flat = (
         run(model, landed, 440),
-        np.array([base in ("box", "cylinder", "ground") for base, _ in cases]),
+        np.array([base not in ROUND for base, _ in cases]),
     )
     sj.check(later)
     np.testing.assert_allclose(later.joint_q[2::7][flat], expected[flat], atol=1e-3)

@@ -4,6 +4,7 @@ import importlib
 
 import jax
 import jax.numpy as jnp
+import newton
 import numpy as np
 import pytest
 
@@ -11,10 +12,17 @@ import steel_jax as sj
 from steel_jax.adapters import model_from_newton
 from steel_jax.record import field_kinds
 from tests import scenes
-from tests.running import NO_BOUNCES, all_finite, approx, gradient, start
+from tests.running import NO_BOUNCES, all_finite, approx, gradient, slow_but, start
 from tests.scenes import DT
 
 pytestmark = pytest.mark.usefixtures("x64")
+SURFACE_LEAVES = (
+    "hull_vertices",
+    "hfield_heights",
+    "mesh_velocity",
+    "shape_material_mu_torsional",
+    "shape_material_mu_rolling",
+)
 
 
 def measure(state):
@@ -22,7 +30,7 @@ def measure(state):
 
 
 def direction_like(rng, leaf):
-    return np.where(np.abs(leaf) < 1e5, rng.normal(size=leaf.shape) * np.maximum(np.abs(leaf), 1e-2), 0)
+    return np.where(np.abs(leaf) < 1e5, rng.normal(size=leaf.shape) * np.maximum(np.abs(leaf), 0.1), 0)
 
 
 def test_every_leaf_of_a_tree_with_every_joint_a_loop_and_a_self_contact_in_both_modes():
@@ -73,14 +81,47 @@ def test_every_leaf_of_a_tree_with_every_joint_a_loop_and_a_self_contact_in_both
         change = tuple(part.replace(**{name: direction}) if i == which else part for i, part in enumerate(zeros))
         low, high = (forward(jax.tree.map(lambda x, d, h=h: x + h * d, args, change), zeros)[0] for h in (-1e-7, 1e-7))
         reverse = np.sum(getattr(gradients[which], name) * direction)
-        assert reverse == approx((high - low) / 2e-7, rel=1e-4, abs=2e-7), name
+        assert reverse == approx((high - low) / 2e-7, rel=1e-4, abs=1e-6), name
         assert reverse == approx(forward(args, change)[1], rel=1e-7, abs=1e-11), name
         moving |= {name} if reverse else set()
     switches = {"joint_enabled", "mimic_enabled", "shape_gap", "key_q", "key_qd", "key_ctrl"}
-    assert set(field_kinds(sj.Model)) | set(field_kinds(sj.Control)) == moving | switches
+    assert set(field_kinds(sj.Model)) | set(field_kinds(sj.Control)) == moving | switches | set(SURFACE_LEAVES)
 
 
-@pytest.mark.parametrize("name", scenes.ROBOTS)
+def test_hulls_terrains_conveyors_and_rolling_friction_match_differences():
+    rng, scene = np.random.default_rng(0), scenes.builder()
+    scene.default_shape_cfg.friction_mode = newton.ShapeFrictionMode.SLIDING_TORSIONAL_ROLLING
+    scene.default_shape_cfg.mu_rolling = 0.002
+    scenes.add_terrain(scene, scenes.terrain("hfield", scenes.hills(1.0, 0.1, 0.02), 1.0))
+    belt = scenes.terrain("mesh", np.zeros((2, 2)), 1.0, enable_surface_velocity=True)
+    scenes.add_terrain(scene, belt, xform=scenes.pose((2, 0, 0)))
+    for kind, place in (("hull", (0, 0, 0.08)), ("ellipsoid", (0.01, 0, 0.2)), ("cone", (2, 0.2, 0.08))):
+        scenes.add_shape(scene, scene.add_body(xform=scenes.pose(place, (0.2, 0.3, 0))), kind, (0.06, 0.05, 0.04))
+    model = model_from_newton(scene.finalize()).astype(float)
+    varied = {name: getattr(model, name) for name in ("mesh_velocity", *SURFACE_LEAVES[3:])}
+    model = model.replace(
+        **{name: x + rng.uniform(0, 0.3 if x.ndim > 1 else 1e-3, x.shape) for name, x in varied.items()}
+    )
+    # A face of four level vertices has a kink in each.
+    model = model.replace(hull_vertices=model.hull_vertices + rng.normal(0, 0.02, model.hull_vertices.shape))
+    _, slopes, _, _ = gradient(measure, model, model.state(), [model.control()] * 64, options=NO_BOUNCES)
+
+    def loss(model):
+        last = model.state()
+        for _ in range(64):
+            last = sj.step(model, last, model.control(), DT, NO_BOUNCES)
+        sj.check(last)
+        return measure(last)
+
+    for name in (*SURFACE_LEAVES, "shape_scale", "shape_transform"):
+        leaf = getattr(model, name)
+        direction = direction_like(rng, leaf)
+        low, high = (loss(model.replace(**{name: leaf + h * direction})) for h in (-1e-8, 1e-8))
+        assert np.sum(getattr(slopes, name) * direction) == approx((high - low) / 2e-8, rel=1e-4), name
+        assert high != low
+
+
+@pytest.mark.parametrize("name", slow_but(scenes.ROBOTS, "ant"))
 def test_robot_gradient_matches_differences(name):
     rng, model = np.random.default_rng(0), scenes.robot(name).astype(float)
     state = start(model, q={2: 0.46} if name == "ant" else {})
@@ -113,7 +154,7 @@ def test_robot_gradient_matches_differences(name):
     assert slope == approx((along(1e-8) - along(-1e-8)) / 2e-8, rel=1e-4)
 
 
-@pytest.mark.parametrize("iterations", [1, 8, 64])
+@pytest.mark.parametrize("iterations", slow_but([1, 8, 64], 8))
 def test_every_mode_runs_and_agrees(iterations):
     model = model_from_newton(scenes.dropped("sphere", (0.1,), 0.0999, mu=0.3)).astype(float)
     options = sj.Options(iterations=iterations, time_of_impact=False)

@@ -11,7 +11,7 @@ from tests import scenes
 from tests.running import all_finite, start
 from tests.scenes import DT
 
-KINDS = ("box", "sphere", "capsule", "capsule", "cylinder", "cylinder", "box", "sphere")
+KINDS = ("box", "sphere", "capsule", "capsule", "cylinder", "cylinder", "box", "sphere", "cone", "ellipsoid", "hull")
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +28,7 @@ def model():
             scene.add_joint_revolute(middle, end, axis=(0.0, 1.0, 0.0)),
         ]
     )
-    made = model_from_newton(scene.finalize(), contact_capacity=24)
+    made = model_from_newton(scene.finalize(), contact_capacity=32)
     return made.replace(body_mass=made.body_mass.at[middle].set(0), body_inertia=made.body_inertia.at[middle].set(0))
 
 

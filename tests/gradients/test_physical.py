@@ -12,7 +12,7 @@ from scipy.integrate import solve_ivp
 import steel_jax as sj
 from steel_jax.adapters import model_from_newton
 from tests import scenes
-from tests.running import NO_BOUNCES, all_finite, approx, gradient, run, start
+from tests.running import NO_BOUNCES, all_finite, approx, gradient, run, slow_but, start
 from tests.scenes import DT
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -83,6 +83,7 @@ def test_final_height_is_continuous_in_the_start_height():
     assert np.abs(np.diff(slopes)).max() < 0.01
 
 
+@pytest.mark.slow
 def test_gradient_through_a_pendulums_bounce_converges():
     model = model_from_newton(scenes.pendulum(wall=True)).astype(float)
     arm = model.body_mass[0] * G * 0.5 / (model.body_inertia[0, 1, 1] + model.body_mass[0] * 0.25)
@@ -104,6 +105,7 @@ def test_gradient_through_a_pendulums_bounce_converges():
             assert slope == approx((exact(angle + 1e-5) - exact(angle - 1e-5)) / 2e-5, rel=tolerance)
 
 
+@pytest.mark.slow
 def test_one_ball_learns_to_knock_another_to_the_origin():
     """Zhong, Han and Brikis, arXiv 2207.05060."""
     scene, dt = scenes.builder(gravity=(0.0, 0.0, 0.0)), 1 / 480
@@ -156,11 +158,12 @@ def test_friction_can_be_learnt_from_exactly_zero():
     assert slope.shape_material_mu.sum() == approx(-G * 0.25, rel=1e-3)
 
 
-def test_smoothing_teaches_a_pusher_to_reach_its_box_and_changes_no_value():
+@pytest.mark.parametrize("tip", slow_but(["sphere", "ellipsoid"], "sphere"))
+def test_smoothing_teaches_a_pusher_to_reach_its_box_and_changes_no_value(tip):
     scene = scenes.builder()
     scene.add_ground_plane(cfg=scenes.Shape(mu=0.3))
     finger = scene.add_link()
-    scene.add_shape_sphere(finger, radius=0.02)
+    scenes.add_shape(scene, finger, tip, (0.02, 0.03, 0.02))
     scene.add_articulation(
         [
             scene.add_joint_prismatic(

@@ -47,6 +47,7 @@ def test_backward_memory_is_a_state_per_step_and_then_grows_with_the_root_of_the
     assert kept_per_world(2048) - kept_per_world(32) <= 2048 + 64 * state
 
 
+@pytest.mark.slow
 def test_optimiser_updates_leave_no_arrays_behind(pendulum):
     update = jax.jit(
         lambda x: (

@@ -10,7 +10,8 @@ from jax import lax
 from steel_jax.lowering import tiles
 from steel_jax.lowering.kernel import call_kernel
 from steel_jax.lowering.repeat import repeat
-from steel_jax.math.indexing import add_at, argmin, argsort, choose, take
+from steel_jax.math.indexing import add_at, argmin, choose, take
+from steel_jax.math.ordering import argsort
 
 
 def plain(weights, x):
@@ -94,3 +95,13 @@ def test_repeat_equals_a_masked_loop(name):
 def test_kernel_runs_eagerly_and_with_jit_disabled():
     with jax.disable_jit():
         chex.assert_trees_all_close(call_kernel("square", jnp.square, jnp.arange(3.0)), jnp.array([0.0, 1.0, 4.0]))
+
+
+def test_kernel_takes_a_large_constant_and_scatters_into_a_long_table():
+    table, places = jnp.arange(5000.0), np.random.default_rng(0).integers(0, 5000, (3, 7)).astype("i")
+
+    def one(places):
+        return call_kernel("long", lambda args: add_at(2 * args[0], args[1], take(*args)), (table, places))
+
+    expected = [(2 * table).at[row].add(table[row]) for row in places]
+    np.testing.assert_array_equal(jax.jit(lambda x: jax.lax.map(jax.vmap(one), x))(np.stack([places] * 2))[1], expected)

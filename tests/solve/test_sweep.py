@@ -87,7 +87,8 @@ def loss(solve, numbers):
 
 
 def test_adjoint_and_hessian_products_equal_plain_autodiff():
-    @functools.partial(jax.jit, static_argnums=0)
+    # Without optimisation, XLA never finishes running the reference.
+    @functools.partial(jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 1})
     def derivatives(solve, numbers):
         return jax.jvp(jax.value_and_grad(functools.partial(loss, solve)), (numbers,), (random_numbers(9),))
 

@@ -1,0 +1,99 @@
+"""The worlds of one structure within a `SolverSteelJax`: their batch, their memory and their buffer sizes."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+from steel_jax.adapters import states
+from steel_jax.adapters.layout import write
+from steel_jax.adapters.models import Converter
+from steel_jax.model import Model
+from steel_jax.observe import observe
+from steel_jax.options import Options
+from steel_jax.outputs import forward_kinematics
+from steel_jax.state import Contacts, Control, State
+from steel_jax.step import step
+from steel_jax.worlds import vmap_worlds
+
+
+@functools.partial(jax.jit, static_argnames="with_forces")
+def _step(
+    model: Model,
+    state: State,
+    control: Control,
+    contacts: Contacts | None,
+    dt: float,
+    options: Options,
+    with_forces: bool,
+) -> Any:
+    def one_world(model: Model, state: State, control: Control, contacts: Contacts | None) -> Any:
+        args = model, state, control, dt, options, contacts
+        after, seen = observe(*args) if with_forces else (step(*args), None)
+        bodies = forward_kinematics(model, after)
+        return after, bodies.body_q, bodies.body_qd, seen and seen.body_parent_f
+
+    return vmap_worlds(one_world)(model, state, control, contacts)
+
+
+class SolverGroup:
+    def __init__(self, converter: Converter) -> None:
+        self.converter, self.layout, self.batch = converter, converter.layout, converter.batch()
+        self.state = self.fresh()
+        self.size = 16
+
+    def fresh(self) -> State:
+        return jax.vmap(Model.state)(self.batch)
+
+    def take_over(self, old: "SolverGroup") -> None:
+        """Keep the memory and sizes of the same worlds from before the model was read again."""
+        self.batch = self.batch.with_contact_capacity(old.batch.topology.contact_capacity)
+        self.state, self.size = old.state, old.size
+
+    def read_contacts(self, contacts: Any) -> Contacts:
+        if contacts is None or not contacts.rigid_contact_max:
+            return states.no_contacts((self.layout.world_count, self.size))
+        slots = states.contact_slots(self.layout, contacts)
+        # Sizes only grow, by doubling, since each one compiles again.
+        self.size = max(self.size, 1 << (slots.shape[1] - 1).bit_length())
+        return states.read_contacts(self.layout, contacts, states.padded(slots, self.size))
+
+    def step(
+        self, state_in: Any, state_out: Any, control: Any, given: Contacts, dt: float, options: Options, parent_f: Any
+    ) -> None:
+        layout = self.layout
+        if self.converter.changed():
+            self.batch = self.converter.batch().with_contact_capacity(self.batch.topology.contact_capacity)
+        inputs = states.read_control(layout, control, state_in, np.zeros(self.converter.actuators.shape, np.float32))
+        q, qd = state_in.joint_q.numpy()[layout.coord], state_in.joint_qd.numpy()[layout.dof]
+        while True:
+            before = self.state.replace(joint_q=q, joint_qd=qd)
+            after, body_q, body_qd, forces = _step(self.batch, before, inputs, given, dt, options, parent_f is not None)
+            if not np.asarray(after.status.overflow).any():
+                break
+            self._resize(min(2 * self.batch.topology.contact_capacity, self.size))
+        self.state = after
+
+        write(state_out.joint_q, layout.coord, after.joint_q)
+        write(state_out.joint_qd, layout.dof, after.joint_qd)
+        write(state_out.body_q, layout.body, body_q)
+        write(state_out.body_qd, layout.body, body_qd)
+        if parent_f is not None:
+            write(parent_f, layout.body, forces)
+
+    def _resize(self, capacity: int) -> None:
+        self.batch = self.batch.with_contact_capacity(capacity)
+        memory = jax.tree.map(
+            lambda new, old: new.at[tuple(map(slice, old.shape))].set(old), self.fresh().memory, self.state.memory
+        )
+        self.state = self.state.replace(memory=memory)
+
+    def contact_forces(self, contacts: Any, dt: float) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of `contacts` that had a slot in the last step, and the force on the first shape of each."""
+        memory = jax.tree.map(np.asarray, self.state.memory)
+        used = memory.shapes[..., 0] >= 0
+        rows = memory.identity[used].astype(int)
+        first = self.layout.local("shape", contacts.rigid_contact_shape0.numpy()[rows])
+        # The memory has the impulse on its own second shape.
+        return rows, np.where(first == memory.shapes[used, 1], 1, -1)[:, None] * memory.impulse[used] / dt

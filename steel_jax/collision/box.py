@@ -1,0 +1,84 @@
+"""Two boxes: the axis of widest separation, then the overlap of the faces that they turn to it."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from steel_jax.collision.solid import Manifold, Solid
+from steel_jax.collision.spread import corners
+from steel_jax.math.indexing import argmin, choose, counter, pick
+from steel_jax.math.vectors import apply, clamp, cross, dot, ratio, sign, unit
+
+
+def box_box(first: Solid, second: Solid) -> Manifold:
+    origin = first.position
+    first, second = (box._replace(position=box.position - origin) for box in (first, second))
+    crossed = cross(first.axes[:, None], second.axes[None]).reshape(-1, 3)
+    axes = jnp.concatenate([first.axes, second.axes, choose(dot(crossed, crossed) > 1e-6, unit(crossed), 0.0)])
+    axes = sign(dot(axes, second.position))[:, None] * axes
+    along = dot(axes[:, None], jnp.concatenate([first.axes, second.axes]))
+    gaps = dot(axes, second.position) - dot(sign(along) * along, jnp.concatenate([first.scale, second.scale]))
+
+    # Near a tie the earlier kinds win: they give a face's own normal, which is steadier.
+    size = lax.stop_gradient(jnp.minimum(jnp.max(first.scale), jnp.max(second.scale)))
+    handicap = np.repeat([0, 1e-4, 5e-4], [3, 3, 9]).astype(size.dtype)
+    normal, gap = pick((axes, gaps), argmin(jnp.where(dot(axes, axes) > 0.5, handicap * size - gaps, jnp.inf)))
+    manifold = _overlap(_face(first, normal), _face(second, -normal), normal, gap, size)
+    return manifold._replace(center=manifold.center + origin)
+
+
+class Face(NamedTuple):
+    """A rectangle, anticlockwise about its outward `normal`."""
+
+    vertices: Array
+    edges: Array
+    """The unit direction from each vertex to the next."""
+    normal: Array
+
+
+def _face(box: Solid, towards: Array) -> Face:
+    local = apply(box.axes, towards)
+    order = (argmin(-jnp.abs(local)) + counter(3)) % 3
+    (normal, u, v), (depth, half_u, half_v), side = pick((box.axes, box.scale, sign(local)), order)
+    normal, v = side[0] * normal, side[0] * v
+    x, y = (jnp.array(signs, u.dtype)[:, None] for signs in ((1, -1, -1, 1), (1, 1, -1, -1)))
+    return Face(box.position + depth * normal + x * half_u * u + y * half_v * v, jnp.stack([-u, -v, u, v]), normal)
+
+
+def _overlap(first: Face, second: Face, normal: Array, gap: Array, size: Array) -> Manifold:
+    """Up to four corners of the faces' overlap, seen along `normal`, on which the shapes are `gap` apart."""
+    tolerance = 1e-4 * size
+
+    def outside(face: Face, side: int, points: Array) -> Array:
+        """[point, edge]: how far each point is beyond each edge."""
+        return dot(points[:, None] - face.vertices, side * unit(cross(face.edges, normal)))
+
+    # The corners are the first face's edges cut to the second, and the second's vertices within the first.
+    following = jnp.roll(first.vertices, -1, 0)
+    start = outside(second, -1, first.vertices)
+    end = jnp.roll(start, -1, 0)
+    crossing = clamp(ratio(start, start - end, 1e-3 * tolerance), 0, 1)
+    enter = jnp.max(jnp.where(start > tolerance, crossing, 0), 1)
+    leave = jnp.min(jnp.where(end > tolerance, crossing, 1), 1)
+    cut = first.vertices[:, None] + jnp.stack([enter, leave], 1)[..., None] * (following - first.vertices)[:, None]
+    cut = cut.reshape(-1, 3)
+    points = jnp.concatenate([cut, second.vertices])
+    miss = jnp.concatenate([jnp.max(outside(second, -1, cut), 1), jnp.max(outside(first, 1, second.vertices), 1)])
+
+    def height(face: Face) -> Array:
+        return dot(face.vertices[0] - points, face.normal) / dot(normal, face.normal)
+
+    low, high = height(first), height(second)
+    gaps = jnp.where((miss > tolerance) & (high - low < gap), gap, high - low)
+    centers = points + 0.5 * (low + high)[:, None] * normal
+    # Boxes that are apart can be closest just outside the overlap; then the point that comes nearest stands in.
+    fault = jnp.maximum(miss, 0) + jnp.maximum(gaps - gap, 0)
+    nearest = (counter(len(fault)) == argmin(fault)) & (miss <= 0.1 * size)
+    usable = (miss <= tolerance) | nearest
+    gaps = jnp.where(nearest, jnp.minimum(gaps, gap + 10 * tolerance), gaps)
+    bearings = jnp.stack([first.edges[0], cross(first.normal, first.edges[0])])
+    chosen, valid = corners(*lax.stop_gradient((centers, gaps, usable, bearings, normal, size)))
+    center, gaps = pick((centers, gaps), chosen)
+    return Manifold(center, jnp.broadcast_to(normal, center.shape), gaps, valid)

@@ -1,0 +1,95 @@
+"""What collides: each primitive, plane and terrain is one piece, and so is each hull of a mesh."""
+
+import functools
+import itertools
+
+import jax.numpy as jnp
+import numpy as np
+
+from steel_jax.collision.convex import Convex
+from steel_jax.collision.solid import Solid
+from steel_jax.dynamics.kinematics import Frames, shape_poses
+from steel_jax.dynamics.tree import tree_of
+from steel_jax.math import rotations
+from steel_jax.math.indexing import choose, take
+from steel_jax.math.vectors import transpose
+from steel_jax.model import Model
+from steel_jax.topology import ShapeType as Kind
+from steel_jax.topology import Topology
+
+_ENDS = [(0, 0, -1), (0, 0, 1)]
+_CORES = {
+    Kind.PLANE: [(0, 0, 0), (1, 0, 0), (0, 1, 0)],
+    Kind.CAPSULE: _ENDS,
+    Kind.CYLINDER: _ENDS,
+    Kind.CONE: _ENDS,
+    Kind.BOX: list(itertools.product((-1, 1), repeat=3)),
+    Kind.HFIELD: [(-1, -1, -1e4), (1, 1, 1e4)],
+}
+"""The vertices of each kind of `Convex` at scale 1. Those of a terrain only bound it."""
+
+
+class Pieces:
+    """NumPy tables, built once per topology. Hulls come last."""
+
+    def __init__(self, topology: Topology) -> None:
+        colliding = np.unique(topology.shape_pairs)
+        whole = np.setdiff1d(colliding, topology.hull_shape)
+        self.hulls = np.flatnonzero(np.isin(topology.hull_shape, colliding))
+        self.shape = np.concatenate([whole, topology.hull_shape[self.hulls]]).astype(np.int32)
+        self.kind = np.concatenate([topology.shape_type[whole], np.full(len(self.hulls), Kind.CONVEX_MESH)])
+        self.yields = tree_of(topology).body_yields[topology.shape_body[self.shape]]
+        allowed = np.zeros((topology.shape_count,) * 2, bool)
+        allowed[tuple(np.sort(topology.shape_pairs, 1).T)] = True
+        pairs = np.argwhere(allowed[self.shape][:, self.shape])
+        self.pairs = pairs[np.lexsort(self.shape[pairs].T[::-1])].astype(np.int32)
+        """[pair, 2], in the order of their shapes, which is that of Steel's sweep."""
+
+        cores = [_core(topology, shape) for shape in whole]
+        self.vertex_count = np.array([*map(len, cores), *[topology.hull_vertex_count] * len(self.hulls)], int)
+        self.cores = np.zeros((len(whole), self.vertex_count.max(initial=1), 3))
+        for padded, core in zip(self.cores, cores):
+            padded[: len(core)] = core
+
+    def are(self, *kinds: Kind) -> np.ndarray:
+        return np.isin(self.kind, kinds)
+
+
+def _core(topology: Topology, shape: int) -> np.ndarray:
+    kind, terrain = topology.shape_type[shape], topology.shape_terrain[shape]
+    if kind == Kind.MESH and terrain >= 0:
+        corners = topology.mesh_vertices[topology.mesh_triangles[slice(*topology.mesh_start[terrain : terrain + 2])]]
+        return np.stack([corners.min((0, 1)), corners.max((0, 1))])
+    core = np.array(_CORES.get(kind, [(0, 0, 0)]), float)
+    return core * [*topology.shape_mesh_extent[shape, :2], 1] if kind == Kind.HFIELD else core
+
+
+@functools.lru_cache(maxsize=64)
+def pieces_of(topology: Topology) -> Pieces:
+    return Pieces(topology)
+
+
+def placed(model: Model, frames: Frames) -> Solid:
+    """[piece]"""
+    poses, scale = take((shape_poses(model, frames), model.shape_scale), pieces_of(model.topology).shape)
+    return Solid(poses.position, transpose(rotations.to_matrix(poses.rotation)), scale)
+
+
+def as_convex(model: Model, solids: Solid) -> Convex:
+    """[piece]: the pieces, placed as `solids`, in the form that the search takes."""
+    pieces, scale = pieces_of(model.topology), solids.scale
+    hulls = take(model.hull_vertices, pieces.hulls)
+    spare = pieces.cores.shape[1] - hulls.shape[1]
+    if len(hulls):
+        hulls = jnp.concatenate([hulls, jnp.repeat(hulls[:, :1], spare, 1)], 1)
+    cores = jnp.concatenate([pieces.cores.astype(scale.dtype), hulls.reshape(len(hulls), *pieces.cores.shape[1:])])
+    stretch = choose(pieces.are(Kind.CAPSULE, Kind.CYLINDER, Kind.CONE), scale[:, 1:2], scale)
+    disc = scale[:, :1] * np.array([1, 1, 0], scale.dtype)
+    return Convex(
+        position=solids.position,
+        axes=solids.axes,
+        vertices=cores * choose(pieces.are(Kind.PLANE), 1.0, stretch)[:, None],
+        semi_axes=choose(pieces.are(Kind.CYLINDER, Kind.CONE), disc, scale * pieces.are(Kind.ELLIPSOID)[:, None]),
+        radius=scale[:, 0] * pieces.are(Kind.SPHERE, Kind.CAPSULE),
+        pointed=jnp.asarray(pieces.are(Kind.CONE)),
+    )

@@ -1,0 +1,102 @@
+"""Contact points as the rows take them."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from steel_jax.collision.solid import Manifold
+from steel_jax.dynamics.tree import tree_of
+from steel_jax.math.indexing import Index, choose, take
+from steel_jax.math.spatial import Motion
+from steel_jax.topology import Topology
+
+
+class Points(NamedTuple):
+    """Contact points in world axes. Side 0 is the world or the earlier body, and the normal leaves it."""
+
+    shapes: Index
+    """[point, 2]"""
+    bodies: Index
+    """[point, 2], with the world as the last body."""
+    center: Array
+    normal: Array
+    gap: Array
+    valid: Array
+    order: Index
+    """[point]: the sweep takes lower numbers first."""
+    slide: Array | None
+    """[point, 3]: the sideways offset of side 1's witness from side 0's. Fresh contacts have none."""
+    drift: Array | None = None
+    """[point, 3]: how side 1's surface moves over its body, less the same of side 0."""
+    identity: Array | None = None
+    """[point]: for given contacts, as in `Contacts`, and so is `match`."""
+    match: Array | None = None
+
+    def witness(self, side: int) -> Array:
+        apart = self.gap[:, None] * self.normal + (0 if self.slide is None else self.slide)
+        return self.center + (side - 0.5) * apart
+
+
+class Sides(NamedTuple):
+    """What each side of a contact can be. Work for the cases that cannot occur is left out."""
+
+    tree: tuple[int, ...]
+    """The sides that can be a tree's link."""
+    free: tuple[int, ...]
+    """The sides that can be a lone free body."""
+    bodies: tuple[int, ...]
+    """The sides that can be anything but the world."""
+
+    def relative(self, motion: Motion, points: Points, at: Array | None = None) -> Array:
+        """[point, 3]: side 1's motion less side 0's, at the witnesses or `at` given points."""
+        parts = [
+            (2 * side - 1) * take(motion, points.bodies[:, side]).at(points.witness(side) if at is None else at)
+            for side in self.bodies
+        ]
+        return sum(parts[1:], parts[0])
+
+    def slip(self, motion: Motion, points: Points, at: Array | None) -> Array:
+        """`relative`, between surfaces that may move over their bodies."""
+        return self.relative(motion, points, at) + (0 if points.drift is None else points.drift)
+
+    def relative_spin(self, motion: Motion, points: Points) -> Array:
+        parts = [(2 * side - 1) * take(motion.angular, points.bodies[:, side]) for side in self.bodies]
+        return sum(parts[1:], parts[0])
+
+
+def shape_bodies(topology: Topology) -> np.ndarray:
+    return (topology.shape_body % (topology.body_count + 1)).astype(np.int32)
+
+
+def sides_among(topology: Topology, first: np.ndarray, second: np.ndarray) -> Sides:
+    """For contacts between any of the bodies `first` and any of `second`."""
+    tree = tree_of(topology)
+    groups = (tree.bodies, tree.lone_bodies, np.arange(topology.body_count))
+    return Sides(
+        *(tuple(i for i, bodies in enumerate((first, second)) if np.isin(bodies, group).any()) for group in groups)
+    )
+
+
+def oriented(topology: Topology, shapes: Index, manifold: Manifold, place: Index, count: int, **vectors: Any) -> Points:
+    """Contacts of `shapes`, turned so that the earlier body is side 0, as are `vectors` from side 0 to side 1.
+
+    `place` is their order, below `count`. Steel takes the contacts of trees before those among free bodies.
+    """
+    rank, tree = take(topology.shape_body, shapes), tree_of(topology)
+    flip = rank[:, 0] > rank[:, 1]
+    shapes = (np if isinstance(shapes, np.ndarray) else jnp).where(flip[:, None], shapes[:, ::-1], shapes)
+    bodies = take(shape_bodies(topology), shapes)
+    on_tree = take(tree.body_place < len(tree.dofs), bodies)
+    vectors = {"normal": manifold.normal, "slide": None} | vectors
+    return Points(
+        shapes=shapes,
+        bodies=bodies,
+        center=manifold.center,
+        gap=manifold.gap,
+        valid=manifold.valid,
+        order=(place + count * ~(on_tree[:, 0] | on_tree[:, 1])).astype(np.int32),
+        **choose(flip, jax.tree.map(jnp.negative, vectors), vectors),
+    )

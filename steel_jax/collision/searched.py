@@ -1,0 +1,100 @@
+"""The pairs that have no formula: a search without derivatives, and then exact contacts for those that are kept."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from steel_jax.collision import search, touches
+from steel_jax.collision.convex import Convex
+from steel_jax.collision.pairs import Group, Search, grouped
+from steel_jax.collision.pieces import pieces_of
+from steel_jax.collision.refine import refine
+from steel_jax.collision.solid import Manifold, Solid
+from steel_jax.collision.terrain import hfield, mesh
+from steel_jax.collision.terrain.contacts import on_terrain
+from steel_jax.collision.touches import Touches
+from steel_jax.lowering.busy import map_leading, when_busy
+from steel_jax.math.indexing import Index, choose, take
+from steel_jax.math.vectors import apply_transpose, norm
+from steel_jax.model import Model
+from steel_jax.topology import ShapeType as Kind
+
+_SURFACES = {Search.HFIELD: hfield, Search.MESH: mesh}
+
+
+class Features(NamedTuple):
+    """Per searched point: all that `exact` needs."""
+
+    pieces: Array
+    size: Array
+    touches: Touches
+
+
+def find(
+    model: Model, solids: Solid, shapes: Convex, group: Group, pairs: Index, filled: Index, size: Array, within: Array
+) -> Features:
+    """[pair, point]: the contacts of the `filled` pairs that are `within` a distance. Inputs have no derivative."""
+    pieces = pieces_of(model.topology)
+
+    def one_pair(item: tuple[Array, Array, Array]) -> Touches:
+        pair, size, within = item
+        first, second = (
+            take(
+                shapes._replace(vertices=shapes.vertices[:, : pieces.vertex_count[group.pairs[:, side]].max()]),
+                pair[side],
+            )
+            for side in (0, 1)
+        )
+        # Rounding grows with the distance from the origin, so the second piece stands there.
+        origin = second.position
+        first, second = (shape._replace(position=shape.position - origin) for shape in (first, second))
+        ground = take(solids, pair[0])._replace(position=first.position)
+        if group.method is Search.PLANE:
+            found = touches.on_plane(ground, second, size)
+        elif group.method is Search.CONVEX:
+            closest = search.closest(first, second, size, within)
+            found = when_busy(closest.gap < within, lambda: touches.between(first, second, closest, size))
+        else:
+            surface = _SURFACES[group.method]  # type: ignore[index]
+            found = on_terrain(surface, model, take(jnp.asarray(pieces.shape), pair[0]), ground, second, size, within)
+        center, normal, gap, valid = found.manifold
+        return found._replace(manifold=Manifold(center + origin, normal, gap, valid & (gap < within)))
+
+    found = map_leading(one_pair, (pairs, size, jnp.where(filled, within, -jnp.inf)), jnp.asarray(filled))
+    count = found.manifold.gap.shape[1]
+    return Features(jnp.repeat(pairs[:, None], count, 1), jnp.repeat(size[:, None], count, 1), found)
+
+
+def exact(model: Model, solids: Solid, shapes: Convex, features: Features) -> tuple[Manifold, Array | None]:
+    """The searched points with their derivatives, and the velocity of the first piece's surface at each."""
+    topology, pieces = model.topology, pieces_of(model.topology)
+    (rough, ridge, spot), pair = features.touches, features.pieces
+    vertices = jnp.stack([ridge.vertex, spot.vertex], 1)
+    count = shapes.vertices.shape[1]
+    cores = take(shapes.vertices.reshape(-1, 3), pair[:, None, :, None] * count + jnp.clip(vertices, 0, count - 1))
+    on_first, kind = cores[:, :, 0], take(pieces.kind.astype(np.int32), pair[:, 0])
+    ground, number = take((solids, pieces.shape), pair[:, 0])
+    for group in grouped(topology):
+        if surface := _SURFACES.get(group.method):  # type: ignore[arg-type]
+            points = surface.points(model, number[:, None, None], vertices[:, :, 0]) * ground.scale[:, None, None]
+            on_first = choose(kind == group.method.value, points, on_first)  # type: ignore[union-attr]
+    cores = jnp.stack([on_first, cores[:, :, 1]], 2)
+
+    first, second = (take(shapes._replace(vertices=shapes.radius), pair[:, side]) for side in (0, 1))
+    origin = lax.stop_gradient(second.position)
+    sides = first._replace(position=first.position - origin), second._replace(position=second.position - origin)
+    size = jnp.where(rough.valid, features.size, 1)
+    normal = choose(rough.valid, rough.normal, np.array([0, 0, 1], size.dtype))
+    center, normal, gap, weights = jax.vmap(refine)(sides, cores, ridge, spot, normal, size)
+    # Where features all but coincide the formulas can stray, and the search's own figures stand.
+    trusted = (jnp.abs(gap - rough.gap) < 5e-3 * size) & (norm(center + origin - rough.center) < 0.2 * size)
+    manifold = choose(trusted & rough.valid, Manifold(center + origin, normal, gap, rough.valid), rough)
+    if not topology.mesh_velocity_count:
+        return manifold, None
+    corners = spot.vertex[:, 0]
+    moves = (kind == Kind.MESH) & (corners[:, 0] < topology.mesh_velocity_count)
+    local = apply_transpose(take(model.mesh_velocity, jnp.clip(corners, 0, topology.mesh_velocity_count - 1)), weights)
+    return manifold, choose(moves & rough.valid, apply_transpose(ground.axes, local * ground.scale), 0.0)

@@ -1,0 +1,146 @@
+"""A convex piece on a terrain: each nearby triangle in turn, keeping the few contacts that matter most."""
+
+from types import ModuleType
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from steel_jax.collision import search, touches
+from steel_jax.collision.convex import Convex, Marks
+from steel_jax.collision.simplex import has_area, nearest_weights
+from steel_jax.collision.solid import Manifold, Solid
+from steel_jax.collision.spread import scattered
+from steel_jax.collision.touches import Touches
+from steel_jax.lowering.busy import when_busy, while_busy
+from steel_jax.lowering.tile_min import tile_any
+from steel_jax.math.indexing import argmin, choose, counter, first_true, pick, take
+from steel_jax.math.ordering import argsort
+from steel_jax.math.vectors import apply_transpose, clamp, cross, dot, ratio, reject, sign, unit
+from steel_jax.model import Model
+
+POINTS = 6
+LEVEL = 0.9998
+"""The cosine above which a normal is as good as the face's, on the triangle's edges too."""
+STEEPEST_SEAM = 0.2
+"""The least cosine between a false normal on a seam and the face's, for the face's to replace it."""
+
+
+def on_terrain(
+    surface: ModuleType, model: Model, number: Array, terrain: Solid, shape: Convex, size: Array, within: Array
+) -> Touches:
+    """`surface` is `hfield` or `mesh`, and `number` the terrain's shape. Its marks are its own vertex numbers."""
+    axes = jnp.concatenate([terrain.axes, -terrain.axes])
+    extent = dot(shape.support(axes)[0] - terrain.position, axes) + shape.radius + within
+    box = jnp.stack([-extent[3:], extent[:3]]) / terrain.scale
+    low, high = box.min(0), box.max(0)
+    listing = surface.in_box(model, number, low, high)
+    handedness = sign(terrain.scale[0] * terrain.scale[1] * terrain.scale[2])
+
+    def placed(vertices: Array) -> tuple[Array, Array]:
+        local = surface.points(model, number, vertices)
+        return local, terrain.position + terrain.direction(local * terrain.scale)
+
+    def visit(walk: tuple[Array, Touches]) -> tuple[Array, Touches]:
+        cursor, chunk = listing.advance(walk[0])
+        local, corners = placed(chunk.vertices[:, :3])
+        meets = (local.max(1) >= low) & ((local.min(1) <= high) | (surface.SOLID_BELOW & (np.arange(3) == 2)))
+        meets = (walk[0] >= 0) & chunk.usable & jnp.all(meets, 1)
+        normals, near = when_busy(jnp.any(meets), lambda: _may_touch(corners, handedness, shape, within))
+
+        def collide(rest: tuple[Array, Touches]) -> tuple[Array, Touches]:
+            near, kept = rest
+            which = first_true(near)
+            vertices, normal = pick((chunk.vertices, normals), which)
+            reach = jnp.where(jnp.any(near), within, -jnp.inf)
+            kept = _add_triangle(
+                surface, vertices, placed(vertices)[1], normal, terrain.axes[2], shape, size, reach, kept
+            )
+            return near & (counter(len(near)) != which), kept
+
+        return cursor, while_busy(lambda rest: jnp.any(rest[0]), collide, (near & meets, walk[1]))[1]
+
+    floats = jnp.zeros((POINTS, 3), size.dtype)
+    marks = Marks(jnp.zeros((POINTS, 2, 3), jnp.int32), jnp.zeros((POINTS, 2, 3, 2), size.dtype))
+    nothing = Touches(Manifold(floats, floats, floats[:, 0], jnp.zeros(POINTS, bool)), marks, marks)
+    start = jnp.where(jnp.all(low <= high) & (within > -jnp.inf), listing.start, -1)
+    kept = while_busy(lambda walk: walk[0][0] >= 0, visit, (start, nothing))[1]
+    # An order by depth would shuffle at rest, and an unconverged sweep would feel that.
+    along = dot(kept.manifold.center, apply_transpose(shape.axes, jnp.array([1, 0.37, 0.61], size.dtype)))
+    return take(kept, argsort(jnp.where(kept.manifold.valid, along, jnp.inf)))
+
+
+def _may_touch(corners: Array, handedness: Array, shape: Convex, within: Array) -> tuple[Array, Array]:
+    """The normals of triangles [n, 3, 3], and which of them two quick directions cannot tell from being near."""
+    edges = jnp.roll(corners, -1, 1) - corners
+    normals = handedness * unit(1e3 * cross(edges[:, 0], edges[:, 1]))
+    lowest = shape.support(-normals)[0]
+    offsets = lowest[:, None] - corners
+    height = dot(offsets[:, 0], normals)
+    # Where the lowest point is beside the triangle, the way to it from the nearest edge is a good second guess.
+    from_edges = offsets - clamp(ratio(dot(offsets, edges), dot(edges, edges)), 0, 1)[..., None] * edges
+    square = dot(from_edges, from_edges)
+    way = unit(jnp.sum(jnp.where((counter(3) == argmin(square)[:, None])[..., None], from_edges, 0), 1))
+    aside = jnp.min(dot(shape.support(-way)[0][:, None] - corners, way[:, None]), 1)
+    # Under the surface nothing counts as aside, since a height field is solid there.
+    gap = jnp.where(dot(shape.middle() - corners[:, 0], normals) < 0, height, jnp.maximum(height, aside))
+    return normals, has_area(edges[:, 0], edges[:, 1]) & (gap - shape.radius < within)
+
+
+def _is_on_seam(vertices: Array, points: Array, found: search.Closest, size: Array) -> Array:
+    """Whether the normal leans over an edge, at the contact, more than the neighbour there falls away."""
+    corners = points[:3]
+    edges = unit(jnp.roll(corners, -1, 0) - corners)
+    outward = -unit(reject(jnp.roll(corners, 1, 0) - corners, edges))
+    wings = unit(reject(points[3:] - corners, edges))
+    weights = nearest_weights(reject(found.points[1] - found.points[0], found.normal))
+    at_edge = dot(apply_transpose(found.points[0], weights) - corners, outward) > -1e-3 * size
+    return jnp.any(at_edge & (vertices[3:] >= 0) & (dot(outward, found.normal) > 0) & (dot(wings, found.normal) > 1e-4))
+
+
+def _add_triangle(
+    surface: ModuleType,
+    vertices: Array,
+    points: Array,
+    face: Array,
+    up: Array,
+    shape: Convex,
+    size: Array,
+    within: Array,
+    kept: Touches,
+) -> Touches:
+    triangle = Convex.of_points(points[:3])
+    found = search.closest(triangle, shape, size, within)
+    lean, seam = dot(found.normal, face), _is_on_seam(vertices, points, found, size)
+    middle = shape.middle()
+    under = jnp.min(nearest_weights(reject(points[:3] - middle, up))) >= 0
+    sunk = surface.SOLID_BELOW & (within > -jnp.inf) & under & (dot(middle - points[0], face) < 0)
+    touching = sunk | ((found.gap < within) & (lean > jnp.where(seam, STEEPEST_SEAM, -0.1)))
+
+    def add() -> Touches:
+        # A seam between triangles is no edge of the terrain, so there the face's own normal holds.
+        lowest, (vertex, _) = shape.support(-face[None])
+        marks = Marks(jnp.stack([counter(3), jnp.repeat(vertex, 3)]), jnp.zeros_like(found.marks.rim))
+        level = search.Closest(face, found.gap, marks, jnp.stack([points[:3], jnp.repeat(lowest, 3, 0)]))
+        chosen, ridge = choose(seam | sunk, (level, marks), (found, touches.ridge_of(triangle, shape, found)))
+        shown = points[:3], Marks(counter(3), jnp.zeros((3, 2), size.dtype))
+        bearings = touches.bearings_of(shape, chosen.normal, jnp.zeros_like(face))
+        new = touches.on_polygon(
+            triangle, shown, shape, chosen, ridge, bearings, size, sunk | ~seam, ~seam | (lean > LEVEL)
+        )
+
+        def numbered(marks: Marks) -> Marks:
+            own = pick(vertices[:3], marks.vertex[:, 0])
+            return marks._replace(vertex=jnp.stack([own, marks.vertex[:, 1]], 1))
+
+        valid = touching & new.manifold.valid & (new.manifold.gap < within)
+        # Of two triangles that find one contact, that with the true normal wins.
+        gap = new.manifold.gap + jnp.where(seam, 1e-4 * size, 0)
+        new = Touches(new.manifold._replace(gap=gap, valid=valid), numbered(new.ridge), numbered(new.spot))
+        both = jax.tree.map(lambda a, b: jnp.concatenate([a, b]), kept, new)
+        places, valid = scattered(both.manifold, POINTS, size)
+        both = take(both, places)
+        return choose(touching, both._replace(manifold=both.manifold._replace(valid=valid)), kept)
+
+    return lax.cond(tile_any(touching), add, lambda: kept)

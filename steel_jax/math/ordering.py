@@ -1,0 +1,79 @@
+"""Sorting and choosing, in array operations that vectorise over worlds. None has a derivative."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from steel_jax.math.indexing import Index, counter, first_true, take
+
+COUNTED = 128
+"""The longest vector that is sorted by comparing all pairs."""
+BISECTIONS = 20
+
+
+def argsort(x: Array) -> Array:
+    """A stable `jnp.argsort` of a vector."""
+    x, position = lax.stop_gradient(x), counter(len(x))
+    if len(x) > COUNTED:
+        return _bitonic(x)
+    before = (x[None] < x[:, None]) | ((x[None] == x[:, None]) & (position[None] < position[:, None]))
+    return first_true(jnp.sum(before, -1, dtype=jnp.int32)[None] == position[:, None])
+
+
+def _bitonic(x: Array) -> Array:
+    """Batcher's network: every world compares the same places."""
+    levels = (len(x) - 1).bit_length()
+    place = counter(1 << levels)
+    stages = np.array([(2 << level, 1 << step) for level in range(levels) for step in range(level, -1, -1)], np.int32)
+
+    def exchange(mine: tuple[Array, Array], stage: Array) -> tuple[tuple[Array, Array], None]:
+        (key, source), (other_key, other_source) = mine, take(mine, place ^ stage[1])
+        smaller = (key < other_key) | ((key == other_key) & (source < other_source))
+        keep = smaller == ((place & stage[0] == 0) == (place & stage[1] == 0))
+        return (jnp.where(keep, key, other_key), jnp.where(keep, source, other_source)), None
+
+    padded = jnp.concatenate([x, jnp.full(len(place) - len(x), jnp.max(x))])
+    return jnp.minimum(lax.scan(exchange, (padded, place), jnp.asarray(stages))[0][1][: len(x)], len(x) - 1)
+
+
+def first_at_least(rising: Array, wanted: Array) -> Array:
+    """For each of `wanted`, the first place in `rising` that reaches it, or the last place."""
+    if len(rising) <= COUNTED:
+        return jnp.minimum(jnp.sum(rising < wanted[:, None], 1, dtype=jnp.int32), len(rising) - 1)
+
+    def halve(below: Array, width: Array) -> tuple[Array, None]:
+        further = jnp.minimum(below + width, len(rising))
+        return jnp.where(take(rising, further - 1) < wanted, further, below), None
+
+    widths = 1 << np.arange(len(rising).bit_length(), dtype=np.int32)[::-1]
+    return jnp.minimum(lax.scan(halve, jnp.zeros(wanted.shape, jnp.int32), jnp.asarray(widths))[0], len(rising) - 1)
+
+
+def lowest(score: Array, usable: Index, count: int) -> tuple[Array, Array, Array]:
+    """The places of the `count` usable entries of least score, in their own order.
+
+    Also gives which of those places are filled, and the mask of the usable entries left out.
+    """
+    score = jnp.where(usable, lax.stop_gradient(score), jnp.inf)
+
+    def below(level: Array) -> Array:
+        return jnp.sum(score < level, dtype=score.dtype)
+
+    def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = 0.5 * (bounds[0] + bounds[1])
+        fits = below(middle) <= count
+        return jnp.where(fits, middle, bounds[0]), jnp.where(fits, bounds[1], middle)
+
+    top = jnp.max(jnp.where(usable, score, -jnp.inf))
+    low, high = lax.fori_loop(0, BISECTIONS, halve, (jnp.min(score), top))
+
+    # All that are below `low` fit. The earliest of the ties with it take the room that is left.
+    def admit(used: tuple[Array, Array], value: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        room, total = used
+        tie = (value >= low) & (value <= high) & (room > 0)
+        chosen = tie | (value < low)
+        return (room - tie, total + chosen), (total + chosen, chosen)
+
+    (_, total), (running, chosen) = lax.scan(admit, (count - below(low), jnp.zeros_like(low)), score)
+    wanted = jnp.arange(1, count + 1, dtype=score.dtype)
+    return first_at_least(running, wanted), wanted <= total, ~chosen & usable
