@@ -16,6 +16,7 @@ from mujoco import mjx
 
 import steel_jax as sj
 from benchmarks.scenes import DT, Scene
+from steel_jax.dynamics.tree import tree_of
 from steel_jax.record import Record
 
 WARM_UP_ROLLOUTS = 2
@@ -27,6 +28,8 @@ class Entry(NamedTuple):
     run: Callable[[], Any]
     """One rollout from the same start. Returns something of each world to check for NaN."""
     compile_seconds: float | None = None
+    memory: int | None = None
+    """Bytes of arrays on one device."""
 
 
 def _compiled(function: Callable[..., Any], *args: Any) -> tuple[Any, float]:
@@ -47,7 +50,9 @@ def _jax_entries(
     forward, seconds = _compiled(spread(rollout), state, actions)
     for _ in range(WARM_UP_ROLLOUTS):
         state = forward(state, actions)
-    entries = [Entry(name, lambda: np.asarray(getattr(forward(state, actions), position)), seconds)]
+    sizes = forward.memory_analysis()
+    memory = sizes.temp_size_in_bytes + sizes.argument_size_in_bytes + sizes.output_size_in_bytes
+    entries = [Entry(name, lambda: np.asarray(getattr(forward(state, actions), position)), seconds, memory)]
     if gradient:
 
         def loss(coordinates: jax.Array, actions: jax.Array, state: Any) -> jax.Array:
@@ -151,8 +156,15 @@ def mujoco_c(scene: Scene, actions: np.ndarray) -> Entry:
 def solver_steel(scene: Scene, actions: np.ndarray) -> Entry:
     """With its pipeline, as a captured graph. Warp runs CPU kernels on one thread."""
     model, topology = scene.newton_model(len(actions)), scene.model.topology
-    pipeline = newton.CollisionPipeline(model)
-    solver = newton.solvers.SolverSteel(model, enable_joint_limits=True)
+    # Steel keeps rows for every contact within the gap, which is three or four times those that touch.
+    pipeline, rows = newton.CollisionPipeline(model), 12 * topology.contact_capacity + 2 * topology.dof_count
+    tree = tree_of(topology)
+    solver = newton.solvers.SolverSteel(
+        model,
+        enable_joint_limits=True,
+        articulation_constraint_max=rows if len(tree.dofs) else None,
+        free_body_constraint_max=rows if len(tree.lone_bodies) else 32,
+    )
     contacts, control, states, start = (
         pipeline.contacts(),
         model.control(),
@@ -183,4 +195,4 @@ def solver_steel(scene: Scene, actions: np.ndarray) -> Entry:
     for _ in range(WARM_UP_ROLLOUTS):
         run()
         start.assign(states[0])
-    return Entry("SolverSteel", run)
+    return Entry("SolverSteel" + (", out of rows" if solver.constraint_overflow.numpy().any() else ""), run)

@@ -1,6 +1,7 @@
 """Time steel_jax, MJX, MuJoCo C and SolverSteel on the same scenes and actions, in interleaved rounds."""
 
 import argparse
+import os
 import platform
 import time
 
@@ -62,13 +63,15 @@ def benchmark(name: str, worlds: int, rounds: int, gradient: bool, tiles: list[i
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scenes", nargs="+", choices=scenes.NAMES, default=scenes.NAMES)
+    parser.add_argument("--scenes", nargs="+", choices=scenes.MAKERS, default=["ant", "humanoid", "stack"])
     parser.add_argument("--worlds", type=int, default=256, help="1, or a multiple of the number of cores")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--mjx-tiles", nargs="+", type=int, default=[8, 32, 128], help="MJX gets the fastest")
     parser.add_argument("--forward-only", action="store_true")
     arguments = parser.parse_args()
     cores = sj.use_all_cores()
+    # MJX's batched LAPACK calls wait for XLA's thread pool from inside it, and hang if each thread has a device.
+    os.environ.setdefault("PJRT_NPROC", str(2 * cores))
     if arguments.worlds != 1 and arguments.worlds % jax.device_count():
         parser.error(f"--worlds must be 1 or a multiple of {jax.device_count()}")
     wp.config.log_level = wp.LOG_WARNING

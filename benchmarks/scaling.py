@@ -1,0 +1,89 @@
+"""How time, memory and compile time grow with the number of boxes and the length of a chain, beside SolverSteel."""
+
+import argparse
+import gc
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import newton
+import numpy as np
+import warp as wp
+
+import steel_jax as sj
+from benchmarks import engines, scenes
+from benchmarks.speed import measure
+from steel_jax.adapters import model_from_newton
+
+WORLDS, STEPS = 64, 8
+
+
+def boxes(count: int) -> Any:
+    """Towers of eight."""
+    scene = newton.ModelBuilder()
+    scene.add_ground_plane()
+    for tower, level in np.ndindex(count // 8, 8):
+        body = scene.add_body(xform=wp.transform((0.5 * tower, 0, 0.05 + 0.1002 * level), wp.quat_identity()))
+        scene.add_shape_box(body, hx=0.05, hy=0.05, hz=0.05)
+    return scene
+
+
+def chain(count: int) -> Any:
+    """Capsules on limited hinges, lying on the ground."""
+    scene, along_x = newton.ModelBuilder(), wp.quat_rpy(0.0, np.pi / 2, 0.0)
+    scene.add_ground_plane()
+    links = [scene.add_link(xform=wp.transform((0.1 * i, 0, 0.02), wp.quat_identity())) for i in range(count)]
+    for link in links:
+        material = newton.ModelBuilder.ShapeConfig(collision_group=-2)
+        scene.add_shape_capsule(
+            link, xform=wp.transform((0, 0, 0), along_x), radius=0.02, half_height=0.03, cfg=material
+        )
+    scene.shape_collision_group[0] = 1
+    ends = {
+        f"{side}_xform": wp.transform((x, 0, 0), wp.quat_identity()) for side, x in (("parent", 0.05), ("child", -0.05))
+    }
+    joints = [scene.add_joint_free(links[0])]
+    for i, (parent, child) in enumerate(itertools.pairwise(links)):
+        axis = (0.0, 1.0, 0.0) if i % 2 else (0.0, 0.0, 1.0)
+        joints.append(
+            scene.add_joint_revolute(parent, child, axis=axis, limit_lower=-1, limit_upper=1, armature=1e-3, **ends)
+        )
+    scene.add_articulation(joints)
+    return scene
+
+
+def _warp_bytes() -> int:
+    gc.collect()
+    return sum({x.ptr: x.capacity for x in gc.get_objects() if type(x) is wp.array and x.deleter}.values())
+
+
+def row(make: Callable[[int], Any], count: int) -> np.ndarray:
+    """Our time, memory and compile time, then SolverSteel's time and memory."""
+    template = make(count)
+    model = model_from_newton(template.finalize(device="cpu"))
+    scene, actions = scenes.Scene(model, None, scenes.replicated(template, model)), np.zeros((WORLDS, STEPS, 0), "f")
+    (ours,) = engines.steel_jax(scene, actions, "ours", sj.Options(), gradient=False)
+    before = _warp_bytes()
+    steel = engines.solver_steel(scene, actions)
+    held, seconds = _warp_bytes() - before, measure([ours, steel], 3)
+    micros = [1e6 * seconds[entry.name][0] / (WORLDS * STEPS) for entry in (ours, steel)]
+    return np.array(
+        [micros[0], (ours.memory or 0) / WORLDS / 1e3, ours.compile_seconds, micros[1], held / WORLDS / 1e3]
+    )
+
+
+def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    wp.config.log_level = wp.LOG_WARNING
+    print(f"JAX {jax.__version__}, {WORLDS} worlds on one device\n")
+    print("| | µs per world-step | kB per world | compile [s] | Steel's µs | Steel's kB |\n|---|---|---|---|---|---|")
+    for make, name, sizes in ((boxes, "boxes", (8, 80)), (chain, "links", (10, 100))):
+        rows = [row(make, size) for size in sizes]
+        for size, figures in zip(sizes, rows):
+            print(f"| {size} {name} | {' | '.join(f'{x:,.0f}' for x in figures)} |")
+        print(f"| growth | {' | '.join(f'{x:.1f}×' for x in rows[1] / rows[0])} |", flush=True)  # noqa: RUF001
+
+
+if __name__ == "__main__":
+    main()
