@@ -58,8 +58,9 @@ def _jax_entries(
         def loss(coordinates: jax.Array, actions: jax.Array, state: Any) -> jax.Array:
             return jnp.sum(getattr(rollout(state.replace(**{position: coordinates}), actions), position) ** 2)
 
+        varied = (0, 1) if actions.size else (0,)
         backward, seconds = _compiled(
-            spread(lambda state, actions: jax.value_and_grad(loss, (0, 1))(getattr(state, position), actions, state)),
+            spread(lambda state, actions: jax.value_and_grad(loss, varied)(getattr(state, position), actions, state)),
             state,
             actions,
         )

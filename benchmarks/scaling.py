@@ -1,9 +1,8 @@
-"""How time, memory and compile time grow with the number of boxes and the length of a chain, beside SolverSteel."""
+"""How time, memory and compile time grow with boxes and with links, beside SolverSteel, and with a terrain's size."""
 
 import argparse
 import gc
 import itertools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -53,24 +52,44 @@ def chain(count: int) -> Any:
     return scene
 
 
+def terrain(kind: str, cells: int) -> Any:
+    """A box on a square of 10 cm cells."""
+    scene, half = newton.ModelBuilder(), 0.05 * cells
+    x, y = np.meshgrid(*[np.linspace(-half, half, cells + 1)] * 2)
+    heights = 0.02 * np.sin(7 * x) * np.cos(5 * y)
+    if kind == "height field":
+        scene.add_shape_heightfield(heightfield=newton.Heightfield(heights, cells + 1, cells + 1, half, half))
+    else:
+        first = np.arange(x.size).reshape(x.shape)[:-1, :-1].reshape(-1, 1)
+        triangles = first + np.array([0, 1, cells + 2, 0, cells + 2, cells + 1])
+        vertices = np.stack([x, y, heights], -1).reshape(-1, 3)
+        scene.add_shape_mesh(-1, mesh=newton.Mesh(vertices, triangles.ravel(), compute_inertia=False))
+    scene.add_shape_box(scene.add_body(xform=wp.transform((0, 0, 0.07), wp.quat_identity())), hx=0.1, hy=0.1, hz=0.05)
+    return scene
+
+
 def _warp_bytes() -> int:
     gc.collect()
     return sum({x.ptr: x.capacity for x in gc.get_objects() if type(x) is wp.array and x.deleter}.values())
 
 
-def row(make: Callable[[int], Any], count: int) -> np.ndarray:
+def row(template: Any, *, with_steel: bool = True) -> np.ndarray:
     """Our time, memory and compile time, then SolverSteel's time and memory."""
-    template = make(count)
     model = model_from_newton(template.finalize(device="cpu"))
     scene, actions = scenes.Scene(model, None, scenes.replicated(template, model)), np.zeros((WORLDS, STEPS, 0), "f")
     (ours,) = engines.steel_jax(scene, actions, "ours", sj.Options(), gradient=False)
     before = _warp_bytes()
-    steel = engines.solver_steel(scene, actions)
-    held, seconds = _warp_bytes() - before, measure([ours, steel], 3)
-    micros = [1e6 * seconds[entry.name][0] / (WORLDS * STEPS) for entry in (ours, steel)]
-    return np.array(
-        [micros[0], (ours.memory or 0) / WORLDS / 1e3, ours.compile_seconds, micros[1], held / WORLDS / 1e3]
-    )
+    entries = [ours, *([engines.solver_steel(scene, actions)] if with_steel else [])]
+    held, seconds = _warp_bytes() - before, measure(entries, 3)
+    micros = [1e6 * seconds[entry.name][0] / (WORLDS * STEPS) for entry in entries]
+    figures = [micros[0], (ours.memory or 0) / WORLDS / 1e3, ours.compile_seconds, micros[-1], held / WORLDS / 1e3]
+    return np.array(figures[: 5 if with_steel else 3])
+
+
+def show(labels: list[str], rows: list[np.ndarray]) -> None:
+    for label, figures in zip(labels, rows):
+        print(f"| {label} | {' | '.join(f'{x:,.0f}' for x in figures)} |")
+    print(f"| growth | {' | '.join(f'{x:.1f}' for x in rows[1] / rows[0])} |", flush=True)
 
 
 def main() -> None:
@@ -79,10 +98,10 @@ def main() -> None:
     print(f"JAX {jax.__version__}, {WORLDS} worlds on one device\n")
     print("| | µs per world-step | kB per world | compile [s] | Steel's µs | Steel's kB |\n|---|---|---|---|---|---|")
     for make, name, sizes in ((boxes, "boxes", (8, 80)), (chain, "links", (10, 100))):
-        rows = [row(make, size) for size in sizes]
-        for size, figures in zip(sizes, rows):
-            print(f"| {size} {name} | {' | '.join(f'{x:,.0f}' for x in figures)} |")
-        print(f"| growth | {' | '.join(f'{x:.1f}×' for x in rows[1] / rows[0])} |", flush=True)  # noqa: RUF001
+        show([f"{size} {name}" for size in sizes], [row(make(size)) for size in sizes])
+    for kind in ("height field", "mesh"):
+        sizes = 32, 512
+        show([f"{kind}, {n}² cells" for n in sizes], [row(terrain(kind, n), with_steel=False) for n in sizes])
 
 
 if __name__ == "__main__":

@@ -29,23 +29,24 @@ def measure(entries: list[engines.Entry], rounds: int) -> dict[str, tuple[float,
     return {name: (float(np.median(seconds)), finite[name]) for name, seconds in times.items()}
 
 
-def benchmark(name: str, worlds: int, rounds: int, gradient: bool, tiles: list[int]) -> None:
-    scene = scenes.build(name)
+def benchmark(name: str, arguments: argparse.Namespace) -> None:
+    scene, worlds, gradient = scenes.build(name), arguments.worlds, not arguments.forward_only
     shape = worlds, STEPS // HELD, scene.model.topology.actuator_count
     actions = np.repeat(np.random.default_rng(0).uniform(-1, 1, shape), HELD, 1).astype(np.float32)
     entries = engines.steel_jax(scene, actions, "steel_jax", sj.Options(), gradient=gradient)
-    entries += engines.steel_jax(
-        scene, actions, "steel_jax, no time of impact", sj.Options(time_of_impact=False), gradient=False
-    )
-    trials = {tile: engines.mjx_entries(scene, actions, tile, gradient=False)[0] for tile in tiles}
-    tried = measure(list(trials.values()), 2)
-    best = min(tiles, key=lambda tile: tried[trials[tile].name][0])
-    entries.append(trials[best])
-    if gradient:
-        entries.append(engines.mjx_entries(scene, actions, best, gradient=True)[1])
+    if arguments.impact_cost:
+        untimed = sj.Options(time_of_impact=False)
+        entries += engines.steel_jax(scene, actions, "steel_jax, no time of impact", untimed, gradient=False)
+    if tiles := arguments.mjx_tiles:
+        trials = {tile: engines.mjx_entries(scene, actions, tile, gradient=False)[0] for tile in tiles}
+        tried = measure(list(trials.values()), 1)
+        best = min(tiles, key=lambda tile: tried[trials[tile].name][0])
+        entries.append(trials[best])
+        if gradient:
+            entries.append(engines.mjx_entries(scene, actions, best, gradient=True)[1])
     entries += [engines.mujoco_c(scene, actions), engines.solver_steel(scene, actions)]
 
-    results = measure(entries, rounds)
+    results = measure(entries, arguments.rounds)
     print(
         f"\n{name}, {worlds} worlds\n\n"
         "| | µs per world-step | times ours | compile [s] | finite |\n|---|---|---|---|---|"
@@ -66,8 +67,11 @@ def main() -> None:
     parser.add_argument("--scenes", nargs="+", choices=scenes.MAKERS, default=["ant", "humanoid", "stack"])
     parser.add_argument("--worlds", type=int, default=256, help="1, or a multiple of the number of cores")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--mjx-tiles", nargs="+", type=int, default=[8, 32, 128], help="MJX gets the fastest")
+    parser.add_argument(
+        "--mjx-tiles", nargs="*", type=int, default=[32, 128], help="MJX gets the fastest; none: no MJX"
+    )
     parser.add_argument("--forward-only", action="store_true")
+    parser.add_argument("--impact-cost", action="store_true", help="also time us without time of impact")
     arguments = parser.parse_args()
     cores = sj.use_all_cores()
     # MJX's batched LAPACK calls wait for XLA's thread pool from inside it, and hang if each thread has a device.
@@ -77,7 +81,7 @@ def main() -> None:
     wp.config.log_level = wp.LOG_WARNING
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}; {cores} {platform.machine()} cores")
     for name in arguments.scenes:
-        benchmark(name, arguments.worlds, arguments.rounds, not arguments.forward_only, arguments.mjx_tiles)
+        benchmark(name, arguments)
 
 
 if __name__ == "__main__":
