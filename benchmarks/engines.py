@@ -163,7 +163,7 @@ def solver_steel(scene: Scene, actions: np.ndarray) -> Entry:
     solver = newton.solvers.SolverSteel(
         model,
         enable_joint_limits=True,
-        articulation_constraint_max=rows if len(tree.dofs) else None,
+        articulation_constraint_max=rows + 3 * len(topology.shape_pairs) if len(tree.dofs) else None,
         free_body_constraint_max=rows if len(tree.lone_bodies) else 32,
     )
     contacts, control, states, start = (
