@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.sharding import AbstractMesh, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, PartitionSpec
 
 from steel_jax.lowering import lanes
 
@@ -53,7 +53,7 @@ def run_spread(jaxpr: Any, args: Sequence[Array], batched: Sequence[bool], devic
     split = PartitionSpec("worlds") if divides else PartitionSpec()
     return jax.shard_map(
         lambda *shares: run_tiled(jaxpr, shares, batched),
-        mesh=AbstractMesh((devices,), ("worlds",)),
+        mesh=AbstractMesh((devices,), ("worlds",), (AxisType.Auto,)),
         in_specs=tuple(split if mapped else PartitionSpec() for mapped in batched),
         out_specs=split,
         check_vma=False,

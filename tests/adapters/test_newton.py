@@ -132,7 +132,7 @@ def test_many_worlds_forces_edits_and_resets_follow_steel():
         shapes = contacts.rigid_contact_shape0.numpy(), contacts.rigid_contact_shape1.numpy()
         in_world = np.arange(3)[:, None] == model.shape_world.numpy()[np.stack(shapes)].max(0)
         expected, found = (np.concatenate([in_world @ x.contact_f.numpy(), x.body_parent_f.numpy()]) for x in seen)
-        np.testing.assert_allclose(found, expected, atol=0.3, rtol=5e-3)
+        np.testing.assert_allclose(found, expected, atol=1e-2 * np.abs(expected).max())
         state = outputs[0]
     assert np.abs(seen[1].contact_f.numpy()).max() > 10
     solvers[1].check_constraint_capacity()

@@ -113,7 +113,7 @@ def test_depth_normal_and_derivative_at_random_touches(kinds, x64):
                 )
                 for solid in (first, second)
             ),
-            scenes.GEM @ rng.normal(size=(3, 3)),  # moving vertices singly would fold its flat faces
+            np.asarray(two_of_each().hull_vertices[0], float) @ rng.normal(size=(3, 3)),  # keeps flat faces flat
         )
         (found, slopes), (low, _), (high, _) = (collide(kinds, first, second, change, h) for h in (0.0, -1e-7, 1e-7))
         deepest = deepest_agrees(kinds, first, second, found, gap)

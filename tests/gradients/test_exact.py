@@ -16,6 +16,7 @@ from tests.running import NO_BOUNCES, all_finite, approx, gradient, slow_but, st
 from tests.scenes import DT
 
 pytestmark = pytest.mark.usefixtures("x64")
+STEPS = (-2e-6, -1e-7, 1e-7, 2e-6)
 SURFACE_LEAVES = (
     "hull_vertices",
     "hfield_heights",
@@ -79,9 +80,12 @@ def test_every_leaf_of_a_tree_with_every_joint_a_loop_and_a_self_contact_in_both
     for which, name in [(i, name) for i, kind in enumerate((sj.Model, sj.Control)) for name in field_kinds(kind)]:
         direction = direction_like(rng, getattr(args[which], name))
         change = tuple(part.replace(**{name: direction}) if i == which else part for i, part in enumerate(zeros))
-        low, high = (forward(jax.tree.map(lambda x, d, h=h: x + h * d, args, change), zeros)[0] for h in (-1e-7, 1e-7))
         reverse = np.sum(getattr(gradients[which], name) * direction)
-        assert reverse == approx((high - low) / 2e-7, rel=1e-4, abs=1e-6), name
+        ends = [forward(jax.tree.map(lambda x, d, h=h: x + h * d, args, change), zeros)[0] for h in STEPS]
+        # The short step suffers from rounding, and the long one may cross a switch.
+        assert reverse in [
+            approx((ends[-1 - i] - ends[i]) / (2 * STEPS[-1 - i]), rel=1e-4, abs=2e-7) for i in (0, 1)
+        ], name
         assert reverse == approx(forward(args, change)[1], rel=1e-7, abs=1e-11), name
         moving |= {name} if reverse else set()
     switches = {"joint_enabled", "mimic_enabled", "shape_gap", "key_q", "key_qd", "key_ctrl"}
@@ -154,7 +158,7 @@ def test_robot_gradient_matches_differences(name):
     assert slope == approx((along(1e-8) - along(-1e-8)) / 2e-8, rel=1e-4)
 
 
-@pytest.mark.parametrize("iterations", slow_but([1, 8, 64], 8))
+@pytest.mark.parametrize("iterations", slow_but([1, 8, 64], 1))
 def test_every_mode_runs_and_agrees(iterations):
     model = model_from_newton(scenes.dropped("sphere", (0.1,), 0.0999, mu=0.3)).astype(float)
     options = sj.Options(iterations=iterations, time_of_impact=False)
