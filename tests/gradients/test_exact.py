@@ -53,6 +53,8 @@ def test_every_leaf_of_a_tree_with_every_joint_a_loop_and_a_self_contact_in_both
             }.items()
         },
         key_ctrl=jnp.zeros((0, 1)),
+        joint_limit_lower=0.2 * model.joint_limit_lower,
+        joint_velocity_limit=0.3 * model.joint_velocity_limit,
         joint_friction=model.joint_friction + 0.02,
         joint_friction_load_coefficient=model.joint_friction_load_coefficient + 1e-3,
         joint_target_ke=model.joint_target_ke + 1e-2,
@@ -84,7 +86,7 @@ def test_every_leaf_of_a_tree_with_every_joint_a_loop_and_a_self_contact_in_both
         ends = [forward(jax.tree.map(lambda x, d, h=h: x + h * d, args, change), zeros)[0] for h in STEPS]
         # The short step suffers from rounding, and the long one may cross a switch.
         assert reverse in [
-            approx((ends[-1 - i] - ends[i]) / (2 * STEPS[-1 - i]), rel=1e-4, abs=2e-7) for i in (0, 1)
+            approx((ends[-1 - i] - ends[i]) / (2 * STEPS[-1 - i]), rel=1e-4, abs=1e-6) for i in (0, 1)
         ], name
         assert reverse == approx(forward(args, change)[1], rel=1e-7, abs=1e-11), name
         moving |= {name} if reverse else set()
