@@ -103,7 +103,7 @@ def bounce(path: Path) -> None:
         right.plot(heights, slope, **style)
         print(f"bounce, {name}: slope from {slope.min():.3f} to {slope.max():.3f}")
     left.set(xlabel="start height [m]", ylabel="height at 0.6 s [m]", title="Loss")
-    right.set(xlabel="start height [m]", title="Its gradient", yscale="symlog")
+    right.set(xlabel="start height [m]", title="Its gradient")
     figure.legend(loc="outside lower center", ncols=4)
     figure.savefig(path)
 
