@@ -1,14 +1,13 @@
 """The peak memory of differentiating a long rollout of many humanoids."""
 
 import argparse
-import resource
-import sys
 import time
 
 import jax
 import jax.numpy as jnp
 
 import steel_jax as sj
+from benchmarks.workers import peak_bytes
 from steel_jax.adapters import example_path, load_model
 
 
@@ -29,13 +28,10 @@ def main() -> None:
     assert sizes is not None
     arrays = jax.device_count() * (sizes.temp_size_in_bytes + sizes.argument_size_in_bytes + sizes.output_size_in_bytes)
 
-    def peak() -> float:
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
-
-    compiling, began = peak(), time.perf_counter()
+    compiling, began = peak_bytes() / 1e9, time.perf_counter()
     finite = float(jnp.isfinite(compiled(actions)).all((1, 2)).mean())
     print(f"{time.perf_counter() - began:.0f} s; arrays {arrays / 1e9:.2f} GB; {finite:.0%} of gradients finite")
-    print(f"process peak {peak():.2f} GB, and {compiling:.2f} GB by the end of compilation")
+    print(f"process peak {peak_bytes() / 1e9:.2f} GB, and {compiling:.2f} GB by the end of compilation")
 
 
 if __name__ == "__main__":

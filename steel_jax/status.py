@@ -11,7 +11,6 @@ from steel_jax.collision import extent
 from steel_jax.collision.candidates import Candidates
 from steel_jax.math.indexing import take
 from steel_jax.math.spatial import Motion
-from steel_jax.math.vectors import dot
 from steel_jax.model import Model
 from steel_jax.rows.contacts import ContactSet, gap_bias
 from steel_jax.rows.setting import Setting
@@ -70,8 +69,7 @@ def check(state: State) -> None:
 def missed_contact(setting: Setting, found: Candidates | None, dropped: Array | None, solved: Motion) -> Array:
     if found is None or dropped is None:
         return jnp.array(found is not None and found.crowded)
-    points = found.points
-    speed = dot(points.normal, found.sides.relative(solved, points)) + gap_bias(setting, points.gap)
+    speed = found.parting(solved) + gap_bias(setting, found.points.gap)
     return found.crowded | (jnp.any(dropped & (speed < -MISSED_SPEED)) & (setting.kick > 0))
 
 

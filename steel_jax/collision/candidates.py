@@ -27,15 +27,24 @@ MOST_POINTS = 8
 
 
 class Candidates(NamedTuple):
-    points: Points
+    parts: list[Points]
+    """Those whose shapes are the same in every world are kept apart, as their bodies are far cheaper to read."""
     sides: Sides
     crowded: Array | bool = False
     """Whether the broad phase had no room for a pair that may touch."""
     finish: Callable[[Points, Array], Points] = lambda points, places: points
     """Gives the points chosen from these `places` the derivatives that searched ones lack."""
 
+    @property
+    def points(self) -> Points:
+        return _joined(self.parts)
+
     def within(self, gap: float) -> "Candidates":
-        return self._replace(points=self.points._replace(valid=self.points.valid & (self.points.gap <= gap)))
+        return self._replace(parts=[part._replace(valid=part.valid & (part.gap <= gap)) for part in self.parts])
+
+    def parting(self, motion: Motion) -> Array:
+        """[point]: how fast each gap opens."""
+        return _joined([dot(part.normal, self.sides.relative(motion, part)) for part in self.parts])
 
 
 def pair_budget(topology: Topology, group: pairs.Group) -> int | None:
@@ -50,14 +59,16 @@ def pair_budget(topology: Topology, group: pairs.Group) -> int | None:
     return budget if len(group.pairs) > (1.5 if dear else 6) * budget else None
 
 
-def _flat(parts: list[Any]) -> Any:
-    """Groups of [pair, point, ...] as [point, ...]."""
-
+def _joined(parts: list[Any]) -> Any:
     def join(*leaves: Any) -> Any:
-        module = np if all(isinstance(x, np.ndarray) for x in leaves) else jnp
-        return module.concatenate([x.reshape(-1, *x.shape[2:]) for x in leaves])
+        return (np if all(isinstance(x, np.ndarray) for x in leaves) else jnp).concatenate(leaves)
 
     return jax.tree.map(join, *parts)
+
+
+def _flat(groups: list[Any]) -> Any:
+    """Groups of [pair, point, ...] as [point, ...]."""
+    return _joined(jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), groups))
 
 
 def _with_margins(model: Model, shapes: Index, manifold: Manifold) -> Manifold:
@@ -79,7 +90,8 @@ def collide(model: Model, frames: Frames, motion: Motion, dt: Array, farther: fl
     bounds = broad.bounds_of(fixed_shapes, margin, take(motion, shape_bodies(topology)[pieces.shape]), dt)
     slack = broad.slack_of(bounds, dt) + farther
 
-    manifolds, owners, features, crowded = [], [], [], jnp.array(False)
+    narrowed: list[tuple[Index, Manifold, Index]] = []
+    constant, features, crowded = narrowed.copy(), [], jnp.array(False)
     for group in pairs.grouped(topology):
         chosen, ranks = group.pairs, group.ranks
         filled: Index = np.ones(len(chosen), bool)
@@ -98,9 +110,9 @@ def collide(model: Model, frames: Frames, motion: Motion, dt: Array, farther: fl
             features.append(searched.find(fixed_model, fixed_solids, fixed_shapes, group, chosen, filled, size, within))
             found = features[-1].touches.manifold
         count = found.gap.shape[1]
-        manifolds.append(found._replace(valid=found.valid & filled[:, None]))
         owner = take(pieces.shape, chosen)[:, None] + np.zeros((count, 1), np.int32)
-        owners.append((owner, MOST_POINTS * ranks[:, None] + np.arange(count, dtype=np.int32)))
+        place = MOST_POINTS * ranks[:, None] + np.arange(count, dtype=np.int32)
+        (narrowed if budget else constant).append((owner, found._replace(valid=found.valid & filled[:, None]), place))
 
     def as_points(shapes: Index, manifold: Manifold, place: Index, **vectors: Any) -> Points:
         return oriented(
@@ -111,19 +123,24 @@ def collide(model: Model, frames: Frames, motion: Motion, dt: Array, farther: fl
         if not features:
             return points
         listed = _flat(features)
-        kept = take(listed, jnp.minimum(places, len(listed.size) - 1))
-        manifold, carried = searched.exact(model, solids, shapes, kept)
-        new = as_points(take(pieces.shape, kept.pieces), manifold, places, drift=None if carried is None else -carried)
-        center, normal, gap, drift = choose(
-            points.valid & (places < len(listed.size)),
-            (new.center, new.normal, new.gap, new.drift),
-            (points.center, points.normal, points.gap, None if carried is None else 0.0),
-        )
+        count = len(listed.size)
+        wanted = jnp.minimum(places, count - 1)
+
+        def exact(kept: searched.Features) -> tuple[Array, Array, Array, Array | None]:
+            manifold, carried = searched.exact(model, solids, shapes, kept)
+            owner, unordered = take(pieces.shape, kept.pieces), np.zeros(len(kept.size), np.int32)
+            new = as_points(owner, manifold, unordered, drift=None if carried is None else -carried)
+            return new.center, new.normal, new.gap, new.drift
+
+        # Whichever are fewer are worked out: the searched points, or the slots.
+        new = take(exact(listed), wanted) if count < len(places) else exact(take(listed, wanted))
+        old = points.center, points.normal, points.gap, None if new[3] is None else 0.0
+        center, normal, gap, drift = choose(points.valid & (places < count), new, old)
         return points._replace(center=center, normal=normal, gap=gap, drift=drift)
 
-    owner, place = _flat(owners)
+    parts = [as_points(*_flat(groups)) for groups in (narrowed, constant) if groups]
     ends = np.sort(topology.shape_body[topology.shape_pairs], 1)
-    return Candidates(as_points(owner, _flat(manifolds), place), sides_among(topology, *ends.T), crowded, finish)
+    return Candidates(parts, sides_among(topology, *ends.T), crowded, finish)
 
 
 def given(model: Model, frames: Frames, contacts: Contacts) -> Candidates:
@@ -152,6 +169,6 @@ def given(model: Model, frames: Frames, contacts: Contacts) -> Candidates:
         points = points._replace(material=choose(known, vector(*parts), 0.0))
     everything = np.arange(topology.body_count)
     return Candidates(
-        points._replace(identity=identity, match=lax.stop_gradient(contacts.match)),
+        [points._replace(identity=identity, match=lax.stop_gradient(contacts.match))],
         sides_among(topology, everything, everything),
     )

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from steel_jax.collision.distance import from_box, from_capsule
+from steel_jax.collision.distance import from_aligned_box, from_box, from_capsule
 from steel_jax.collision.solid import Manifold, Solid, of_balls
 from steel_jax.collision.sphere import Distance
 from steel_jax.math.indexing import argmin, counter
@@ -57,23 +57,25 @@ def capsule_capsule(first: Solid, capsule: Solid) -> Manifold:
     return of_balls(centers, capsule.scale[0], distance, normal, jnp.stack([True, supports]))
 
 
-def _nearest(distance: Distance, shape: Solid, capsule: Solid) -> Array:
-    """Where along the axis the distance is least. It is convex there, so its slope can be bisected."""
+def _nearest(box: Array, start: Array, direction: Array, half: Array) -> Array:
+    """Where within `half` of its `start` a line is nearest to a box of those half sizes, in whose frame it is given.
 
-    def slope(along: Array, shape: Solid, capsule: Solid) -> Array:
-        return dot(distance(shape, _ball(capsule, along))[1], capsule.axes[2])
+    The distance is convex along the line, so its slope can be bisected.
+    """
 
-    fixed = lax.stop_gradient((shape, capsule))
+    def slope(along: Array, box: Array, start: Array, direction: Array) -> Array:
+        return dot(from_aligned_box(box, start + along * direction)[1], direction)
+
+    fixed = lax.stop_gradient((box, start, direction))
 
     def halve(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         along, width = carry
         return along - width * sign(slope(along, *fixed)), 0.5 * width
 
-    half = capsule.scale[1]
-    along, width = lax.fori_loop(0, BISECTIONS, halve, (jnp.zeros_like(half), 0.5 * fixed[1].scale[1]))
+    along, width = lax.fori_loop(0, BISECTIONS, halve, (jnp.zeros_like(half), 0.5 * lax.stop_gradient(half)))
     # One Newton step finishes the root and gives it the implicit function's derivative.
     curvature = jax.jvp(lambda t: slope(t, *fixed), (along,), (jnp.ones_like(along),))[1]
-    step = ratio(slope(along, shape, capsule), curvature, 1e-6)
+    step = ratio(slope(along, box, start, direction), curvature, 1e-6)
     at_end = jnp.abs(along) > half - 4 * width
     return jnp.where(at_end, sign(along) * half, along - jnp.where(jnp.abs(step) < 1e-3 * half, step, 0))
 
@@ -87,8 +89,9 @@ def _within(start: Array, direction: Array, half: Array, half_length: Array) -> 
 
 
 def box_capsule(box: Solid, capsule: Solid) -> Manifold:
-    nearest, half = _nearest(from_box, box, capsule), capsule.scale[1]
-    facing = counter(3) == argmin(-jnp.abs(apply(box.axes, from_box(box, _ball(capsule, nearest))[1])))
-    low, high = _within(box.local(capsule.position), apply(box.axes, capsule.axes[2]), box.scale, half)
+    start, direction, half = box.local(capsule.position), apply(box.axes, capsule.axes[2]), capsule.scale[1]
+    nearest = _nearest(box.scale, start, direction, half)
+    facing = counter(3) == argmin(-jnp.abs(from_aligned_box(box.scale, start + nearest * direction)[1]))
+    low, high = _within(start, direction, box.scale, half)
     low, high = jnp.max(jnp.where(facing, -half, low)), jnp.min(jnp.where(facing, half, high))
     return _three_balls(from_box, box, capsule, nearest, low, high)

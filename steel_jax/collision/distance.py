@@ -27,10 +27,15 @@ def _from_corner(excess: Array) -> tuple[Array, Array]:
     return dot(normal, excess), normal
 
 
+def from_aligned_box(half: Array, local: Array) -> tuple[Array, Array]:
+    """All in the box's own frame."""
+    distance, normal = _from_corner(sign(local) * local - half)
+    return distance, sign(local) * normal
+
+
 def from_box(box: Solid, points: Array) -> tuple[Array, Array]:
-    local = box.local(points)
-    distance, normal = _from_corner(sign(local) * local - box.scale)
-    return distance, box.direction(sign(local) * normal)
+    distance, normal = from_aligned_box(box.scale, box.local(points))
+    return distance, box.direction(normal)
 
 
 def from_cylinder(cylinder: Solid, points: Array) -> tuple[Array, Array]:

@@ -74,3 +74,11 @@ def refine(
     weights = nearest_weights(reject(high - low, normal))
     gap = dot(weights, dot(high - low, normal)) - shapes[0].radius - shapes[1].radius
     return apply_transpose(high, weights) - (shapes[1].radius + 0.5 * gap) * normal, normal, gap, weights
+
+
+def refine_on_plane(shapes: Pair, cores: Array, spot: Marks) -> tuple[Array, Array, Array, Array]:
+    """`refine` where the first shape is a plane, whose normal is known. The spot is one point of the second."""
+    (plane, shape), normal = shapes, shapes[0].axes[2]
+    point = shape.at(cores[1, 1, :1], Marks(spot.vertex[1, :1], spot.rim[1, :1]), -normal)[0]
+    gap = dot(point - plane.position, normal) - shape.radius
+    return point - (shape.radius + 0.5 * gap) * normal, normal, gap, jnp.zeros_like(normal)

@@ -11,7 +11,7 @@ from steel_jax.collision import search, touches
 from steel_jax.collision.convex import Convex
 from steel_jax.collision.pairs import Group, Search, grouped
 from steel_jax.collision.pieces import pieces_of
-from steel_jax.collision.refine import refine
+from steel_jax.collision.refine import refine, refine_on_plane
 from steel_jax.collision.solid import Manifold, Solid
 from steel_jax.collision.terrain import hfield, mesh
 from steel_jax.collision.terrain.contacts import on_terrain
@@ -56,7 +56,10 @@ def find(
             found = touches.on_plane(ground, second, size)
         elif group.method is Search.CONVEX:
             closest = search.closest(first, second, size, within)
-            found = when_busy(closest.gap < within, lambda: touches.between(first, second, closest, size))
+            if pieces.are(Kind.SPHERE)[group.pairs[:, 0]].all():
+                found = touches.of_ball(first, second, closest)
+            else:
+                found = when_busy(closest.gap < within, lambda: touches.between(first, second, closest, size))
         else:
             surface = _SURFACES[group.method]  # type: ignore[index]
             found = on_terrain(surface, model, take(jnp.asarray(pieces.shape), pair[0]), ground, second, size, within)
@@ -88,7 +91,10 @@ def exact(model: Model, solids: Solid, shapes: Convex, features: Features) -> tu
     sides = first._replace(position=first.position - origin), second._replace(position=second.position - origin)
     size = jnp.where(rough.valid, features.size, 1)
     normal = choose(rough.valid, rough.normal, np.array([0, 0, 1], size.dtype))
-    center, normal, gap, weights = jax.vmap(refine)(sides, cores, ridge, spot, normal, size)
+    if all(group.method is Search.PLANE for group in grouped(topology) if isinstance(group.method, Search)):
+        center, normal, gap, weights = jax.vmap(refine_on_plane)(sides, cores, spot)
+    else:
+        center, normal, gap, weights = jax.vmap(refine)(sides, cores, ridge, spot, normal, size)
     # Where features all but coincide the formulas can stray, and the search's own figures stand.
     trusted = (jnp.abs(gap - rough.gap) < 5e-3 * size) & (norm(center + origin - rough.center) < 0.2 * size)
     manifold = choose(trusted & rough.valid, Manifold(center + origin, normal, gap, rough.valid), rough)

@@ -12,7 +12,6 @@ from steel_jax.collision.points import Points
 from steel_jax.math.indexing import choose, counter, take
 from steel_jax.math.ordering import argsort, lowest
 from steel_jax.math.spatial import Motion
-from steel_jax.math.vectors import dot
 
 FAR = 1e6
 
@@ -31,9 +30,7 @@ def select(found: Candidates, predicted: Motion, dt: Array, capacity: int) -> Se
     each other in the same order whatever else is in range.
     """
     candidates = found.points
-    fixed, predicted, dt = lax.stop_gradient((candidates, predicted, dt))
-    fixed = fixed._replace(bodies=candidates.bodies)
-    travel = dt * dot(fixed.normal, found.sides.relative(predicted, fixed))
+    fixed, travel, dt = lax.stop_gradient((candidates, dt * found.parting(predicted), dt))
     ahead = jnp.where(fixed.valid, fixed.gap + jnp.minimum(travel, 0), FAR)
     stir = jnp.max(jnp.where(fixed.valid, jnp.maximum(jnp.abs(travel), -fixed.gap), 0))
 

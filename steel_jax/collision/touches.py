@@ -83,6 +83,13 @@ def between(first: Convex, second: Convex, found: Closest, size: Array) -> Touch
     return on_polygon(first, shown, second, found, ridge_of(first, second, found), bearings, size)
 
 
+def of_ball(ball: Convex, shape: Convex, found: Closest) -> Touches:
+    """A sphere has one contact with any convex shape."""
+    center, ridge = ball.position + (ball.radius + 0.5 * found.gap) * found.normal, ridge_of(ball, shape, found)
+    spot = jax.tree.map(lambda x: x[None], ridge)
+    return _touches(center[None], found.normal, found.gap[None], jnp.ones(1, bool), ridge, spot)
+
+
 def on_polygon(
     first: Convex,
     shown: tuple[Array, Marks],

@@ -17,16 +17,18 @@ from jax import Array, lax
 from jax.experimental.layout import Layout, with_layout_constraint
 from jax.extend.core import JaxprEqn
 
-from steel_jax.lowering.program import ELEMENTWISE, UNROLLED, Program, Segment, Value, scan_operands
+from steel_jax.lowering.program import ELEMENTWISE, SCATTERS, UNROLLED, Program, Segment, Value, scan_operands
 from steel_jax.lowering.sections import Sections, Where, cut, window
 
 Rule = Callable[..., Any]
 Part = tuple[Segment, Callable[[Sequence[Array]], list[Array]]]
 RULES: dict[str, Rule] = {}
-MASKED_ROWS = 32
+MASKED_ROWS = 12
 """The longest table that a scatter updates as a whole, under a mask."""
 SELECTED_ROWS = 10
 """The longest table whose rows a gather chooses among. That vectorises, where a load per lane does not."""
+SEARCHED_ROWS = 256
+"""The longest table in which a GPU compares every row with each index."""
 
 
 @dataclasses.dataclass
@@ -264,39 +266,45 @@ def _gather(eqn: JaxprEqn, tile: Tile, table: Array, index: Array) -> Array:
     return jnp.take_along_axis(table, index, 0, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def _add_in_turn(table: Array, index: Array, values: Array) -> Array:
-    """A scatter as a loop over the values, and over the lanes too if their indices differ."""
+def _scatter_in_turn(combine: Rule, table: Array, index: Array, values: Array) -> Array:
+    """A loop over the values, and over the lanes too if their indices differ."""
     lanes, zeros = index.shape[-1], [0] * (table.ndim - 2)
     shape = (1, *table.shape[1:-1], table.shape[-1] // lanes)
 
-    def add(turn: Array, table: Array) -> Array:
-        i, lane = lax.div(turn, jnp.int32(lanes)), lax.rem(turn, jnp.int32(lanes))
+    def one_lane(i: Array, lane: Array, table: Array) -> Array:
         at = [window(index, [i, *zeros, lane], (1,) * index.ndim).reshape(()), *map(jnp.int32, zeros), lane]
-        row = window(table, at, shape) + window(values, [i, *zeros, lane], shape)
+        row = combine(window(table, at, shape), window(values, [i, *zeros, lane], shape))
         return lax.dynamic_update_slice(table, row, at, allow_negative_indices=False)
 
-    return lax.fori_loop(jnp.int32(0), jnp.int32(len(values) * lanes), add, table)
+    def one_value(i: Array, table: Array) -> Array:
+        return lax.fori_loop(jnp.int32(0), jnp.int32(lanes), functools.partial(one_lane, i), table)
+
+    return lax.fori_loop(jnp.int32(0), jnp.int32(len(values)), one_value, table)
 
 
-@rule("scatter-add")
-def _scatter_add(eqn: JaxprEqn, tile: Tile, table: Array, index: Array, values: Array) -> Array:
-    if not moves_whole_rows(eqn, table.shape[:-1], index.shape[:-1], values.shape[:-1]):
+@rule(*SCATTERS)
+def _scatter(eqn: JaxprEqn, tile: Tile, table: Array, index: Array, values: Array) -> Array:
+    """XLA's scatter does not fit in a native function, and on a GPU it adds in no fixed order."""
+    if not moves_whole_rows(eqn, table.shape[:-1], index.shape[:-1], values.shape[:-1]) or (
+        not tile.native and min(len(table), len(values)) > SEARCHED_ROWS
+    ):
         return _through_vmap(eqn, tile, table, index, values)
-    # XLA's scatter neither vectorises nor fits in a native function, so this is a masked sum.
     if not values.size:
         return table
     table, values = _common([table, values, index])[:2]
     index = index.reshape(len(index), *(1,) * (table.ndim - 2), index.shape[-1])
     rows = lax.broadcasted_iota(index.dtype, table.shape, 0)
+    adds = eqn.primitive.name == "scatter-add"
+    combine, reduce, missed = (lax.add, jnp.sum, 0) if adds else (lax.min, jnp.min, table)
     if not tile.native:
-        return table + jnp.sum(jnp.where(index[:, None] == rows, values[:, None], 0), 0)
+        return combine(table, reduce(jnp.where(index[:, None] == rows, values[:, None], missed), 0))
     if (index.shape[-1] == 1 and len(values) > 1) or len(table) > MASKED_ROWS:
-        return _add_in_turn(table, index, values)
+        return _scatter_in_turn(combine, table, index, values)
 
     def term(where: Where) -> Array:
-        return jnp.where(tile.sections.of(index, where) == rows, tile.sections.of(values, where), 0)
+        return jnp.where(tile.sections.of(index, where) == rows, tile.sections.of(values, where), missed)
 
-    return table + tile.sections.reduce(term, {0: len(values)}, lax.add)
+    return combine(table, tile.sections.reduce(term, {0: len(values)}, combine))
 
 
 @rule("tile_min")

@@ -18,6 +18,7 @@ ELEMENTWISE = frozenset(
     square stop_gradient sub tanh xor""".split()
 )
 REDUCTIONS = frozenset({"reduce_sum", "reduce_min", "reduce_max", "reduce_and", "reduce_or"})
+SCATTERS = frozenset({"scatter-add", "scatter-min"})
 _CALLS = frozenset({"jit", "closed_call", "custom_jvp_call", "remat2", "checkpoint"})
 _VIEWS = frozenset(
     {
@@ -37,7 +38,7 @@ _SLOW = {"div": 4, "sqrt": 4, "rsqrt": 8, "sin": 30, "cos": 30, "atan2": 50}
 
 UNROLLED = 9
 """The most terms of a reduction that are written out rather than looped over."""
-RECOMPUTED = 3
+RECOMPUTED = 1
 """The most operations that are worth repeating to save storing a value."""
 
 
@@ -74,6 +75,8 @@ class Operation:
 
     @property
     def fuses(self) -> bool:
+        if self.name == "gather":
+            return self.inputs[1].constant is not None
         return self.name in ELEMENTWISE | _VIEWS or (self.name in REDUCTIONS and self.terms <= UNROLLED)
 
 
@@ -145,7 +148,7 @@ class Program:
             loops[value].add(value)
         for operation in reversed(self.operations):
             for value in operation.outputs:
-                copied = operation.name in _JOINS | {"gather"}
+                copied = operation.name in _JOINS | {"gather"} and not operation.fuses
                 value.stored |= copied or (
                     operation.fuses
                     and operation.name not in _VIEWS
@@ -155,12 +158,10 @@ class Program:
             reached = set().union(
                 *({value} if value.stored or not operation.fuses else loops[value] for value in operation.outputs)
             )
-            repeats = operation.name in ELEMENTWISE | {"broadcast_in_dim", "gather", "scatter-add"}
+            repeats = operation.name in ELEMENTWISE | SCATTERS | {"broadcast_in_dim", "gather"}
             for place, value in enumerate(operation.inputs):
                 loops[value] |= {(loop, place) for loop in reached} if operation.name in _JOINS else reached
-                if repeats and (
-                    operation.name in ("gather", "scatter-add") or _size(value) < _size(operation.outputs[0])
-                ):
+                if repeats and (operation.name in SCATTERS | {"gather"} or _size(value) < _size(operation.outputs[0])):
                     loops[value] |= {"again", "and again"}
 
     def _store_rows_of_updated(self, users: dict[Value, int]) -> None:

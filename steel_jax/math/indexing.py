@@ -1,5 +1,6 @@
 """Indexing along the first axis, in the few forms that the worlds-last lowering has direct rules for."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
@@ -27,11 +28,19 @@ def take(table: Tree, index: Index) -> Tree:
     return jax.tree.map(rows, table)
 
 
+def _scatter(scatter: Callable[..., Array], table: Array, index: Index, values: Array) -> Array:
+    numbers = lax.ScatterDimensionNumbers(tuple(range(1, table.ndim)), (0,), (0,))
+    return scatter(table, index.astype(np.int32).reshape(-1, 1), values, numbers, mode="promise_in_bounds")
+
+
 def add_at(table: Array, index: Index, values: Array) -> Array:
     """`table.at[index].add(values)`, for a one-dimensional `index` that is in range."""
-    numbers = lax.ScatterDimensionNumbers(tuple(range(1, table.ndim)), (0,), (0,))
-    flat = index.astype(np.int32).reshape(-1, 1)
-    return lax.scatter_add(table, flat, values, numbers, mode="promise_in_bounds")
+    return _scatter(lax.scatter_add, table, index, values)
+
+
+def min_at(table: Array, index: Index, values: Array) -> Array:
+    """The same for `.min(values)`, without a derivative."""
+    return _scatter(lax.scatter_min, lax.stop_gradient(table), index, lax.stop_gradient(values))
 
 
 def row(table: Tree, index: Array) -> Tree:

@@ -1,10 +1,13 @@
 """Sorting and choosing, in array operations that vectorise over worlds. None has a derivative."""
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from steel_jax.math.indexing import Index, counter, first_true, take
+from steel_jax.lowering.busy import while_busy
+from steel_jax.math.indexing import Index, choose, counter, first_true, take
 
 COUNTED = 128
 """The longest vector that is sorted by comparing all pairs."""
@@ -49,6 +52,14 @@ def first_at_least(rising: Array, wanted: Array) -> Array:
     return jnp.minimum(lax.scan(halve, jnp.zeros(wanted.shape, jnp.int32), jnp.asarray(widths))[0], len(rising) - 1)
 
 
+class _Bracket(NamedTuple):
+    low: Array
+    high: Array
+    taken: Array
+    """How many scores are below `low`."""
+    turns: Array
+
+
 def lowest(score: Array, usable: Index, count: int) -> tuple[Array, Array, Array]:
     """The places of the `count` usable entries of least score, in their own order.
 
@@ -56,16 +67,22 @@ def lowest(score: Array, usable: Index, count: int) -> tuple[Array, Array, Array
     """
     score = jnp.where(usable, lax.stop_gradient(score), jnp.inf)
 
-    def below(level: Array) -> Array:
+    def below(level: Array | float) -> Array:
         return jnp.sum(score < level, dtype=score.dtype)
 
-    def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
-        middle = 0.5 * (bounds[0] + bounds[1])
-        fits = below(middle) <= count
-        return jnp.where(fits, middle, bounds[0]), jnp.where(fits, bounds[1], middle)
+    def halve(now: _Bracket) -> _Bracket:
+        middle = 0.5 * (now.low + now.high)
+        under = below(middle)
+        low, high, taken = choose(under <= count, (middle, now.high, under), (now.low, middle, now.taken))
+        return _Bracket(low, high, taken, now.turns + 1)
 
-    top = jnp.max(jnp.where(usable, score, -jnp.inf))
-    low, high = lax.fori_loop(0, BISECTIONS, halve, (jnp.min(score), top))
+    top, zero = jnp.max(jnp.where(usable, score, -jnp.inf)), jnp.zeros((), score.dtype)
+    crowded = below(jnp.inf) > count
+    low, high, taken, _ = while_busy(
+        lambda now: crowded & (now.taken < count) & (now.turns < BISECTIONS),
+        halve,
+        _Bracket(jnp.min(score), top, zero, zero),
+    )
 
     # All that are below `low` fit. The earliest of the ties with it take the room that is left.
     def admit(used: tuple[Array, Array], value: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
@@ -74,6 +91,6 @@ def lowest(score: Array, usable: Index, count: int) -> tuple[Array, Array, Array
         chosen = tie | (value < low)
         return (room - tie, total + chosen), (total + chosen, chosen)
 
-    (_, total), (running, chosen) = lax.scan(admit, (count - below(low), jnp.zeros_like(low)), score)
+    (_, total), (running, chosen) = lax.scan(admit, (count - taken, zero), score)
     wanted = jnp.arange(1, count + 1, dtype=score.dtype)
     return first_at_least(running, wanted), wanted <= total, ~chosen & usable

@@ -58,7 +58,7 @@ class ContactSet(NamedTuple):
         return jnp.pad(leading, ((0, 0), (0, self.speed.shape[1] - leading.shape[1])))
 
     def pooled(self, load: Array) -> Array:
-        return load if self.patches is None else pooled(self.patches.patch, self.patches.span, load)
+        return load if self.patches is None else patches.pooled(self.patches.patch, load)
 
     def without_friction(self) -> "ContactSet":
         return self._replace(friction=0 * self.friction, arms=None if self.arms is None else 0 * self.arms)
@@ -66,11 +66,6 @@ class ContactSet(NamedTuple):
     def pushed(self, change: Scaled, impulse: Array) -> Scaled:
         """`change` after impulses [slot, row] on all slots."""
         return (self.jacobian if self.response is None else self.response).push_all(change, self.bodies, impulse)
-
-
-def pooled(patch: Array, span: int, load: Array) -> Array:
-    """[slot]: the sum of `load` over each slot's patch."""
-    return jnp.sum(patches.over_patch(patch, span, load, 0), 1)
 
 
 def restitution(model: Model, points: Points) -> Array:
@@ -231,8 +226,7 @@ def contact_rows(setting: Setting, contacts: ContactSet, bias: Array, impulse: A
         # An anchor has work as soon as any contact of its patch does.
         patch, span = contacts.patches.patch, contacts.patches.span
         slack = jnp.where(impulse[:, 0] > 0, -1, slack)
-        least = jnp.min(patches.over_patch(patch, span, slack, jnp.inf), 1)
-        slack = jnp.where(contacts.patches.is_anchor, least, slack)
+        slack = jnp.where(contacts.patches.is_anchor, patches.least(patch, slack), slack)
     lean, sliding = inverse_mass[:, 1:3, 0], _definite(inverse_mass[:, 1:3, 1:3], options.cfm)
     coefficients = [residual[:, :3], gain[:, None], lean, vector(*sliding, contacts.friction, options.relaxation)]
     if contacts.arms is not None:

@@ -1,7 +1,7 @@
 """Friction patches: contacts of one body pair on one plane pool their load on up to two anchors.
 
-Every slot works out its own patch's figures by masked sums over its peers, so nothing is sequential. The
-tolerances are Steel's, as fractions of the smaller body's radius.
+A patch's figures are gathered at its first slot, and read back from there by the others. The tolerances
+are Steel's, as fractions of the smaller body's radius.
 """
 
 from typing import NamedTuple
@@ -11,10 +11,10 @@ from jax import Array, lax
 
 from steel_jax.collision import extent
 from steel_jax.collision.points import Points
-from steel_jax.math.indexing import Index, argmin, choose, counter, first_true, take
+from steel_jax.math.indexing import Index, add_at, choose, counter, first_true, min_at, take
 from steel_jax.math.vectors import cross, dot, norm, tangents, unit, vector
 from steel_jax.model import Model
-from steel_jax.rows.peers import Peers, neighbours, patch_span
+from steel_jax.rows.peers import neighbours, one_shape_each, patch_span
 
 SAME_DIRECTION = 0.995
 SAME_PLANE = 0.02
@@ -64,10 +64,21 @@ def adjoin(first: tuple[Array, Array], second: tuple[Array, Array]) -> Array:
     return jnp.all(dot(apart, apart) <= (1 + 1e-5) * reach * reach, -1)
 
 
-def over_patch(patch: Array, span: int, values: Array, absent: float) -> Array:
-    """[slot, column]: the `values` of each slot's patch, with `absent` in the other columns."""
-    peers = neighbours(len(patch), span)
-    return jnp.where(patch[:, None] == peers.of(patch), peers.of(values), absent)
+def pooled(patch: Array, values: Array) -> Array:
+    """[slot, ...]: the sum of `values` over each slot's patch."""
+    return take(add_at(jnp.zeros_like(values), patch, values), patch)
+
+
+def least(patch: Array, values: Array) -> Array:
+    """[slot, ...]: the least of `values` in each slot's patch. It has no derivative."""
+    return take(min_at(values, patch, values), patch)
+
+
+def _least_member(patch: Array, members: Array, score: Array) -> tuple[Array, Array]:
+    """[slot, column]: the least `score` among the `members` of each slot's patch, and the first slot that has it."""
+    score = choose(members, lax.stop_gradient(score), jnp.inf)
+    best = least(patch, score)
+    return best, least(patch, jnp.where(score > best, len(patch) - 1, counter(len(patch))[:, None]))
 
 
 def _group(model: Model, points: Points, sides: tuple[int, ...], radius: Array, span: int) -> Array:
@@ -85,28 +96,32 @@ def _group(model: Model, points: Points, sides: tuple[int, ...], radius: Array, 
         & (dot(normal[:, None], facing) >= SAME_DIRECTION)
         & (jnp.abs(dot(offset, facing)) <= SAME_PLANE * reach)
         & (dot(offset, offset) <= 4 * reach * reach)
-        & jnp.all(mu[:, None] == peers.of(mu), -1)
     )
-    bounds = shape_bounds(model, points.shapes[:, sides[0] :])
-    touch = adjoin((bounds[0][:, None], bounds[1][:, None]), peers.of(bounds))
 
     def first(mask: Array) -> Array:
         return peers.slot(first_true(mask | (ahead == 0)))
 
+    touch: Array | bool = True
+    if points.identity is not None or not one_shape_each(model.topology):
+        agree &= jnp.all(mu[:, None] == peers.of(mu), -1)
+        bounds = shape_bounds(model, points.shapes[:, sides[0] :])
+        touch = adjoin((bounds[0][:, None], bounds[1][:, None]), peers.of(bounds))
     leader = first(agree & touch)
     # A contact joins the first seed that its shape touches, itself or through its leader's.
     return first(agree & peers.of(leader == slot) & (touch | (take(leader, leader)[:, None] == peers.slots)))
 
 
-def _first_corner(points: Points, peers: Peers, members: Array, offset: Array) -> Array:
-    """[slot]: the column of the member with the least x, then y, then z."""
-    if points.identity is None:
-        # A slant keeps rounding from deciding, which would put a jump at every box that lies along an axis.
-        return argmin(jnp.where(members, peers.of(dot(offset, jnp.array([1, 1e-3, 1e-6], offset.dtype))), jnp.inf))
-    # Given contacts are Steel's own numbers, so its exact comparison can be followed.
-    for coordinate in jnp.unstack(peers.of(lax.stop_gradient(points.center)), axis=-1):
-        members &= coordinate <= jnp.min(jnp.where(members, coordinate, jnp.inf), 1, keepdims=True)
-    return first_true(members)
+def _first_corner(points: Points, patch: Array, members: Array, offset: Array) -> Array:
+    """[slot]: the member with the least x, then y, then z."""
+    # A slant keeps rounding from deciding, which would put a jump at every box that lies along an axis.
+    scores = [dot(offset, jnp.array([1, 1e-3, 1e-6], offset.dtype))]
+    if points.identity is not None:
+        # Given contacts are Steel's own numbers, so its exact comparison can be followed.
+        scores = list(jnp.unstack(points.center, axis=-1))
+    for score in scores:
+        best, first = _least_member(patch, members, score[:, None])
+        members &= score <= best[:, 0]
+    return first[:, 0]
 
 
 def build(model: Model, points: Points, sides: tuple[int, ...], rubs: Array | None) -> Patches:
@@ -116,27 +131,24 @@ def build(model: Model, points: Points, sides: tuple[int, ...], rubs: Array | No
     """
     radius = jnp.min(take(extent.body_radius(model), points.bodies), 1)
     span = patch_span(model.topology, len(radius))
-    peers, slot = neighbours(len(radius), span), counter(len(radius))
     patch, gap = _group(model, points, sides, radius, span), lax.stop_gradient(points.gap)
-    nearest = jnp.min(over_patch(patch, span, gap, jnp.inf), 1)
-    members = (patch[:, None] == peers.of(patch)) & peers.of(gap <= jnp.maximum(nearest, 0) + TOUCHING * radius)
+    slot, members = counter(len(radius)), gap <= jnp.maximum(least(patch, gap), 0) + TOUCHING * radius
     if rubs is not None:
-        members &= peers.of(rubs)
+        members &= rubs
 
-    def mean(mask: Array, values: Array) -> Array:
-        count = jnp.maximum(jnp.sum(mask, 1, dtype=values.dtype), 1)
-        return jnp.sum(jnp.where(mask[..., None], peers.of(values), 0), 1) / count[:, None]
-
-    def least(score: Array) -> Array:
-        return peers.slot(argmin(jnp.where(members, peers.of(score), jnp.inf)))
+    def means(group: Array, values: Array) -> Array:
+        """The mean over the members whose `group` is each slot."""
+        counted = choose(members, jnp.pad(values, ((0, 0), (1, 0)), constant_values=1), 0.0)
+        sums = add_at(jnp.zeros_like(counted), group, counted)
+        return sums[:, 1:] / jnp.maximum(lax.stop_gradient(sums[:, :1]), 1)
 
     seed, normal = take((points.center, points.normal), patch)
     offset = points.center - seed
-    offset = offset - mean(members, offset)
+    offset = offset - take(means(patch, offset), patch)
     # Steel's axis has the sign that its normal gives, and that decides which anchor inherits first.
     u, v = tangents(choose(points.bodies[:, 0] == model.topology.body_count, normal, -normal))
     x, y = dot(offset, u) / radius, dot(offset, v) / radius
-    xx, xy, yy = jnp.unstack(mean(members, vector(x * x, x * y, y * y)), axis=-1)
+    xx, xy, yy = jnp.unstack(take(means(patch, vector(x * x, x * y, y * y)), patch), axis=-1)
     difference = vector(xx - yy, 2 * xy) / lax.stop_gradient(xx + yy + 1e-12)[:, None]
     spread = norm(difference)
     major = choose(
@@ -145,26 +157,27 @@ def build(model: Model, points: Points, sides: tuple[int, ...], rubs: Array | No
         vector(difference[:, 1], spread - difference[:, 0]),
     )
     # A round or square footprint has no axis of its own, and takes the one through its first corner.
-    corner = take(vector(x, y), peers.slot(_first_corner(points, peers, members, offset)))
+    corner = take(vector(x, y), _first_corner(points, patch, members, offset))
     major = unit(choose(spread > ROUND_FOOTPRINT, major, -corner))
     axis = major[:, :1] * u + major[:, 1:] * v
 
     along = dot(offset, axis)
-    first, second = least(along), least(-along)
-    low, high = take(along, first), take(along, second)
+    extremes, ends = _least_member(patch, members, vector(along, -along))
+    low, high, first, second = extremes[:, 0], -extremes[:, 1], ends[:, 0], ends[:, 1]
     two = high - low > 1e-4 * radius
     # An anchor sits at its end of the axis, in the middle of the members near that end.
     band = jnp.maximum(1e-5 * radius, END_FRACTION * (high - low))
     across = vector(dot(offset, cross(normal, axis)), dot(offset, normal))
-    shift = mean(members & (jnp.abs(along[:, None] - peers.of(along)) <= band[:, None]), across) - across
+    shift = means(jnp.where(along - low <= band, first, jnp.where(high - along <= band, second, slot)), across) - across
     shift = shift[:, :1] * cross(normal, axis) + shift[:, 1:] * normal
     is_second = two & (slot == second)
+    is_anchor = (points.valid if rubs is None else rubs) & ((slot == first) | is_second)
     return Patches(
         patch=patch,
         span=span,
         radius=radius,
-        is_anchor=(points.valid if rubs is None else rubs) & ((slot == first) | is_second),
+        is_anchor=is_anchor,
         partner=jnp.where(two, jnp.where(is_second, first, second), slot),
         is_second=is_second,
-        anchor=points.center + choose(two, shift, 0.0),
+        anchor=points.center + choose(two & is_anchor, shift, 0.0),
     )

@@ -33,10 +33,15 @@ class Peers(NamedTuple):
         return jnp.sum(jnp.where(counter(self.slots.shape[1]) == column[:, None], self.slots, 0), 1, dtype=jnp.int32)
 
 
+def one_shape_each(topology: Topology) -> bool:
+    """Whether no body collides with more than one shape or hull."""
+    owners = topology.shape_body[np.concatenate([np.unique(topology.shape_pairs), topology.hull_shape])]
+    return bool(np.bincount(owners[owners >= 0]).max(initial=0) <= 1)
+
+
 def patch_span(topology: Topology, count: int) -> int:
     """How many of `count` slots apart two contacts of a patch can be."""
-    owners = topology.shape_body[np.concatenate([np.unique(topology.shape_pairs), topology.hull_shape])]
-    one_pair_each = np.bincount(owners[owners >= 0]).max(initial=0) <= 1 and np.all(topology.shape_terrain < 0)
+    one_pair_each = one_shape_each(topology) and np.all(topology.shape_terrain < 0)
     return count - 1 if count <= (4 * WIDEST_PATCH if one_pair_each else MOST_DENSE) else WIDEST_PATCH - 1
 
 

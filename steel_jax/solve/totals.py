@@ -13,7 +13,8 @@ from steel_jax.math.spatial import spatial, wrench_at
 from steel_jax.math.vectors import apply, apply_transpose, cross
 from steel_jax.model import Model
 from steel_jax.rows import bilateral
-from steel_jax.rows.contacts import ContactSet, pooled
+from steel_jax.rows.contacts import ContactSet
+from steel_jax.rows.patches import pooled
 from steel_jax.rows.scalar import scalar_dofs
 from steel_jax.rows.setting import Setting
 from steel_jax.solve.schedule import Solved
@@ -94,7 +95,7 @@ def _residual(solved: Solved) -> Array:
     for name in solved.swept:
         rows, old = solved.families[name], solved.impulses[name]
         load = old[:, 0]
-        others = jnp.zeros_like(load) if rows.patch is None else pooled(rows.patch, rows.patch_span, load) - load
+        others = jnp.zeros_like(load) if rows.patch is None else pooled(rows.patch, load) - load
         step = jax.vmap(rows.law)(rows.coefficients, rows.jacobian.speed(solved.change, rows.bodies), old, others) - old
         worst = jnp.maximum(worst, jnp.max(jnp.abs(apply_transpose(rows.jacobian.product(rows.pushes), step))))
     return worst

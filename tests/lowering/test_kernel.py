@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from jax import lax
 
-from steel_jax.lowering import tiles
+from steel_jax.lowering import lanes, tiles
 from steel_jax.lowering.kernel import call_kernel
 from steel_jax.lowering.repeat import repeat
-from steel_jax.math.indexing import add_at, argmin, choose, take
+from steel_jax.math.indexing import add_at, argmin, choose, min_at, take
 from steel_jax.math.ordering import argsort
 
 
@@ -19,6 +19,9 @@ def plain(weights, x):
     table = jnp.sin(weights * x[:, None])
     rows = take(table, argsort(lax.stop_gradient(x))[:5]) + take(table, np.array([3, 1, 4, 1, 5]))
     spread = add_at(jnp.zeros((4, 3)), argmin(rows), rows) + add_at(jnp.zeros((4, 3)), np.array([0, 3, 3, 1, 0]), rows)
+    for size in (4, lanes.MASKED_ROWS + 1):
+        at = jnp.remainder(3 * argsort(lax.stop_gradient(x)), size)
+        spread += (add_at(jnp.zeros((size, 3)), at, table) * min_at(jnp.full((size, 3), 0.1), at, table))[-4:]
     total, partial = lax.scan(lambda total, row: (0.9 * total + row, jnp.max(row)), jnp.zeros(3), table, reverse=True)
     return jnp.sum(spread.T.reshape(2, 6)[:, 1:], 0) * jnp.exp(total[0]), jnp.sum(
         table[:, None] * table[None]

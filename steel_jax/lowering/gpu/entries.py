@@ -13,7 +13,7 @@ from jax.extend.core import JaxprEqn
 
 from steel_jax.lowering.gpu.block import Block, Cells, Position, Region, flat, shifted
 from steel_jax.lowering.lanes import COMBINE, Rule, registrar
-from steel_jax.lowering.program import ELEMENTWISE
+from steel_jax.lowering.program import ELEMENTWISE, SCATTERS
 
 RULES: dict[str, Rule] = {}
 rule = registrar(RULES)
@@ -235,20 +235,24 @@ def _gather(eqn: JaxprEqn, block: Block, table: Cells, index: Cells) -> Cells:
     return _derived(eqn, [table, index], entry)
 
 
-@rule("scatter-add")
-def _scatter_add(eqn: JaxprEqn, block: Block, table: Region, index: Cells, values: Cells) -> Region:
-    def add(at: Position) -> None:
-        wanted, value = block.get(index, (at[0], 0)), block.get(values, at)
+@rule(*SCATTERS)
+def _scatter(eqn: JaxprEqn, block: Block, table: Region, index: Cells, values: Cells) -> Region:
+    combine = lax.add if eqn.primitive.name == "scatter-add" else lax.min
 
-        def add_to(i: Any, x: Array) -> None:
-            block.put(table, (i, *at[1:]), table.compute((i, *at[1:])) + x)
+    def deliver(at: Position) -> None:
+        wanted, value = block.get(index, (at[0], 0)), block.per_thread(block.get(values, at))
+
+        def visit(i: Any) -> None:
+            old = table.compute((i, *at[1:]))
+            new = combine(old, value)
+            block.put(table, (i, *at[1:]), new if index.uniform else jnp.where(wanted == i, new, old))
 
         if index.uniform:
-            add_to(wanted, value)
+            visit(wanted)
         else:
-            block.fold(0, table.shape[0], lambda i, _: add_to(i, jnp.where(wanted == i, block.per_thread(value), 0)))
+            block.fold(0, table.shape[0], lambda i, _: visit(i))
 
-    block.each(values.shape, add)
+    block.each(values.shape, deliver)
     return table
 
 

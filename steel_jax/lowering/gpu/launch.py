@@ -22,12 +22,10 @@ from steel_jax.lowering import lanes, tiles
 from steel_jax.lowering.gpu import threads
 from steel_jax.lowering.gpu.block import THREADS, Block, in_memory
 from steel_jax.lowering.gpu.entries import RULES
-from steel_jax.lowering.program import KERNEL, Operation, Program, Segment, Value
+from steel_jax.lowering.program import KERNEL, SCATTERS, Operation, Program, Segment, Value
 
 NARROW = 1024
 """The most entries, or terms, of an operation outside any loop that one thread works through."""
-SEARCHED_ROWS = 256
-"""The longest table that a thread looks through for the row of its own world."""
 
 
 def run_fused(jaxpr: Any, args: Sequence[Array], batched: Sequence[bool], *, interpret: bool) -> list[Array]:
@@ -46,10 +44,10 @@ def _fits(operation: Operation) -> bool:
     eqn = operation.eqn
     if operation.name not in RULES or operation.encloses_kernel:
         return False
-    if operation.name in ("gather", "scatter-add"):
+    if operation.name in SCATTERS | {"gather"}:
         table, index = operation.inputs[:2]
         rows = (operation.outputs[0] if operation.name == "gather" else operation.inputs[2]).shape
-        return lanes.moves_whole_rows(eqn, table.shape, index.shape, rows) and table.shape[0] <= SEARCHED_ROWS
+        return lanes.moves_whole_rows(eqn, table.shape, index.shape, rows) and table.shape[0] <= lanes.SEARCHED_ROWS
     jaxprs = [eqn.params["kernel"].jaxpr(True)] if operation.name == KERNEL else jaxprs_in_params(eqn.params)
     return all(_fits(inner) for jaxpr in jaxprs for inner in Program(jaxpr).operations)
 
@@ -57,8 +55,8 @@ def _fits(operation: Operation) -> bool:
 def _work(operation: Operation, varying: set[Value]) -> int:
     if operation.name in threads.LOOPS:
         return 0
-    if operation.name == "scatter-add" or (operation.name == "gather" and operation.inputs[1] in varying):
-        moved = operation.inputs[2] if operation.name == "scatter-add" else operation.outputs[0]
+    if operation.name in SCATTERS or (operation.name == "gather" and operation.inputs[1] in varying):
+        moved = operation.inputs[2] if operation.name in SCATTERS else operation.outputs[0]
         return math.prod(moved.shape) * (operation.inputs[0].shape[0] if operation.inputs[1] in varying else 1)
     return operation.terms * max(math.prod(value.shape) for value in operation.outputs)
 

@@ -10,7 +10,7 @@ from jax.extend.core import JaxprEqn
 
 from steel_jax.lowering.gpu.block import Block, Cells, Region
 from steel_jax.lowering.gpu.entries import RULES, inserted, rule
-from steel_jax.lowering.program import KERNEL, Operation, Program, Segment, Value, scan_operands
+from steel_jax.lowering.program import KERNEL, SCATTERS, Operation, Program, Segment, Value, scan_operands
 
 LOOPS = frozenset({"while", "scan", "cond", KERNEL})
 
@@ -25,7 +25,7 @@ def _overwritten(operation: Operation) -> range:
         return range(*scan_operands(operation.eqn))
     if operation.name == "while":
         return range(len(operation.inputs) - len(operation.outputs), len(operation.inputs))
-    return range(operation.name in ("dynamic_update_slice", "scatter-add"))
+    return range(operation.name in SCATTERS | {"dynamic_update_slice"})
 
 
 def run(
