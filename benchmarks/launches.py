@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.experimental import topologies
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import steel_jax as sj
 from benchmarks.cases import DT, Case
@@ -52,7 +53,7 @@ def measure(case: Case, *, gradient: bool) -> str:
     def loss(state: sj.State, control: sj.Control) -> Any:
         return sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(step(state, control)))
 
-    there, began = jax.sharding.SingleDeviceSharding(_h100()), time.perf_counter()
+    there, began = NamedSharding(Mesh([_h100()], ("gpu",)), PartitionSpec()), time.perf_counter()
     args = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct((WORLDS, *x.shape), x.dtype, sharding=there),
         (case.model.state(), case.model.control()),

@@ -13,6 +13,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.experimental.layout import Layout, with_layout_constraint
 from jax.extend.core import JaxprEqn
@@ -48,7 +49,7 @@ class Tile:
 def evaluate(jaxpr: Any, args: Sequence[Array], tile: Tile) -> list[Array]:
     """The outputs of a jaxpr on arguments that carry a lane axis."""
     program = Program(jaxpr)
-    program.choose_stored()
+    program.choose_stored("cpu" if tile.native else "gpu")
     if tile.parts is None:
         return run(program.whole(), args, tile)
     arrays = dict(zip(program.inputs, args, strict=True))
@@ -263,6 +264,10 @@ def _gather(eqn: JaxprEqn, tile: Tile, table: Array, index: Array) -> Array:
         for at in range(1, len(table)):
             found = jnp.where(index == at, table[at : at + 1], found)
         return found
+    if not tile.native and table.size < 2**31:
+        # On a GPU, a gather along an axis is three launches: its indices, itself and a transpose.
+        within = lax.iota(np.int32, table[0].size).reshape(table.shape[1:])
+        return table.ravel().at[index * within.size + within].get(mode="promise_in_bounds", wrap_negative_indices=False)
     return jnp.take_along_axis(table, index, 0, mode="promise_in_bounds", wrap_negative_indices=False)
 
 

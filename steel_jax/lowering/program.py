@@ -19,7 +19,7 @@ ELEMENTWISE = frozenset(
 )
 REDUCTIONS = frozenset({"reduce_sum", "reduce_min", "reduce_max", "reduce_and", "reduce_or"})
 SCATTERS = frozenset({"scatter-add", "scatter-min"})
-_CALLS = frozenset({"jit", "closed_call", "custom_jvp_call", "remat2", "checkpoint"})
+_CALLS = frozenset({"jit", "closed_call", "eval_jaxpr", "custom_jvp_call", "remat2", "checkpoint"})
 _VIEWS = frozenset(
     {
         "broadcast_in_dim",
@@ -38,7 +38,7 @@ _SLOW = {"div": 4, "sqrt": 4, "rsqrt": 8, "sin": 30, "cos": 30, "atan2": 50}
 
 UNROLLED = 9
 """The most terms of a reduction that are written out rather than looped over."""
-RECOMPUTED = 1
+RECOMPUTED = {"cpu": 1, "gpu": 3}
 """The most operations that are worth repeating to save storing a value."""
 
 
@@ -77,7 +77,7 @@ class Operation:
     def fuses(self) -> bool:
         if self.name == "gather":
             return self.inputs[1].constant is not None
-        return self.name in ELEMENTWISE | _VIEWS or (self.name in REDUCTIONS and self.terms <= UNROLLED)
+        return self.name in ELEMENTWISE | _VIEWS | {"iota"} or (self.name in REDUCTIONS and self.terms <= UNROLLED)
 
 
 class Segment(NamedTuple):
@@ -124,7 +124,7 @@ class Program:
             values.update(zip(eqn.outvars, outputs))
         return [read(var) for var in jaxpr.outvars]
 
-    def choose_stored(self) -> None:
+    def choose_stored(self, device: str) -> None:
         """Mark each value that would otherwise be computed again and again."""
         users: dict[Value, int] = defaultdict(int)
         for operation in self.operations:
@@ -140,7 +140,7 @@ class Program:
                 total = own + operation.terms * sum(inherited[value] for value in set(operation.inputs))
                 for value in operation.outputs:
                     cost[value] = total
-                    inherited[value] = 0 if total > RECOMPUTED and users[value] > 1 else total
+                    inherited[value] = 0 if total > RECOMPUTED[device] and users[value] > 1 else total
 
         # The loops in which each value would be computed. A value read more than once in one counts twice.
         loops: dict[Value, set[Any]] = defaultdict(set)
@@ -153,7 +153,7 @@ class Program:
                     operation.fuses
                     and operation.name not in _VIEWS
                     and len(loops[value]) > 1
-                    and cost[value] > RECOMPUTED
+                    and cost[value] > RECOMPUTED[device]
                 )
             reached = set().union(
                 *({value} if value.stored or not operation.fuses else loops[value] for value in operation.outputs)

@@ -26,6 +26,8 @@ from steel_jax.lowering.program import KERNEL, SCATTERS, Operation, Program, Seg
 
 NARROW = 1024
 """The most entries, or terms, of an operation outside any loop that one thread works through."""
+FEWEST = 10
+"""The fewest operations that get a kernel. XLA fuses fewer into their neighbours, which saves the launch."""
 
 
 def run_fused(jaxpr: Any, args: Sequence[Array], batched: Sequence[bool], *, interpret: bool) -> list[Array]:
@@ -77,7 +79,8 @@ def _parts(interpret: bool, program: Program, args: Sequence[Array], tile: lanes
         varying.update(operation.outputs if varies else ())
     order = sorted(groups)
     for now, segment in zip(order, program.segments([groups[now] for now in order]), strict=True):
-        run = functools.partial(_launch, interpret) if now % 2 else lanes.run
+        worthwhile = len(groups[now]) >= FEWEST or any(operation.name in threads.LOOPS for operation in groups[now])
+        run = functools.partial(_launch, interpret) if now % 2 and worthwhile else lanes.run
         yield segment, functools.partial(run, segment, tile=tile)
 
 

@@ -75,7 +75,7 @@ def run(
 
 def _evaluate(block: Block, jaxpr: Any, args: Sequence[Cells], writable: Collection[Cells] = ()) -> list[Cells]:
     program = Program(jaxpr)
-    program.choose_stored()
+    program.choose_stored("gpu")
     return run(block, program.whole(), args, writable)
 
 
