@@ -69,7 +69,7 @@ def newton_builder(
     for_mjcf = {"ctrl_direct": True, "parse_visuals": False, "visual_classes": (), "collider_classes": ()}
     try:
         root = None if kind == "usd" else (mjcf if kind == "mjcf" else urdf).document(Path(path))
-        source = str(path) if root is None else ElementTree.tostring(_with_physical_masses(root), "unicode")
+        source = str(path) if root is None else ElementTree.tostring(_with_physical_numbers(root), "unicode")
         with _refusing_changed_joints():
             getattr(builder, f"add_{kind}")(
                 source, xform=xform, floating=floating, **for_mjcf if kind == "mjcf" else {}
@@ -89,14 +89,19 @@ def newton_builder(
     return builder
 
 
-def _with_physical_masses(root: ElementTree.Element) -> ElementTree.Element:
-    """Newton would turn any other into 0, which makes a body immovable."""
+def _with_physical_numbers(root: ElementTree.Element) -> ElementTree.Element:
+    """Newton would turn any other mass into 0, which makes a body immovable, and would keep any size."""
     for parent in root.iter():
         for x in (*parent.findall("geom"), *parent.findall("inertial"), *parent.findall("inertial/mass")):
             for name in ("mass", "density", "value"):
                 if not 0 <= float(x.get(name, 0)) < np.inf:
                     owner, what = parent.get("name", parent.tag), "density" if name == "density" else "mass"
                     raise ValueError(f"{owner!r} has the {what} {x.get(name)}; give it a finite one from 0")
+        for x in (*parent.findall("geom"), *parent.findall("collision/geometry/*")):
+            sizes = " ".join(x.get(name, "") for name in ("size", "radius", "length")).split()
+            if x.get("type") != "plane" and not all(0 <= float(size) < np.inf for size in sizes):
+                owner = parent.get("name", parent.tag)
+                raise ValueError(f"{owner!r} has a shape of size {' '.join(sizes)}; give it finite sizes from 0")
     return root
 
 

@@ -16,7 +16,7 @@ from steel_jax.outputs import forward_kinematics
 from steel_jax.pruning import pruned
 from steel_jax.state import Contacts, Control, State
 from steel_jax.step import step
-from steel_jax.worlds import vmap_worlds
+from steel_jax.worlds import on_devices, vmap_worlds
 
 
 @functools.partial(jax.jit, static_argnames="with_forces")
@@ -43,9 +43,13 @@ _poses = jax.jit(jax.vmap(lambda model, state: forward_kinematics(model, state).
 
 class SolverGroup:
     def __init__(self, converter: Converter) -> None:
-        self.converter, self.layout, self.batch = converter, converter.layout, converter.batch()
+        self.converter, self.layout = converter, converter.layout
+        self.batch = self._read()
         self.state = self.fresh()
         self.size = 16
+
+    def _read(self) -> Model:
+        return on_devices(self.converter.batch(), self.layout.world_count)
 
     def fresh(self) -> State:
         return jax.vmap(Model.state)(self.batch)
@@ -80,7 +84,7 @@ class SolverGroup:
     ) -> None:
         layout = self.layout
         if self.converter.changed():
-            old, self.batch = self.batch, self.converter.batch().with_contact_capacity(self.batch.topology.slot_count)
+            old, self.batch = self.batch, self._read().with_contact_capacity(self.batch.topology.slot_count)
             if options.enable_sleeping:
                 self._wake(old)
         options = pruned(self.batch, options)
@@ -90,7 +94,7 @@ class SolverGroup:
             # The caller wrote coordinates, and Steel brings the input's poses up to date.
             write(state_in.body_q, layout.body, _poses(self.batch, self.state.replace(joint_q=q)))
         while True:
-            before = self.state.replace(joint_q=q, joint_qd=qd)
+            before = on_devices(self.state, layout.world_count).replace(joint_q=q, joint_qd=qd)
             after, body_q, body_qd, forces = _step(self.batch, before, inputs, given, dt, options, parent_f is not None)
             if not np.asarray(after.status.overflow).any():
                 break

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 
 from steel_jax.lowering.tiles import filled
@@ -46,6 +46,19 @@ def reset(batch: Tree, mask: ArrayLike, fresh: Tree) -> Tree:
     return jax.tree.map(replace, batch, fresh)
 
 
+def _mesh(worlds: int) -> Mesh:
+    # Every host must take part, even with no world to spare for it.
+    return Mesh(np.array(jax.devices()[: max(worlds, 1) if jax.process_count() == 1 else None]), ("worlds",))
+
+
+def on_devices(batch: Tree, worlds: int) -> Tree:
+    """`batch` where `vmap_worlds` reads it, so that calls neither move it nor compile again once it has moved."""
+    mesh = _mesh(worlds)
+    if mesh.size == 1:
+        return batch
+    return jax.device_put(batch, NamedSharding(mesh, PartitionSpec(None if worlds % mesh.size else "worlds")))
+
+
 def vmap_worlds(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
     """`jax.vmap(function, in_axes, out_axes)`, with the worlds divided among all devices.
 
@@ -57,24 +70,21 @@ def vmap_worlds(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 
         leaves, structure = jax.tree.flatten(args)
         axes = _leaf_axes(tuple(in_axes) if isinstance(in_axes, list) else in_axes, args)
         sizes = {jnp.shape(x)[axis] if jnp.ndim(x) else 0 for x, axis in zip(leaves, axes) if axis is not None}
-        # Every host must take part, even with no world to spare for it.
-        devices = jax.devices()[: min(sizes, default=1) if jax.process_count() == 1 else None]
+        mesh = _mesh(min(sizes, default=1))
         # jax.vmap words the errors for a batch of no size or of several.
-        if len(devices) <= 1 or len(sizes) != 1:
+        if mesh.size == 1 or len(sizes) != 1:
             return jax.vmap(function, in_axes, out_axes)(*args)
         (worlds,) = sizes
         is_batch = [axis is not None for axis in axes]
         # Plain Python values stay as they are, so that they can still be sizes and switches.
         is_array = [isinstance(x, Array | np.ndarray) for x in leaves]
 
-        mesh = Mesh(np.array(devices), ("worlds",))
-
         def padded(x: Array, axis: int | None) -> Array:
             if isinstance(x, Array) and not isinstance(x, jax.core.Tracer) and len(x.sharding.device_set) < mesh.size:
                 x = jax.device_get(x)  # it may be pinned to its device
             if axis is None:
                 return x
-            return filled(jnp.moveaxis(x, axis, 0), worlds + -worlds % len(devices))
+            return filled(jnp.moveaxis(x, axis, 0), worlds + -worlds % mesh.size)
 
         def one_world(*arrays: Array | None) -> Any:
             return function(

@@ -133,6 +133,7 @@ def test_what_cannot_be_simulated_is_refused_by_name(tmp_path, message, inner, g
     ("message", "inside"),
     [
         ("'b' has the mass -1", '<inertial pos="0 0 0" mass="-1" diaginertia="1 1 1"/>'),
+        ("'b' has a shape of size .1 -.1", '<geom type="capsule" size=".1 -.1"/>'),
         ("'b' has the density nan", '<geom size=".1" density="nan"/>'),
         ("robot.xml cannot be loaded.*'heavy'", '<geom size=".1" mass="heavy"/>'),
         ("type 'blob'", '<geom type="blob" size=".1"/>'),
