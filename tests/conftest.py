@@ -1,3 +1,4 @@
+import gc
 import os
 
 # Tests spend their time compiling, and this cuts it to a third. The benchmarks check results at full optimisation.
@@ -8,6 +9,9 @@ import pytest
 import warp
 
 jax.config.update("jax_num_cpu_devices", 2)
+# Tracing makes millions of objects, each with a traceback. These two save 8% of the time.
+jax.config.update("jax_traceback_in_locations_limit", 0)
+gc.set_threshold(200_000, 20, 100)
 warp.config.log_level = warp.LOG_WARNING
 
 

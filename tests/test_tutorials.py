@@ -25,10 +25,16 @@ def test_stack_sag(simulate, variant, expected):
 
 
 def test_sticky_matching_holds_the_stack_too(simulate):
-    sag = warm_start.sag_mm(simulate(scenes.stack(), 4.0, contact_matching="sticky", **warm_start.VARIANTS["4 warm"]))
-    # The chatter grows until the stack falls, in SolverSteel after 7 s, so only the first 2 s are comparable.
-    assert sag[:480].mean() == approx(-0.4, abs=1.0)
-    assert np.abs(sag).max() < 20
+    def nudged(micrometres):
+        scene = scenes.stack()
+        scene.joint_q[0] += 1e-6 * micrometres
+        return warm_start.sag_mm(simulate(scene, 2.0, contact_matching="sticky", **warm_start.VARIANTS["4 warm"]))
+
+    # The chatter is chaotic and grows until the stack falls, in SolverSteel after 7 s. So this takes the first 2 s,
+    # and the middle one of several starts.
+    sags = np.array([nudged(micrometres) for micrometres in range(5)])
+    assert np.median(sags.mean(1)) == approx(-0.4, abs=1.0)
+    assert np.abs(sags).max() < 20
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from tests.running import all_finite, approx
 NAMES = dict(zip(pairs.CONVEX_KINDS, ("sphere", "capsule", "ellipsoid", "cylinder", "cone", "box", "hull")))
 KINDS = [*itertools.product([Kind.PLANE], NAMES), *itertools.combinations_with_replacement(NAMES, 2)]
 KINDS = [kinds[::-1] if kinds[::-1] in pairs.FORMULAS else kinds for kinds in KINDS]
+SEARCHED = Kind.ELLIPSOID, Kind.CONE, Kind.CONVEX_MESH
 PAIRS = pytest.mark.parametrize("kinds", KINDS, ids=lambda kinds: "-".join(kind.name for kind in kinds))
 
 
@@ -33,10 +34,25 @@ def two_of_each():
     return model_from_newton(scene.finalize())
 
 
-def search(method, pair, inputs):
-    """The searched contacts of two pieces of `two_of_each`, placed as the solids of `inputs`."""
+@functools.cache
+def meeting_only(kind):
+    """Where all searches are with a plane, or all with a sphere, each has a shorter way."""
+    scene = scenes.builder()
+    scene.add_ground_plane() if kind == Kind.PLANE else scenes.add_shape(scene, -1, NAMES[kind], (1, 1, 1))
+    body = scene.add_body()
+    for other in SEARCHED:
+        scenes.add_shape(scene, body, NAMES[other], (1, 1, 1))
+    return model_from_newton(scene.finalize())
+
+
+def model_with(only):
+    return two_of_each() if only is None else meeting_only(only)
+
+
+def search(method, only, pair, inputs):
+    """The searched contacts of two pieces of a model, placed as the solids of `inputs`."""
     *placed, vertices = inputs
-    model = two_of_each().astype(vertices.dtype)
+    model = model_with(only).astype(vertices.dtype)
     model = model.replace(hull_vertices=model.hull_vertices + vertices)
     is_first = np.arange(len(pieces_of(model.topology).kind)) == pair[0]
     solids = jax.tree.map(lambda a, b: jax.vmap(jnp.where, (0, None, None))(is_first, a, b), *placed)
@@ -49,12 +65,12 @@ def search(method, pair, inputs):
 
 
 @functools.cache
-def compiled(method):
+def compiled(method, only):
     def with_slope(pair, inputs, change):
         function = (
             (lambda inputs: method.function(*inputs[:2]))
             if isinstance(method, pairs.Formula)
-            else functools.partial(search, method, pair)
+            else functools.partial(search, method, only, pair)
         )
         found, slope = jax.jvp(function, (inputs,), (change,))
         return found, slope[:3]
@@ -62,14 +78,14 @@ def compiled(method):
     return jax.jit(with_slope)
 
 
-def collide(kinds, first, second, change=None, h=0.0):
+def collide(kinds, first, second, change=None, h=0.0, only=None):
     """The manifold after moving `h` along `change`, and its slope."""
-    kind = pieces_of(two_of_each().topology).kind
+    kind = pieces_of(model_with(only).topology).kind
     pair = np.int32([np.flatnonzero(kind == kinds[0])[0], np.flatnonzero(kind == kinds[1])[-1]])
     inputs = first, second, np.zeros(scenes.GEM.shape, first.scale.dtype)
     change = jax.tree.map(np.ones_like, inputs) if change is None else change
     inputs = jax.tree.map(lambda x, d: x + h * d, inputs, change)
-    return compiled(pairs.method_for(kinds))(pair, inputs, change)
+    return compiled(pairs.method_for(kinds), only)(pair, inputs, change)
 
 
 def touching(kinds, rng, depth):
@@ -100,6 +116,15 @@ def deepest_agrees(kinds, first, second, found, gap):
 
 @PAIRS
 def test_depth_normal_and_derivative_at_random_touches(kinds, x64):
+    check_random_touches(kinds)
+
+
+@pytest.mark.parametrize("kinds", list(itertools.product((Kind.PLANE, Kind.SPHERE), SEARCHED)), ids=str)
+def test_the_same_in_a_model_that_searches_only_planes_or_only_spheres(kinds, x64):
+    check_random_touches(kinds, only=kinds[0])
+
+
+def check_random_touches(kinds, only=None):
     rng = np.random.default_rng(1)
     for depth in (5e-4, -5e-4, 0.0, 2e-3) * 2:
         first, second = touching(kinds, rng, depth)
@@ -115,13 +140,15 @@ def test_depth_normal_and_derivative_at_random_touches(kinds, x64):
             ),
             np.asarray(two_of_each().hull_vertices[0], float) @ rng.normal(size=(3, 3)),  # keeps flat faces flat
         )
-        (found, slopes), (low, _), (high, _) = (collide(kinds, first, second, change, h) for h in (0.0, -1e-7, 1e-7))
+        (found, slopes), (low, _), (high, _) = (
+            collide(kinds, first, second, change, h, only) for h in (0.0, -1e-7, 1e-7)
+        )
         deepest = deepest_agrees(kinds, first, second, found, gap)
         for slope, below, above in zip(slopes, low, high) if depth else ():
             np.testing.assert_allclose(slope[deepest], (above - below)[deepest] / 2e-7, rtol=1e-3, atol=1e-3)
         if kinds not in pairs.FORMULAS:
             single = jax.tree.map(np.float32, (first, second))
-            deepest_agrees(kinds, first, second, collide(kinds, *single)[0], gap)
+            deepest_agrees(kinds, first, second, collide(kinds, *single, only=only)[0], gap)
 
 
 @PAIRS

@@ -87,14 +87,16 @@ def loss(solve, numbers):
 
 
 def test_adjoint_and_hessian_products_equal_plain_autodiff():
-    # Without optimisation, XLA never finishes running the reference.
-    @functools.partial(jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 1})
     def derivatives(solve, numbers):
         return jax.jvp(jax.value_and_grad(functools.partial(loss, solve)), (numbers,), (random_numbers(9),))
 
-    solvers = (lambda problem: sweep(*problem, 6)), reference_sweep
+    ours = jax.jit(functools.partial(derivatives, lambda problem: sweep(*problem, 6)))
+    # Without optimisation, XLA never finishes running the reference.
+    reference = jax.jit(
+        functools.partial(derivatives, reference_sweep), compiler_options={"xla_backend_optimization_level": 1}
+    )
     for seed in range(5):
-        found, expected = (jax.tree.leaves(derivatives(solve, random_numbers(seed))) for solve in solvers)
+        found, expected = (jax.tree.leaves(solve(random_numbers(seed))) for solve in (ours, reference))
         for a, b in zip(found, expected, strict=True):
             np.testing.assert_allclose(a, b, rtol=1e-9, atol=1e-11)
         assert np.abs(expected[2]).max() > 0
