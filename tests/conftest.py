@@ -34,3 +34,4 @@ def _shared_compilation_cache(tmp_path_factory):
 def _bounded_memory():
     yield
     jax.clear_caches()
+    gc.collect()
