@@ -47,6 +47,7 @@ _OURS = (
     "contact_matching",
     "contact_smoothing",
     "steel_preelimination_limits",
+    "cpu_kernels",
     "gpu_kernels",
     "time_of_impact",
 )

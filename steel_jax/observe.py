@@ -7,7 +7,7 @@ from jax import Array
 from steel_jax import validate
 from steel_jax.dynamics import integration, kinematics
 from steel_jax.dynamics.reaction import joint_wrenches
-from steel_jax.lowering.kernel import call_kernel
+from steel_jax.compiler.kernel import call_kernel
 from steel_jax.math.vectors import ratio
 from steel_jax.model import Model
 from steel_jax.options import Options
@@ -16,7 +16,7 @@ from steel_jax.record import Record
 from steel_jax.rows.velocity_limits import prescale
 from steel_jax.solve.totals import Totals
 from steel_jax.state import Contacts, Control, State
-from steel_jax.step import Inputs, advance, checked
+from steel_jax.step import Inputs, advance, backend_of, checked
 
 
 class Observation(Record):
@@ -61,7 +61,9 @@ def _observe(inputs: Inputs, state: State) -> tuple[State, Observation]:
         "observe",
         lambda x: _means(*x),
         validate.in_precision(inputs.model, state, args),
+        backend_of(inputs.options),
         drops_nonfinite=True,
+        identity=inputs.model.topology.content,
     )
 
 

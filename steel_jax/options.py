@@ -74,6 +74,7 @@ class Options(Record, eq=True, kw_only=True):
     sleep_angular_threshold: float = static(default=0.15)
     sleep_quiet_time: float = static(default=0.5)
 
+    cpu_kernels: bool = static(default=True)
     gpu_kernels: Literal[False, True, "interpret"] = static(default=False)
 
     @classmethod

@@ -10,8 +10,9 @@ from jax import Array
 from steel_jax import impact, sleeping, status, validate
 from steel_jax.collision import candidates, selection
 from steel_jax.dynamics import actuation, integration, kinematics, prediction
-from steel_jax.lowering.kernel import call_kernel
-from steel_jax.lowering.repeat import repeat
+from steel_jax.compiler.kernel import call_kernel
+from steel_jax.compiler.lowering import Backend
+from steel_jax.compiler.repeat import repeat
 from steel_jax.math.indexing import choose
 from steel_jax.model import Model
 from steel_jax.options import Options
@@ -72,14 +73,19 @@ def checked(
 @functools.partial(jax.jit, static_argnames="with_totals")
 def advance(inputs: Inputs, state: State, *, with_totals: bool) -> Progress:
     inputs, state = validate.in_precision(inputs.model, state, (inputs, state))
-    model, options, gpu = inputs.model, inputs.options, inputs.options.gpu_kernels
+    model, options = inputs.model, inputs.options
+    backend, identity = backend_of(options), model.topology.content
     memory = state.memory.replace(body_impulse=jnp.zeros_like(state.memory.body_impulse))
     start = Progress(state.replace(memory=memory), None, totals.Totals.zero(model) if with_totals else None)
     may_touch = inputs.contacts is not None or len(model.topology.shape_pairs) > 0
     if not (options.time_of_impact and options.enable_restitution and may_touch):
-        return call_kernel("step", lambda args: one_pass(*args), (inputs, start), drops_nonfinite=True, gpu=gpu)
+        return call_kernel("step", lambda args: one_pass(*args), (inputs, start), backend, drops_nonfinite=True, carries=True, identity=identity)
     start = start._replace(clock=impact.Clock.start(inputs.dt))
-    return repeat("step", one_pass, _unfinished, impact.MOST_PASSES, inputs, start, gpu)
+    return repeat("step", one_pass, _unfinished, impact.MOST_PASSES, inputs, start, backend, identity)
+
+
+def backend_of(options: Options) -> Backend:
+    return Backend(options.cpu_kernels, options.gpu_kernels)
 
 
 def _unfinished(progress: Progress) -> Array:

@@ -112,15 +112,16 @@ class Topology:
             raise ValueError(f"contact capacity must be at least 1, not {self.contact_capacity}")
 
     @functools.cached_property
-    def _content(self) -> str:
+    def content(self) -> str:
+        """A text that is equal for equal topologies, in any process."""
         values = [getattr(self, field.name) for field in dataclasses.fields(self)]
         return json.dumps(values, default=lambda array: (array.shape, hashlib.sha256(array.tobytes()).hexdigest()))
 
     def __hash__(self) -> int:
-        return hash(self._content)
+        return hash(self.content)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Topology) and self._content == other._content
+        return isinstance(other, Topology) and self.content == other.content
 
     def __repr__(self) -> str:
         kinds = ("body", "joint", "dof", "shape", "actuator", "slot")

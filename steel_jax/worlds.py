@@ -12,7 +12,7 @@ from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 
-from steel_jax.lowering.tiles import filled
+from steel_jax.compiler.lowering import filled
 from steel_jax.math.indexing import Tree, choose
 
 

@@ -11,7 +11,7 @@ import pytest
 from jax.sharding import Mesh, PartitionSpec
 
 import steel_jax as sj
-from steel_jax.lowering.kernel import call_kernel
+from steel_jax.compiler.kernel import call_kernel
 
 
 def scaled(weight, x):

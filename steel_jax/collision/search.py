@@ -16,7 +16,7 @@ from jax import Array
 
 from steel_jax.collision.convex import Convex, Marks
 from steel_jax.collision.simplex import nearest_feature
-from steel_jax.lowering.busy import while_busy
+from steel_jax.compiler.busy import while_busy
 from steel_jax.math.indexing import choose, pick
 from steel_jax.math.vectors import dot, norm, ratio, unit
 

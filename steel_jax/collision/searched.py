@@ -16,7 +16,7 @@ from steel_jax.collision.solid import Manifold, Solid
 from steel_jax.collision.terrain import hfield, mesh
 from steel_jax.collision.terrain.contacts import on_terrain
 from steel_jax.collision.touches import Touches
-from steel_jax.lowering.busy import map_leading, when_busy
+from steel_jax.compiler.busy import map_leading, when_busy
 from steel_jax.math.indexing import Index, choose, take
 from steel_jax.math.vectors import apply_transpose, norm
 from steel_jax.model import Model

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from steel_jax.lowering.busy import while_busy
+from steel_jax.compiler.busy import while_busy
 from steel_jax.math.indexing import Index, choose, counter, first_true, take
 
 COUNTED = 128

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from steel_jax.dynamics.response import Scaled
-from steel_jax.lowering.kernel import Adjoint, call_kernel
-from steel_jax.lowering.tile_min import tile_min
+from steel_jax.compiler.kernel import Adjoint, call_kernel
+from steel_jax.compiler.lowering import PLAIN
+from steel_jax.compiler.tile_min import tile_min
 from steel_jax.math.indexing import add_row, counter, first_true, row, set_row
 from steel_jax.rows.peers import window_of
 from steel_jax.solve.records import Block, Rows
@@ -44,6 +45,7 @@ def sweep(families: Sequence[Rows], change: Scaled, iterations: int) -> Solution
         "sweep",
         functools.partial(_forward, iterations),
         problem,
+        PLAIN,  # a compiled step takes it in, whatever this says
         adjoint=Adjoint(functools.partial(_run, iterations, True), functools.partial(_pull, iterations)),
     )
 

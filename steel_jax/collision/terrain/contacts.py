@@ -13,8 +13,8 @@ from steel_jax.collision.simplex import has_area, nearest_weights
 from steel_jax.collision.solid import Manifold, Solid
 from steel_jax.collision.spread import scattered
 from steel_jax.collision.touches import Touches
-from steel_jax.lowering.busy import when_busy, while_busy
-from steel_jax.lowering.tile_min import tile_any
+from steel_jax.compiler.busy import when_busy, while_busy
+from steel_jax.compiler.tile_min import tile_any
 from steel_jax.math.indexing import argmin, choose, counter, first_true, pick, take
 from steel_jax.math.ordering import argsort
 from steel_jax.math.vectors import apply_transpose, clamp, cross, dot, ratio, reject, sign, unit

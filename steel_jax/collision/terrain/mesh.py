@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from steel_jax.collision.terrain.surface import CHUNK, Chunk, Listing
-from steel_jax.lowering.busy import while_busy
+from steel_jax.compiler.busy import while_busy
 from steel_jax.math.indexing import take
 from steel_jax.math.vectors import sign
 from steel_jax.model import Model

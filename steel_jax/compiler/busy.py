@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from steel_jax.lowering.tile_min import tile_any, tile_min
+from steel_jax.compiler.tile_min import tile_any, tile_min
 from steel_jax.math.indexing import choose, row, set_row
 
 Carry = TypeVar("Carry")

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from jax import lax
 
-from steel_jax.lowering import lanes, tiles
-from steel_jax.lowering.kernel import call_kernel
-from steel_jax.lowering.repeat import repeat
+from steel_jax.compiler import lanes, tiles
+from steel_jax.compiler.kernel import call_kernel
+from steel_jax.compiler.repeat import repeat
 from steel_jax.math.indexing import add_at, argmin, choose, min_at, take
 from steel_jax.math.ordering import argsort
 

@@ -5,10 +5,12 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from steel_jax.lowering.kernel import Adjoint, GpuKernels, all_finite, call_kernel, kept, merged
-from steel_jax.lowering.tile_min import tile_any, tile_min
+from steel_jax.compiler.kernel import Adjoint, all_finite, call_kernel, kept, merged
+from steel_jax.compiler.lowering import Backend
+from steel_jax.compiler.tile_min import tile_any, tile_min
 from steel_jax.math.indexing import choose
 
 Carry = TypeVar("Carry")
@@ -21,13 +23,16 @@ def repeat(
     most: int,
     fixed: Any,
     start: Carry,
-    gpu: GpuKernels = False,
+    backend: Backend,
+    identity: str | None = None,
 ) -> Carry:
     """Apply `body(fixed, carry)` while `unfinished(carry)`, which must end within `most` turns.
 
     Reverse mode keeps only the start, and replays the earlier turns for each later one. A world whose
     result is not finite has zero gradient.
     """
+
+    no_turns = np.zeros((), jax.tree.leaves(start)[0].dtype)
 
     @jax.jit  # traced once for the several loops below
     def turn(fixed: Any, carry: Carry) -> Carry:
@@ -39,7 +44,7 @@ def repeat(
         def counted(state: tuple[Carry, Array]) -> tuple[Carry, Array]:
             return turn(fixed, state[0]), state[1] + unfinished(state[0])
 
-        state = start, jnp.zeros((), jax.tree.leaves(start)[0].dtype)
+        state = start, no_turns
         if lazy:
             last, turns = lax.while_loop(
                 lambda state: tile_any(unfinished(state[0]) & (state[1] < most)), counted, state
@@ -73,5 +78,11 @@ def repeat(
         return jax.tree.map(lambda bar: jnp.where(turns >= 0, bar, 0), bars)
 
     return call_kernel(
-        name, lambda args, lazy: record(args, lazy)[0], (fixed, start), adjoint=Adjoint(record, pull), gpu=gpu
+        name,
+        lambda args, lazy: record(args, lazy)[0],
+        (fixed, start),
+        backend,
+        adjoint=Adjoint(record, pull, no_turns),
+        carries=True,
+        identity=identity,
     )

@@ -1,24 +1,28 @@
 """A one-world function as one JAX primitive, with its own JVP, transpose and batching rules.
 
-Batching only notes which operands have a world axis; the layout is chosen when the kernel is lowered.
+Batching only notes which operands have a world axis; code is generated when the kernel is lowered.
 A derivative of a kernel is another kernel, so every order and mode composes with `vmap`. Reverse mode
 keeps a kernel's inputs and recomputes the rest, unless the kernel brings an `Adjoint`.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
-from jax.extend.core import JaxprEqn, Primitive, jaxpr_as_fun
+from jax import Array, lax
+from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
+from jax.sharding import NamedSharding, PartitionSpec
 
-from steel_jax.lowering import lanes, tiles
-from steel_jax.lowering.program import KERNEL
+from steel_jax.compiler import cache, lowering
+from steel_jax.compiler.fingerprint import fingerprint
+from steel_jax.compiler.flatten import KERNEL
+from steel_jax.compiler.lowering import NO_MESH, Backend
 
-GpuKernels = Literal[False, True, "interpret"]
 Mask = tuple[bool, ...]
 Flat = Callable[[Sequence[Array], bool], Sequence[Array]]
 """Arrays to arrays. The flag allows loops of run-time length, which have no reverse-mode derivative."""
@@ -31,6 +35,8 @@ class Adjoint(NamedTuple):
     """(arguments) -> (results, tape of floats)"""
     pull: Callable[..., Any]
     """(arguments, tape, the results' cotangents, mask of the leaves that matter) -> the arguments' cotangents"""
+    tape: Any = None
+    """Arrays like the tape, if they are known without tracing `record`."""
 
 
 def kept(values: Sequence[Any], mask: Sequence[bool]) -> list[Any]:
@@ -51,15 +57,24 @@ def _types(values: Sequence[Any]) -> list[jax.ShapeDtypeStruct]:
 
 
 class Kernel:
-    """A function of fixed input types with float outputs, and the kernels derived from it."""
+    """A function of fixed input types with float outputs, and the kernels derived from it.
 
-    def __init__(self, name: str, function: Flat, inputs: Sequence[Any], *, lazy: bool, gpu: GpuKernels) -> None:
-        self.name, self.function, self.inputs, self.lazy = name, function, _types(inputs), lazy
-        self.gpu = gpu
+    It is traced only when its code is not found under its `identity`.
+    """
+
+    def __init__(self, name: str, function: Flat, inputs: Sequence[Any], backend: Backend, *, lazy: bool) -> None:
+        self.name, self.function, self.inputs, self.backend, self.lazy = name, function, _types(inputs), backend, lazy
+        self.identity, self.persists = uuid.uuid4().hex, False
+        self.x64 = bool(jax.config.jax_enable_x64)
+        self.effects: Any = frozenset()
         self.recorder: Kernel | None = None
         self.pull: Callable[..., Sequence[Array]] | None = None
         self.drops_nonfinite = False
         self.tangent_of: tuple[Kernel, Mask] | None = None
+        self.carried = range(0)
+        """The inputs that the outputs replace in the next call."""
+        self.groups: list[range] = []
+        """Inputs that are all batched if any of them, or any before them, is. Fewer variants are then compiled."""
         self.jaxpr = functools.cache(self._trace)
         self.tangent = functools.cache(self._tangent)
         self.cotangent = functools.cache(self._cotangent)
@@ -67,18 +82,31 @@ class Kernel:
     def __repr__(self) -> str:
         return self.name
 
+    @contextlib.contextmanager
+    def tracing(self) -> Iterator[None]:
+        """The settings for one world's code, whenever and wherever it comes to be traced."""
+        with jax.enable_x64(self.x64), jax.disable_jit(False), jax.sharding.use_abstract_mesh(NO_MESH):
+            yield
+
     def _trace(self, lazy: bool) -> Any:
         if lazy and not self.lazy:
             return self.jaxpr(False)
-        return jax.make_jaxpr(lambda *args: list(self.function(args, lazy)))(*self.inputs)
+        with self.tracing():
+            return jax.make_jaxpr(lambda *args: list(self.function(args, lazy)))(*self.inputs)
 
-    @property
+    @functools.cached_property
     def outputs(self) -> list[jax.ShapeDtypeStruct]:
         return _types(self.jaxpr(True).out_avals)
 
     @property
     def tape(self) -> list[jax.ShapeDtypeStruct]:
         return self.recorder.outputs[len(self.outputs) :] if self.recorder else []
+
+    def derived(self, suffix: str, function: Flat, inputs: Sequence[Any], *variant: Mask, lazy: bool) -> "Kernel":
+        kernel = Kernel(f"{self.name}_{suffix}", function, inputs, self.backend, lazy=lazy)
+        kernel.identity, kernel.persists = cache.digest(self.identity, suffix, variant), self.persists
+        kernel.x64, kernel.effects, kernel.groups = self.x64, self.effects, list(self.groups)
+        return kernel
 
     def _of(self, moving: Mask, args: Sequence[Array], lazy: bool) -> Callable[..., list[Array]]:
         """This kernel as a function of its `moving` arguments."""
@@ -93,8 +121,8 @@ class Kernel:
             return jax.jvp(self._of(moving, primals, lazy), kept(primals, moving), list(args[known:]))[1]
 
         inputs = self.inputs + self.tape + kept(self.inputs, moving)
-        kernel = Kernel(f"{self.name}_jvp", function, inputs, lazy=self.lazy, gpu=self.gpu)
-        kernel.tangent_of = self, moving
+        kernel = self.derived("jvp", function, inputs, moving, lazy=self.lazy)
+        kernel.tangent_of, kernel.outputs = (self, moving), self.outputs
         return kernel
 
     def _cotangent(self, moving: Mask, seeded: Mask) -> "Kernel":
@@ -109,25 +137,37 @@ class Kernel:
             results, pull = jax.vjp(self._of(moving, primals, False), *kept(primals, moving))
             if not self.drops_nonfinite:
                 return pull(seeds)
-            return [jnp.where(all_finite(results), x, 0) for x in pull(seeds)]
+            is_finite = all_finite(results)
+            return [jnp.where(is_finite, x, 0) for x in pull(seeds)]
 
         inputs = self.inputs + self.tape + kept(self.outputs, seeded)
-        return Kernel(f"{self.name}_vjp", function, inputs, lazy=self.pull is not None, gpu=self.gpu)
+        kernel = self.derived("vjp", function, inputs, moving, seeded, lazy=self.pull is not None)
+        kernel.outputs = kept(self.inputs, moving)
+        if self.carried:
+            kernel.groups.append(range(count, len(inputs)))
+        return kernel
 
 
 def call_kernel(
     name: str,
     function: Callable[..., Any],
     args: Any,
+    backend: Backend,
     *,
     adjoint: Adjoint | None = None,
     drops_nonfinite: bool = False,
-    gpu: GpuKernels = False,
+    carries: bool = False,
+    identity: str | None = None,
 ) -> Any:
     """`function(args)` as one primitive. `function` must close over no traced value.
 
-    With an `adjoint`, `function` takes the flag of `Flat` too. With `drops_nonfinite`, a world whose
-    results are not finite has zero gradient, so it cannot spoil that of arguments which worlds share.
+    Args:
+        adjoint: With one, `function` takes the flag of `Flat` too.
+        drops_nonfinite: A world whose results are not finite has zero gradient, so it cannot spoil that of
+            arguments which worlds share.
+        carries: The result is like `args[-1]`, and replaces it in the next call.
+        identity: What else `function` depends on, besides this package's code, its `name`, and the structure and
+            types of `args` as they print. With it, compiled code is kept for other processes.
     """
     leaves, structure = jax.tree.flatten(args)
     shapes: dict[str, Any] = {}
@@ -139,8 +179,18 @@ def call_kernel(
     def forward(values: Sequence[Array], lazy: bool) -> list[Array]:
         return flat("results", function(jax.tree.unflatten(structure, values), *([lazy] if adjoint else [])))
 
-    kernel = Kernel(name, forward, leaves, lazy=adjoint is not None, gpu=gpu)
+    kernel = Kernel(name, forward, leaves, backend, lazy=adjoint is not None)
     kernel.drops_nonfinite = drops_nonfinite
+    if identity is not None:
+        types = [(x.shape, str(x.dtype)) for x in kernel.inputs]
+        kernel.identity = cache.digest(fingerprint(), name, identity, str(structure), types, kernel.x64)
+        kernel.persists = True
+    if carries:
+        kernel.outputs = _types(flat("results", args[-1]))
+        kernel.carried = range(len(leaves) - len(kernel.outputs), len(leaves))
+        kernel.groups.append(kernel.carried)
+    if not kernel.persists or cache.remembered(kernel.identity, lambda: bool(kernel.jaxpr(True).effects)):
+        kernel.effects = kernel.jaxpr(True).effects
     if adjoint:
 
         def record(values: Sequence[Array], lazy: bool) -> list[Array]:
@@ -151,7 +201,9 @@ def call_kernel(
             parts = jax.tree_util.treedef_tuple([structure, shapes["tape"], shapes["results"]])
             return jax.tree.leaves(adjoint.pull(*jax.tree.unflatten(parts, values), moving, lazy))
 
-        kernel.recorder, kernel.pull = Kernel(f"{name}_record", record, leaves, lazy=True, gpu=gpu), pull
+        kernel.recorder, kernel.pull = kernel.derived("record", record, leaves, lazy=True), pull
+        if adjoint.tape is not None:
+            kernel.recorder.outputs = kernel.outputs + _types(flat("tape", adjoint.tape))
     results = _bind(kernel, leaves, (False,) * len(leaves))
     return shapes["results"].unflatten(results)
 
@@ -160,22 +212,48 @@ kernel_p = Primitive(KERNEL)
 kernel_p.multiple_results = True
 
 
+def varying_axes(values: Sequence[Any]) -> frozenset[str]:
+    """The axes of an enclosing `jax.shard_map` along which any of the values differs."""
+    return frozenset().union(*(jax.typeof(x).manual_axis_type.varying for x in values))
+
+
+def made_varying(x: Array, axes: frozenset[str]) -> Array:
+    missing = axes and axes - varying_axes([x])
+    return lax.pcast(x, tuple(sorted(missing)), to="varying") if missing else x
+
+
 def _bind(kernel: Kernel, args: Sequence[Array], batched: Sequence[bool]) -> list[Array]:
-    return kernel_p.bind(*args, kernel=kernel, batched=tuple(batched))
+    axes = varying_axes(args)
+    return kernel_p.bind(*(made_varying(x, axes) for x in args), kernel=kernel, batched=tuple(batched))
 
 
 @kernel_p.def_impl
 def _run(*args: Array, kernel: Kernel, batched: Mask) -> list[Array]:
+    if kernel.backend.kind(jax.default_backend()) is None:
+        # Operation by operation, which is what `disable_jit` and `debug_nans` come here for.
+        return lowering.over_worlds(lambda *values: list(kernel.function(values, True)), args, batched)
     with jax.disable_jit(False):
-        return jax.jit(lambda *values: _bind(kernel, values, batched))(*args)
+        return _run_compiled(kernel, args, batched)
 
 
-@kernel_p.def_abstract_eval
-def _result_types(*args: Any, kernel: Kernel, batched: Mask) -> list[Any]:
-    if any(x.manual_axis_type.varying for x in args):
-        raise NotImplementedError("inside jax.shard_map, steel_jax needs check_vma=False; vmap_worlds sets that")
-    worlds = next((x.shape[:1] for x in kept(args, batched)), ())
-    return [jax.core.ShapedArray(worlds + x.shape, x.dtype) for x in kernel.outputs]
+_run_compiled = jax.jit(_bind, static_argnums=(0, 2))
+
+
+@kernel_p.def_effectful_abstract_eval
+def _result_types(*args: Any, kernel: Kernel, batched: Mask) -> tuple[list[Any], Any]:
+    """The worlds are divided among devices as those of the arguments are."""
+    batches = kept(args, batched)
+    worlds = batches[0].shape[:1] if batches else ()
+    meshed = [x for x in args if not x.sharding.mesh.empty]
+    if not meshed:
+        return [jax.core.ShapedArray(worlds + x.shape, x.dtype) for x in kernel.outputs], kernel.effects
+    split = PartitionSpec(*[x.sharding.spec[0] for x in batches if x.sharding.spec[0]][:1])
+    sharding, manual = NamedSharding(meshed[0].sharding.mesh, split), meshed[0].manual_axis_type
+    types = [
+        jax.core.ShapedArray(worlds + x.shape, x.dtype, sharding=sharding, manual_axis_type=manual)
+        for x in kernel.outputs
+    ]
+    return types, kernel.effects
 
 
 def _jvp(
@@ -202,17 +280,21 @@ def _transpose(seeds: Sequence[Any], *args: Any, kernel: Kernel, batched: Mask) 
         # A linear map is its own derivative, at any point.
         parent, moving, wanted = kernel, linear, linear
         known = [jnp.zeros(x.aval.shape, x.aval.dtype) if unknown else x for x, unknown in zip(args, linear)]
-    seeded = tuple(type(seed) is not ad.Zero for seed in seeds)
-    if not any(seeded):
+    if all(type(seed) is ad.Zero for seed in seeds):
         return [None] * len(args)
+    # One adjoint then serves every loss and every step of a rollout.
+    seeds = list(map(ad.instantiate_zeros, seeds)) if parent.carried else seeds
+    computed = tuple(moves or place in parent.carried for place, moves in enumerate(moving))
+    seeded = tuple(type(seed) is not ad.Zero for seed in seeds)
     pulled = _bind(
-        parent.cotangent(moving, seeded),
+        parent.cotangent(computed, seeded),
         [*known, *kept(seeds, seeded)],
         [*batched[: len(known)], *[any(batched)] * sum(seeded)],
     )
+    pulled = merged([None] * len(args), wanted, kept(pulled, kept(moving, computed)))
     return [
         None if not unknown else x if mapped or not any(batched) else jnp.sum(x, 0)
-        for x, unknown, mapped in zip(merged([None] * len(args), wanted, pulled), linear, batched)
+        for x, unknown, mapped in zip(pulled, linear, batched)
     ]
 
 
@@ -223,10 +305,12 @@ def _batch(
     args = [x if dim is None else jnp.moveaxis(x, dim, 0) for x, dim in zip(args, dims)]
     inner = next((x.shape[dim is not None] for x, dim, old in zip(args, dims, batched) if old), None)
     now = [old or dim is not None for old, dim in zip(batched, dims)]
-    if inner is None:
-        return _bind(kernel, args, now), [0] * len(kernel.outputs)
+    for group in kernel.groups if kernel.backend != lowering.PLAIN else ():
+        now[group.start : group.stop] = [any(now[: group.stop])] * len(group)
 
     def flatten(x: Array, dim: int | None, old: bool, shape: tuple[int, ...]) -> Array:
+        if inner is None:
+            return x if dim is not None else jnp.broadcast_to(x, (outer, *shape))
         x = x.reshape(1 if dim is None else outer, inner if old else 1, *shape)
         return jnp.broadcast_to(x, (outer, inner, *shape)).reshape(outer * inner, *shape)
 
@@ -235,37 +319,12 @@ def _batch(
         for x, dim, old, mapped, one in zip(args, dims, batched, now, kernel.inputs)
     ]
     results = _bind(kernel, flat, now)
-    return [x.reshape(outer, inner, *x.shape[1:]) for x in results], [0] * len(results)
-
-
-def _lower(platform: str, context: mlir.LoweringRuleContext, *args: Any, kernel: Kernel, batched: Mask) -> Any:
-    run: Callable[..., list[Array]] = tiles.run_tiled if platform == "cpu" else tiles.run_whole
-    if kernel.gpu == "interpret" or (kernel.gpu and platform == "cuda" and _has_mosaic()):
-        from steel_jax.lowering.gpu.launch import run_fused  # Pallas is slow to import
-
-        run = functools.partial(run_fused, interpret=kernel.gpu == "interpret")
-    # Inside a `shard_map` the context has no such count: the program is that of one device.
-    devices = getattr(context.module_context.axis_context, "num_devices", 1)
-    return mlir.lower_fun(lambda *values: tiles.run_spread(run, kernel.jaxpr(True), values, batched, devices))(
-        context, *args
-    )
-
-
-def _has_mosaic() -> bool:
-    """Mosaic GPU needs Hopper or later. With no GPU here, the program is being compiled for one elsewhere."""
-    return float(getattr(jax.local_devices()[0], "compute_capability", 9)) >= 9
-
-
-@lanes.rule(kernel_p.name)
-def _nested(eqn: JaxprEqn, tile: lanes.Tile, *args: Array) -> list[Array]:
-    if any(eqn.params["batched"]):
-        raise NotImplementedError("a kernel cannot be vmapped inside another kernel")
-    return lanes.evaluate(eqn.params["kernel"].jaxpr(True), args, tile)
+    return results if inner is None else [x.reshape(outer, inner, *x.shape[1:]) for x in results], [0] * len(results)
 
 
 ad.primitive_jvps[kernel_p] = _jvp
 ad.primitive_transposes[kernel_p] = _transpose
 batching.primitive_batchers[kernel_p] = _batch
-mlir.register_lowering(kernel_p, functools.partial(_lower, "other"))
+mlir.register_lowering(kernel_p, functools.partial(lowering.lower, "other"))
 for _platform in ("cpu", "cuda"):
-    mlir.register_lowering(kernel_p, functools.partial(_lower, _platform), platform=_platform)
+    mlir.register_lowering(kernel_p, functools.partial(lowering.lower, _platform), platform=_platform)

@@ -10,10 +10,10 @@ from examples.tutorials.scenes import arm
 from steel_jax.adapters import example_path, load_model, model_from_newton
 from steel_jax.dynamics import articulated
 from steel_jax.dynamics.tree import tree_of
-from steel_jax.lowering.gpu import launch
-from steel_jax.lowering.gpu.block import THREADS
-from steel_jax.lowering.kernel import call_kernel
-from steel_jax.lowering.program import KERNEL
+from steel_jax.compiler.gpu import launch
+from steel_jax.compiler.gpu.block import THREADS
+from steel_jax.compiler.kernel import call_kernel
+from steel_jax.compiler.program import KERNEL
 from steel_jax.solve.sweep import sweep
 from tests.lowering import test_kernel
 from tests.scenes import DT

@@ -1,0 +1,160 @@
+"""LLVM IR as text: modules, functions, counted loops and scalar operations on any vector width."""
+
+import functools
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+_TYPES = {"f32": "float", "f64": "double"}
+_INSTRUCTIONS = {
+    "f": {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
+    | {"eq": "fcmp oeq", "ne": "fcmp une", "lt": "fcmp olt", "le": "fcmp ole", "gt": "fcmp ogt", "ge": "fcmp oge"},
+    "i": {"add": "add", "sub": "sub", "mul": "mul", "div": "sdiv", "rem": "srem", "and": "and", "or": "or", "xor": "xor"}
+    | {"eq": "icmp eq", "ne": "icmp ne", "lt": "icmp slt", "le": "icmp sle", "gt": "icmp sgt", "ge": "icmp sge"},
+}
+_ON_BOOLEANS = {"max": "or", "min": "and", "lt": "icmp ult", "le": "icmp ule", "gt": "icmp ugt", "ge": "icmp uge"}
+_INTRINSICS = {
+    "f": {"max": "maximum", "min": "minimum", "abs": "fabs", "fma": "fmuladd"},
+    "i": {"max": "smax", "min": "smin"},
+}
+
+
+@functools.cache
+def type_of(dtype: str, width: int = 1) -> str:
+    scalar = _TYPES.get(dtype, dtype)
+    return scalar if width == 1 else f"<{width} x {scalar}>"
+
+
+def suffix(dtype: str, width: int) -> str:
+    return dtype if width == 1 else f"v{width}{dtype}"
+
+
+def literal(value: Any, dtype: str, width: int = 1) -> str:
+    text = f"0x{struct.pack('>d', value).hex()}" if dtype[0] == "f" else str(int(value))
+    return text if width == 1 else f"splat ({type_of(dtype)} {text})"
+
+
+class Module:
+    def __init__(self, address_space: str = "") -> None:
+        self.address_space = address_space
+        self.pointer = f"ptr {address_space}".strip()
+        self.declarations: dict[str, None] = {}
+        self.definitions: list[str] = []
+        self._tables: dict[bytes, str] = {}
+
+    def table(self, values: np.ndarray) -> str:
+        data = values.tobytes()
+        if data not in self._tables:
+            self._tables[data] = name = f"@table{len(self._tables)}"
+            text = "\\" + data.hex("\\")
+            self.definitions.append(f'{name} = private {self.address_space} constant [{len(data)} x i8] c"{text}", align 8')
+        return self._tables[data]
+
+    def __str__(self) -> str:
+        return "\n".join([*self.declarations, *self.definitions])
+
+
+class Function:
+    """The body of one function. Methods return the name of the value that they compute."""
+
+    def __init__(self, module: Module) -> None:
+        self.module, self.lines, self.label, self._count = module, ["entry:"], "entry", 0
+
+    def finish(self, signature: str) -> None:
+        self.module.definitions.append("\n".join([f"define {signature} {{", *self.lines, "}"]))
+
+    def fresh(self) -> str:
+        self._count += 1
+        return f"v{self._count}"
+
+    def emit(self, instruction: str) -> str:
+        self._count += 1
+        name = f"%v{self._count}"
+        self.lines.append(f"{name} = {instruction}")
+        return name
+
+    def begin(self, label: str) -> None:
+        self.lines.append(f"{label}:")
+        self.label = label
+
+    def jump(self, label: str) -> None:
+        """Go on in a new basic block."""
+        self.lines.append(f"br label %{label}")
+        self.begin(label)
+
+    def call(self, result: str, name: str, *args: tuple[str, str]) -> str:
+        self.module.declarations[f"declare {result} @{name}({', '.join(kind for kind, _ in args)})"] = None
+        call = f"call {result} @{name}({', '.join(f'{kind} {value}' for kind, value in args)})"
+        if result != "void":
+            return self.emit(call)
+        self.lines.append(call)
+        return ""
+
+    def when(self, test: Callable[[], str], body: Callable[[], None], *, repeats: bool = False) -> None:
+        head, inside, after = self.fresh(), self.fresh(), self.fresh()
+        self.jump(head)
+        self.lines.append(f"br i1 {test()}, label %{inside}, label %{after}")
+        self.begin(inside)
+        body()
+        self.lines.append(f"br label %{head if repeats else after}")
+        self.begin(after)
+
+    def loop(
+        self,
+        count: int,
+        body: Callable[[str, list[str]], list[str]],
+        carried: Sequence[tuple[str, str]] = (),
+        start: str = "0",
+        step: int = 1,
+    ) -> list[str]:
+        """`body(index, values)` for at least one turn. `carried` has the type and first value of each."""
+        before, head, after = self.label, self.fresh(), self.fresh()
+        self.jump(head)
+        place, phis = len(self.lines), [("i64", start), *carried]
+        index, *values = names = [f"%{self.fresh()}" for _ in phis]
+        results = body(index, values)
+        following = self.emit(f"add nuw nsw i64 {index}, {step}")
+        self.lines.append(f"br i1 {self.emit(f'icmp ult i64 {following}, {count}')}, label %{head}, label %{after}")
+        self.lines[place:place] = [
+            f"{name} = phi {kind} [{first}, %{before}], [{last}, %{self.label}]"
+            for name, (kind, first), last in zip(names, phis, [following, *results], strict=True)
+        ]
+        self.begin(after)
+        return results
+
+    def splat(self, value: str, dtype: str, width: int) -> str:
+        if width == 1:
+            return value
+        kind = type_of(dtype, width)
+        first = self.emit(f"insertelement {kind} poison, {type_of(dtype)} {value}, i64 0")
+        return self.emit(f"shufflevector {kind} {first}, {kind} poison, <{width} x i32> zeroinitializer")
+
+    def operate(self, op: str, dtype: str, width: int, *args: str) -> str:
+        """An elementwise operation on operands of `dtype`. None has fast-math flags or can give poison."""
+        kind, family = type_of(dtype, width), dtype[0]
+        if instruction := (dtype == "i1" and _ON_BOOLEANS.get(op)) or _INSTRUCTIONS[family].get(op):
+            return self.emit(f"{instruction} {kind} {args[0]}, {args[1]}")
+        if op == "select":
+            return self.emit(f"select {type_of('i1', width)} {args[0]}, {kind} {args[1]}, {kind} {args[2]}")
+        if op == "neg":
+            return self.emit(f"fneg {kind} {args[0]}" if family == "f" else f"sub {kind} zeroinitializer, {args[0]}")
+        if op == "not":
+            return self.emit(f"xor {kind} {args[0]}, {literal(-1, dtype, width)}")
+        if op == "abs" and family == "i":
+            return self.operate("max", dtype, width, args[0], self.operate("neg", dtype, width, args[0]))
+        name = f"llvm.{_INTRINSICS[family].get(op, op)}.{suffix(dtype, width)}"
+        return self.call(kind, name, *[(kind, value) for value in args])
+
+    def convert(self, value: str, old: str, new: str, width: int) -> str:
+        source, target, wider = type_of(old, width), type_of(new, width), int(new[1:]) > int(old[1:])
+        if old[0] == "f" and new[0] == "i":
+            return self.call(target, f"llvm.fptosi.sat.{suffix(new, width)}.{suffix(old, width)}", (source, value))
+        if old[0] == "f":
+            instruction = "fpext" if wider else "fptrunc"
+        elif new[0] == "f":
+            instruction = "uitofp" if old == "i1" else "sitofp"
+        else:
+            instruction = "zext" if old == "i1" else "sext" if wider else "trunc"
+        return self.emit(f"{instruction} {source} {value} to {target}")

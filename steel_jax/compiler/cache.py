@@ -1,0 +1,70 @@
+"""Compiled code, kept by content in the user's cache folder. An entry that cannot be used only costs a compile."""
+
+import contextlib
+import hashlib
+import marshal
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+MOST_BYTES = 1 << 30
+"""Beyond it, the entries that were used longest ago are deleted."""
+_SUFFIX = ".kernel"
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def folder() -> Path:
+    chosen = os.environ.get("STEEL_JAX_CACHE")
+    return Path(chosen or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "steel_jax")).expanduser()
+
+
+def remembered(key: str, make: Callable[[], Any]) -> Any:
+    """What `make` gave for this key in any process. It must be of built-in types."""
+    name = digest(key, sys.version_info[:2]) + _SUFFIX
+    with contextlib.suppress(OSError, RuntimeError):
+        if payload := _read(folder() / name):
+            return marshal.loads(payload)
+    value = make()
+    # RuntimeError is for a user with no home folder.
+    with contextlib.suppress(OSError, RuntimeError):
+        _write(folder() / name, marshal.dumps(value))
+        _trim(folder())
+    return value
+
+
+def _seal(path: Path, payload: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + payload).digest()
+
+
+def _read(path: Path) -> bytes | None:
+    with path.open("rb") as file:
+        # Entries are run, so another user's are not to be trusted.
+        if hasattr(os, "geteuid") and os.fstat(file.fileno()).st_uid != os.geteuid():
+            return None
+        seal, payload = file.read(32), file.read()
+    with contextlib.suppress(OSError):
+        path.touch()
+    return payload if seal == _seal(path, payload) else None
+
+
+def _write(path: Path, payload: bytes) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # One that a killed process leaves behind has the suffix too, and is trimmed in its turn.
+    with tempfile.NamedTemporaryFile(dir=path.parent, suffix=_SUFFIX, delete=False) as file:
+        file.write(_seal(path, payload) + payload)
+    Path(file.name).replace(path)
+
+
+def _trim(folder: Path) -> None:
+    total = 0
+    entries = [(path.stat(), path) for path in folder.glob(f"*{_SUFFIX}")]
+    for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
+        total += status.st_size
+        if total > MOST_BYTES:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,168 @@
+"""Loops and branches. The worlds of a tile take them together, so their predicates must be the same in all."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from steel_jax.compiler import windows
+from steel_jax.compiler.flatten import Flat, Operation, Value
+from steel_jax.compiler.graph import Block, Node, Shape
+from steel_jax.compiler.tensors import Builder, Tensor, dtype_name, loop_axes
+
+Evaluate = Callable[[Builder, Flat, Sequence[Tensor]], list[Tensor]]
+
+import os
+TIGHT_LOOP = int(os.environ.get("TIGHT", 12000))
+"""The most entries that the operations of an innermost loop compute, if small ones among them are written out."""
+UNROLLED = int(os.environ.get("UNROLLED", 128))
+"""The most entries of such an operation."""
+
+
+@contextlib.contextmanager
+def _inside(builder: Builder, block: Block, unrolled: int) -> Iterator[None]:
+    outer = builder.graph.block, builder.unrolled
+    builder.graph.block, builder.unrolled, builder.reduced = block, unrolled, ()
+    yield
+    block.is_open = False
+    builder.graph.block, builder.unrolled = outer
+
+
+def _unrolled(body: Flat) -> int:
+    if any(operation.name in ("while", "scan") for operation in body.operations):
+        return 0
+    sizes = (math.prod(value.shape) for operation in body.operations for value in operation.outputs)
+    return UNROLLED if sum(size for size in sizes if size <= UNROLLED) <= TIGHT_LOOP else 0
+
+
+def _is_table(value: Value) -> bool:
+    """Whether `value` results from writing at a run-time index, which can be done in place if rows are a loop axis."""
+    operation = value.producer
+    if operation is None:
+        return False
+    if operation.name in ("while", "scan"):
+        body = Flat.of(operation.params.get("body_jaxpr") or operation.params["jaxpr"])
+        return _is_table(body.outputs[operation.outputs.index(value)])
+    return operation.name == "dynamic_update_slice" or operation.name.startswith("scatter")
+
+
+def _table_axes(shape: Shape) -> Shape:
+    return loop_axes(shape, required=(0,) if shape and shape[0] > 1 else ())
+
+
+def _results(builder: Builder, control: Node, like: Tensor, axes: Shape, written: Sequence[Any]) -> Tensor:
+    graph, domain = builder.graph, like.domain(axes)
+    nodes = [graph.add("result", like.dtype, domain, [(control, 0, ())], graph.block, data) for data in written]
+    return Tensor.of_columns(graph, like.dtype, like.shape, axes, [node.whole() for node in nodes])
+
+
+def _carries(builder: Builder, x: Tensor, axes: Shape) -> list[Node]:
+    return [node for node, _, _ in builder.copied("carry", x, axes, builder.graph.block).columns(axes)]
+
+
+def _loop(
+    builder: Builder,
+    start: Sequence[Tensor],
+    is_table: Sequence[bool],
+    unrolled: int,
+    turn: Callable[[list[Tensor]], list[Tensor]],
+) -> list[Tensor]:
+    """Apply `turn` while the first of the carried values holds."""
+    graph, outer, body = builder.graph, builder.graph.block, Block(builder.graph.block)
+    layouts, variables, now = {}, {}, list(start)
+    with _inside(builder, body, unrolled):
+        for place, (x, table) in enumerate(zip(start, is_table, strict=True)):
+            if x.size:
+                layouts[place] = axes = _table_axes(x.shape) if table else builder.axes_for(x.shape, [x])
+                owned = builder.copied("own", x, axes, outer).columns(axes)
+                variables[place] = [graph.add("var", x.dtype, own.shape, (), body, [own]) for own, _, _ in owned]
+                now[place] = Tensor.of_columns(graph, x.dtype, x.shape, axes, [v.whole() for v in variables[place]])
+        after = turn(now)
+        for place, axes in layouts.items():
+            for variable, carry in zip(variables[place], _carries(builder, after[place], axes)):
+                variable.data.append(carry)
+                carry.data = variable
+    body.owner = control = graph.add("while", "i1", (), [variables[0][0].whole()], outer, [body])
+    return [
+        _results(builder, control, x, layouts[place], [[v] for v in variables[place]]) if x.size else x
+        for place, x in enumerate(start)
+    ]
+
+
+def while_loop(evaluate: Evaluate, builder: Builder, operation: Operation, *args: Tensor) -> list[Tensor]:
+    test, body = Flat.of(operation.params["cond_jaxpr"]), Flat.of(operation.params["body_jaxpr"])
+    split = operation.params["cond_nconsts"]
+    end = split + operation.params["body_nconsts"]
+
+    def tested(carry: Sequence[Tensor]) -> list[Tensor]:
+        (again,) = evaluate(builder, test, [*args[:split], *carry])
+        if again.shape:
+            raise NotImplementedError("a loop inside a kernel needs one bound for all: take it from tile_any")
+        return [again, *carry]
+
+    def turn(now: list[Tensor]) -> list[Tensor]:
+        return tested(evaluate(builder, body, [*args[split:end], *now[1:]]))
+
+    return _loop(builder, tested(args[end:]), [False, *map(_is_table, body.outputs)], _unrolled(body), turn)[1:]
+
+
+def scan(evaluate: Evaluate, builder: Builder, operation: Operation, *args: Tensor) -> list[Tensor]:
+    graph, body, length = builder.graph, Flat.of(operation.params["jaxpr"]), operation.params["length"]
+    # JAX versions name the kinds of operands differently, and agree that only scanned ones gain an axis.
+    carried = sum(outer.shape == inner.shape for outer, inner in zip(operation.outputs, body.outputs))
+    end = sum(outer.shape == inner.shape for outer, inner in zip(args, body.inputs))
+    fixed, start, scanned = args[: end - carried], args[end - carried : end], args[end:]
+    step, first, last = (-1, length - 1, -1) if operation.params["reverse"] else (1, 0, length)
+    zero, always = builder.constant(0, "i32"), builder.constant(True, "i1")
+
+    def row(table: Tensor, index: Tensor) -> windows.Window:
+        return windows.slice_window(table, (1, *table.shape[1:]), [index, *[zero] * (len(table.shape) - 1)])
+
+    def blank(value: Value) -> Tensor:
+        node = graph.add("blank", dtype_name(value.dtype), (), (), graph.block)
+        return Tensor.of_node(graph, node, ()).broadcast(value.shape)
+
+    def turn(now: list[Tensor]) -> list[Tensor]:
+        index, carry, stacks = now[1], now[2 : 2 + carried], now[2 + carried :]
+        rows = [windows.read(builder, x, row(x, index)) if x.size else x for x in scanned]
+        results = evaluate(builder, body, [*fixed, *carry, *(x.rearranged(x.ids[0]) for x in rows)])
+        builder.reduced = ()
+        stacks = [
+            windows.write(builder, stack, row(stack, index), x.rearranged(x.ids[None]), "set", always) if x.size else stack
+            for stack, x in zip(stacks, results[carried:])
+        ]
+        index = builder.map("add", "i32", index, builder.constant(step, "i32"))
+        return [builder.map("ne", "i1", index, builder.constant(last, "i32")), index, *results[:carried], *stacks]
+
+    state = [always, builder.constant(first, "i32"), *start, *map(blank, operation.outputs[carried:])]
+    is_table = [False, False, *map(_is_table, body.outputs[:carried]), *[True] * (len(body.outputs) - carried)]
+    return (_loop(builder, state, is_table, _unrolled(body), turn) if length else state)[2:]
+
+
+def cond(evaluate: Evaluate, builder: Builder, operation: Operation, index: Tensor, *args: Tensor) -> list[Tensor]:
+    graph, branches = builder.graph, [Flat.of(jaxpr) for jaxpr in operation.params["branches"]]
+    if (known := index.known()) is not None:
+        return evaluate(builder, branches[np.clip(known, 0, len(branches) - 1)], args)
+    tests = ["le", *["eq"] * (len(branches) - 2), "ge"] if len(branches) > 1 else []
+    predicates = [builder.map(op, "i1", index, builder.constant(i, index.dtype)) for i, op in enumerate(tests)]
+    if not predicates:
+        return evaluate(builder, branches[0], args)
+    builder.reduced = ()
+    layouts = [builder.axes_for(value.shape) for value in operation.outputs]
+    blocks, carries = [Block(graph.block, is_branch=True) for _ in branches], []
+    for block, branch in zip(blocks, branches):
+        with _inside(builder, block, builder.unrolled):
+            results = evaluate(builder, branch, args)
+            carries.append([_carries(builder, x, axes) if x.size else [] for x, axes in zip(results, layouts)])
+    control = graph.add("cond", "i1", (), [x.columns(())[0] for x in predicates], graph.block, blocks)
+    for block in blocks:
+        block.owner = control
+    for place, (x, axes) in enumerate(zip(results, layouts)):
+        if x.size:
+            results[place] = _results(builder, control, x, axes, list(zip(*(each[place] for each in carries))))
+            for result, _, _ in results[place].columns(axes):
+                for carry in result.data:
+                    carry.data = result
+    return results

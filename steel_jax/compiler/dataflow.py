@@ -1,0 +1,179 @@
+"""What a graph's nodes need of each other: liveness, fused multiply-adds, updates in place, and their order."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from steel_jax.compiler.graph import EXTERNAL, Block, Graph, Node, Operand, dense
+
+CONTROL = frozenset({"while", "cond"})
+IN_MEMORY = frozenset({"alias", "blank", "carry", "own", "put", "reduce", "result", "var"})
+"""Nodes whose results are only ever read from scratch memory."""
+UNSCHEDULED = EXTERNAL | {"var", "view"}
+_NOT_IN_REGISTERS = IN_MEMORY | UNSCHEDULED | CONTROL
+
+
+def analyse(graph: Graph) -> list[Node]:
+    """The live nodes, with their `users`, `is_varying`, `home` and `needs` filled in."""
+    live = _fuse_multiplies(_live(graph))
+    for node in live:
+        node.users = []
+    for node in live:
+        for source in _reads(node):
+            source.users.append(node)
+    _spread_varying(live)
+    _overwrite_dead_values(live)
+    live += _protect_carries(graph, live)
+    for node in live:
+        if node.op not in UNSCHEDULED:
+            _note_needs(node)
+    return live
+
+
+def is_rowwise(user: Node, operand: Operand) -> bool:
+    """Whether `user` reads, at each index, the value that was just computed for that index."""
+    node, offset, strides = operand
+    return node.domain == user.domain and not offset and strides == dense(node.domain) and node.op not in _NOT_IN_REGISTERS
+
+
+def lifted(node: Node, block: Block) -> Node | None:
+    """`node`, or the loop or branch of `block` that it is in."""
+    found: Node | None = node
+    while found is not None and found.block is not block:
+        found = found.block.owner
+    return found
+
+
+def _reads(node: Node) -> Iterator[Node]:
+    for source, _, _ in node.args:
+        if source.op == "view":
+            yield from source.data[1]
+        else:
+            yield source
+    if node.op in ("var", "result"):
+        yield from node.data
+
+
+def _live(graph: Graph) -> Counter[Node]:
+    """How often each live node is read."""
+    reads, pending = Counter(graph.outputs), list(graph.outputs)
+    while pending:
+        for source in _reads(pending.pop()):
+            if source not in reads:
+                pending.append(source)
+            reads[source] += 1
+    return reads
+
+
+def _fuse_multiplies(reads: Counter[Node]) -> list[Node]:
+    """Fusing here, and not in LLVM, gives every vector width and device the same roundings."""
+    for node in list(reads):
+        if node.dtype[0] == "f" and (node.op in ("add", "sub") or (node.op == "reduce" and node.data[0] == "add")):
+            for place in reversed(range(len(node.args))):
+                product = node.args[place][0]
+                if product.op == "mul" and reads[product] == 1 and is_rowwise(node, node.args[place]):
+                    del reads[product]
+                    node.args = [*product.args, *node.args[:place], *node.args[place + 1 :]]
+                    if node.op != "reduce":
+                        # Which operand, if any, is negated.
+                        node.op, node.data = "fma", None if node.op == "add" else 0 if place else 2
+                    break
+    return sorted(reads, key=lambda node: node.index)
+
+
+def _spread_varying(live: list[Node]) -> None:
+    pending = [node for node in live if node.is_varying]
+    while pending:
+        for user in pending.pop().users:
+            if user.op in CONTROL:
+                raise NotImplementedError(
+                    "a loop or branch inside a kernel must be the same in all worlds: take its bound from tile_min or "
+                    "tile_any, or run it as plain JAX with Options(cpu_kernels=False)"
+                )
+            if not user.is_varying and user.op != "tile_min":
+                user.is_varying = True
+                pending.append(user)
+
+
+def _is_whole(user: Node) -> bool:
+    source, offset, strides = user.args[0]
+    return source.size == user.size and not offset and (strides == dense(user.domain) or source.size == 1)
+
+
+def _overwrite_dead_values(live: list[Node]) -> None:
+    """A value that nothing reads later need not be copied: its memory is taken over, once its readers are done."""
+    for node in live:
+        if node.op == "own":
+            source = node.args[0][0]
+            if source.op == "blank":
+                node.op, node.args, node.domain = "blank", (), ()
+            elif source.op not in {"view", *EXTERNAL} and source.block is node.block and _is_whole(node):
+                readers = [lifted(user, node.block) for user in source.users if user.op not in ("var", "result")]
+                if all(reader and reader.index <= node.index for reader in readers):
+                    node.op, node.domain, node.home, source.is_stored = "alias", (), source.home, True
+                    node.needs += [(reader, _are_scalar(reader, node)) for reader in readers if reader and reader is not node]
+        elif node.op == "put":
+            node.home = node.args[0][0].home
+        elif node.op == "var" or (node.op == "result" and node.data[0].op == "var"):
+            node.home = node.data[0].home
+
+
+def _are_scalar(first: Node, second: Node) -> bool:
+    return not first.domain and not second.domain and first.op not in CONTROL and second.op not in CONTROL
+
+
+def _protect_carries(graph: Graph, live: list[Node]) -> list[Node]:
+    """A turn's results overwrite the loop's variables, so each waits for all readers of what it overwrites.
+
+    One that itself reads a variable goes through a copy, lest two wait for each other. Returns those copies.
+    """
+    sharing: dict[Node, list[Node]] = defaultdict(list)
+    for node in live:
+        sharing[node.home].append(node)
+    overwritten = {(node.block, node.home) for node in live if node.op == "var"}
+    carries, copies = [node for node in live if node.op == "carry"], []
+    for carry in carries:
+        carry.home = carry.data.home
+        if carry.args[0][0].home is carry.home and _is_whole(carry):
+            carry.op, carry.domain = "alias", ()
+        elif any((carry.block, source.home) in overwritten for source in _reads(carry)):
+            copy = graph.add("copy", carry.dtype, carry.domain, carry.args, carry.block)
+            for source in _reads(carry):
+                source.users[source.users.index(carry)] = copy
+            copy.users, copy.is_varying, carry.args = [carry], carry.is_varying, [copy.whole()]
+            copies.append(copy)
+    for carry in carries:
+        for version in sharing[carry.home] if carry.op == "carry" and carry.data.op == "var" else ():
+            for user in version.users:
+                if user.op != "var" and (reader := lifted(user, carry.block)):
+                    in_step = reader is user and _reads_in_step(user, version, carry)
+                    carry.needs.append((reader, in_step or _are_scalar(reader, carry)))
+    return copies
+
+
+def _reads_in_step(user: Node, version: Node, carry: Node) -> bool:
+    """Whether `user` reads only the row of `version` that `carry` is about to overwrite."""
+    mine = [operand for operand in user.args if version in operand[0].sources()]
+    return (
+        user.domain == carry.domain
+        and user.op not in ("load", "put", "alias", *CONTROL)
+        and all(operand == (version, 0, dense(carry.domain)) for operand in mine)
+    )
+
+
+def _note_needs(node: Node) -> None:
+    """Lists what must come before `node` in its block, and whether that may be in the same loop."""
+    for place, operand in enumerate(node.args):
+        is_address = place == 0 and node.op in ("load", "put")
+        for source in operand[0].sources():
+            if source.op in UNSCHEDULED:
+                continue
+            if source.block is node.block:
+                joins = _are_scalar(source, node) or (not is_address and is_rowwise(node, operand))
+                node.needs.append((source, joins))
+            elif control := lifted(node, source.block):
+                control.needs.append((source, False))
+    if node.op in ("own", "alias", "blank"):
+        for user in node.users:
+            if user.op == "var" and user.data[0] is node:
+                assert user.block.owner is not None
+                user.block.owner.needs.append((node, False))

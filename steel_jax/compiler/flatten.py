@@ -1,0 +1,97 @@
+"""A jaxpr as one list of operations, with its calls inlined and its dead code removed."""
+
+import dataclasses
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from jax.extend.core import JaxprEqn, Literal
+
+KERNEL = "steel_kernel"
+_CALLS = frozenset("checkpoint closed_call custom_jvp_call custom_vjp_call eval_jaxpr jit remat2".split())
+_FLATTENED: "weakref.WeakKeyDictionary[Any, Flat]" = weakref.WeakKeyDictionary()
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Value:
+    shape: tuple[int, ...]
+    dtype: Any
+    constant: np.ndarray | None = None
+    producer: "Operation | None" = None
+    reduced: tuple[int, ...] = ()
+    """The axes that a later reduction removes."""
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Operation:
+    name: str
+    params: Mapping[str, Any]
+    inputs: list[Value]
+    outputs: list[Value]
+
+
+class Flat:
+    """The live operations of a jaxpr, open or closed. One that has an effect is always live."""
+
+    def __init__(self, jaxpr: Any) -> None:
+        self.operations: list[Operation] = []
+        self._effectful: set[Operation] = set()
+        self.inputs = [Value(var.aval.shape, var.aval.dtype) for var in getattr(jaxpr, "jaxpr", jaxpr).invars]
+        self.outputs = self._inline(jaxpr, self.inputs)
+        needed, live = set(self.outputs), []
+        for operation in reversed(self.operations):
+            if operation in self._effectful or not needed.isdisjoint(operation.outputs):
+                needed.update(operation.inputs)
+                live.append(operation)
+                _note_reduced_axes(operation)
+        self.operations = live[::-1]
+
+    @staticmethod
+    def of(jaxpr: Any) -> "Flat":
+        if jaxpr not in _FLATTENED:
+            _FLATTENED[jaxpr] = Flat(jaxpr)
+        return _FLATTENED[jaxpr]
+
+    def _inline(self, closed: Any, args: list[Value]) -> list[Value]:
+        jaxpr = getattr(closed, "jaxpr", closed)
+        values = {
+            var: Value(var.aval.shape, var.aval.dtype, np.asarray(constant, var.aval.dtype))
+            for var, constant in zip(jaxpr.constvars, getattr(closed, "consts", ()))
+        }
+        values.update(zip(jaxpr.invars, args, strict=True))
+
+        def read(var: Any) -> Value:
+            if not isinstance(var, Literal):
+                return values[var]
+            aval: Any = var.aval
+            return Value(aval.shape, aval.dtype, np.asarray(var.val, aval.dtype))
+
+        for eqn in jaxpr.eqns:
+            inputs, name = [read(var) for var in eqn.invars], eqn.primitive.name
+            if name == KERNEL and not any(eqn.params["batched"]):
+                outputs = self._inline(eqn.params["kernel"].jaxpr(True), inputs)
+            elif name in _CALLS:
+                outputs = self._inline(eqn.params.get("jaxpr") or eqn.params["call_jaxpr"], inputs)
+            else:
+                outputs = self._record(eqn, inputs)
+            values.update(zip(eqn.outvars, outputs))
+        return [read(var) for var in jaxpr.outvars]
+
+    def _record(self, eqn: JaxprEqn, inputs: list[Value]) -> list[Value]:
+        operation = Operation(eqn.primitive.name, eqn.params, inputs, [])
+        avals: list[Any] = [var.aval for var in eqn.outvars]
+        operation.outputs = [Value(aval.shape, aval.dtype, None, operation) for aval in avals]
+        self.operations.append(operation)
+        if eqn.effects:
+            self._effectful.add(operation)
+        return operation.outputs
+
+
+def _note_reduced_axes(operation: Operation) -> None:
+    if operation.name.startswith("reduce_") and "axes" in operation.params:
+        operation.inputs[0].reduced = tuple(operation.params["axes"])
+    elif operation.outputs and (result := operation.outputs[0]).reduced and operation.name != "transpose":
+        for value in operation.inputs:
+            if value.shape == result.shape:
+                value.reduced = result.reduced

@@ -1,0 +1,265 @@
+"""The dataflow graph of one world: nodes that each apply one scalar operation over a small box of indices.
+
+Equal nodes are one node (hash-consing), constants are folded, and a node lives in the outermost block that its
+operands allow. So work on what the worlds share is done once per call, and invariant work leaves its loop.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+Shape = tuple[int, ...]
+Operand = tuple["Node", int, Shape]
+"""(node, offset, strides): at index `i` of its user's domain, the node's element `offset + i @ strides`."""
+
+DTYPES: dict[str, Any] = {"i1": np.bool_, "i32": np.int32, "i64": np.int64, "f32": np.float32, "f64": np.float64}
+ELEMENT_BITS = 32
+"""An element's id is its node's index, shifted by this, plus its place in the node."""
+ELEMENT_MASK = (1 << ELEMENT_BITS) - 1
+EXTERNAL = frozenset({"const", "input"})
+"""Nodes that are read where they are, and take no scratch memory."""
+
+_FOLDS: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "neg": np.negative,
+    "abs": np.abs,
+    "max": np.maximum,
+    "min": np.minimum,
+    "sqrt": np.sqrt,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "not": np.invert,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "select": np.where,
+    "rem": np.fmod,
+    "div": lambda a, b: a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b,
+    "convert": lambda x: x,
+}
+_COMMUTATIVE = frozenset({"add", "mul", "max", "min", "and", "or", "xor", "eq", "ne"})
+_LARGEST_FOLD = 1 << 14
+"""Elements. Beyond it, a table of results would cost more to read than to compute."""
+
+
+class Block:
+    """What runs once per call (the root), once per tile of worlds, once per turn of a loop, or in one branch."""
+
+    def __init__(self, parent: "Block | None", *, is_branch: bool = False) -> None:
+        self.parent = parent
+        self.depth: int = 0 if parent is None else parent.depth + 1
+        self.floor: Block | None = self if is_branch else parent and parent.floor
+        """The innermost branch. Work stays in it, since the branch is there to skip that work."""
+        self.is_open = True
+        self.owner: Node | None = None
+
+
+class Node:
+    """One operation at every index of `domain`. Its results are `shape` elements.
+
+    | `op` | `args` | `data` |
+    |---|---|---|
+    | elementwise, `copy` | operands | |
+    | `const`, `input`, `output` | the value of an output | the array; the buffer's number |
+    | `view` | | ids of other nodes' elements, and those nodes |
+    | `reduce` | the term | the operation, and the axes that it removes |
+    | `load` | a table's first row, an offset from it | |
+    | `put` | the same, a value, whether to write it | how it combines with what is there |
+    | `own`, `blank` | the value | memory of its own, which a `put` or loop overwrites |
+    | `while`, `cond` | predicates | blocks, one for each predicate |
+    | `var`, `result` | a result's loop or branch | the `own` and `carry` nodes that write it |
+    | `carry` | the value | the node whose memory it writes |
+    """
+
+    __slots__ = (
+        *("args", "block", "data", "domain", "dtype", "index", "op", "scalar", "shape", "size"),
+        *("home", "is_stored", "is_varying", "needs", "nest", "slot", "users"),
+    )
+
+    def __init__(
+        self, index: int, op: str, dtype: str, domain: Shape, args: Sequence[Operand], block: Block, data: Any
+    ) -> None:
+        self.index, self.op, self.dtype, self.args, self.block, self.data = index, op, dtype, args, block, data
+        self.domain = self.shape = domain
+        self.size = math.prod(domain)
+        self.scalar: Any = None
+        """The value of a constant with one element."""
+        self.users: list[Node]
+        self.home = self
+        """The node whose memory holds this one."""
+        self.needs: list[tuple[Node, bool]] = []
+        self.is_stored = self.is_varying = False
+        self.nest: Any = None
+        self.slot = -1
+
+    def resized(self, shape: Shape) -> "Node":
+        self.shape, self.size = shape, math.prod(shape)
+        return self
+
+    def whole(self) -> Operand:
+        return self, 0, dense(self.shape)
+
+    def sources(self) -> Sequence["Node"]:
+        """The nodes that an operand on this one reads."""
+        return self.data[1] if self.op == "view" else (self,)
+
+
+@functools.cache
+def dense(shape: Shape) -> Shape:
+    """Row-major strides."""
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def elements(array: np.ndarray, offset: int, strides: Shape, domain: Shape) -> np.ndarray:
+    """What an operand reads of a flat array. Axes along which it does not move have size 1."""
+    place: Any = np.full((1,) * len(domain), offset)
+    for axis, (size, stride) in enumerate(zip(domain, strides)):
+        if stride:
+            place = place + (np.arange(size) * stride).reshape(-1, *(1,) * (len(domain) - axis - 1))
+    return np.asarray(array[place])
+
+
+def _spanning(node: Node, sizes: Shape) -> Operand:
+    return node, 0, tuple(stride if size > 1 else 0 for size, stride in zip(sizes, dense(sizes)))
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.root = Block(None)
+        self.block = self.tile = Block(self.root)
+        self.outputs: list[Node] = []
+        self._known: dict[Any, Node] = {}
+
+    def add(
+        self, op: str, dtype: str, domain: Shape, args: Sequence[Operand], block: Block | None = None, data: Any = None
+    ) -> Node:
+        """A new node, even if there is an equal one."""
+        node = Node(len(self.nodes), op, dtype, domain, args, block or self.placement(args), data)
+        self.nodes.append(node)
+        return node
+
+    def placement(self, args: Sequence[Operand]) -> Block:
+        block = self.root
+        for node, _, _ in args:
+            if node.block.depth > block.depth:
+                block = node.block
+        floor = self.block.floor
+        return floor if floor and 0 < block.depth < floor.depth else block
+
+    def shared(self, op: str, dtype: str, domain: Shape, args: Sequence[Operand], data: Any = None) -> Node:
+        """The one node of this kind that the current block can see."""
+        key = (op, dtype, domain, data, *args)
+        node = self._known.get(key)
+        if node is None or not node.block.is_open:
+            node = self._known[key] = self.add(op, dtype, domain, args, None, data)
+        return node
+
+    def table(self, values: np.ndarray, dtype: str) -> Node:
+        key = (dtype, values.tobytes())
+        node = self._known.get(key)
+        if node is None:
+            node = self._known[key] = self.add("const", dtype, (values.size,), (), self.root, values.ravel())
+            node.scalar = values.item() if values.size == 1 else None
+        return node
+
+    def constant(self, values: np.ndarray, dtype: str) -> Operand:
+        """An operand with these values on a domain of their rank."""
+        values = np.asarray(values, DTYPES[dtype])
+        for axis, size in enumerate(values.shape):
+            if size > 1:
+                first = values.take([0], axis)
+                if np.broadcast_to(first, values.shape).tobytes() == values.tobytes():
+                    values = first
+        return _spanning(self.table(values, dtype), values.shape)
+
+    def view(self, ids: np.ndarray, dtype: str) -> Operand:
+        """An operand that reads any elements, through a table of their addresses."""
+        key = ("view", ids.tobytes())
+        node = self._known.get(key)
+        if node is None or not node.block.is_open:
+            flat = ids.ravel()
+            sources = [self.nodes[index] for index in np.unique(flat >> ELEMENT_BITS).tolist()]
+            if all(source.op == "const" for source in sources):
+                return self.constant(self.values(ids, dtype), dtype)
+            if len(sources) > 1:
+                flat, sources = self._in_scratch(flat.copy(), sources)
+            block = max((source.block for source in sources), key=lambda block: block.depth)
+            node = self._known[key] = self.add("view", dtype, (ids.size,), (), block, (flat, sources))
+        return _spanning(node, ids.shape)
+
+    def _in_scratch(self, ids: np.ndarray, sources: list[Node]) -> tuple[np.ndarray, list[Node]]:
+        """A table of addresses has one base, so elements from elsewhere are copied to scratch memory first."""
+        for place, source in enumerate(sources):
+            if source.op in EXTERNAL:
+                here = ids >> ELEMENT_BITS == source.index
+                wanted, order = np.unique(ids[here], return_inverse=True)
+                if source.size == 1:
+                    copy = self.shared("copy", source.dtype, (), [(source, 0, ())])
+                else:
+                    copy = self.shared("copy", source.dtype, wanted.shape, [self.view(wanted, source.dtype)])
+                ids[here], sources[place] = (copy.index << ELEMENT_BITS) + order, copy
+        return ids, sources
+
+    def values(self, ids: np.ndarray, dtype: str) -> Any:
+        """The values of these elements if all are constant, else None."""
+        if self.nodes[ids.item(0) >> ELEMENT_BITS].op != "const":
+            return None
+        owners, values = ids >> ELEMENT_BITS, np.empty(ids.shape, DTYPES[dtype])
+        for index in np.unique(owners).tolist():
+            if self.nodes[index].op != "const":
+                return None
+            here = owners == index
+            values[here] = self.nodes[index].data[np.asarray(ids[here]) & ELEMENT_MASK]
+        return values
+
+    def apply(self, op: str, dtype: str, domain: Shape, args: Sequence[Operand]) -> Operand:
+        """An elementwise operation. It is computed once along axes on which no operand moves."""
+        for node, _, _ in args:
+            if node.op == "const":
+                if found := self._folded(op, dtype, domain, args):
+                    return found
+                break
+        if op == "select" and args[1] == args[2]:
+            return args[1]
+        if op in _COMMUTATIVE and args[0][0].index > args[1][0].index:
+            args = args[::-1]
+        if domain and 0 in args[0][2]:
+            moves = [any(strides[axis] for _, _, strides in args) for axis in range(len(domain))]
+            if not all(moves):
+                args = [(node, at, tuple(s for s, m in zip(strides, moves) if m)) for node, at, strides in args]
+                node = self.shared(op, dtype, tuple(size for size, m in zip(domain, moves) if m), args)
+                return _spanning(node, tuple(size if m else 1 for size, m in zip(domain, moves)))
+        return self.shared(op, dtype, domain, args), 0, dense(domain)
+
+    def _folded(self, op: str, dtype: str, domain: Shape, args: Sequence[Operand]) -> Operand | None:
+        """Only what is exact, but for the sign of a zero sum. In particular, `0 * x` stays: `x` may be NaN."""
+        if op == "select" and args[0][0].scalar is not None:
+            return args[1] if args[0][0].scalar else args[2]
+        if op in ("add", "mul", "and", "or"):
+            for one, other in (args, args[::-1]):
+                value = one[0].scalar
+                if value == (0 if op in ("add", "or") else 1) and (op != "and" or dtype == "i1"):
+                    return other
+                if value == (1 if op == "or" else 0) and (dtype == "i1" or (op != "or" and dtype[0] == "i")):
+                    return one
+        elif (op == "sub" and args[1][0].scalar == 0) or (op == "div" and args[1][0].scalar == 1):
+            return args[0]
+        if op not in _FOLDS or any(node.op != "const" for node, _, _ in args):
+            return None
+        values = [elements(node.data, offset, strides, domain) for node, offset, strides in args]
+        if math.prod(np.broadcast_shapes(*(x.shape for x in values))) > max(_LARGEST_FOLD, *(x.size for x in values)):
+            return None
+        if op == "convert" and values[0].dtype.kind == "f" and dtype[0] == "i":
+            return None  # NumPy does not saturate
+        with np.errstate(all="ignore"):
+            return self.constant(_FOLDS[op](*values), dtype)

@@ -1,0 +1,99 @@
+"""Which way a kernel runs on each platform: as our own code, divided among the devices, or as plain JAX."""
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.extend.core import jaxpr_as_fun
+from jax.interpreters import mlir
+from jax.sharding import AbstractMesh, AxisType, PartitionSpec
+
+from steel_jax.compiler import gpu, toolchain
+from steel_jax.compiler.build import Target
+from steel_jax.compiler.launch import launch, world_count
+
+if TYPE_CHECKING:
+    from steel_jax.compiler.kernel import Kernel
+
+NO_MESH = AbstractMesh((), ())
+
+
+class Backend(NamedTuple):
+    """Where our own code runs. Elsewhere a kernel is plain JAX."""
+
+    cpu: bool = True
+    gpu: Literal[False, True, "interpret"] = False
+    width: int | None = None
+    """Worlds per vector on a CPU. By default, as many as fill a register."""
+
+    def kind(self, platform: str) -> Literal["cpu", "gpu", "interpreter"] | None:
+        if platform == "cpu" and sys.platform != "win32":
+            return "interpreter" if self.gpu == "interpret" else "cpu" if self.cpu else None
+        return "gpu" if platform in ("cuda", "gpu") and self.gpu else None
+
+
+PLAIN = Backend(cpu=False)
+
+
+def target_of(kernel: "Kernel", batched: Sequence[bool], platform: str) -> Target | None:
+    kind = kernel.backend.kind(platform)
+    if kind != "cpu":
+        return kind and Target(kind, gpu.MACHINE if kind == "gpu" else toolchain.host(), gpu.LANES)
+    size = max((np.dtype(x.dtype).itemsize for x in kernel.outputs), default=4)
+    width = kernel.backend.width or toolchain.host().register_bytes // max(size, 4)
+    return Target(kind, toolchain.host(), width if any(batched) else 1)
+
+
+def over_worlds(function: Callable[..., Any], args: Sequence[Array], batched: Sequence[bool]) -> list[Array]:
+    return (jax.vmap(function, [0 if mapped else None for mapped in batched]) if any(batched) else function)(*args)
+
+
+def filled(x: Array, count: int) -> Array:
+    """A batch made up to `count` worlds with copies of its first, which are as safe to compute as it is."""
+    return x if len(x) == count else jnp.concatenate([x, jnp.broadcast_to(x[:1], (count - len(x), *x.shape[1:]))])
+
+
+def _spread(run: Callable[..., list[Array]], batched: Sequence[bool], devices: int, *args: Array) -> list[Array]:
+    """XLA cannot divide a call that it cannot see into."""
+    worlds = world_count(args, batched)
+    if devices == 1 or not worlds:
+        return run(args)
+    split = PartitionSpec("worlds") if any(batched) else PartitionSpec()
+    results = jax.shard_map(
+        lambda *shares: run(shares),
+        mesh=AbstractMesh((devices,), ("worlds",), (AxisType.Auto,)),
+        in_specs=tuple(split if mapped else PartitionSpec() for mapped in batched),
+        out_specs=split,
+        check_vma=False,
+    )(*(filled(x, worlds + -worlds % devices) if mapped else x for x, mapped in zip(args, batched)))
+    return [x[:worlds] for x in results] if any(batched) else results
+
+
+def lower(platform: str, context: mlir.LoweringRuleContext, *args: Any, kernel: "Kernel", batched: Any) -> Any:
+    module, axes = context.module_context, context.module_context.axis_context
+    # An exported program must run where this process's code is not loaded.
+    target = None if module.lowering_parameters.for_export else target_of(kernel, batched, platform)
+    if target is None:
+
+        def function(*values: Array) -> list[Array]:
+            return over_worlds(jaxpr_as_fun(kernel.jaxpr(True)), values, batched)
+
+    else:
+        # Inside a `shard_map` the program is that of one device, and the context has a mesh in place of a count.
+        devices = getattr(axes, "num_devices", 1)
+        sharing = min(axes.mesh.size if hasattr(axes, "mesh") else devices, jax.local_device_count())
+        run = functools.partial(launch, kernel, batched=batched, target=target, cores=toolchain.cores() // sharing)
+        function = functools.partial(_spread, run, batched, devices)
+
+    def bare(avals: Sequence[Any]) -> list[Any]:
+        return [jax.core.ShapedArray(x.shape, x.dtype) for x in avals]
+
+    with kernel.tracing():
+        return mlir.lower_fun(function)(
+            context.replace(avals_in=bare(context.avals_in), avals_out=bare(context.avals_out)), *args
+        )

@@ -1,0 +1,170 @@
+"""IR for finding, loading and storing the elements that operands name, in one turn of a nest.
+
+Scratch memory has the worlds of a tile innermost, so an element is one vector. A value that is the same in all worlds
+is stored as a vector too. Constants and the caller's buffers keep their own layout, with the worlds outermost.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from steel_jax.compiler.assembly import Function, literal, suffix, type_of
+from steel_jax.compiler.graph import ELEMENT_BITS, ELEMENT_MASK, Node, Operand, Shape
+from steel_jax.compiler.scratch import SLOT_BYTES, item_bytes
+
+GATHERED = 8
+"""From this width, lanes go by LLVM's gather and scatter. Processors with narrower vectors have neither."""
+
+
+class Tile(NamedTuple):
+    """How a function's code sees its worlds."""
+
+    width: int
+    """Worlds per vector."""
+    lanes: int
+    """Worlds in scratch memory."""
+    scratch: dict[int, str]
+    """A pointer to this thread's first lane, for each size of element."""
+    worlds: str
+    """Each lane's world, in 64 bits."""
+
+
+class Address(NamedTuple):
+    pointer: str
+    offset: int
+    """Bytes, as is `unit`, the distance between elements."""
+    unit: int
+    in_scratch: bool
+    lanes: tuple[str, str] | None = None
+    """If the lanes have different places, the type and name of their further bytes."""
+
+
+class Memory:
+    def __init__(self, function: Function, tile: Tile, indices: Sequence[str]) -> None:
+        self.function, self.tile, self.indices = function, tile, indices
+        self.pointer = function.module.pointer
+        self._known: dict[Any, Any] = {}
+
+    def _once(self, instruction: str) -> str:
+        if instruction not in self._known:
+            self._known[instruction] = self.function.emit(instruction)
+        return self._known[instruction]
+
+    def _advanced(self, pointer: str, unit: int, count: str, kind: str = "i64") -> str:
+        return self._once(f"getelementptr [{unit} x i8], {self.pointer} {pointer}, {kind} {count}")
+
+    def _at_row(self, pointer: str, unit: int, strides: Shape) -> str:
+        for index, stride in zip(self.indices, strides):
+            if stride:
+                pointer = self._advanced(pointer, unit, index if stride == 1 else self._once(f"mul i64 {index}, {stride}"))
+        return pointer
+
+    def _at(self, pointer: str, offset: int) -> str:
+        return self.function.emit(f"getelementptr i8, {self.pointer} {pointer}, i64 {offset}") if offset else pointer
+
+    def _start(self, node: Node) -> Address:
+        if node.op not in ("const", "input", "output"):
+            size, lanes = item_bytes(node.dtype), self.tile.lanes
+            return Address(self.tile.scratch[size], node.home.slot * SLOT_BYTES * lanes, size * lanes, True)
+        size = 1 if node.dtype == "i1" else item_bytes(node.dtype)
+        if node.op == "const":
+            return Address(self.function.module.table(node.data), 0, size, False)
+        address, width = Address(f"%buffer{node.data}", 0, size, False), self.tile.width
+        if node.op == "input" and not node.is_varying:
+            return address
+        start = self._once(f"mul {type_of('i64', width)} {self.tile.worlds}, {literal(node.size * size, 'i64', width)}")
+        if width == 1:
+            return address._replace(pointer=self._advanced(address.pointer, 1, start))
+        return address._replace(lanes=("i64", start))
+
+    def address(self, operand: Operand) -> Address:
+        node, offset, strides = operand
+        if node.op != "view":
+            pointer, first, unit, in_scratch, lanes = self._start(node)
+            return Address(self._at_row(pointer, unit, strides), first + offset * unit, unit, in_scratch, lanes)
+        (ids, sources), start = node.data, self._start(node.data[1][0])
+        places = (ids & ELEMENT_MASK) * start.unit
+        if len(sources) > 1:
+            owners = np.searchsorted(sorted(source.index for source in sources), ids >> ELEMENT_BITS)
+            slots = np.array([source.home.slot for source in sorted(sources, key=lambda source: source.index)])
+            places += slots[owners] * SLOT_BYTES * self.tile.lanes - start.offset
+        # Columns often differ only in where they start, and then share the look-up.
+        table = self.function.module.table((places - places.min()).astype(np.int32))
+        entry = self._at_row(self._advanced(table, 4, str(offset)), 4, strides)
+        further = self._once(f"zext i32 {self._once(f'load i32, {self.pointer} {entry}')} to i64")
+        return start._replace(pointer=self._advanced(start.pointer, 1, further), offset=start.offset + int(places.min()))
+
+    def shifted(self, address: Address, count: str, width: int) -> Address:
+        """`address`, `count` elements on. A `width` above 1 gives each lane its own count."""
+        if width == 1:
+            wide = self._once(f"zext i32 {count} to i64")
+            return address._replace(pointer=self._advanced(address.pointer, address.unit, wide))
+        kind = type_of("i32", width)
+        further = self._once(f"mul {kind} {count}, {literal(address.unit, 'i32', width)}")
+        if address.in_scratch:
+            own = ", ".join(f"i32 {lane * address.unit // width}" for lane in range(width))
+            return address._replace(lanes=("i32", self._once(f"add {kind} {further}, <{own}>")))
+        if address.lanes is None:
+            return address._replace(lanes=("i32", further))
+        wide = self._once(f"zext {kind} {further} to {type_of('i64', width)}")
+        return address._replace(lanes=("i64", self._once(f"add {type_of('i64', width)} {address.lanes[1]}, {wide}")))
+
+    def _lane_pointers(self, address: Address) -> list[str]:
+        assert address.lanes is not None
+        (dtype, further), width = address.lanes, self.tile.width
+        if width >= GATHERED:
+            start = self._at(address.pointer, address.offset)
+            return [self.function.emit(f"getelementptr i8, ptr {start}, {type_of(dtype, width)} {further}")]
+        key = address.pointer, further
+        if key not in self._known:
+            parts = [self._once(f"extractelement {type_of(dtype, width)} {further}, i64 {i}") for i in range(width)]
+            wide = parts if dtype == "i64" else [self._once(f"zext i32 {part} to i64") for part in parts]
+            self._known[key] = [self._advanced(address.pointer, 1, part) for part in wide]
+        return [self._at(pointer, address.offset) for pointer in self._known[key]]
+
+    def load(self, address: Address, dtype: str, width: int) -> str:
+        function = self.function
+        stored = dtype if dtype != "i1" else "i32" if address.in_scratch else "i8"
+        kind, scalar = type_of(stored, width), type_of(stored)
+        if address.lanes is None:
+            pointer = f"{self.pointer} {self._at(address.pointer, address.offset)}"
+            if address.in_scratch:
+                value = function.emit(f"load {kind}, {pointer}{self._alignment(width)}")
+            else:
+                value = function.splat(function.emit(f"load {scalar}, {pointer}"), stored, width)
+        elif width >= GATHERED:
+            args = (f"<{width} x ptr>", *self._lane_pointers(address)), *self._all_lanes(), (kind, "poison")
+            value = function.call(kind, f"llvm.masked.gather.{suffix(stored, width)}.v{width}p0", *args)
+        else:
+            value = "poison"
+            for lane, pointer in enumerate(self._lane_pointers(address)):
+                one = function.emit(f"load {scalar}, ptr {pointer}")
+                value = function.emit(f"insertelement {kind} {value}, {scalar} {one}, i64 {lane}")
+        if dtype != "i1":
+            return value
+        return function.emit(f"icmp {'slt' if address.in_scratch else 'ne'} {kind} {value}, zeroinitializer")
+
+    def store(self, address: Address, dtype: str, value: str) -> None:
+        """Of a value that is as wide as the tile's vectors."""
+        function, width = self.function, self.tile.width
+        if dtype == "i1":
+            dtype, extend = ("i32", "sext") if address.in_scratch else ("i8", "zext")
+            value = function.emit(f"{extend} {type_of('i1', width)} {value} to {type_of(dtype, width)}")
+        kind = type_of(dtype, width)
+        if address.lanes is None:
+            pointer = self._at(address.pointer, address.offset)
+            function.lines.append(f"store {kind} {value}, {self.pointer} {pointer}{self._alignment(width)}")
+        elif width >= GATHERED:
+            args = (kind, value), (f"<{width} x ptr>", *self._lane_pointers(address)), *self._all_lanes()
+            function.call("void", f"llvm.masked.scatter.{suffix(dtype, width)}.v{width}p0", *args)
+        else:
+            for lane, pointer in enumerate(self._lane_pointers(address)):
+                one = function.emit(f"extractelement {kind} {value}, i64 {lane}")
+                function.lines.append(f"store {type_of(dtype)} {one}, ptr {pointer}")
+
+    def _alignment(self, width: int) -> str:
+        return "" if self.tile.lanes > width == 1 else f", align {SLOT_BYTES * width}"
+
+    def _all_lanes(self) -> tuple[tuple[str, str], ...]:
+        return ("i32", "1"), (type_of("i1", self.tile.width), "splat (i1 true)")

@@ -1,0 +1,170 @@
+"""IR for the statements of a loop program, on any device."""
+
+from collections.abc import Callable, Sequence
+
+from steel_jax.compiler.assembly import Function, literal, suffix, type_of
+from steel_jax.compiler.graph import Node, Operand, Shape, dense
+from steel_jax.compiler.memory import Address, Memory, Tile
+from steel_jax.compiler.rules import identity_of
+from steel_jax.compiler.schedule import Nest, Statement, nests
+
+import os
+KEPT_LOADS = int(os.environ.get("KEPT", 24))
+"""For how many nodes a loaded value is kept. Later it is loaded again, which is cheaper than spilling it."""
+
+Body = Callable[[list[str], list[str]], list[str]]
+"""(indices, accumulators) -> accumulators"""
+
+
+def buffers_of(statements: Sequence[Statement]) -> list[int]:
+    """The numbers of the caller's buffers that the statements use."""
+    nodes = [node for nest in nests(statements) for node in nest.nodes]
+    read = (operand[0].sources()[0] for node in nodes for operand in node.args)
+    return sorted({node.data for node in (*nodes, *read) if node.op in ("input", "output")})
+
+
+class Printer:
+    """Prints statements into one function, for one thread that does all rows."""
+
+    def __init__(self, function: Function, tile: Tile) -> None:
+        self.function, self.tile = function, tile
+
+    def statements(self, statements: Sequence[Statement]) -> None:
+        for statement in statements:
+            if isinstance(statement, Nest):
+                self.nest(statement)
+            else:
+                self.control(statement, self.statements)
+
+    def control(self, statement: Statement, inside: Callable[[Sequence[Statement]], None]) -> None:
+        assert not isinstance(statement, Nest)
+        for predicate, body in zip(statement.predicates, statement.bodies):
+            self.function.when(
+                lambda predicate=predicate: self.test(predicate),  # type: ignore[misc]
+                lambda body=body: inside(body),  # type: ignore[misc]
+                repeats=statement.repeats,
+            )
+
+    def test(self, predicate: Operand) -> str:
+        return Turn(self, []).read(predicate, 1)
+
+    def rows(self, sizes: Shape, body: Body) -> None:
+        """The loops whose turns are independent."""
+        self.loops(sizes, body, [])
+
+    def loops(self, sizes: Shape, body: Body, carried: list[tuple[str, str]], outer: Sequence[str] = ()) -> list[str]:
+        if not sizes:
+            return body(list(outer), [value for _, value in carried])
+
+        def turn(index: str, values: list[str]) -> list[str]:
+            return self.loops(sizes[1:], body, [(kind, v) for (kind, _), v in zip(carried, values)], [*outer, index])
+
+        return turn("0", [value for _, value in carried]) if sizes[0] == 1 else self.function.loop(sizes[0], turn, carried)
+
+    def width_of(self, node: Node) -> int:
+        return self.tile.width if node.is_varying else 1
+
+    def nest(self, nest: Nest) -> None:
+        sums = [node for node in nest.nodes if node.op == "reduce"]
+        kept = [axis for axis in range(len(nest.domain)) if axis not in nest.reduced]
+        starts = [(node.dtype, self.width_of(node), identity_of(node.data[0], node.dtype)) for node in sums]
+        carried = [(type_of(dtype, width), literal(value, dtype, width)) for dtype, width, value in starts]
+
+        def row(outer: list[str], _: list[str]) -> list[str]:
+            def term(inner: list[str], totals: list[str]) -> list[str]:
+                indices = dict(zip((*kept, *nest.reduced), outer + inner))
+                turn = Turn(self, [indices[axis] for axis in range(len(nest.domain))])
+                turn.values.update(zip(sums, totals))
+                for node in nest.nodes:
+                    turn.compute(node)
+                return [turn.values[node] for node in sums]
+
+            totals = self.loops(tuple(nest.domain[axis] for axis in nest.reduced), term, carried)
+            turn = Turn(self, outer)
+            for node, total in zip(sums, totals):
+                turn.store(node, total)
+            return []
+
+        self.rows(tuple(nest.domain[axis] for axis in kept), row)
+
+    def tile_min(self, turn: "Turn", node: Node) -> str:
+        width = self.width_of(node.args[0][0])
+        value = turn.read(node.args[0], width)
+        if width == 1:
+            return value
+        name = f"llvm.vector.reduce.smin.{suffix(node.dtype, width)}"
+        return self.function.call(node.dtype, name, (type_of(node.dtype, width), value))
+
+
+class Turn:
+    """The nodes of a nest at one index. Values that are the same in all worlds are scalars."""
+
+    def __init__(self, printer: Printer, indices: list[str]) -> None:
+        self.printer, self.function = printer, printer.function
+        self.memory = Memory(printer.function, printer.tile, indices)
+        self.values: dict[Node, str] = {}
+        self._loaded: dict[tuple[Operand, int], tuple[str, int]] = {}
+
+    def read(self, operand: Operand, width: int) -> str:
+        node = operand[0]
+        if node.scalar is not None:
+            return literal(node.scalar, node.dtype, width)
+        value, now = self.values.get(node), len(self.values)
+        if value is not None and (node.is_varying or width == 1):
+            return value
+        known, then = self._loaded.get((operand, width), ("", 0))
+        if value is not None:
+            known = known or self.function.splat(value, node.dtype, width)
+        elif not known or now - then > KEPT_LOADS:
+            known = self.memory.load(self.memory.address(operand), node.dtype, width)
+        self._loaded[operand, width] = known, now
+        return known
+
+    def store(self, node: Node, value: str) -> None:
+        if not node.is_varying:
+            value = self.function.splat(value, node.dtype, self.printer.tile.width)
+        self.memory.store(self.memory.address((node, 0, dense(node.shape))), node.dtype, value)
+
+    def _indexed(self, node: Node) -> Address:
+        base, count = node.args[:2]
+        width = self.printer.tile.width if any(source.is_varying for source in count[0].sources()) else 1
+        return self.memory.shifted(self.memory.address(base), self.read(count, width), width)
+
+    def _put(self, node: Node) -> None:
+        address, width, dtype = self._indexed(node), self.printer.tile.width, node.dtype
+        value, is_written = self.read(node.args[2], width), node.args[3]
+        if node.data != "set" or not is_written[0].scalar:
+            old = self.memory.load(address, dtype, width)
+            if node.data != "set":
+                value = self.function.operate(node.data, dtype, width, old, value)
+            if not is_written[0].scalar:
+                value = self.function.operate("select", dtype, width, self.read(is_written, width), value, old)
+        self.memory.store(address, dtype, value)
+
+    def compute(self, node: Node) -> None:
+        op, function, width = node.op, self.function, self.printer.width_of(node)
+        if op == "put":
+            return self._put(node)
+        if op == "output":
+            value = self.read(node.args[0], self.printer.tile.width)
+            return self.memory.store(self.memory.address(node.whole()), node.dtype, value)
+        if op == "load":
+            value = self.memory.load(self._indexed(node), node.dtype, width)
+        elif op == "tile_min":
+            value = self.printer.tile_min(self, node)
+        else:
+            args, dtype = [self.read(operand, width) for operand in node.args], node.args[-1][0].dtype
+            if op == "reduce":
+                combine = "fma" if len(args) == 2 else node.data[0]
+                self.values[node] = function.operate(combine, dtype, width, *args, self.values[node])
+                return None
+            if op == "fma" and node.data is not None:
+                args[node.data] = function.operate("neg", dtype, width, args[node.data])
+            if op in ("copy", "own", "carry"):
+                value = args[0]
+            elif op == "convert":
+                value = function.convert(args[0], dtype, node.dtype, width)
+            else:
+                value = function.operate(op, dtype, width, *args)
+        self.values[node] = value
+        return self.store(node, value) if node.is_stored else None

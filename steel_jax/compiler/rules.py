@@ -1,0 +1,240 @@
+"""From a jaxpr to a graph: one rule for each primitive."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+
+from steel_jax.compiler import control, windows
+from steel_jax.compiler.elementary import EXPANSIONS
+from steel_jax.compiler.flatten import Flat, Operation
+from steel_jax.compiler.graph import DTYPES, Graph
+from steel_jax.compiler.tensors import Builder, Tensor, dtype_name
+
+Rule = Callable[..., Any]
+"""(builder, operation, *operands) -> a tensor, or a list of them"""
+RULES: dict[str, Rule] = {}
+LARGEST_COPIED = 1 << 14
+"""Elements. A larger batched input, such as a terrain for each world, is read where it is."""
+
+
+def graph_of(jaxpr: Any, batched: Sequence[bool]) -> Graph:
+    """The graph of a one-world jaxpr. Its buffers are numbered with the inputs first."""
+    builder, flat = Builder(), Flat(jaxpr)
+    graph, args = builder.graph, []
+    for number, (value, mapped) in enumerate(zip(flat.inputs, batched, strict=True)):
+        dtype, domain = dtype_name(value.dtype), (math.prod(value.shape),)
+        block = graph.root if any(batched) and not mapped else graph.tile
+        node = graph.add("input", dtype, domain, (), block, number)
+        node.is_varying = mapped
+        if mapped and 0 < node.size <= LARGEST_COPIED:
+            node = graph.add("copy", dtype, domain, [node.whole()])
+        args.append(Tensor.of_node(graph, node, value.shape))
+    for number, x in enumerate(evaluate(builder, flat, args), len(args)):
+        if x.size:
+            column = x.rearranged(x.ids.ravel()).columns((0,))
+            graph.outputs.append(graph.add("output", x.dtype, (x.size,), column, graph.tile, number))
+    return graph
+
+
+def evaluate(builder: Builder, flat: Flat, args: Sequence[Tensor]) -> list[Tensor]:
+    tensors = dict(zip(flat.inputs, args, strict=True))
+
+    def read(value: Any) -> Tensor:
+        if value not in tensors:
+            tensors[value] = builder.constant(value.constant, dtype_name(value.dtype))
+        return tensors[value]
+
+    for operation in flat.operations:
+        if operation.name not in RULES:
+            raise NotImplementedError(
+                f"steel_jax's compiler has no rule for the JAX primitive {operation.name!r}; "
+                "Options(cpu_kernels=False) runs a step as plain JAX, where every primitive and effect works"
+            )
+        outputs = operation.outputs
+        if len(outputs) == 1 and 0 in outputs[0].shape and operation.name not in ("cond", "scan", "while"):
+            results = builder.constant(np.zeros(outputs[0].shape), dtype_name(outputs[0].dtype))
+        else:
+            builder.reduced = outputs[0].reduced if outputs else ()
+            results = RULES[operation.name](builder, operation, *map(read, operation.inputs))
+        tensors.update(zip(outputs, results if isinstance(results, list) else [results], strict=True))
+    return list(map(read, flat.outputs))
+
+
+def rule(*names: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def _dtype(operation: Operation) -> str:
+    return dtype_name(operation.outputs[0].dtype)
+
+
+@rule(*"abs add add_any and ceil eq floor ge gt le lt max min mul ne neg not or sqrt sub tile_min xor".split())
+def _elementwise(builder: Builder, operation: Operation, *args: Tensor) -> Tensor:
+    return builder.map(operation.name.removesuffix("_any"), _dtype(operation), *args)
+
+
+@rule("div", "rem")
+def _divide(builder: Builder, operation: Operation, x: Tensor, y: Tensor) -> Tensor:
+    name, dtype = operation.name, x.dtype
+    if dtype[0] == "f":
+        if name == "rem":
+            raise NotImplementedError("steel_jax's compiler has the JAX primitive 'rem' for integers only")
+        return builder.map(name, dtype, x, y)
+    # The processor traps on a divisor of 0, and can on -1. These are XLA's results for them.
+    zero, minus_one = builder.constant(0, dtype), builder.constant(-1, dtype)
+    by_zero, by_minus_one = (builder.map("eq", "i1", y, divisor) for divisor in (zero, minus_one))
+    safe = builder.map("select", dtype, builder.map("or", "i1", by_zero, by_minus_one), builder.constant(1, dtype), y)
+    result = builder.map(name, dtype, x, safe)
+    if name == "div":
+        result = builder.map("select", dtype, by_minus_one, builder.map("neg", dtype, x), result)
+    return builder.map("select", dtype, by_zero, minus_one if name == "div" else x, result)
+
+
+@functools.lru_cache(256)
+def _expanded(name: str, types: tuple[Any, ...], params: tuple[Any, ...]) -> Flat:
+    function = functools.partial(EXPANSIONS[name], **dict(params))
+    return Flat(jax.make_jaxpr(function)(*(jax.ShapeDtypeStruct(*kind) for kind in types)))
+
+
+@rule(*EXPANSIONS)
+def _expand(builder: Builder, operation: Operation, *args: Tensor) -> Any:
+    if operation.params.get("rounding_method") == lax.RoundingMethod.TO_NEAREST_EVEN:
+        return builder.map("roundeven", _dtype(operation), *args)
+    types = tuple((x.shape, DTYPES[x.dtype]) for x in args)
+    return evaluate(builder, _expanded(operation.name, types, tuple(operation.params.items())), args)
+
+
+@rule("convert_element_type")
+def _convert(builder: Builder, operation: Operation, x: Tensor) -> Tensor:
+    dtype = _dtype(operation)
+    if dtype == x.dtype:
+        return x
+    return builder.map("ne", dtype, x, builder.constant(0, x.dtype)) if dtype == "i1" else builder.map("convert", dtype, x)
+
+
+@rule("select_n")
+def _select(builder: Builder, operation: Operation, which: Tensor, result: Tensor, *cases: Tensor) -> Tensor:
+    for number, case in enumerate(cases, 1):
+        taken = which if which.dtype == "i1" else builder.map("ge", "i1", which, builder.constant(number, which.dtype))
+        result = builder.map("select", case.dtype, taken, case, result)
+    return result.broadcast(operation.outputs[0].shape)
+
+
+def identity_of(op: str, dtype: str) -> Any:
+    """The value that the reduction `op` starts from."""
+    if op in ("add", "or", "and") or dtype == "i1":
+        return op in ("and", "min")
+    limits = (-np.inf, np.inf) if dtype[0] == "f" else (np.iinfo(DTYPES[dtype]).min, np.iinfo(DTYPES[dtype]).max)
+    return limits[op == "min"]
+
+
+@rule("reduce_sum", "reduce_min", "reduce_max", "reduce_and", "reduce_or")
+def _reduce(builder: Builder, operation: Operation, x: Tensor) -> Tensor:
+    op = operation.name.removeprefix("reduce_").replace("sum", "add")
+    if not x.size:
+        return builder.constant(identity_of(op, x.dtype), x.dtype).broadcast(operation.outputs[0].shape)
+    return builder.reduce(op, x, tuple(operation.params["axes"]))
+
+
+@rule("copy", "stop_gradient", "name")
+def _same(builder: Builder, operation: Operation, x: Tensor) -> Tensor:
+    return x
+
+
+@rule("empty", "empty2")
+def _empty(builder: Builder, operation: Operation) -> Tensor:
+    return builder.constant(0, _dtype(operation)).broadcast(operation.outputs[0].shape)
+
+
+@rule("iota")
+def _iota(builder: Builder, operation: Operation) -> Tensor:
+    shape = operation.outputs[0].shape
+    return builder.constant(np.indices(shape, sparse=True)[operation.params["dimension"]], _dtype(operation)).broadcast(shape)
+
+
+def _broadcast(p: Any, shape: Any, ids: np.ndarray) -> np.ndarray:
+    sizes = dict(zip(p["broadcast_dimensions"], ids.shape))
+    if list(sizes) != sorted(sizes):
+        ids = ids.transpose(np.argsort(list(sizes)))
+    return np.broadcast_to(ids.reshape([sizes.get(axis, 1) for axis in range(len(shape))]), shape)
+
+
+def _pad(p: Any, shape: Any, ids: np.ndarray, filler: np.ndarray) -> np.ndarray:
+    padded, config = np.full(shape, filler), p["padding_config"]
+    places = [low + (inner + 1) * np.arange(size) for (low, _, inner), size in zip(config, ids.shape)]
+    kept = [(0 <= at) & (at < size) for at, size in zip(places, shape)]
+    padded[np.ix_(*(at[keep] for at, keep in zip(places, kept)))] = ids[np.ix_(*kept)]
+    return padded
+
+
+_REARRANGEMENTS: dict[str, Callable[..., Any]] = {
+    "broadcast_in_dim": _broadcast,
+    "concatenate": lambda p, _, *ids: np.concatenate(ids, p["dimension"]),
+    "pad": _pad,
+    "reshape": lambda p, shape, ids: (ids.transpose(p["dimensions"]) if p["dimensions"] else ids).reshape(shape),
+    "rev": lambda p, _, ids: np.flip(ids, p["dimensions"]),
+    "slice": lambda p, _, ids: ids[
+        tuple(map(slice, p["start_indices"], p["limit_indices"], p["strides"] or [1] * ids.ndim))
+    ],
+    "split": lambda p, _, ids: np.split(ids, np.cumsum(p["sizes"])[:-1], p["axis"]),
+    "squeeze": lambda p, shape, ids: ids.reshape(shape),
+    "stack": lambda p, _, *ids: np.stack(ids, p["axis"]),
+    "tile": lambda p, _, ids: np.tile(ids, p["reps"]),
+    "transpose": lambda p, _, ids: ids.transpose(p["permutation"]),
+    "unstack": lambda p, _, ids: list(np.moveaxis(ids, p["axis"], 0)),
+}
+
+
+@rule(*_REARRANGEMENTS)
+def _rearrange(builder: Builder, operation: Operation, *args: Tensor) -> Any:
+    ids = _REARRANGEMENTS[operation.name](operation.params, operation.outputs[0].shape, *(x.ids for x in args))
+    return list(map(args[0].rearranged, ids)) if isinstance(ids, list) else args[0].rearranged(ids)
+
+
+def _inside(builder: Builder, operation: Operation, window: windows.Window) -> Tensor:
+    drops = operation.params.get("mode") == lax.GatherScatterMode.FILL_OR_DROP
+    return windows.is_inside(builder, window) if drops else builder.constant(True, "i1")
+
+
+@rule("dynamic_slice")
+def _dynamic_slice(builder: Builder, operation: Operation, table: Tensor, *starts: Tensor) -> Tensor:
+    return windows.read(builder, table, windows.slice_window(table, operation.outputs[0].shape, list(starts)))
+
+
+@rule("dynamic_update_slice")
+def _dynamic_update(builder: Builder, operation: Operation, table: Tensor, values: Tensor, *starts: Tensor) -> Tensor:
+    if values.shape == table.shape or not values.size:
+        return values if values.size else table
+    window = windows.slice_window(table, values.shape, list(starts))
+    return windows.write(builder, table, window, values, "set", _inside(builder, operation, window))
+
+
+@rule("gather")
+def _gather(builder: Builder, operation: Operation, table: Tensor, index: Tensor) -> Tensor:
+    window = windows.indexed_window(table, operation.outputs[0].shape, index, operation.params["dimension_numbers"])
+    found, filler = windows.read(builder, table, window), operation.params["fill_value"]
+    if operation.params["mode"] != lax.GatherScatterMode.FILL_OR_DROP:
+        return found
+    return builder.map("select", table.dtype, windows.is_inside(builder, window), found, builder.constant(filler, table.dtype))
+
+
+@rule("scatter", "scatter-add", "scatter-min", "scatter-max")
+def _scatter(builder: Builder, operation: Operation, table: Tensor, index: Tensor, values: Tensor) -> Tensor:
+    if not values.size:
+        return table
+    window = windows.indexed_window(table, values.shape, index, operation.params["dimension_numbers"])
+    how = operation.name.partition("-")[2] or "set"
+    return windows.write(builder, table, window, values, how, _inside(builder, operation, window))
+
+
+for _name, _rule in {"while": control.while_loop, "scan": control.scan, "cond": control.cond}.items():
+    RULES[_name] = functools.partial(_rule, evaluate)

@@ -1,0 +1,179 @@
+"""The loop program: a graph's nodes, grouped into loop nests and put in order."""
+
+import dataclasses
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from steel_jax.compiler.dataflow import CONTROL, IN_MEMORY, UNSCHEDULED, analyse
+from steel_jax.compiler.graph import Block, Graph, Node, Operand, Shape
+
+import os
+LONGEST_NEST = int(os.environ.get("NEST", 1500))
+"""Nodes. LLVM's time grows faster than the length of straight code."""
+_NO_CODE = frozenset({"alias", "blank", "result"})
+
+
+@dataclasses.dataclass(eq=False)
+class Nest:
+    """Computes `nodes`, in order, at each index of `domain`. The loops along the `reduced` axes are innermost."""
+
+    domain: Shape
+    reduced: Shape
+    nodes: list[Node]
+
+    @property
+    def length(self) -> int:
+        return len(self.nodes)
+
+
+@dataclasses.dataclass(eq=False)
+class Control:
+    """Runs each body if, or while, its predicate holds."""
+
+    repeats: bool
+    predicates: Sequence[Operand]
+    bodies: list[list["Statement"]]
+
+    @property
+    def length(self) -> int:
+        return 1 + sum(statement.length for body in self.bodies for statement in body)
+
+
+Statement = Nest | Control
+
+
+@dataclasses.dataclass
+class Program:
+    shared: list[Statement]
+    """The work on what all worlds share."""
+    tile: list[Statement]
+    buffers: list[int]
+    """The numbers of the inputs that it reads, and then of the outputs that it writes."""
+
+
+def nests(statements: Sequence[Statement]) -> Iterator[Nest]:
+    for statement in statements:
+        if isinstance(statement, Nest):
+            yield statement
+        else:
+            for body in statement.bodies:
+                yield from nests(body)
+
+
+def is_serial(node: Node) -> bool:
+    """Whether the rows of `node` cannot be given to different threads."""
+    return node.op == "put" or (node.op == "reduce" and not node.shape)
+
+
+def schedule(graph: Graph, *, threaded: bool) -> Program:
+    """With `threaded`, what threads cannot share out gets a nest of its own, so that it holds up nothing else."""
+    live = analyse(graph)
+    members: dict[Block, list[Node]] = defaultdict(list)
+    for node in live:
+        if node.op not in UNSCHEDULED:
+            members[node.block].append(node)
+
+    def statements(block: Block) -> list[Statement]:
+        found: list[Statement] = []
+        for group in _groups(members[block], threaded):
+            first = group[0]
+            if first.op in CONTROL:
+                found.append(Control(first.op == "while", first.args, list(map(statements, first.data))))
+                continue
+            ordered = [node for node in _ordered(group) if node.op not in _NO_CODE]
+            for start in range(0, len(ordered), LONGEST_NEST):
+                nodes = ordered[start : start + LONGEST_NEST]
+                reduced = next((node.data[1] for node in nodes if node.op == "reduce"), ())
+                found.append(Nest(first.domain, reduced, nodes))
+                for node in nodes:
+                    node.nest = found[-1]
+        return found
+
+    program = Program(
+        statements(graph.root), statements(graph.tile), [node.data for node in live if node.op in ("input", "output")]
+    )
+    for node in live:
+        node.is_stored |= node.op in IN_MEMORY or any(user.nest is not node.nest for user in node.users)
+    return program
+
+
+def _kind(node: Node, threaded: bool) -> Any:
+    """Only nodes of one kind share a nest."""
+    if node.op in CONTROL or (threaded and node.op == "tile_min"):
+        return node
+    return node.domain, threaded and bool(node.domain) and is_serial(node)
+
+
+def _groups(nodes: list[Node], threaded: bool) -> list[list[Node]]:
+    """Greedy typed fusion, from the end: the latest node whose users are placed opens a nest, and all that can join."""
+    waiting = Counter(need for node in nodes for need, _ in node.needs)
+    ready: dict[Any, list[Node]] = defaultdict(list)
+    latest: list[tuple[int, Node]] = []
+    placed: set[Node] = set()
+
+    def release(node: Node) -> None:
+        ready[_kind(node, threaded)].append(node)
+        heapq.heappush(latest, (-node.index, node))
+
+    for node in nodes:
+        if node not in waiting:
+            release(node)
+    groups = []
+    while latest:
+        first = heapq.heappop(latest)[1]
+        if first in placed:
+            continue
+        pool, group, barred, later = ready[_kind(first, threaded)], [], set[Node](), []
+        reduced = first.data[1] if first.op == "reduce" else None
+        while pool:
+            node = pool.pop()
+            if node in barred or (node.op == "reduce" and (reduced := reduced or node.data[1]) != node.data[1]):
+                later.append(node)
+                continue
+            group.append(node)
+            for need, joins in node.needs:
+                if not joins:
+                    barred.add(need)
+                waiting[need] -= 1
+                if not waiting[need]:
+                    release(need)
+        pool += later
+        placed.update(group)
+        groups.append(group[::-1])
+    assert len(placed) == len(nodes), "the nodes of a block wait for each other"
+    return groups[::-1]
+
+
+def _ordered(group: list[Node]) -> list[Node]:
+    """An order that keeps few values in registers: depth first, but a node that frees one goes as soon as it can."""
+    needs: dict[Node, list[Node]] = {}
+    users: dict[Node, list[Node]] = {node: [] for node in group}
+    height: dict[Node, int] = {}
+    for node in group:
+        needs[node] = mine = list({need: None for need, _ in node.needs if need in users})
+        mine.sort(key=height.__getitem__)
+        height[node] = 1 + height[mine[-1]] if mine else 0
+        for need in mine:
+            users[need].append(node)
+    missing, unread = {node: len(mine) for node, mine in needs.items()}, {node: len(u) for node, u in users.items()}
+    done: dict[Node, None] = {}
+    pending = sorted((node for node in group if not users[node]), key=lambda node: -node.index)
+    while pending:
+        node = pending[-1]
+        if node in done:
+            pending.pop()
+        elif missing[node]:
+            pending += needs[node]
+        else:
+            done[pending.pop()] = None
+            for need in needs[node]:
+                unread[need] -= 1
+                if unread[need] == 1:
+                    pending += [user for user in users[need] if not missing[user] and user not in done]
+            for user in users[node]:
+                missing[user] -= 1
+                if not missing[user] and (not users[user] or any(unread[need] == 1 for need in needs[user])):
+                    pending.append(user)
+    return list(done)

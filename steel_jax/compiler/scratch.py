@@ -1,0 +1,108 @@
+"""Places the stored values of a loop program in scratch memory. Space is used again as soon as its value is dead."""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Sequence
+
+from steel_jax.compiler.graph import EXTERNAL, Node, Operand
+from steel_jax.compiler.schedule import Nest, Program, Statement
+
+SLOT_BYTES = 4
+"""For one world."""
+
+
+def item_bytes(dtype: str) -> int:
+    """Booleans are stored as masks of 32 bits."""
+    return 8 if dtype.endswith("64") else 4
+
+
+def allocate(program: Program) -> int:
+    """Sets the `slot` of each node that owns memory, and returns how many slots a world needs."""
+    born: dict[int, list[Node]] = defaultdict(list)
+    dying: dict[int, list[Node]] = defaultdict(list)
+    for home, (first, last) in _lifetimes(program).items():
+        born[first].append(home)
+        dying[last].append(home)
+    free = _FreeList()
+    for time in sorted({*born, *dying}):
+        for home in born[time]:
+            home.slot = free.take(home.size * item_bytes(home.dtype) // SLOT_BYTES)
+        for home in dying[time]:
+            free.give(home.slot, home.size * item_bytes(home.dtype) // SLOT_BYTES)
+    return free.top
+
+
+def _lifetimes(program: Program) -> dict[Node, list[int]]:
+    """The first and last statement of each. A value that a loop uses from outside lives through all of that loop."""
+    lives: dict[Node, list[int]] = {}
+    clock = 0
+
+    def homes(operands: Sequence[Operand]) -> list[Node]:
+        return [s.home for node, _, _ in operands for s in node.sources() if s.is_stored and s.op not in EXTERNAL]
+
+    def note(touched: Sequence[Node], first: int) -> None:
+        for home in touched:
+            life = lives.setdefault(home, [first, clock])
+            life[:] = min(life[0], first), clock
+
+    def walk(statements: Sequence[Statement], depth: int) -> list[Node]:
+        """Returns what the statements use of outer blocks."""
+        nonlocal clock
+        outer: dict[Node, None] = {}
+        for statement in statements:
+            clock += 1
+            first = clock
+            if isinstance(statement, Nest):
+                touched = homes([operand for node in statement.nodes for operand in node.args])
+                touched += [node.home for node in statement.nodes if node.is_stored]
+            else:
+                touched = homes(statement.predicates)
+                touched += [home for body in statement.bodies for home in walk(body, depth + 1)]
+            note(touched, first)
+            outer.update((home, None) for home in touched if home.block.depth < depth)
+        return list(outer)
+
+    walk(program.shared, 0)
+    first = clock + 1
+    note(walk(program.tile, 1), first)
+    return lives
+
+
+class _FreeList:
+    """Best fit, with neighbouring gaps joined."""
+
+    def __init__(self) -> None:
+        self.top = 0
+        self._gaps: list[tuple[int, int]] = []
+        self._size_from: dict[int, int] = {}
+        self._size_to: dict[int, int] = {}
+
+    def take(self, size: int) -> int:
+        place = bisect.bisect_left(self._gaps, (size, 0))
+        if place == len(self._gaps):
+            start = self.top - self._size_to.get(self.top, 0)
+            if start < self.top:
+                self._close(start)
+            self.top = start + size
+            return start
+        start = self._gaps[place][1]
+        if (found := self._close(start)) > size:
+            self._open(start + size, found - size)
+        return start
+
+    def give(self, start: int, size: int) -> None:
+        if start + size in self._size_from:
+            size += self._close(start + size)
+        if start in self._size_to:
+            start -= self._size_to[start]
+            size += self._close(start)
+        self._open(start, size)
+
+    def _open(self, start: int, size: int) -> None:
+        self._size_from[start] = self._size_to[start + size] = size
+        bisect.insort(self._gaps, (size, start))
+
+    def _close(self, start: int) -> int:
+        size = self._size_from.pop(start)
+        del self._size_to[start + size], self._gaps[bisect.bisect_left(self._gaps, (size, start))]
+        return size

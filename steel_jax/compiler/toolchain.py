@@ -1,0 +1,93 @@
+"""LLVM, through llvmlite: from IR to machine code or PTX, and from machine code to a function in this process."""
+
+import concurrent.futures
+import ctypes
+import functools
+import os
+import threading
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+from llvmlite.binding import ffi
+
+_LINKING = threading.Lock()
+_LIBRARIES: list[Any] = []
+"""Linked code stays for the life of the process: XLA cannot be told to forget a handler."""
+
+
+class Machine(NamedTuple):
+    triple: str
+    cpu: str
+    features: str = ""
+
+    @property
+    def register_bytes(self) -> int:
+        features = self.features.split(",")
+        return 64 if "+avx512f" in features else 32 if "+avx2" in features else 16
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def host() -> Machine:
+    return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+
+
+@functools.cache
+def _initialise() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+def _target_machine(machine: Machine) -> Any:
+    _initialise()
+    target = llvm.Target.from_triple(machine.triple)
+    return target.create_target_machine(machine.cpu, machine.features, opt=int(os.environ.get("OPT", 2)), reloc="pic", codemodel="default")
+
+
+def _unlocked(name: str) -> Any:
+    """One of llvmlite's functions without its global lock. LLVM is safe in threads that each have their own context."""
+    locked = getattr(ffi.lib, name)
+    return ctypes.CFUNCTYPE(locked.restype, *locked.argtypes)((name, ctypes.CDLL(ffi.lib._name)))
+
+
+def translate(text: str, machine: Machine, *, assembly: bool = False) -> bytes:
+    """An object file, or assembly. The IR is already as it should be, so only the code generator runs."""
+    with _target_machine(machine) as target, llvm.create_context() as context, ffi.OutputString() as error:
+        header = f'target triple = "{machine.triple}"\ntarget datalayout = "{target.target_data}"\n'
+        pointer = _unlocked("LLVMPY_ParseAssembly")(context, (header + text).encode(), error)
+        if error:
+            raise RuntimeError(f"steel_jax generated invalid LLVM IR: {error}")
+        with llvm.ModuleRef(pointer, context) as module:
+            code = _unlocked("LLVMPY_TargetMachineEmitToMemory")(target, module, int(not assembly), error)
+        if not code:
+            raise RuntimeError(f"LLVM cannot compile for {machine.cpu}: {error}")
+    try:
+        return ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(code), ffi.lib.LLVMPY_GetBufferSize(code))
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(code)
+
+
+def translate_all(modules: Iterable[Any], machine: Machine) -> list[bytes]:
+    """Each module is compiled on a free core while the next ones are printed."""
+    _initialise()
+    with concurrent.futures.ThreadPoolExecutor(cores()) as pool:
+        return list(pool.map(lambda text: translate(text, machine), map(str, modules)))
+
+
+@functools.cache
+def _linker() -> Any:
+    return llvm.create_lljit_compiler(_target_machine(host()), use_jit_link=True)
+
+
+def link(objects: Sequence[bytes], symbol: str) -> int:
+    """The address of `symbol`, once the objects are loaded."""
+    builder = llvm.JITLibraryBuilder().add_current_process().export_symbol(symbol)
+    for code in objects:
+        builder.add_object_img(code)
+    with _LINKING:
+        _LIBRARIES.append(builder.link(_linker(), f"steel_jax_{len(_LIBRARIES)}"))
+        return _LIBRARIES[-1][symbol]

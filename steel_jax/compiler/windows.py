@@ -1,0 +1,151 @@
+"""Gathers, scatters and dynamic slices, all as windows into a table. Every run-time index is clamped to the table."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from steel_jax.compiler.graph import ELEMENT_BITS, EXTERNAL, Node, Operand, Shape
+from steel_jax.compiler.tensors import Builder, Tensor, compressed, loop_axes
+
+
+class Window(NamedTuple):
+    """Entry `i` of an array of `shape` is the table's at `coordinates[i] + starts[i]`."""
+
+    shape: Shape
+    coordinates: list[Any]
+    """For each axis of the table, integers that broadcast to `shape`."""
+    starts: dict[int, tuple[Tensor, int]]
+    """For some axes, a start that broadcasts to `shape`, and the largest that keeps the window inside."""
+
+
+def _along(shape: Shape, axis: int) -> np.ndarray:
+    return np.arange(shape[axis]).reshape(-1, *(1,) * (len(shape) - axis - 1))
+
+
+def slice_window(table: Tensor, shape: Shape, starts: list[Tensor]) -> Window:
+    return Window(
+        shape,
+        [_along(shape, axis) for axis in range(len(shape))],
+        {axis: (start, table.shape[axis] - shape[axis]) for axis, start in enumerate(starts)},
+    )
+
+
+def indexed_window(table: Tensor, shape: Shape, index: Tensor, numbers: Any) -> Window:
+    """That of a gather's result or a scatter's updates. Their dimension numbers have the same five fields."""
+    window_axes, collapsed, indexed, batching, index_batching = numbers
+    batch_axes = [axis for axis in range(len(shape)) if axis not in window_axes]
+    spanned = [axis for axis in range(len(table.shape)) if axis not in (*collapsed, *batching)]
+    sources = dict(zip(spanned, window_axes)) | {a: batch_axes[b] for a, b in zip(batching, index_batching)}
+    starts = {
+        axis: (
+            index.rearranged(np.expand_dims(index.ids[..., place], window_axes)),
+            table.shape[axis] - (shape[sources[axis]] if axis in sources else 1),
+        )
+        for place, axis in enumerate(indexed)
+    }
+    coordinates = [_along(shape, sources[axis]) if axis in sources else 0 for axis in range(len(table.shape))]
+    return Window(shape, coordinates, starts)
+
+
+def is_inside(builder: Builder, window: Window) -> Tensor:
+    inside = builder.constant(True, "i1")
+    for start, most in window.starts.values():
+        for op, bound in (("ge", 0), ("le", most)):
+            inside = builder.map("and", "i1", inside, builder.map(op, "i1", start, builder.constant(bound, start.dtype)))
+    return inside
+
+
+def _settled(window: Window) -> Window:
+    """`window` with its constant starts added to its coordinates."""
+    coordinates, starts = list(window.coordinates), {}
+    for axis, (start, most) in window.starts.items():
+        if most and (known := start.known()) is not None:
+            coordinates[axis] = coordinates[axis] + np.clip(known, 0, most)
+        elif most:
+            starts[axis] = start, most
+    return Window(window.shape, coordinates, starts)
+
+
+def _corner(table: Tensor, window: Window) -> Tensor:
+    return table.rearranged(np.broadcast_to(table.ids[tuple(window.coordinates)], window.shape))
+
+
+def _strides(table: Tensor, axes: Shape) -> list[int] | None:
+    """How far apart in memory the entries are along each of `axes`, if that is the same everywhere."""
+    ids, strides = compressed(table.ids), []
+    for axis in axes:
+        steps = np.diff(ids, axis=axis)
+        strides.append(steps.item(0) if steps.size else 0)
+        if (steps != strides[-1]).any() or np.diff(ids >> ELEMENT_BITS, axis=axis).any():
+            return None
+    owners = np.unique(ids.take([0], axes[0]) >> ELEMENT_BITS).tolist()
+    return None if len(owners) > 1 and any(table.graph.nodes[i].op in EXTERNAL for i in owners) else strides
+
+
+def _offset(builder: Builder, window: Window, strides: list[int]) -> Tensor:
+    offset = builder.constant(0, "i32")
+    for (start, most), stride in zip(window.starts.values(), strides):
+        for op, bound in (("max", 0), ("min", most)):
+            start = builder.map(op, start.dtype, start, builder.constant(bound, start.dtype))
+        if start.dtype != "i32":
+            start = builder.map("convert", "i32", start)
+        offset = builder.map("add", "i32", offset, builder.map("mul", "i32", start, builder.constant(stride, "i32")))
+    return offset
+
+
+def read(builder: Builder, table: Tensor, window: Window) -> Tensor:
+    graph, window = builder.graph, _settled(window)
+    if not window.starts:
+        return _corner(table, window)
+    indexed = tuple(window.starts)
+    if (strides := _strides(table, indexed)) is None:
+        axes = loop_axes(table.shape, required=tuple(sorted(indexed)))
+        columns = zip(table.columns(axes), builder.copied("copy", table, axes).columns(axes))
+        kept = [old if old[0].op not in {"view", *EXTERNAL} and old[1:] == new[1:] else new for old, new in columns]
+        table = Tensor.of_columns(graph, table.dtype, table.shape, axes, kept)
+        strides = _strides(table, indexed)
+        assert strides is not None
+    corner = _corner(table, window)
+    if not any(strides):
+        return corner
+    offset = _offset(builder, window, strides)
+    axes = builder.axes_for(window.shape, [offset])
+    domain = corner.domain(axes)
+
+    def loaded(base: Operand, offset: Operand) -> Operand:
+        node = base[0]
+        if node.op == "copy" and not any(node.args[0][2]):  # a column that repeats one element
+            return node.args[0][0], node.args[0][1], (0,) * len(domain)
+        return graph.apply("load", table.dtype, domain, (base, offset))
+
+    columns = list(map(loaded, corner.addresses(axes), offset.broadcast(window.shape).columns(axes)))
+    return Tensor.of_columns(graph, table.dtype, window.shape, axes, columns)
+
+
+def write(builder: Builder, table: Tensor, window: Window, values: Tensor, how: str, inside: Tensor) -> Tensor:
+    """`table` with `values` combined into the window where `inside`. `how` is an operation, or "set"."""
+    graph, settled = builder.graph, _settled(window)
+    if not settled.starts:
+        places = np.broadcast_to(np.ravel_multi_index(settled.coordinates, table.shape), window.shape)
+        if len(np.unique(places)) == places.size:
+            old = _corner(table, settled)
+            new = values if how == "set" else builder.map(how, table.dtype, old, values)
+            ids = table.ids.flatten()
+            ids[places] = builder.map("select", table.dtype, inside, new, old).ids
+            return table.rearranged(ids.reshape(table.shape))
+    window = window._replace(starts={axis: start for axis, start in window.starts.items() if start[1]})
+    indexed = tuple(window.starts)
+    table_axes = loop_axes(table.shape, required=tuple(sorted(indexed)))
+    block = graph.block
+    owned = builder.copied("own", table, table_axes, block)
+    offset = _offset(builder, window, _strides(owned, indexed) or [] if indexed else [])
+    corner = _corner(owned, window)
+    # One put writes one node.
+    axes = builder.axes_for(window.shape, [values])
+    axes = tuple(axis for axis in axes if not np.diff(compressed(corner.ids) >> ELEMENT_BITS, axis=axis).any())
+    latest: dict[Node, Node] = {node: node for node, _, _ in owned.columns(table_axes)}
+    operands = [x.broadcast(window.shape).columns(axes) for x in (offset, values, inside)]
+    for (node, at, strides), *rest in zip(corner.addresses(axes), *operands):
+        put = graph.add("put", table.dtype, corner.domain(axes), [(latest[node], at, strides), *rest], block, how)
+        latest[node] = put.resized(node.shape)
+    return Tensor.of_columns(graph, table.dtype, table.shape, table_axes, [node.whole() for node in latest.values()])

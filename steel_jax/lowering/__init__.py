@@ -1,1 +1,0 @@
-"""How code written for one world is batched, differentiated and compiled. No physics lives here."""
