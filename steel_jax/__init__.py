@@ -1,5 +1,6 @@
 """Steel, Newton's rigid-body solver, rebuilt in JAX and made differentiable."""
 
+from steel_jax import exporting  # noqa: F401
 from steel_jax.gradient_check import GradientReport, check_gradient
 from steel_jax.model import Model
 from steel_jax.observe import Observation, observe

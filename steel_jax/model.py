@@ -111,13 +111,13 @@ class Model(Record):
         if key is not None:
             q, qd = self.key_q[self._key(key)], self.key_qd[self._key(key)]
         memory = self._zeros(Memory)
-        return State(q, qd, memory.replace(shapes=memory.shapes - 1), self._zeros(Status))
+        # Copies, so that donating the state leaves the model whole.
+        return State(jnp.copy(q), jnp.copy(qd), memory.replace(shapes=memory.shapes - 1), self._zeros(Status))
 
     def control(self, key: str | int | None = None) -> Control:
         """The model's own drive targets and joint forces, with zero `ctrl` or that of a keyframe."""
-        control = self._zeros(Control).replace(
-            joint_f=self.joint_f, joint_target_q=self.joint_target_q, joint_target_qd=self.joint_target_qd
-        )
+        own = {name: jnp.copy(getattr(self, name)) for name in ("joint_f", "joint_target_q", "joint_target_qd")}
+        control = self._zeros(Control).replace(**own)
         return control if key is None else control.replace(ctrl=self.key_ctrl[self._key(key)])
 
     def astype(self, dtype: DTypeLike) -> Self:

@@ -10,7 +10,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from steel_jax import validate
-from steel_jax.math.indexing import choose
+from steel_jax.compiler.kernel import made_varying, varying_axes
+from steel_jax.compiler.staging import staged
+from steel_jax.math.indexing import choose, row
 from steel_jax.model import Model
 from steel_jax.options import Options
 from steel_jax.record import field_shapes
@@ -65,13 +67,23 @@ def rollout(
         if truncate:
             state = choose((number % truncate == 0) & (number > 0), lax.stop_gradient(state), state)
         if clip_gradient:
-            state = _clipped(state, clip_gradient)
+            state = _clipped_once_traced(state, clip_gradient)
         control = controls(_finite(state), number) if callable(controls) else controls.replace(**values)
+        state = made_varying(state, varying_axes(jax.tree.leaves((model, state, control, dt, options))))
         state = _scan(lambda state, _: (step(model, state, control, dt, options), None), state, None, substeps, 1)[0]
         return state, state if record is None else record(state)
 
     (count,) = lengths
-    return _scan(advance, validate.in_precision(model, state, state), (jnp.arange(count), timed), count, substeps)
+
+    def run() -> tuple[State, Any]:
+        start, inputs = validate.in_precision(model, state, state), (jnp.arange(count), timed)
+        if count and jax.sharding.get_abstract_mesh().manual_axes:
+            # Within `jax.shard_map`, a loop's start must be typed as differing among devices just as its end does.
+            after = jax.make_jaxpr(lambda: advance(start, row(inputs, jnp.int32(0)))[0])().out_avals
+            start = made_varying(start, frozenset().union(*(x.manual_axis_type.varying for x in after)))
+        return _scan(advance, start, inputs, count, substeps)
+
+    return staged(run)
 
 
 def _timed_fields(model: Model, controls: Control) -> dict[str, Array]:
@@ -127,3 +139,5 @@ def _clip(limit: float, _: None, bar: State) -> tuple[State]:
 
 
 _clipped.defvjp(lambda state, _: (state, None), _clip)
+_clipped_once_traced = jax.jit(_clipped, static_argnums=1)
+"""Each trace of a custom rule is new to `staged`, which would then compile again."""

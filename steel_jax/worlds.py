@@ -1,7 +1,6 @@
 """Many worlds at once, over all devices."""
 
 import functools
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -12,13 +11,18 @@ from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 
+from steel_jax.compiler import toolchain
 from steel_jax.compiler.lowering import filled
+from steel_jax.compiler.staging import staged
 from steel_jax.math.indexing import Tree, choose
 
 
 def use_all_cores() -> int:
-    """Make each CPU core a JAX device, for `vmap_worlds` to use. Call it before any array exists."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Make each CPU core a JAX device, to shard arrays over. Call it before any array exists.
+
+    A step uses all cores without it.
+    """
+    cores = toolchain.cores()
     try:
         jax.config.update("jax_num_cpu_devices", cores)
     except RuntimeError as error:
@@ -62,7 +66,8 @@ def on_devices(batch: Tree, worlds: int) -> Tree:
 def vmap_worlds(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
     """`jax.vmap(function, in_axes, out_axes)`, with the worlds divided among all devices.
 
-    Any number of worlds will do. Gradients of arguments that the worlds share are summed over devices.
+    Any number of worlds will do. Gradients of arguments that the worlds share are summed over devices. Where the caller
+    has chosen the devices, by a mesh or an outer `vmap_worlds`, that choice stands.
     """
 
     @functools.wraps(function)
@@ -72,45 +77,67 @@ def vmap_worlds(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 
         sizes = {jnp.shape(x)[axis] if jnp.ndim(x) else 0 for x, axis in zip(leaves, axes) if axis is not None}
         mesh = _mesh(min(sizes, default=1))
         # jax.vmap words the errors for a batch of no size or of several.
-        if mesh.size == 1 or len(sizes) != 1:
-            return jax.vmap(function, in_axes, out_axes)(*args)
+        if mesh.size == 1 or len(sizes) != 1 or _is_placed(leaves):
+            return jax.vmap(function, in_axes, out_axes)(*structure.unflatten(_split_alike(leaves, axes)))
         (worlds,) = sizes
-        is_batch = [axis is not None for axis in axes]
-        # Plain Python values stay as they are, so that they can still be sizes and switches.
-        is_array = [isinstance(x, Array | np.ndarray) for x in leaves]
 
-        def padded(x: Array, axis: int | None) -> Array:
-            if isinstance(x, Array) and not isinstance(x, jax.core.Tracer) and len(x.sharding.device_set) < mesh.size:
-                x = jax.device_get(x)  # it may be pinned to its device
-            if axis is None:
-                return x
-            return filled(jnp.moveaxis(x, axis, 0), worlds + -worlds % mesh.size)
+        def one_world(*batches: Array | None) -> Any:
+            return function(*structure.unflatten([x if batch is None else batch for x, batch in zip(leaves, batches)]))
 
-        def one_world(*arrays: Array | None) -> Any:
-            return function(
-                *jax.tree.unflatten(structure, [x if array is None else array for x, array in zip(leaves, arrays)])
-            )
-
-        spread = jax.shard_map(
-            jax.vmap(one_world, tuple(0 if batch else None for batch in is_batch)),
-            mesh=mesh,
-            in_specs=tuple(PartitionSpec("worlds") if batch else PartitionSpec() for batch in is_batch),
-            out_specs=PartitionSpec("worlds"),
-            check_vma=False,
-        )
-        results = jax.jit(spread)(
-            *(padded(x, axis) if array else None for x, axis, array in zip(leaves, axes, is_array))
-        )
-        outputs, shape = jax.tree.flatten(results)
-        return jax.tree.unflatten(
-            shape,
-            [
+        def divided() -> Any:
+            batches = [
+                None if axis is None else filled(jnp.moveaxis(x, axis, 0), worlds + -worlds % mesh.size)
+                for x, axis in zip(leaves, axes)
+            ]
+            split = PartitionSpec("worlds")
+            spread = jax.shard_map(jax.vmap(one_world), mesh=mesh, in_specs=split, out_specs=split, check_vma=False)
+            results = spread(*batches)
+            outputs, shape = jax.tree.flatten(results)
+            return shape.unflatten(
                 x[0] if axis is None else jnp.moveaxis(x[:worlds], 0, axis)
                 for x, axis in zip(outputs, _leaf_axes(out_axes, results))
-            ],
-        )
+            )
+
+        return staged(divided, functools.partial(_unpinned, mesh))
 
     return mapped
+
+
+def _is_placed(leaves: list[Any]) -> bool:
+    """Whether the devices are not ours to choose."""
+    if jax.sharding.get_abstract_mesh().axis_names or any(_explicit_mesh(x) for x in leaves):
+        return True
+    # A traced array may turn out to be pinned to one device, and JAX would then refuse a mesh of all. Where the devices
+    # are one process's cores nothing is lost without it, since a step uses every core by itself.
+    is_traced = any(isinstance(x, jax.core.Tracer) for x in (*leaves, jax.lax.iota(np.int32, 1)))
+    return is_traced and jax.default_backend() == "cpu" and jax.process_count() == 1
+
+
+def _explicit_mesh(x: Any) -> Any:
+    """The mesh of an array whose type says how it is sharded, as those of `jax.make_mesh` do."""
+    if not isinstance(x, Array) or not jax.typeof(x).sharding.mesh.explicit_axes:
+        return None
+    return jax.typeof(x).sharding.mesh if isinstance(x, jax.core.Tracer) else x.sharding.mesh  # type: ignore[attr-defined]
+
+
+def _split_alike(leaves: list[Any], axes: list[int | None]) -> list[Any]:
+    """`jax.vmap` wants all batches sharded as any one of them is by its type."""
+    for x, axis in zip(leaves, axes):
+        if axis is not None and (mesh := _explicit_mesh(x)) and (name := jax.typeof(x).sharding.spec[axis]):
+            return [
+                x if axis is None else jax.reshard(x, NamedSharding(mesh, PartitionSpec(*[None] * (axis % x.ndim), name)))
+                for x, axis in zip(leaves, axes)
+            ]
+    return leaves
+
+
+def _unpinned(mesh: Mesh, x: Any) -> Any:
+    """An array that is committed to other devices than the mesh's, or to them in another order, is moved."""
+    if not isinstance(x, Array) or isinstance(x, jax.core.Tracer) or not x.committed:
+        return x
+    if isinstance(x.sharding, NamedSharding) and list(x.sharding.mesh.devices.flat) == list(mesh.devices.flat):
+        return x
+    return jax.device_put(x, NamedSharding(mesh, PartitionSpec())) if jax.process_count() == 1 else jax.device_get(x)
 
 
 def _leaf_axes(prefix: Any, tree: Any) -> list[int | None]:

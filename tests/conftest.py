@@ -1,9 +1,6 @@
 import gc
 import os
 
-# Tests spend their time compiling, and this cuts it to a third. The benchmarks check results at full optimisation.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 " + os.environ.get("XLA_FLAGS", "")
-
 import jax
 import pytest
 import warp
@@ -23,11 +20,11 @@ def x64():
 
 @pytest.fixture(scope="session", autouse=True)
 def _shared_compilation_cache(tmp_path_factory):
+    """It starts empty, so that every run compiles, and leaves the user's own alone."""
     folder = tmp_path_factory.getbasetemp()
-    jax.config.update(
-        "jax_compilation_cache_dir",
-        str((folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "jax"),
-    )
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    jax.config.update("jax_compilation_cache_dir", str(folder / "jax"))
+    os.environ["STEEL_JAX_CACHE"] = str(folder / "steel_jax")
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -37,15 +37,15 @@ def literal(value: Any, dtype: str, width: int = 1) -> str:
 
 
 class Module:
-    def __init__(self, address_space: str = "") -> None:
-        self.address_space = address_space
+    def __init__(self, address_space: str = "", *, is_arm: bool = False) -> None:
+        self.address_space, self.is_arm = address_space, is_arm
         self.pointer = f"ptr {address_space}".strip()
         self.declarations: dict[str, None] = {}
         self.definitions: list[str] = []
         self._tables: dict[bytes, str] = {}
 
     def table(self, values: np.ndarray) -> str:
-        data = values.tobytes()
+        data = (-values.astype(np.int32) if values.dtype == bool else values).tobytes()
         if data not in self._tables:
             self._tables[data] = name = f"@table{len(self._tables)}"
             text = "\\" + data.hex("\\")
@@ -124,30 +124,63 @@ class Function:
         self.begin(after)
         return results
 
+    def is_mask(self, dtype: str, width: int) -> bool:
+        """Whether values are lanes of 32 equal bits. On Arm, LLVM would narrow and widen a vector of `i1` at each use."""
+        return dtype == "i1" and width > 1 and self.module.is_arm
+
+    def literal(self, value: Any, dtype: str, width: int) -> str:
+        return literal(-value, "i32", width) if self.is_mask(dtype, width) else literal(value, dtype, width)
+
+    def type_of(self, dtype: str, width: int) -> str:
+        return type_of("i32" if self.is_mask(dtype, width) else dtype, width)
+
+    def _as_mask(self, truth: str, width: int) -> str:
+        """The fence is no instruction. It only hides from LLVM where the bits came from."""
+        kind, floats = type_of("i32", width), type_of("f32", width)
+        bits = self.emit(f"bitcast {kind} {self.emit(f'sext <{width} x i1> {truth} to {kind}')} to {floats}")
+        fenced = self.call(floats, f"llvm.arithmetic.fence.v{width}f32", (floats, bits))
+        return self.emit(f"bitcast {floats} {fenced} to {kind}")
+
+    def _blend(self, dtype: str, width: int, mask: str, *values: str) -> str:
+        kind, bits = self.type_of(dtype, width), type_of("i64" if dtype.endswith("64") else "i32", width)
+        if dtype.endswith("64"):
+            mask = self.emit(f"sext {type_of('i32', width)} {mask} to {bits}")
+        yes, no = (self.emit(f"bitcast {kind} {x} to {bits}") for x in values) if kind != bits else values
+        inverse = self.emit(f"xor {bits} {mask}, splat ({'i64' if dtype.endswith('64') else 'i32'} -1)")
+        both = self.emit(f"or {bits} {self.emit(f'and {bits} {mask}, {yes}')}, {self.emit(f'and {bits} {inverse}, {no}')}")
+        return self.emit(f"bitcast {bits} {both} to {kind}") if kind != bits else both
+
     def splat(self, value: str, dtype: str, width: int) -> str:
         if width == 1:
             return value
+        if self.is_mask(dtype, width):
+            value, dtype = self.emit(f"sext i1 {value} to i32"), "i32"
         kind = type_of(dtype, width)
         first = self.emit(f"insertelement {kind} poison, {type_of(dtype)} {value}, i64 0")
         return self.emit(f"shufflevector {kind} {first}, {kind} poison, <{width} x i32> zeroinitializer")
 
     def operate(self, op: str, dtype: str, width: int, *args: str) -> str:
         """An elementwise operation on operands of `dtype`. None has fast-math flags or can give poison."""
-        kind, family = type_of(dtype, width), dtype[0]
+        kind, family = self.type_of(dtype, width), dtype[0]
         if instruction := (dtype == "i1" and _ON_BOOLEANS.get(op)) or _INSTRUCTIONS[family].get(op):
-            return self.emit(f"{instruction} {kind} {args[0]}, {args[1]}")
+            result = self.emit(f"{instruction} {kind} {args[0]}, {args[1]}")
+            return self._as_mask(result, width) if "cmp" in instruction and self.is_mask("i1", width) else result
+        if op == "select" and self.is_mask("i1", width):
+            return self._blend(dtype, width, *args)
         if op == "select":
             return self.emit(f"select {type_of('i1', width)} {args[0]}, {kind} {args[1]}, {kind} {args[2]}")
         if op == "neg":
             return self.emit(f"fneg {kind} {args[0]}" if family == "f" else f"sub {kind} zeroinitializer, {args[0]}")
         if op == "not":
-            return self.emit(f"xor {kind} {args[0]}, {literal(-1, dtype, width)}")
+            return self.emit(f"xor {kind} {args[0]}, {self.literal(1 if dtype == 'i1' else -1, dtype, width)}")
         if op == "abs" and family == "i":
             return self.operate("max", dtype, width, args[0], self.operate("neg", dtype, width, args[0]))
         name = f"llvm.{_INTRINSICS[family].get(op, op)}.{suffix(dtype, width)}"
         return self.call(kind, name, *[(kind, value) for value in args])
 
     def convert(self, value: str, old: str, new: str, width: int) -> str:
+        if self.is_mask(old, width):
+            return self._blend(new, width, value, literal(1, new, width), literal(0, new, width))
         source, target, wider = type_of(old, width), type_of(new, width), int(new[1:]) > int(old[1:])
         if old[0] == "f" and new[0] == "i":
             return self.call(target, f"llvm.fptosi.sat.{suffix(new, width)}.{suffix(old, width)}", (source, value))

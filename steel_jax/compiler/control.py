@@ -11,13 +11,13 @@ from steel_jax.compiler import windows
 from steel_jax.compiler.flatten import Flat, Operation, Value
 from steel_jax.compiler.graph import Block, Node, Shape
 from steel_jax.compiler.tensors import Builder, Tensor, dtype_name, loop_axes
+from steel_jax.compiler.updates import is_update
 
 Evaluate = Callable[[Builder, Flat, Sequence[Tensor]], list[Tensor]]
 
-import os
-TIGHT_LOOP = int(os.environ.get("TIGHT", 12000))
+TIGHT_LOOP = 8000
 """The most entries that the operations of an innermost loop compute, if small ones among them are written out."""
-UNROLLED = int(os.environ.get("UNROLLED", 128))
+UNROLLED = 128
 """The most entries of such an operation."""
 
 
@@ -31,7 +31,7 @@ def _inside(builder: Builder, block: Block, unrolled: int) -> Iterator[None]:
 
 
 def _unrolled(body: Flat) -> int:
-    if any(operation.name in ("while", "scan") for operation in body.operations):
+    if any(operation.name in ("while", "scan", "cond") for operation in body.operations):
         return 0
     sizes = (math.prod(value.shape) for operation in body.operations for value in operation.outputs)
     return UNROLLED if sum(size for size in sizes if size <= UNROLLED) <= TIGHT_LOOP else 0
@@ -45,7 +45,7 @@ def _is_table(value: Value) -> bool:
     if operation.name in ("while", "scan"):
         body = Flat.of(operation.params.get("body_jaxpr") or operation.params["jaxpr"])
         return _is_table(body.outputs[operation.outputs.index(value)])
-    return operation.name == "dynamic_update_slice" or operation.name.startswith("scatter")
+    return is_update(operation)
 
 
 def _table_axes(shape: Shape) -> Shape:

@@ -7,8 +7,7 @@ from steel_jax.compiler.memory import Tile
 from steel_jax.compiler.printer import Printer, buffers_of
 from steel_jax.compiler.schedule import Nest, Program, Statement
 
-import os
-FUNCTION_LENGTH = int(os.environ.get("FUN", 1500))
+FUNCTION_LENGTH = 1500
 """Nodes. Each function is a module of its own, and they compile side by side."""
 ENTRY = "ptr noalias %scratch, ptr noalias %buffers, i64 %first, i64 %last"
 """The parameters of `@shared` and `@tile`: the tile's first world, and the batch's last."""
@@ -29,7 +28,7 @@ def _printer(module: Module, width: int) -> Printer:
     return Printer(function, Tile(width, width, {4: "%scratch", 8: "%scratch"}, worlds))
 
 
-def modules(program: Program, width: int) -> Iterator[Module]:
+def modules(program: Program, width: int, *, is_arm: bool) -> Iterator[Module]:
     """The modules that together define `@shared` and `@tile`."""
     main, parts = Module(), list[list[Statement]]()
     for name, statements in (("shared", program.shared), ("tile", program.tile)):
@@ -39,7 +38,7 @@ def modules(program: Program, width: int) -> Iterator[Module]:
         printer.function.lines.append("ret void")
         printer.function.finish(f"void @{name}({ENTRY}) nounwind")
     for number, part in enumerate(parts):
-        printer = _printer(Module(), width)
+        printer = _printer(Module(is_arm=is_arm), width)
         printer.statements(part)
         printer.function.lines.append("ret void")
         parameters = ", ".join(f"{kind}{' noalias' * (kind == 'ptr')} {name}" for kind, name in _arguments(part))

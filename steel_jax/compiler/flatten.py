@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
+from steel_jax.compiler.updates import in_place
+
 KERNEL = "steel_kernel"
 _CALLS = frozenset("checkpoint closed_call custom_jvp_call custom_vjp_call eval_jaxpr jit remat2".split())
 _FLATTENED: "weakref.WeakKeyDictionary[Any, Flat]" = weakref.WeakKeyDictionary()
@@ -45,7 +47,7 @@ class Flat:
                 needed.update(operation.inputs)
                 live.append(operation)
                 _note_reduced_axes(operation)
-        self.operations = live[::-1]
+        self.operations = in_place(live[::-1], self.outputs)
 
     @staticmethod
     def of(jaxpr: Any) -> "Flat":

@@ -217,14 +217,16 @@ def varying_axes(values: Sequence[Any]) -> frozenset[str]:
     return frozenset().union(*(jax.typeof(x).manual_axis_type.varying for x in values))
 
 
-def made_varying(x: Array, axes: frozenset[str]) -> Array:
-    missing = axes and axes - varying_axes([x])
-    return lax.pcast(x, tuple(sorted(missing)), to="varying") if missing else x
+def made_varying(tree: Any, axes: frozenset[str]) -> Any:
+    def cast(x: Array) -> Array:
+        missing = axes - varying_axes([x])
+        return lax.pcast(x, tuple(sorted(missing)), to="varying") if missing else x
+
+    return jax.tree.map(cast, tree) if axes else tree
 
 
 def _bind(kernel: Kernel, args: Sequence[Array], batched: Sequence[bool]) -> list[Array]:
-    axes = varying_axes(args)
-    return kernel_p.bind(*(made_varying(x, axes) for x in args), kernel=kernel, batched=tuple(batched))
+    return kernel_p.bind(*made_varying(args, varying_axes(args)), kernel=kernel, batched=tuple(batched))
 
 
 @kernel_p.def_impl

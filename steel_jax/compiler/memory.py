@@ -44,6 +44,8 @@ class Memory:
     def __init__(self, function: Function, tile: Tile, indices: Sequence[str]) -> None:
         self.function, self.tile, self.indices = function, tile, indices
         self.pointer = function.module.pointer
+        self._reach = 4096 * SLOT_BYTES * min(tile.width, 4)
+        """How far from a pointer an Arm load can read."""
         self._known: dict[Any, Any] = {}
 
     def _once(self, instruction: str) -> str:
@@ -61,13 +63,17 @@ class Memory:
         return pointer
 
     def _at(self, pointer: str, offset: int) -> str:
+        if self.function.module.is_arm and (pointer != "%scratch" or offset >= self._reach):
+            # The empty statement hides the pointer's origin. LLVM would keep more of them than there are registers.
+            page = self._advanced(pointer, 1, str(offset - offset % self._reach))
+            pointer, offset = self._once(f'call ptr asm "", "=r,0"(ptr {page})'), offset % self._reach
         return self.function.emit(f"getelementptr i8, {self.pointer} {pointer}, i64 {offset}") if offset else pointer
 
     def _start(self, node: Node) -> Address:
         if node.op not in ("const", "input", "output"):
             size, lanes = item_bytes(node.dtype), self.tile.lanes
             return Address(self.tile.scratch[size], node.home.slot * SLOT_BYTES * lanes, size * lanes, True)
-        size = 1 if node.dtype == "i1" else item_bytes(node.dtype)
+        size = 1 if node.dtype == "i1" and node.op != "const" else item_bytes(node.dtype)
         if node.op == "const":
             return Address(self.function.module.table(node.data), 0, size, False)
         address, width = Address(f"%buffer{node.data}", 0, size, False), self.tile.width
@@ -121,11 +127,11 @@ class Memory:
             parts = [self._once(f"extractelement {type_of(dtype, width)} {further}, i64 {i}") for i in range(width)]
             wide = parts if dtype == "i64" else [self._once(f"zext i32 {part} to i64") for part in parts]
             self._known[key] = [self._advanced(address.pointer, 1, part) for part in wide]
-        return [self._at(pointer, address.offset) for pointer in self._known[key]]
+        return [self._advanced(pointer, 1, str(address.offset)) for pointer in self._known[key]]
 
     def load(self, address: Address, dtype: str, width: int) -> str:
         function = self.function
-        stored = dtype if dtype != "i1" else "i32" if address.in_scratch else "i8"
+        stored = dtype if dtype != "i1" else "i8" if address.unit == 1 else "i32"
         kind, scalar = type_of(stored, width), type_of(stored)
         if address.lanes is None:
             pointer = f"{self.pointer} {self._at(address.pointer, address.offset)}"
@@ -141,16 +147,17 @@ class Memory:
             for lane, pointer in enumerate(self._lane_pointers(address)):
                 one = function.emit(f"load {scalar}, ptr {pointer}")
                 value = function.emit(f"insertelement {kind} {value}, {scalar} {one}, i64 {lane}")
-        if dtype != "i1":
+        if dtype != "i1" or (stored == "i32" and function.is_mask(dtype, width)):
             return value
-        return function.emit(f"icmp {'slt' if address.in_scratch else 'ne'} {kind} {value}, zeroinitializer")
+        return function.operate("lt" if stored == "i32" else "ne", stored, width, value, "zeroinitializer")
 
     def store(self, address: Address, dtype: str, value: str) -> None:
         """Of a value that is as wide as the tile's vectors."""
         function, width = self.function, self.tile.width
         if dtype == "i1":
-            dtype, extend = ("i32", "sext") if address.in_scratch else ("i8", "zext")
-            value = function.emit(f"{extend} {type_of('i1', width)} {value} to {type_of(dtype, width)}")
+            if not function.is_mask(dtype, width):
+                value = function.emit(f"sext {type_of('i1', width)} {value} to {type_of('i32', width)}")
+            dtype = "i32"
         kind = type_of(dtype, width)
         if address.lanes is None:
             pointer = self._at(address.pointer, address.offset)

@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Sequence
 
-from steel_jax.compiler.assembly import Function, literal, suffix, type_of
+from steel_jax.compiler.assembly import Function, suffix, type_of
 from steel_jax.compiler.graph import Node, Operand, Shape, dense
 from steel_jax.compiler.memory import Address, Memory, Tile
 from steel_jax.compiler.rules import identity_of
 from steel_jax.compiler.schedule import Nest, Statement, nests
 
-import os
-KEPT_LOADS = int(os.environ.get("KEPT", 24))
-"""For how many nodes a loaded value is kept. Later it is loaded again, which is cheaper than spilling it."""
+STRETCH = 256
+"""For how many nodes loaded values are kept. Later it is loaded again, which is cheaper than spilling it."""
 
 Body = Callable[[list[str], list[str]], list[str]]
 """(indices, accumulators) -> accumulators"""
@@ -68,14 +67,16 @@ class Printer:
         sums = [node for node in nest.nodes if node.op == "reduce"]
         kept = [axis for axis in range(len(nest.domain)) if axis not in nest.reduced]
         starts = [(node.dtype, self.width_of(node), identity_of(node.data[0], node.dtype)) for node in sums]
-        carried = [(type_of(dtype, width), literal(value, dtype, width)) for dtype, width, value in starts]
+        carried = [(self.function.type_of(dtype, width), self.function.literal(value, dtype, width)) for dtype, width, value in starts]
 
         def row(outer: list[str], _: list[str]) -> list[str]:
             def term(inner: list[str], totals: list[str]) -> list[str]:
                 indices = dict(zip((*kept, *nest.reduced), outer + inner))
                 turn = Turn(self, [indices[axis] for axis in range(len(nest.domain))])
                 turn.values.update(zip(sums, totals))
-                for node in nest.nodes:
+                for place, node in enumerate(nest.nodes):
+                    if place and not place % STRETCH:
+                        turn.forget_loads()
                     turn.compute(node)
                 return [turn.values[node] for node in sums]
 
@@ -103,21 +104,26 @@ class Turn:
         self.printer, self.function = printer, printer.function
         self.memory = Memory(printer.function, printer.tile, indices)
         self.values: dict[Node, str] = {}
-        self._loaded: dict[tuple[Operand, int], tuple[str, int]] = {}
+        self._loaded: dict[tuple[Operand, int], str] = {}
+
+    def forget_loads(self) -> None:
+        self._loaded.clear()
+        self.function.lines.append('call void asm sideeffect "", "~{memory}"()')
 
     def read(self, operand: Operand, width: int) -> str:
         node = operand[0]
         if node.scalar is not None:
-            return literal(node.scalar, node.dtype, width)
-        value, now = self.values.get(node), len(self.values)
+            return self.function.literal(node.scalar, node.dtype, width)
+        value = self.values.get(node)
         if value is not None and (node.is_varying or width == 1):
             return value
-        known, then = self._loaded.get((operand, width), ("", 0))
-        if value is not None:
-            known = known or self.function.splat(value, node.dtype, width)
-        elif not known or now - then > KEPT_LOADS:
-            known = self.memory.load(self.memory.address(operand), node.dtype, width)
-        self._loaded[operand, width] = known, now
+        known = self._loaded.get((operand, width))
+        if known is None:
+            if value is None:
+                known = self.memory.load(self.memory.address(operand), node.dtype, width)
+            else:
+                known = self.function.splat(value, node.dtype, width)
+            self._loaded[operand, width] = known
         return known
 
     def store(self, node: Node, value: str) -> None:

@@ -14,6 +14,7 @@ from steel_jax.compiler.elementary import EXPANSIONS
 from steel_jax.compiler.flatten import Flat, Operation
 from steel_jax.compiler.graph import DTYPES, Graph
 from steel_jax.compiler.tensors import Builder, Tensor, dtype_name
+from steel_jax.compiler.updates import ADD_TO_SLICE
 
 Rule = Callable[..., Any]
 """(builder, operation, *operands) -> a tensor, or a list of them"""
@@ -35,6 +36,8 @@ def graph_of(jaxpr: Any, batched: Sequence[bool]) -> Graph:
             node = graph.add("copy", dtype, domain, [node.whole()])
         args.append(Tensor.of_node(graph, node, value.shape))
     for number, x in enumerate(evaluate(builder, flat, args), len(args)):
+        if x.dtype == "i1":
+            raise NotImplementedError("a kernel's results are numbers: convert a boolean one to float")
         if x.size:
             column = x.rearranged(x.ids.ravel()).columns((0,))
             graph.outputs.append(graph.add("output", x.dtype, (x.size,), column, graph.tile, number))
@@ -210,12 +213,13 @@ def _dynamic_slice(builder: Builder, operation: Operation, table: Tensor, *start
     return windows.read(builder, table, windows.slice_window(table, operation.outputs[0].shape, list(starts)))
 
 
-@rule("dynamic_update_slice")
+@rule("dynamic_update_slice", ADD_TO_SLICE)
 def _dynamic_update(builder: Builder, operation: Operation, table: Tensor, values: Tensor, *starts: Tensor) -> Tensor:
-    if values.shape == table.shape or not values.size:
-        return values if values.size else table
+    if not values.size:
+        return table
     window = windows.slice_window(table, values.shape, list(starts))
-    return windows.write(builder, table, window, values, "set", _inside(builder, operation, window))
+    how = "add" if operation.name == ADD_TO_SLICE else "set"
+    return windows.write(builder, table, window, values, how, _inside(builder, operation, window))
 
 
 @rule("gather")

@@ -8,9 +8,9 @@ from typing import Any
 
 from steel_jax.compiler.dataflow import CONTROL, IN_MEMORY, UNSCHEDULED, analyse
 from steel_jax.compiler.graph import Block, Graph, Node, Operand, Shape
+from steel_jax.compiler.registers import in_register_order
 
-import os
-LONGEST_NEST = int(os.environ.get("NEST", 1500))
+LONGEST_NEST = 1500
 """Nodes. LLVM's time grows faster than the length of straight code."""
 _NO_CODE = frozenset({"alias", "blank", "result"})
 
@@ -82,7 +82,7 @@ def schedule(graph: Graph, *, threaded: bool) -> Program:
             if first.op in CONTROL:
                 found.append(Control(first.op == "while", first.args, list(map(statements, first.data))))
                 continue
-            ordered = [node for node in _ordered(group) if node.op not in _NO_CODE]
+            ordered = [node for node in in_register_order(group) if node.op not in _NO_CODE]
             for start in range(0, len(ordered), LONGEST_NEST):
                 nodes = ordered[start : start + LONGEST_NEST]
                 reduced = next((node.data[1] for node in nodes if node.op == "reduce"), ())
@@ -144,36 +144,3 @@ def _groups(nodes: list[Node], threaded: bool) -> list[list[Node]]:
         groups.append(group[::-1])
     assert len(placed) == len(nodes), "the nodes of a block wait for each other"
     return groups[::-1]
-
-
-def _ordered(group: list[Node]) -> list[Node]:
-    """An order that keeps few values in registers: depth first, but a node that frees one goes as soon as it can."""
-    needs: dict[Node, list[Node]] = {}
-    users: dict[Node, list[Node]] = {node: [] for node in group}
-    height: dict[Node, int] = {}
-    for node in group:
-        needs[node] = mine = list({need: None for need, _ in node.needs if need in users})
-        mine.sort(key=height.__getitem__)
-        height[node] = 1 + height[mine[-1]] if mine else 0
-        for need in mine:
-            users[need].append(node)
-    missing, unread = {node: len(mine) for node, mine in needs.items()}, {node: len(u) for node, u in users.items()}
-    done: dict[Node, None] = {}
-    pending = sorted((node for node in group if not users[node]), key=lambda node: -node.index)
-    while pending:
-        node = pending[-1]
-        if node in done:
-            pending.pop()
-        elif missing[node]:
-            pending += needs[node]
-        else:
-            done[pending.pop()] = None
-            for need in needs[node]:
-                unread[need] -= 1
-                if unread[need] == 1:
-                    pending += [user for user in users[need] if not missing[user] and user not in done]
-            for user in users[node]:
-                missing[user] -= 1
-                if not missing[user] and (not users[user] or any(unread[need] == 1 for need in needs[user])):
-                    pending.append(user)
-    return list(done)

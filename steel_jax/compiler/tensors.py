@@ -23,8 +23,7 @@ from steel_jax.compiler.graph import (
     elements,
 )
 
-import os
-MOST_COLUMNS = int(os.environ.get("COLS", 48))
+MOST_COLUMNS = 112
 """Beyond this many columns, another axis becomes a loop."""
 MOST_ACCUMULATORS = 12
 """A loop along a reduced axis keeps a register for each result."""
@@ -236,8 +235,8 @@ class Builder:
         def combined(first: Operand, second: Operand) -> Operand:
             return graph.apply(op, x.dtype, domain, (first, second))
 
-        # Each step of a chain waits for the one before, so a long one is split in two.
-        chains = 1 if terms < 8 else 2
+        # Each step of a chain waits for the one before, so a long one is split.
+        chains = 1 if terms < 8 else 4 if terms >= 16 and len(groups) < 3 else 2
         results = [
             functools.reduce(
                 combined, [functools.reduce(combined, [columns[i] for i in group[c::chains]]) for c in range(chains)]

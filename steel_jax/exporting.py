@@ -1,0 +1,47 @@
+"""Lets `jax.export` serialise functions that take or return our records."""
+
+import dataclasses
+import functools
+import json
+from typing import Any
+
+import jax
+import numpy as np
+
+from steel_jax.model import Model
+from steel_jax.observe import Observation
+from steel_jax.options import Options
+from steel_jax.outputs import Bodies
+from steel_jax.rays import Hits
+from steel_jax.state import Contacts, Control, Memory, State, Status
+from steel_jax.topology import Topology
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, Topology):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    # The shape is kept for arrays that are empty.
+    return {"shape": value.shape, "items": value.tolist()} if isinstance(value, np.ndarray) else value.item()
+
+
+def _from_json(fields: dict[str, Any]) -> Any:
+    return np.reshape(fields["items"], fields["shape"]) if "items" in fields else Topology(**fields)
+
+
+def _rebuilt(record: type, static: tuple[Any, ...], children: Any) -> Any:
+    fields = sorted(dataclasses.fields(record), key=lambda field: "static" not in field.metadata)
+    return record(**{field.name: value for field, value in zip(fields, (*static, *children), strict=True)})
+
+
+def _register() -> None:
+    for record in (Bodies, Contacts, Control, Hits, Memory, Model, Observation, Options, State, Status):
+        jax.export.register_pytree_node_serialization(
+            record,
+            serialized_name=f"steel_jax.{record.__name__}",
+            serialize_auxdata=lambda static: json.dumps(static, default=_as_json).encode(),
+            deserialize_auxdata=lambda data: tuple(json.loads(data, object_hook=_from_json)),
+            from_children=functools.partial(_rebuilt, record),
+        )
+
+
+_register()
