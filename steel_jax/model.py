@@ -111,12 +111,11 @@ class Model(Record):
         if key is not None:
             q, qd = self.key_q[self._key(key)], self.key_qd[self._key(key)]
         memory = self._zeros(Memory)
-        # Copies, so that donating the state leaves the model whole.
-        return State(jnp.copy(q), jnp.copy(qd), memory.replace(shapes=memory.shapes - 1), self._zeros(Status))
+        return State(_copied(q), _copied(qd), memory.replace(shapes=memory.shapes - 1), self._zeros(Status))
 
     def control(self, key: str | int | None = None) -> Control:
         """The model's own drive targets and joint forces, with zero `ctrl` or that of a keyframe."""
-        own = {name: jnp.copy(getattr(self, name)) for name in ("joint_f", "joint_target_q", "joint_target_qd")}
+        own = {name: _copied(getattr(self, name)) for name in ("joint_f", "joint_target_q", "joint_target_qd")}
         control = self._zeros(Control).replace(**own)
         return control if key is None else control.replace(ctrl=self.key_ctrl[self._key(key)])
 
@@ -198,6 +197,12 @@ OPTIONAL_LEAVES = {
     field.name: field.metadata["shape"][0] for field in dataclasses.fields(Model) if field.default is None
 }
 """What each one has an entry for."""
+
+
+def _copied(x: Array) -> Array:
+    """So that donating a state or control leaves the model whole. What is concrete stays so under `jit`."""
+    with jax.ensure_compile_time_eval():
+        return jnp.copy(x)
 
 
 def is_named(label: str, name: str) -> bool:

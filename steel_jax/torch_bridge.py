@@ -25,7 +25,7 @@ def to_torch(function: Callable[..., Any]) -> Callable[..., Any]:
     """
 
     def spreadable(array: jax.Array) -> Any:
-        """`vmap_worlds` cannot take an array that is pinned to one CPU device, as those from DLPack are."""
+        """An array from DLPack is pinned to one CPU device, and could not meet a state that is spread over all."""
         return jax.device_get(array) if next(iter(array.devices())).platform == "cpu" else array
 
     def flat(varied: list[Any], fixed: list[Any], structure: Any) -> Any:
