@@ -201,8 +201,8 @@ OPTIONAL_LEAVES = {
 
 def _copied(x: Array) -> Array:
     """So that donating a state or control leaves the model whole. What is concrete stays so under `jit`."""
-    with jax.ensure_compile_time_eval():
-        return jnp.copy(x)
+    copy = jnp.copy(x)
+    return x if isinstance(copy, jax.core.Tracer) else copy
 
 
 def is_named(label: str, name: str) -> bool:

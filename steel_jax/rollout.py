@@ -77,7 +77,11 @@ def rollout(
 
     def run() -> tuple[State, Any]:
         start, inputs = validate.in_precision(model, state, state), (jnp.arange(count), timed)
-        if count and jax.sharding.get_abstract_mesh().manual_axes:
+        mesh = jax.sharding.get_abstract_mesh()
+        if mesh.explicit_axes:
+            # JAX cannot batch a loop along a mesh's axis if its start, as a model's own does, belongs to no mesh.
+            start = jax.reshard(start, jax.P())
+        if count and mesh.manual_axes:
             # Within `jax.shard_map`, a loop's start must be typed as differing among devices just as its end does.
             after = jax.make_jaxpr(lambda: advance(start, row(inputs, jnp.int32(0)))[0])().out_avals
             start = made_varying(start, frozenset().union(*(x.manual_axis_type.varying for x in after)))

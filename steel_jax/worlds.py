@@ -75,10 +75,17 @@ def vmap_worlds(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 
         leaves, structure = jax.tree.flatten(args)
         axes = _leaf_axes(tuple(in_axes) if isinstance(in_axes, list) else in_axes, args)
         sizes = {jnp.shape(x)[axis] if jnp.ndim(x) else 0 for x, axis in zip(leaves, axes) if axis is not None}
-        mesh = _mesh(min(sizes, default=1))
+        mesh, vmapped = _mesh(min(sizes, default=1)), jax.vmap(function, in_axes, out_axes)
         # jax.vmap words the errors for a batch of no size or of several.
-        if mesh.size == 1 or len(sizes) != 1 or _is_placed(leaves):
-            return jax.vmap(function, in_axes, out_axes)(*structure.unflatten(_split_alike(leaves, axes)))
+        if mesh.size == 1 or len(sizes) != 1:
+            return vmapped(*args)
+        for x, axis in zip(leaves, axes):
+            if axis is not None and jax.typeof(x).sharding.spec[axis]:
+                return _along_explicit_mesh(vmapped, args, axes, x, axis)
+        # A traced array may turn out to be pinned to one device, and JAX would then refuse a mesh of all. Where the
+        # devices are one process's cores, a step needs no mesh to use them.
+        if jax.sharding.get_abstract_mesh().axis_names or (_are_cores() and _is_traced(leaves)):
+            return vmapped(*args)
         (worlds,) = sizes
 
         def one_world(*batches: Array | None) -> Any:
@@ -103,32 +110,24 @@ def vmap_worlds(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 
     return mapped
 
 
-def _is_placed(leaves: list[Any]) -> bool:
-    """Whether the devices are not ours to choose."""
-    if jax.sharding.get_abstract_mesh().axis_names or any(_explicit_mesh(x) for x in leaves):
-        return True
-    # A traced array may turn out to be pinned to one device, and JAX would then refuse a mesh of all. Where the devices
-    # are one process's cores nothing is lost without it, since a step uses every core by itself.
-    is_traced = any(isinstance(x, jax.core.Tracer) for x in (*leaves, jax.lax.iota(np.int32, 1)))
-    return is_traced and jax.default_backend() == "cpu" and jax.process_count() == 1
+def _is_traced(leaves: list[Any]) -> bool:
+    return any(isinstance(x, jax.core.Tracer) for x in (*leaves, jax.lax.iota(np.int32, 1)))
 
 
-def _explicit_mesh(x: Any) -> Any:
-    """The mesh of an array whose type says how it is sharded, as those of `jax.make_mesh` do."""
-    if not isinstance(x, Array) or not jax.typeof(x).sharding.mesh.explicit_axes:
-        return None
-    return jax.typeof(x).sharding.mesh if isinstance(x, jax.core.Tracer) else x.sharding.mesh  # type: ignore[attr-defined]
+def _are_cores() -> bool:
+    return jax.default_backend() == "cpu" and jax.process_count() == 1
 
 
-def _split_alike(leaves: list[Any], axes: list[int | None]) -> list[Any]:
-    """`jax.vmap` wants all batches sharded as any one of them is by its type."""
-    for x, axis in zip(leaves, axes):
-        if axis is not None and (mesh := _explicit_mesh(x)) and (name := jax.typeof(x).sharding.spec[axis]):
-            return [
-                x if axis is None else jax.reshard(x, NamedSharding(mesh, PartitionSpec(*[None] * (axis % x.ndim), name)))
-                for x, axis in zip(leaves, axes)
-            ]
-    return leaves
+def _along_explicit_mesh(vmapped: Callable[..., Any], args: Any, axes: list[int | None], batch: Array, axis: int) -> Any:
+    """For a `batch` whose type says how it is sharded, `jax.vmap` needs its mesh set, and all batches sharded alike."""
+    (leaves, structure), sharding = jax.tree.flatten(args), jax.typeof(batch).sharding
+    specs = [None if own is None else PartitionSpec(*[None] * (own % x.ndim), sharding.spec[axis]) for x, own in zip(leaves, axes)]
+    if _is_traced(leaves):
+        context: Any = jax.sharding.use_abstract_mesh(sharding.mesh)
+    else:
+        context = jax.set_mesh(batch.sharding.mesh)  # type: ignore[attr-defined]
+    with context:
+        return vmapped(*structure.unflatten(x if spec is None else jax.reshard(x, spec) for x, spec in zip(leaves, specs)))
 
 
 def _unpinned(mesh: Mesh, x: Any) -> Any:

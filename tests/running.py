@@ -63,6 +63,6 @@ def approx(expected, **tolerances):
     return pytest.approx(np.asarray(expected).tolist(), **tolerances)
 
 
-def slow_but(values, quick):
-    """Parameters of which only one is in `make test`: each compiles for half a minute."""
-    return [pytest.param(value, marks=() if value == quick else pytest.mark.slow) for value in values]
+def slow_but(values, *quick):
+    """Parameters of which only some are in `make test`. CI runs all."""
+    return [pytest.param(value, marks=() if value in quick else pytest.mark.slow) for value in values]

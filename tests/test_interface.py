@@ -62,6 +62,49 @@ def test_output_fed_back_and_new_numbers_compile_once():
     assert step(brick(mass=2.0, mu=0.1), first).joint_q[2] < first.joint_q[2]
 
 
+@pytest.fixture
+def compilations():
+    seen = []
+
+    def note(event, *_, **__):
+        seen.extend([event] * event.endswith("backend_compile_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(note)
+
+
+@pytest.mark.parametrize("mapper", [None, jax.vmap, sj.vmap_worlds])
+@pytest.mark.parametrize("transform", [lambda f: f, jax.grad], ids=["value", "gradient"])
+def test_second_call_without_jit_compiles_nothing_and_sees_new_values(mapper, transform, compilations):
+    model = model_from_newton(scenes.pendulum())
+
+    def call(gain):
+        def angle(torque):
+            def policy(state, _):
+                return model.control().replace(joint_f=gain * torque - state.joint_q)
+
+            return sj.rollout(model, model.state(), policy, DT, steps=5, record=lambda s: s.joint_q, clip_gradient=9.0)[1].sum()
+
+        return mapper(transform(angle))(jnp.ones(4)) if mapper else transform(angle)(jnp.ones(()))
+
+    gains = jnp.ones(1), 2 * jnp.ones(1)
+    first = np.asarray(call(gains[0]))
+    assert compilations or mapper
+    compilations.clear()
+    np.testing.assert_allclose(call(gains[1]), 2 * first, rtol=1e-4)
+    assert not compilations
+
+
+def test_donating_a_state_or_control_leaves_the_model_whole():
+    model = model_from_newton(scenes.pendulum())
+    step = jax.jit(lambda state, control: (sj.step(model, state, control, DT), control), donate_argnums=(0, 1))
+    state, control = model.state(), model.control()
+    step(state, control)
+    assert state.joint_q.is_deleted() and control.joint_f.is_deleted()
+    assert not any(leaf.is_deleted() for leaf in jax.tree.leaves(model))
+
+
 def test_batched_models_equal_models_built_so_on_any_layout():
     masses, sizes, mus = np.array([[1.0, 2.0, 0.5], [1.0, 0.8, 1.1], [0.5, 0.1, 0.9]], "f")
     base, shifts = brick(), np.array([[0, 0, 0], [0.01, 0, 0], [0, 0.02, 0]], "f")

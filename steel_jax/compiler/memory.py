@@ -46,6 +46,7 @@ class Memory:
         self.pointer = function.module.pointer
         self._reach = 4096 * SLOT_BYTES * min(tile.width, 4)
         """How far from a pointer an Arm load can read."""
+        self.accesses = 0
         self._known: dict[Any, Any] = {}
 
     def _once(self, instruction: str) -> str:
@@ -131,6 +132,7 @@ class Memory:
 
     def load(self, address: Address, dtype: str, width: int) -> str:
         function = self.function
+        self.accesses += width if address.lanes else 1
         stored = dtype if dtype != "i1" else "i8" if address.unit == 1 else "i32"
         kind, scalar = type_of(stored, width), type_of(stored)
         if address.lanes is None:
@@ -154,6 +156,7 @@ class Memory:
     def store(self, address: Address, dtype: str, value: str) -> None:
         """Of a value that is as wide as the tile's vectors."""
         function, width = self.function, self.tile.width
+        self.accesses += width if address.lanes else 1
         if dtype == "i1":
             if not function.is_mask(dtype, width):
                 value = function.emit(f"sext {type_of('i1', width)} {value} to {type_of('i32', width)}")
@@ -171,7 +174,7 @@ class Memory:
                 function.lines.append(f"store {type_of(dtype)} {one}, ptr {pointer}")
 
     def _alignment(self, width: int) -> str:
-        return "" if self.tile.lanes > width == 1 else f", align {SLOT_BYTES * width}"
+        return "" if self.tile.lanes > width == 1 else f", align {min(SLOT_BYTES * width, 64)}"
 
     def _all_lanes(self) -> tuple[tuple[str, str], ...]:
         return ("i32", "1"), (type_of("i1", self.tile.width), "splat (i1 true)")

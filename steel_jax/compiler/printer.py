@@ -8,8 +8,8 @@ from steel_jax.compiler.memory import Address, Memory, Tile
 from steel_jax.compiler.rules import identity_of
 from steel_jax.compiler.schedule import Nest, Statement, nests
 
-STRETCH = 256
-"""For how many nodes loaded values are kept. Later it is loaded again, which is cheaper than spilling it."""
+STRETCH = 200
+"""Loads and stores between fences. The time of LLVM's instruction scheduler grows with their square."""
 
 Body = Callable[[list[str], list[str]], list[str]]
 """(indices, accumulators) -> accumulators"""
@@ -74,9 +74,9 @@ class Printer:
                 indices = dict(zip((*kept, *nest.reduced), outer + inner))
                 turn = Turn(self, [indices[axis] for axis in range(len(nest.domain))])
                 turn.values.update(zip(sums, totals))
-                for place, node in enumerate(nest.nodes):
-                    if place and not place % STRETCH:
-                        turn.forget_loads()
+                for node in nest.nodes:
+                    if turn.memory.accesses > STRETCH:
+                        turn.fence()
                     turn.compute(node)
                 return [turn.values[node] for node in sums]
 
@@ -106,8 +106,10 @@ class Turn:
         self.values: dict[Node, str] = {}
         self._loaded: dict[tuple[Operand, int], str] = {}
 
-    def forget_loads(self) -> None:
+    def fence(self) -> None:
+        """No instruction, but LLVM moves no load or store across it."""
         self._loaded.clear()
+        self.memory.accesses = 0
         self.function.lines.append('call void asm sideeffect "", "~{memory}"()')
 
     def read(self, operand: Operand, width: int) -> str:

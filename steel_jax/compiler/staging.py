@@ -76,4 +76,8 @@ def _of(value: Any) -> Hashable:
         return type(value), *map(_of, value)
     if isinstance(value, np.ndarray):
         return value.dtype, value.shape, value.tobytes()
-    return (type(value), value) if isinstance(value, Hashable) else _Itself(value)
+    try:
+        hash(value)
+    except TypeError:
+        return _Itself(value)
+    return type(value), value

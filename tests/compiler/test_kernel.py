@@ -1,5 +1,7 @@
 """A kernel must be indistinguishable from its function, under every transformation."""
 
+import functools
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -7,29 +9,29 @@ import numpy as np
 import pytest
 from jax import lax
 
-from steel_jax.compiler import lanes, tiles
 from steel_jax.compiler.kernel import call_kernel
+from steel_jax.compiler.lowering import PLAIN, Backend
 from steel_jax.compiler.repeat import repeat
 from steel_jax.math.indexing import add_at, argmin, choose, min_at, take
 from steel_jax.math.ordering import argsort
 
 
 def plain(weights, x):
-    """Uses each kind of lowering rule, and a primitive that has none."""
+    """Uses each kind of rule."""
     table = jnp.sin(weights * x[:, None])
     rows = take(table, argsort(lax.stop_gradient(x))[:5]) + take(table, np.array([3, 1, 4, 1, 5]))
     spread = add_at(jnp.zeros((4, 3)), argmin(rows), rows) + add_at(jnp.zeros((4, 3)), np.array([0, 3, 3, 1, 0]), rows)
-    for size in (4, lanes.MASKED_ROWS + 1):
+    for size in (4, 13):
         at = jnp.remainder(3 * argsort(lax.stop_gradient(x)), size)
         spread += (add_at(jnp.zeros((size, 3)), at, table) * min_at(jnp.full((size, 3), 0.1), at, table))[-4:]
     total, partial = lax.scan(lambda total, row: (0.9 * total + row, jnp.max(row)), jnp.zeros(3), table, reverse=True)
-    return jnp.sum(spread.T.reshape(2, 6)[:, 1:], 0) * jnp.exp(total[0]), jnp.sum(
+    return jnp.sum(spread.T.reshape(2, 6)[:, 1:], 0) * jnp.cos(total[0]), jnp.sum(
         table[:, None] * table[None]
-    ) + jnp.log1p(partial**2)
+    ) + jnp.arctan2(partial, 2.0)
 
 
-def kernel(weights, x):
-    return call_kernel("toy", lambda args: plain(*args), (weights, x))
+def kernel(weights, x, backend=Backend()):  # noqa: B008
+    return call_kernel("toy", lambda args: plain(*args), (weights, x), backend)
 
 
 def scalar(f):
@@ -56,7 +58,7 @@ TRANSFORMS = {
 RNG = np.random.default_rng(0)
 WEIGHTS, WORLDS = (
     RNG.normal(0, 0.3, (11, 3)).astype("f"),
-    RNG.normal(size=(2 * tiles.CPU_TILE + 3, 11)).astype("f"),
+    RNG.normal(size=(131, 11)).astype("f"),
 )
 
 
@@ -71,10 +73,11 @@ def test_kernel_equals_its_function(name):
     assert_same(found, expected)
 
 
-def test_layout_for_accelerators_equals_vmap():
-    jaxpr = jax.make_jaxpr(jax.grad(scalar(plain), (0, 1)))(WEIGHTS, WORLDS[0])
-    found = jax.jit(lambda *args: tiles.run_whole(jaxpr, args, (False, True)))(WEIGHTS, WORLDS)
-    assert_same(found, over_worlds(jax.grad(scalar(plain), (0, 1)))(WEIGHTS, WORLDS))
+@pytest.mark.parametrize("backend", [PLAIN, Backend(gpu="interpret")], ids=["plain", "interpreted"])
+def test_other_backends_equal_the_function(backend):
+    transform = jax.jit(TRANSFORMS["grad of vmap"], static_argnums=0)
+    found, expected = (transform(f, WEIGHTS, WORLDS) for f in (functools.partial(kernel, backend=backend), plain))
+    assert_same(found, expected)
 
 
 @pytest.mark.parametrize("name", ["uneven tiles", "jacfwd", "grad of vmap", "hessian", "reverse over reverse"])
@@ -89,7 +92,7 @@ def test_repeat_equals_a_masked_loop(name):
         return (lax.fori_loop(0, 12, lambda _, x: choose(large(x), shrink(weights, x), x), x),)
 
     def repeated(weights, x):
-        return (repeat("toy", shrink, large, 12, weights, x),)
+        return (repeat("toy", shrink, large, 12, weights, x, Backend()),)
 
     found, expected = (jax.jit(TRANSFORMS[name], static_argnums=0)(f, WEIGHTS, WORLDS) for f in (repeated, masked))
     assert_same(found, expected)
@@ -97,14 +100,75 @@ def test_repeat_equals_a_masked_loop(name):
 
 def test_kernel_runs_eagerly_and_with_jit_disabled():
     with jax.disable_jit():
-        chex.assert_trees_all_close(call_kernel("square", jnp.square, jnp.arange(3.0)), jnp.array([0.0, 1.0, 4.0]))
+        chex.assert_trees_all_close(call_kernel("square", jnp.square, jnp.arange(3.0), Backend()), jnp.array([0.0, 1.0, 4.0]))
 
 
 def test_kernel_takes_a_large_constant_and_scatters_into_a_long_table():
     table, places = jnp.arange(5000.0), np.random.default_rng(0).integers(0, 5000, (3, 7)).astype("i")
 
     def one(places):
-        return call_kernel("long", lambda args: add_at(2 * args[0], args[1], take(*args)), (table, places))
+        return call_kernel("long", lambda args: add_at(2 * args[0], args[1], take(*args)), (table, places), Backend())
 
     expected = [(2 * table).at[row].add(table[row]) for row in places]
     np.testing.assert_array_equal(jax.jit(lambda x: jax.lax.map(jax.vmap(one), x))(np.stack([places] * 2))[1], expected)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (jnp.tanh, "primitive 'tanh'"),
+        (lambda x: (jax.debug.print("{}", x), x)[1], "debug_.*cpu_kernels=False"),
+        (lambda x: lax.while_loop(lambda x: x < 9, lambda x: 2 * x, x), "same in all worlds"),
+        (lambda x: lax.cond(x > 0, jnp.sin, jnp.cos, x), "same in all worlds"),
+        (lambda x: x.astype(jnp.float16), "float16"),
+    ],
+)
+def test_what_cannot_be_compiled_is_named(function, message):
+    with pytest.raises(NotImplementedError, match=message):
+        jax.vmap(lambda x: call_kernel("bad", function, x, Backend()))(jnp.ones(3))
+
+
+def test_effect_in_a_kernel_whose_results_are_unused_is_not_dropped():
+    def noisy(x):
+        call_kernel("noisy", lambda x: (jax.debug.print("{}", x), x)[1], x, Backend(), carries=False, identity="")
+        return x
+
+    with pytest.raises(NotImplementedError, match="debug_"):
+        jax.jit(noisy)(1.0)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_elementary_functions_are_right_to_rounding(dtype):
+    rng = np.random.default_rng(0)
+    special = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, np.pi / 2, np.pi]
+    x = np.concatenate([np.repeat(special, 9), *(rng.uniform(-size, size, 3000) for size in (1e-3, 7, 1e5))])
+    x, y = x.astype(dtype), np.concatenate([np.tile(special, 9), rng.permutation(x[81:])]).astype(dtype)
+
+    def functions(args, library=jnp):
+        return library.sin(args[0]), library.cos(args[0]), library.arctan2(*args)
+
+    with jax.enable_x64(dtype == "float64"), np.errstate(invalid="ignore"):
+        found = jax.vmap(lambda *args: call_kernel("elementary", functions, args, Backend()))(x, y)
+        expected = functions((x.astype(float), y.astype(float)), np)
+    np.testing.assert_allclose(found, expected, rtol=3 * np.finfo(dtype).eps, atol=1e-3 * np.finfo(dtype).eps)
+
+
+def test_nan_and_wild_integers_give_xlas_results():
+    x = np.array([0, 1, -1, 7.5, -7.5, 3e9, -3e9, np.inf, -np.inf, np.nan], "f")
+
+    def function(x):
+        whole = x.astype(jnp.int32)
+        integers = whole, lax.div(whole[:, None], whole[None]), lax.rem(whole[:, None], whole[None]), jnp.abs(whole)
+        return 0 * x, jnp.maximum(x, 0), jnp.min(x), lax.round(x), jnp.sign(x), *(i.astype("f") for i in integers)
+
+    batch = np.stack([x, x[::-1]])
+    found = jax.vmap(lambda x: call_kernel("wild", function, x, Backend()))(batch)
+    jax.tree.map(np.testing.assert_array_equal, found, jax.vmap(function)(batch))
+
+
+def test_tiny_numbers_round_alike_on_every_thread():
+    def shrink(x):
+        return call_kernel("tiny", lambda x: lax.fori_loop(0, 9, lambda _, x: 0.5 * x, x), x, Backend())
+
+    found = jax.jit(jax.vmap(shrink))(np.full((100_000, 50), 1e-37, "f"))
+    assert len(np.unique(np.asarray(found).view(np.int32))) == 1

@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from steel_jax.compiler.kernel import call_kernel
+from steel_jax.compiler.lowering import Backend
 from steel_jax.dynamics.response import Scaled
 from steel_jax.solve import contact_laws, laws
 from steel_jax.solve.records import Block, Rows
@@ -90,7 +92,10 @@ def test_adjoint_and_hessian_products_equal_plain_autodiff():
     def derivatives(solve, numbers):
         return jax.jvp(jax.value_and_grad(functools.partial(loss, solve)), (numbers,), (random_numbers(9),))
 
-    ours = jax.jit(functools.partial(derivatives, lambda problem: sweep(*problem, 6)))
+    def compiled(problem):
+        return call_kernel("solve", lambda problem: sweep(*problem, 6), problem, Backend())
+
+    ours = jax.jit(functools.partial(derivatives, compiled))
     # Without optimisation, XLA never finishes running the reference.
     reference = jax.jit(
         functools.partial(derivatives, reference_sweep), compiler_options={"xla_backend_optimization_level": 1}

@@ -1,0 +1,208 @@
+"""Whole steps and their gradients: against plain JAX, at every width, and for processors that are not here."""
+
+import functools
+import re
+import subprocess
+from importlib.metadata import files
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import steel_jax as sj
+from examples.tutorials import scenes as tutorials
+from steel_jax.adapters import load_model, model_from_newton
+from steel_jax.compiler import gpu
+from steel_jax.compiler.build import Target, build
+from steel_jax.compiler.kernel import call_kernel
+from steel_jax.compiler.lowering import Backend
+from steel_jax.compiler.toolchain import Machine
+from tests import scenes
+from tests.collision.test_terrain import scattered_over
+from tests.running import slow_but, start
+from tests.scenes import DT
+from tests.test_robots import MJX_DATA, unitree
+
+
+def on_terrain(surface):
+    model = scattered_over(surface)
+    return model.replace(joint_q=start(model, {7 * i: (-0.6, 0.2 * i - 0.63, 0.1) for i in range(7)}).joint_q)
+
+
+SCENES = {
+    "ant": lambda: scenes.robot("ant"),
+    "humanoid": lambda: scenes.robot("humanoid"),
+    "go2": lambda: unitree("go2", "plane"),
+    "g1": lambda: unitree("g1", "plane"),
+    "hand": lambda: load_model(MJX_DATA / "shadow_hand/scene_right.xml"),
+    "stack": lambda: model_from_newton(tutorials.stack().finalize()),
+    "bouncing": lambda: model_from_newton(scenes.dropped("box", (0.1, 0.07, 0.05), 0.2, restitution=0.6)),
+    "hfield": functools.partial(on_terrain, "hfield"),
+    "mesh": functools.partial(on_terrain, "mesh"),
+}
+
+
+def shaken(name, dtype, worlds=35):
+    """A scene, and states of it in which the worlds have different contacts."""
+    model, rng = SCENES[name]().astype(dtype), np.random.default_rng(0)
+    pushes = rng.normal(0, 0.2, (worlds, *model.joint_qd.shape)).astype(dtype)
+
+    def run(push):
+        first = sj.perturb(model, model.state(), jnp.concatenate([0.01 * push, push]))
+        return sj.rollout(model, first, model.control(), DT, steps=42 if name == "bouncing" else 90)[0]
+
+    states = jax.jit(jax.vmap(run))(pushes)
+    assert name == "bouncing" or np.any(states.memory.impulse)
+    return model, states
+
+
+def with_gradient(model, options=None):
+    """A step, and its adjoint for the state and the masses, as one function of the state."""
+
+    def step(state, mass):
+        return sj.step(model.replace(body_mass=mass), state, model.control(), DT, options)
+
+    def both(state):
+        after, pull = jax.vjp(step, state, model.body_mass)
+        return after, pull(jax.tree.map(jnp.cos, after))
+
+    return both
+
+
+def distances(found, expected):
+    """[world]: the largest difference in any output, relative to that output's size."""
+    parts = [
+        np.abs(a - b).reshape(len(a), -1).max(1, initial=0) / max(1, np.abs(b).max(initial=0))
+        for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True)
+    ]
+    return np.max(parts, 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SCENES)
+def test_step_and_gradient_equal_plain_jax(name, x64):
+    model, states = shaken(name, float)
+    found, expected = (
+        jax.jit(jax.vmap(with_gradient(model, sj.Options(cpu_kernels=compiled))))(states) for compiled in (True, False)
+    )
+    print(name, distances(found[0], expected[0]).max(), distances(found[1], expected[1]).max())
+    assert distances(found[0], expected[0]).max() < 1e-9
+    assert distances(found[1], expected[1]).max() < 1e-6
+
+
+def test_step_in_float32_equals_plain_jax():
+    model, states = shaken("ant", "float32")
+    found, expected = (
+        jax.jit(jax.vmap(lambda state, options=options: sj.step(model, state, model.control(), DT, options)))(states)
+        for options in (sj.Options(), sj.Options(cpu_kernels=False))
+    )
+    assert np.median(distances(found, expected)) < 1e-5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SCENES)
+def test_gpu_program_gives_the_bits_of_the_cpus(name):
+    model, states = shaken(name, "float32")
+    found, expected = (
+        jax.jit(jax.vmap(with_gradient(model, sj.Options(gpu_kernels=gpu))))(states) for gpu in ("interpret", False)
+    )
+    jax.tree.map(np.testing.assert_array_equal, found, expected)
+
+
+@pytest.mark.parametrize("name", slow_but(["ant", "stack", "hfield"], "ant"))
+def test_every_width_and_place_gives_the_same_bits(name):
+    model, states = shaken(name, "float32")
+
+    def step(backend, state):
+        return call_kernel("whole", lambda x: sj.step(model, x, model.control(), DT), state, backend)
+
+    expected = jax.jit(jax.vmap(functools.partial(step, Backend(width=4))))(states)
+    for backend in (Backend(width=1), Backend(width=8), Backend(width=16), Backend(gpu="interpret")):
+        order = np.random.default_rng(backend.width or 0).permutation(35)[:33]
+        moved, wanted = jax.tree.map(lambda x, order=order: x[order], (states, expected))
+        found = jax.jit(jax.vmap(functools.partial(step, backend)))(moved)
+        jax.tree.map(np.testing.assert_array_equal, found, wanted)
+
+
+@pytest.mark.parametrize("name", slow_but(SCENES, "ant"))
+def test_no_input_however_wrong_stops_a_step_or_reaches_its_neighbours(name):
+    model, states = shaken(name, "float32", 64)
+    rng, models = np.random.default_rng(0), sj.replicate(model, 64)
+    wrong = np.arange(64) % 4 != 0
+
+    def spoiled(x):
+        wild = rng.choice(np.array([np.nan, np.inf, -np.inf, 3e38, -3e38, 2e9, -2e9, 7e4, -5, 0, 1e-38], "f"), x.shape)
+        odds = (wrong * 10 ** rng.uniform(-3, 0, 64) * (rng.random(64) < 0.3)).reshape(-1, *(1,) * (x.ndim - 1))
+        return np.where(rng.random(x.shape) < odds, wild, x)
+
+    @jax.jit
+    @jax.vmap
+    def simulate(model, state):
+        def loss(state):
+            last = sj.rollout(model, state, model.control(), DT, steps=3)[0]
+            return last.joint_q.sum(), last
+
+        return jax.grad(loss, has_aux=True)(state)
+
+    expected = jax.tree.map(lambda x: x[~wrong], simulate(models, states))
+    for _ in range(5):
+        found = simulate(*jax.tree.map(spoiled, (models, states)))
+        assert np.any(found[1].status.nonfinite)
+        jax.tree.map(lambda a, b: np.testing.assert_array_equal(a[~wrong], b), found, expected)
+
+
+def test_given_contacts_on_wild_shapes_are_flagged():
+    model = SCENES["bouncing"]()
+    ids = np.array([[0, 1], [0, 2**31 - 1], [10**6, 1], [-(2**31), 2**30]], "i")
+    up = jnp.array([[0.0, 0, 1]])
+
+    def step(ids):
+        given = sj.Contacts(ids[:1], ids[1:], 0 * up, -0.2 * up, up, jnp.zeros(1), jnp.zeros(1))
+        return sj.step(model, model.state(), model.control(), DT, sj.Options(time_of_impact=False), given)
+
+    assert jax.vmap(step)(ids).status.invalid.tolist() == [0, 1, 1, 1]
+
+
+def compiled_for(target, name):
+    """The code of a step together with its adjoint."""
+    model = SCENES[name]()
+    jaxpr = jax.make_jaxpr(with_gradient(model))(model.state())
+    return build(jaxpr, [True] * len(jaxpr.in_avals), target).code
+
+
+ELF, MACH_O = b"\x7fELF", b"\xcf\xfa\xed\xfe"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("machine", "width", "magic"),
+        [
+            (Machine("x86_64-unknown-linux-gnu", "x86-64-v3", "+avx2"), 8, ELF),
+            (Machine("x86_64-unknown-linux-gnu", "x86-64-v4", "+avx2,+avx512f"), 16, ELF),
+            (Machine("arm64-apple-macosx14.0", "apple-m1"), 4, MACH_O),
+        ]
+)
+def test_step_compiles_for_other_processors(machine, width, magic):
+    assert machine.register_bytes == 4 * width
+    assert {code[:4] for code in compiled_for(Target("cpu", machine, width), "ant")} == {magic}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SCENES)
+def test_ptxas_accepts_the_gpu_program(name, tmp_path):
+    ptxas = next(file.locate() for file in files("nvidia-cuda-nvcc-cu12") if file.name == "ptxas")
+    (ptx,) = compiled_for(Target("gpu", gpu.MACHINE, gpu.LANES), name)
+    (tmp_path / "step.ptx").write_bytes(ptx)
+    command = [ptxas, "-v", "-O1", f"-arch={gpu.MACHINE.cpu}", "step.ptx"]
+    report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
+    assert int(re.findall(r"Used (\d+) registers", report)[0]) * gpu.THREADS <= 1 << 16
+
+
+@pytest.mark.slow
+def test_on_a_gpu_a_step_is_one_launch_and_its_adjoint_another():
+    model = SCENES["bouncing"]()
+    traced = jax.jit(jax.vmap(with_gradient(model, sj.Options(gpu_kernels=True)))).trace(sj.replicate(model.state(), 70))
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert text.count("xla.gpu.ptx") == text.count("grid_x = 3,") == 2
+    assert "stablehlo.while" not in text
