@@ -65,6 +65,10 @@ class Case(NamedTuple):
         return Actions(ctrl.astype(np.float32), joint_f.astype(np.float32))
 
 
+def saved_names(folder: Path) -> list[str]:
+    return sorted(path.name.removesuffix(".inputs.npz") for path in folder.glob("*.inputs.npz"))
+
+
 class Outcome(NamedTuple):
     joint_q: np.ndarray
     """[world, coord] at the end. For a gradient, that of the loss with respect to the start."""

@@ -2,19 +2,22 @@
 
 import argparse
 import os
+import time
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from benchmarks.cases import Case
+from benchmarks.cases import Case, saved_names
 from benchmarks.workers import Engine, GaveUpError, Worker
 
 STEEL_MS = {"stack": 1.64, "arm": 0.50, "four_bar": 0.46, "flywheel": 0.23}
 """What Steel's tutorials give for a step of 1,024 worlds on an RTX PRO 6000."""
 WITH_GRADIENT = ("ant", "humanoid", "stack")
 STEPS, ROUNDS = 16, 5
+COMPILING = 400
+"""[s] for all engines to get ready, side by side. The rounds then take under a minute."""
 AGREEMENT = 1e-3
 """For the median world. Rounding changes which contacts act in a few, and those part ways."""
 
@@ -31,7 +34,7 @@ def engines(scene: str, kernels: Any) -> dict[str, Engine]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="written by python -m benchmarks.scenes FOLDER")
-    parser.add_argument("--scenes", nargs="+", default=["ant", "humanoid", *STEEL_MS])
+    parser.add_argument("--scenes", nargs="+", help="by default, all that the folder has")
     parser.add_argument("--worlds", type=int, default=1024)
     parser.add_argument("--interpret", action="store_true", help="try this command without a GPU")
     arguments = parser.parse_args()
@@ -39,14 +42,17 @@ def main() -> None:
     if jax.default_backend() != "gpu" and not arguments.interpret:
         parser.error("JAX finds no GPU")
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, {arguments.worlds} worlds")
+    scenes = arguments.scenes or saved_names(arguments.folder)
+    deadline = time.monotonic() + COMPILING
     workers = {
-        (scene, name): Worker(engine, Case.load(arguments.folder, scene), patience=400)
-        for scene in arguments.scenes
+        (scene, name): Worker(engine, Case.load(arguments.folder, scene), COMPILING)
+        for scene in scenes
         for name, engine in engines(scene, "interpret" if arguments.interpret else True).items()
     }
     answers: dict[tuple[str, str], list[Any]] = {key: [] for key in workers}
 
     def collect(key: tuple[str, str]) -> None:
+        workers[key].patience = max(deadline - time.monotonic(), 0) + 2
         try:
             answers[key].append(workers[key].answer())
         except GaveUpError as error:
@@ -60,6 +66,7 @@ def main() -> None:
         worker.send((arguments.worlds, STEPS))
     for key in list(workers):
         collect(key)
+    deadline = time.monotonic() + 60
     for key in [*workers] * ROUNDS:
         if key in workers:
             workers[key].send(None)

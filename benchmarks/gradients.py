@@ -169,7 +169,6 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, default=Path("out/bounce.png"))
     plot = parser.parse_args().plot
     plot.parent.mkdir(parents=True, exist_ok=True)
-    sj.use_all_cores()
     jax.config.update("jax_enable_x64", True)
     bounce(plot)
     toss()

@@ -1,21 +1,22 @@
-"""Compile steps for an H100 and report their launches, memory and register spills. It needs jax[cuda12], and no GPU."""
+"""Compile steps for a GPU and report their launches, registers, spills and memory. It needs jax[cuda12], and no GPU."""
 
 import argparse
 import os
 import re
 import subprocess
-import sys
+import tempfile
 import time
+from importlib.metadata import files
 from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax.experimental import topologies
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import steel_jax as sj
-from benchmarks.cases import DT, Case
+from benchmarks.cases import DT, Case, saved_names
+from steel_jax.compiler import gpu, launch
 
 WORLDS = 1024
 H100 = {
@@ -46,55 +47,53 @@ def _h100() -> Any:
     return topologies.get_topology_desc("h100", "cuda", target_config=target, topology="1x1x1").devices[0]
 
 
-def measure(case: Case, *, gradient: bool) -> str:
+def _assembled(ptx: bytes) -> tuple[int, int]:
+    """The registers per thread and the bytes of spill stores, on the oldest GPU that we compile for."""
+    ptxas = next(file.locate() for file in files("nvidia-cuda-nvcc-cu12") or () if file.name == "ptxas")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel.ptx").write_bytes(ptx)
+        command = [str(ptxas), "-v", f"-arch={gpu.MACHINE.cpu}", "kernel.ptx"]
+        text = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stderr
+    return int(re.findall(r"Used (\d+) registers", text)[0]), sum(
+        map(int, re.findall(r"(\d+) bytes spill stores", text))
+    )
+
+
+def measure(case: Case, *, gradient: bool) -> list[Any]:
+    """The columns of the table. Registers and scratch memory are those of the last kernel: the adjoint, if any."""
+
     def step(state: sj.State, control: sj.Control) -> sj.State:
         return sj.step(case.model, state, control, DT, sj.Options(**case.settings, gpu_kernels=True))
 
-    def loss(state: sj.State, control: sj.Control) -> Any:
-        return sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(step(state, control)))
+    def adjoint(state: sj.State, control: sj.Control) -> Any:
+        return jax.vjp(step, state, control)[1](state)
 
     there, began = NamedSharding(Mesh([_h100()], ("gpu",)), PartitionSpec()), time.perf_counter()
     args = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct((WORLDS, *x.shape), x.dtype, sharding=there),
         (case.model.state(), case.model.control()),
     )
-    function: Any = jax.value_and_grad(loss, (0, 1)) if gradient else step
-    compiled: Any = jax.jit(jax.vmap(function)).lower(*args).compile()
-    entry, sizes = compiled.as_text().partition("\nENTRY")[2], compiled.memory_analysis()
+    launch.LOADED.clear()
+    compiled: Any = jax.jit(jax.vmap(adjoint if gradient else step)).lower(*args).compile()
+    seconds, code = time.perf_counter() - began, list(launch.LOADED.values())[-1]
+    entry = compiled.as_text().partition("\nENTRY")[2]
     kinds = re.findall(r" (fusion|fusion-start|copy|sort|custom-call|while|conditional|call)\(", entry)
     count = "unbounded" if {"while", "conditional", "call"} & set(kinds) else len(kinds)
-    memory = (sizes.temp_size_in_bytes + sizes.argument_size_in_bytes + sizes.output_size_in_bytes) / WORLDS
-    return f"{count} | {kinds.count('custom-call')} | {memory / 1e3:.0f} | {time.perf_counter() - began:.0f}"
+    return [count, *_assembled(code.code[0]), f"{code.world_bytes / 1e3:.0f}", f"{seconds:.0f}"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="written by python -m benchmarks.scenes FOLDER")
-    parser.add_argument("--scenes", nargs="+", default=["ant", "humanoid", "stack"])
-    parser.add_argument("--only", choices=["step", "gradient"], help=argparse.SUPPRESS)
+    parser.add_argument("--scenes", nargs="+", help="by default, all that the folder has")
     arguments = parser.parse_args()
-    if arguments.only:
-        case = Case.load(arguments.folder, arguments.scenes[0])
-        print(f"\nfigures: {measure(case, gradient=arguments.only == 'gradient')}")
-        return
-    # Mosaic prints ptxas's report from native code, so each program is compiled in a process whose output is read.
-    settings = {"JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1", "JAX_PLATFORMS": "cpu", "MOSAIC_GPU_DUMP_PTXAS": "1"}
-    print(
-        "| | Launches | Pallas kernels | kB per world | Compile [s] | Most registers | Bytes spilled |\n"
-        + "|---" * 7
-        + "|"
-    )
-    for scene in arguments.scenes:
-        for only in ("step", "gradient"):
-            command = [sys.executable, "-m", "benchmarks.launches", arguments.folder, "--scenes", scene, "--only", only]
-            text = subprocess.run(
-                command, env=os.environ | settings, stdout=subprocess.PIPE, text=True, check=True
-            ).stdout
-            registers, spilled = (list(map(int, re.findall(rf"(\d+) {x}", text))) for x in ("registers", "bytes spill"))
-            print(
-                f"| {scene}, {only} | {re.findall('figures: (.*)', text)[0]} | {max(registers)} | {sum(spilled)} |",
-                flush=True,
-            )
+    os.environ.update(JAX_SKIP_CUDA_CONSTRAINTS_CHECK="1", STEEL_JAX_CACHE=os.devnull)
+    jax.config.update("jax_platforms", "cpu")
+    print("| Step / adjoint | Launches | Registers | Bytes spilled | Scratch per world [kB] | Compile [s] |")
+    print("|---" * 6 + "|")
+    for scene in arguments.scenes or saved_names(arguments.folder):
+        figures = [measure(Case.load(arguments.folder, scene), gradient=gradient) for gradient in (False, True)]
+        print(f"| {scene} | {' | '.join(f'{step} / {adjoint}' for step, adjoint in zip(*figures))} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The peak memory of differentiating a long rollout of many humanoids."""
 
 import argparse
+import os
 import time
 
 import jax
@@ -16,17 +17,17 @@ def main() -> None:
     parser.add_argument("--worlds", type=int, default=1024)
     parser.add_argument("--steps", type=int, default=1000)
     arguments = parser.parse_args()
-    sj.use_all_cores()
+    os.environ["STEEL_JAX_CACHE"] = os.devnull  # so that compiling counts too
     model = load_model(example_path("nv_humanoid.xml"), ground=True, self_collisions=False)
 
     def loss(actions: jax.Array) -> jax.Array:
         return sj.rollout(model, model.state(), model.control().replace(ctrl=actions), 1 / 240)[0].joint_q[0]
 
     actions = jax.random.uniform(jax.random.key(0), (arguments.worlds, arguments.steps, 21), minval=-0.2, maxval=0.2)
-    compiled = jax.jit(sj.vmap_worlds(jax.grad(loss))).lower(actions).compile()
+    compiled = jax.jit(jax.vmap(jax.grad(loss))).lower(actions).compile()
     sizes = compiled.memory_analysis()
     assert sizes is not None
-    arrays = jax.device_count() * (sizes.temp_size_in_bytes + sizes.argument_size_in_bytes + sizes.output_size_in_bytes)
+    arrays = sizes.temp_size_in_bytes + sizes.argument_size_in_bytes + sizes.output_size_in_bytes
 
     compiling, began = peak_bytes() / 1e9, time.perf_counter()
     finite = float(jnp.isfinite(compiled(actions)).all((1, 2)).mean())

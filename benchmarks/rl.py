@@ -61,7 +61,6 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--out", type=Path, default=Path("out"))
     arguments = parser.parse_args()
-    sj.use_all_cores()
     wp.config.log_level = wp.LOG_WARNING
     arguments.out.mkdir(parents=True, exist_ok=True)
     print("Seed 0 includes compilation.\n\n| | Samples | Seconds | Return | In SolverSteel |\n|---|---|---|---|---|")

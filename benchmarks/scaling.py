@@ -3,6 +3,7 @@
 import argparse
 import gc
 import itertools
+import os
 import timeit
 from pathlib import Path
 from typing import Any
@@ -98,7 +99,8 @@ def show(labels: list[str], rows: list[np.ndarray]) -> None:
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
     wp.config.log_level = wp.LOG_WARNING
-    print(f"JAX {jax.__version__}, {WORLDS} worlds on one device\n")
+    os.environ["STEEL_JAX_CACHE"] = os.devnull  # so that compile times are those of a first run
+    print(f"JAX {jax.__version__}, {WORLDS} worlds\n")
     print("| | µs per world-step | kB per world | compile [s] | Steel's µs | Steel's kB |\n|---|---|---|---|---|---|")
     for make, name, sizes in ((boxes, "boxes", (8, 80)), (chain, "links", (10, 100))):
         show([f"{size} {name}" for size in sizes], [row(make(size)) for size in sizes])

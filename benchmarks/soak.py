@@ -43,7 +43,6 @@ def main() -> None:
     robots = [name for name in ("ant", "humanoid", "go2", "g1", "hand") if name in scenes.available()]
     parser.add_argument("--scenes", nargs="+", choices=scenes.MAKERS, default=robots)
     names = parser.parse_args().scenes
-    sj.use_all_cores()
     print("| | Finite | Repeats | Growth [MB] | Spans of 1,000 steps that dropped a contact |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         for name in names:

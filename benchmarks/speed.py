@@ -25,10 +25,11 @@ ENGINES = {
     "MuJoCo C": Engine("mujoco_c", {}),
     "MuJoCo Warp": Engine("mujoco_warp", {}),
     "SolverSteel": Engine("steel", {}),
-    "steel_jax, second process": Engine("ours", {}),
     "steel_jax, gradient": Engine("ours", {"gradient": True}),
     "MJX, gradient": Engine("mjx", {"tile": 32, "gradient": True}),
-    "steel_jax, plain vmap": Engine("ours", {"plain": True}),
+    "steel_jax, plain JAX": Engine("ours", {"cpu_kernels": False}),
+    "earlier": Engine("ours", {}),
+    "earlier, gradient": Engine("ours", {"gradient": True}),
     "MJX, plain vmap": Engine("mjx", {}),
     "SolverSteelJax.step": Engine("steel", {"step_only": True, "ours": True}),
     "SolverSteel.step": Engine("steel", {"step_only": True}),
@@ -43,11 +44,13 @@ def steps_for(worlds: int) -> int:
 
 
 def takes_part(name: str, worlds: int, arguments: argparse.Namespace) -> bool:
+    if name.startswith("earlier") and not arguments.against:
+        return False
     if name.endswith("gradient"):
         return worlds in arguments.gradient_worlds
     if name.endswith(".step"):
         return worlds in (1, MAIN_SIZE)
-    if name.endswith(("plain vmap", "second process")):
+    if name.endswith(("plain vmap", "plain JAX")):
         return worlds == MAIN_SIZE
     return worlds >= MAIN_SIZE or not name.endswith("128")
 
@@ -64,7 +67,10 @@ def _figures(case: Case, name: str, joint_q: np.ndarray) -> dict[str, float]:
 def benchmark(case: Case, arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
     """A record for each engine and number of worlds."""
     names = [name for name in arguments.engines if any(takes_part(name, n, arguments) for n in arguments.worlds)]
-    workers = {name: Worker(ENGINES[name], case, arguments.patience) for name in names}
+    workers = {
+        name: Worker(ENGINES[name], case, arguments.patience, arguments.against if name.startswith("earlier") else None)
+        for name in names
+    }
     failed: dict[str, str] = {}
     pace: dict[str, float] = {}
 
@@ -112,6 +118,7 @@ def main() -> None:
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES), metavar="NAME")
     parser.add_argument("--worlds", nargs="+", type=int, default=[1, 64, MAIN_SIZE, 16384], help="powers of two")
     parser.add_argument("--gradient-worlds", nargs="*", type=int, default=[MAIN_SIZE], help="those with gradients")
+    parser.add_argument("--against", type=Path, help="a checkout of another commit, to time as 'earlier'")
     parser.add_argument("--rounds", type=int, default=5, help="at most")
     parser.add_argument(
         "--patience", type=float, default=180, help="seconds for an engine to get ready, or for a round"

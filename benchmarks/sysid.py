@@ -10,7 +10,6 @@ import numpy as np
 import warp as wp
 from mujoco import sysid as theirs
 
-import steel_jax as sj
 from examples import identify
 from examples.identify import ANGLE_NOISE, ARM, DT, JOINTS, LENGTH, LINKS
 from steel_jax import sysid
@@ -83,7 +82,6 @@ def with_mujoco(optimizer: Any) -> tuple[float, float]:
 
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
-    sj.use_all_cores()
     wp.config.log_level = wp.LOG_WARNING
     problem, rows = identify.arm_problem(), {}
     for name in ("steel_jax, with compilation", "steel_jax"):

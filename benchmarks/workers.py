@@ -8,8 +8,7 @@ import sys
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import jax
+from unittest import mock
 
 import steel_jax as sj
 from benchmarks.cases import Case
@@ -33,11 +32,10 @@ def peak_bytes() -> int:
 
 
 def _serve(pipe: Any, engine: Engine, folder: Path, name: str) -> None:
-    cores = sj.use_all_cores()
-    # MJX's batched LAPACK calls wait for XLA's thread pool from inside it, and hang if each thread has a device.
-    os.environ.setdefault("PJRT_NPROC", str(2 * cores))
-    if engine.module == "ours":
-        jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
+    if engine.module == "mjx":
+        # MJX's batched LAPACK calls wait for XLA's thread pool from inside it, and hang if each thread has a device.
+        os.environ.setdefault("PJRT_NPROC", str(2 * sj.use_all_cores()))
+    os.environ["STEEL_JAX_CACHE"] = os.devnull  # so that compile times are those of a first run
     module, case = importlib.import_module(f"benchmarks.engines.{engine.module}"), Case.load(folder, name)
     pipe.send(None)
     while True:
@@ -56,19 +54,21 @@ def _serve(pipe: Any, engine: Engine, folder: Path, name: str) -> None:
 
 
 class Worker:
-    def __init__(self, engine: Engine, case: Case, patience: float) -> None:
+    """With a `checkout`, the engine is that of another commit of this project."""
+
+    def __init__(self, engine: Engine, case: Case, patience: float, checkout: Path | None = None) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=_serve, args=(theirs, engine, case.folder, case.name), daemon=True)
-        self._process.start()
-        self._patience = patience
+        # The new process imports by this one's path.
+        with mock.patch.object(sys, "path", [str(checkout), *sys.path] if checkout else sys.path):
+            self._process.start()
+        self.patience = patience
         theirs.close()
 
     def answer(self) -> Any:
         try:
-            answer = (
-                self._pipe.recv() if self._pipe.poll(self._patience) else GaveUpError(f"over {self._patience:.0f} s")
-            )
+            answer = self._pipe.recv() if self._pipe.poll(self.patience) else GaveUpError(f"over {self.patience:.0f} s")
         except (EOFError, ConnectionError):
             answer = GaveUpError("its process ended")
         if isinstance(answer, GaveUpError):

@@ -107,7 +107,6 @@ def main() -> None:
     parser.add_argument("--fitted", type=int, default=128, help="how many tosses to fit; the rest are scored")
     parser.add_argument("--out", type=Path, default=Path("out"))
     arguments = parser.parse_args()
-    sj.use_all_cores()
     tosses = read_tosses(arguments.folder)
     if not 0 < arguments.fitted < len(tosses):
         parser.error(f"--fitted must leave some of the {len(tosses)} tosses to score")

@@ -75,7 +75,6 @@ def main() -> None:
     parser.add_argument("--updates", type=int, default=200)
     parser.add_argument("--plot", type=Path, default=Path("out/demo.png"))
     arguments = parser.parse_args()
-    sj.use_all_cores()
     model = load_model(example_path("nv_ant.xml"), ground=True, self_collisions=False)
     throughput(model, arguments.worlds)
     learn(model, arguments.updates, arguments.plot)

@@ -152,7 +152,6 @@ def worst_error(fit: sysid.Fit, truth: dict[str, Any]) -> float:
 
 def main() -> None:
     folder = output_folder(__doc__)
-    sj.use_all_cores()
     for name, problem, truth in (("arm", arm_problem, ARM), ("box", box_problem, BOX)):
         fit = sysid.fit(problem())
         print(f"{fit}\nThe worst parameter of the {name} is off by {worst_error(fit, truth):.2%}.")

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from steel_jax import validate
+from steel_jax.compiler.kernel import call_kernel
 from steel_jax.dynamics import integration, kinematics
 from steel_jax.dynamics.reaction import joint_wrenches
-from steel_jax.compiler.kernel import call_kernel
 from steel_jax.math.vectors import ratio
 from steel_jax.model import Model
 from steel_jax.options import Options

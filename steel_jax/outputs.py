@@ -5,9 +5,9 @@ from jax import Array
 
 from steel_jax import validate
 from steel_jax.collision.points import shape_bodies
-from steel_jax.dynamics import kinematics
 from steel_jax.compiler.kernel import call_kernel
 from steel_jax.compiler.lowering import Backend
+from steel_jax.dynamics import kinematics
 from steel_jax.math.indexing import take
 from steel_jax.math.spatial import Motion, spatial
 from steel_jax.math.vectors import ratio
@@ -36,7 +36,14 @@ def forward_kinematics(model: Model, state: State) -> Bodies:
 @jax.jit
 def _kinematics(model: Model, state: State) -> Bodies:
     arguments = validate.in_precision(model, state, (model, state.joint_q, state.joint_qd))
-    return call_kernel("kinematics", lambda x: bodies_at(*x), arguments, Backend(), drops_nonfinite=True, identity=model.topology.content)
+    return call_kernel(
+        "kinematics",
+        lambda x: bodies_at(*x),
+        arguments,
+        Backend(),
+        drops_nonfinite=True,
+        identity=model.topology.content,
+    )
 
 
 def bodies_at(model: Model, q: Array, qd: Array) -> Bodies:

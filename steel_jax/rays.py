@@ -17,8 +17,8 @@ from steel_jax.collision.pieces import Pieces, as_convex, pieces_of, placed
 from steel_jax.collision.simplex import has_area, nearest_weights
 from steel_jax.collision.solid import Solid
 from steel_jax.collision.terrain import hfield, mesh
-from steel_jax.dynamics import kinematics
 from steel_jax.compiler.busy import while_busy
+from steel_jax.dynamics import kinematics
 from steel_jax.math.indexing import choose, take
 from steel_jax.math.vectors import apply, cross, dot, norm, ratio, reject, sign, unit
 from steel_jax.model import Model

@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array, lax
 
 from steel_jax.collision.points import Points, shape_bodies
+from steel_jax.compiler.busy import while_busy
 from steel_jax.dynamics.kinematics import body_motion
 from steel_jax.dynamics.tree import tree_of
-from steel_jax.compiler.busy import while_busy
 from steel_jax.math.indexing import add_at, take, with_zero
 from steel_jax.math.vectors import norm, reject, vector
 from steel_jax.rows.anchors import remembered_shapes

@@ -9,10 +9,10 @@ from jax import Array
 
 from steel_jax import impact, sleeping, status, validate
 from steel_jax.collision import candidates, selection
-from steel_jax.dynamics import actuation, integration, kinematics, prediction
 from steel_jax.compiler.kernel import call_kernel
 from steel_jax.compiler.lowering import Backend
 from steel_jax.compiler.repeat import repeat
+from steel_jax.dynamics import actuation, integration, kinematics, prediction
 from steel_jax.math.indexing import choose
 from steel_jax.model import Model
 from steel_jax.options import Options
@@ -79,7 +79,15 @@ def advance(inputs: Inputs, state: State, *, with_totals: bool) -> Progress:
     start = Progress(state.replace(memory=memory), None, totals.Totals.zero(model) if with_totals else None)
     may_touch = inputs.contacts is not None or len(model.topology.shape_pairs) > 0
     if not (options.time_of_impact and options.enable_restitution and may_touch):
-        return call_kernel("step", lambda args: one_pass(*args), (inputs, start), backend, drops_nonfinite=True, carries=True, identity=identity)
+        return call_kernel(
+            "step",
+            lambda args: one_pass(*args),
+            (inputs, start),
+            backend,
+            drops_nonfinite=True,
+            carries=True,
+            identity=identity,
+        )
     start = start._replace(clock=impact.Clock.start(inputs.dt))
     return repeat("step", one_pass, _unfinished, impact.MOST_PASSES, inputs, start, backend, identity)
 

@@ -89,7 +89,9 @@ def vmap_worlds(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 
         (worlds,) = sizes
 
         def one_world(*batches: Array | None) -> Any:
-            return function(*structure.unflatten([x if batch is None else batch for x, batch in zip(leaves, batches)]))
+            return function(
+                *jax.tree.unflatten(structure, [x if batch is None else batch for x, batch in zip(leaves, batches)])
+            )
 
         def divided() -> Any:
             batches = [
@@ -100,9 +102,12 @@ def vmap_worlds(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 
             spread = jax.shard_map(jax.vmap(one_world), mesh=mesh, in_specs=split, out_specs=split, check_vma=False)
             results = spread(*batches)
             outputs, shape = jax.tree.flatten(results)
-            return shape.unflatten(
-                x[0] if axis is None else jnp.moveaxis(x[:worlds], 0, axis)
-                for x, axis in zip(outputs, _leaf_axes(out_axes, results))
+            return jax.tree.unflatten(
+                shape,
+                [
+                    x[0] if axis is None else jnp.moveaxis(x[:worlds], 0, axis)
+                    for x, axis in zip(outputs, _leaf_axes(out_axes, results))
+                ],
             )
 
         return staged(divided, functools.partial(_unpinned, mesh))
@@ -118,16 +123,25 @@ def _are_cores() -> bool:
     return jax.default_backend() == "cpu" and jax.process_count() == 1
 
 
-def _along_explicit_mesh(vmapped: Callable[..., Any], args: Any, axes: list[int | None], batch: Array, axis: int) -> Any:
+def _along_explicit_mesh(
+    vmapped: Callable[..., Any], args: Any, axes: list[int | None], batch: Array, axis: int
+) -> Any:
     """For a `batch` whose type says how it is sharded, `jax.vmap` needs its mesh set, and all batches sharded alike."""
     (leaves, structure), sharding = jax.tree.flatten(args), jax.typeof(batch).sharding
-    specs = [None if own is None else PartitionSpec(*[None] * (own % x.ndim), sharding.spec[axis]) for x, own in zip(leaves, axes)]
+    specs = [
+        None if own is None else PartitionSpec(*[None] * (own % x.ndim), sharding.spec[axis])
+        for x, own in zip(leaves, axes)
+    ]
     if _is_traced(leaves):
         context: Any = jax.sharding.use_abstract_mesh(sharding.mesh)
     else:
         context = jax.set_mesh(batch.sharding.mesh)  # type: ignore[attr-defined]
     with context:
-        return vmapped(*structure.unflatten(x if spec is None else jax.reshard(x, spec) for x, spec in zip(leaves, specs)))
+        return vmapped(
+            *jax.tree.unflatten(
+                structure, [x if spec is None else jax.reshard(x, spec) for x, spec in zip(leaves, specs)]
+            )
+        )
 
 
 def _unpinned(mesh: Mesh, x: Any) -> Any:

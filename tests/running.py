@@ -8,9 +8,6 @@ import pytest
 import steel_jax as sj
 from tests.scenes import DT
 
-NO_BOUNCES = sj.Options(time_of_impact=False)
-"""For scenes without restitution, where it changes no result and compiles sooner."""
-
 
 @jax.jit
 def run(model, state, steps, control=None, options=None, dt=DT):

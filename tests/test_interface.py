@@ -84,7 +84,9 @@ def test_second_call_without_jit_compiles_nothing_and_sees_new_values(mapper, tr
             def policy(state, _):
                 return model.control().replace(joint_f=gain * torque - state.joint_q)
 
-            return sj.rollout(model, model.state(), policy, DT, steps=5, record=lambda s: s.joint_q, clip_gradient=9.0)[1].sum()
+            return sj.rollout(model, model.state(), policy, DT, steps=5, record=lambda s: s.joint_q, clip_gradient=9.0)[
+                1
+            ].sum()
 
         return mapper(transform(angle))(jnp.ones(4)) if mapper else transform(angle)(jnp.ones(()))
 

@@ -8,7 +8,6 @@ import mujoco
 import numpy as np
 from mujoco import mjx
 
-import steel_jax as sj
 from benchmarks import twins
 from benchmarks.cases import DT, Actions, Case, Outcome, Trial
 from benchmarks.engines.ours import Rollout, compile_timed, differentiated, first_leaf
@@ -46,8 +45,11 @@ def prepare(case: Case, worlds: int, steps: int, *, tile: int | None = None, gra
     key = case.name, size, steps, gradient, tile
     if key not in _compiled:
         rollout = _rollout(case, twin)
-        spread: Any = sj.vmap_worlds if tile else jax.vmap
-        _compiled[key] = compile_timed(spread(differentiated(rollout) if gradient else rollout), *shares[0])
+        batched = jax.vmap(differentiated(rollout) if gradient else rollout)
+        if tile and size > 1:
+            mesh, split = jax.sharding.Mesh(np.array(jax.devices()[:size]), ("worlds",)), jax.P("worlds")
+            batched = jax.shard_map(batched, mesh=mesh, in_specs=split, out_specs=split, check_vma=False)
+        _compiled[key] = compile_timed(batched, *shares[0])
     compiled, seconds = _compiled[key]
     shares = [jax.device_put(share, compiled.input_shardings[0]) for share in shares]
 

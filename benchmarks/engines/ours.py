@@ -46,12 +46,8 @@ def rollout_of(case: Case, **changes: Any) -> Rollout:
     return rollout
 
 
-def prepare(
-    case: Case, worlds: int, steps: int, *, gradient: bool = False, plain: bool = False, **changes: Any
-) -> Trial:
+def prepare(case: Case, worlds: int, steps: int, *, gradient: bool = False, **changes: Any) -> Trial:
     """A world that dropped a contact counts as not finite."""
     rollout, args = rollout_of(case, **changes), jax.device_put((case.start(worlds), case.actions(worlds, steps)))
-    spread: Any = jax.vmap if plain else sj.vmap_worlds
-    compiled, seconds = compile_timed(spread(differentiated(rollout) if gradient else rollout), *args)
-    args = jax.device_put(args, compiled.input_shardings[0])
+    compiled, seconds = compile_timed(jax.vmap(differentiated(rollout) if gradient else rollout), *args)
     return Trial(lambda: Outcome(first_leaf(compiled(*args))), compiled, seconds)

@@ -137,7 +137,6 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, default=Path("out"), help="a checkpoint there is carried on")
     arguments = parser.parse_args()
-    sj.use_all_cores()
     arguments.out.mkdir(parents=True, exist_ok=True)
     trainer = Trainer(envs.make(arguments.task), arguments.method)
     stem = arguments.out / f"{arguments.task}_{arguments.method}_{arguments.seed}"

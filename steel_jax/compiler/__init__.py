@@ -1,1 +1,1 @@
-"""How code written for one world is batched, differentiated and compiled. No physics lives here; see docs/compiler.md."""
+"""How code written for one world is batched, differentiated and compiled. See docs/compiler.md."""

@@ -11,7 +11,16 @@ _TYPES = {"f32": "float", "f64": "double"}
 _INSTRUCTIONS = {
     "f": {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
     | {"eq": "fcmp oeq", "ne": "fcmp une", "lt": "fcmp olt", "le": "fcmp ole", "gt": "fcmp ogt", "ge": "fcmp oge"},
-    "i": {"add": "add", "sub": "sub", "mul": "mul", "div": "sdiv", "rem": "srem", "and": "and", "or": "or", "xor": "xor"}
+    "i": {
+        "add": "add",
+        "sub": "sub",
+        "mul": "mul",
+        "div": "sdiv",
+        "rem": "srem",
+        "and": "and",
+        "or": "or",
+        "xor": "xor",
+    }
     | {"eq": "icmp eq", "ne": "icmp ne", "lt": "icmp slt", "le": "icmp sle", "gt": "icmp sgt", "ge": "icmp sge"},
 }
 _ON_BOOLEANS = {"max": "or", "min": "and", "lt": "icmp ult", "le": "icmp ule", "gt": "icmp ugt", "ge": "icmp uge"}
@@ -49,7 +58,9 @@ class Module:
         if data not in self._tables:
             self._tables[data] = name = f"@table{len(self._tables)}"
             text = "\\" + data.hex("\\")
-            self.definitions.append(f'{name} = private {self.address_space} constant [{len(data)} x i8] c"{text}", align 8')
+            self.definitions.append(
+                f'{name} = private {self.address_space} constant [{len(data)} x i8] c"{text}", align 8'
+            )
         return self._tables[data]
 
     def __str__(self) -> str:
@@ -125,7 +136,7 @@ class Function:
         return results
 
     def is_mask(self, dtype: str, width: int) -> bool:
-        """Whether values are lanes of 32 equal bits. On Arm, LLVM would narrow and widen a vector of `i1` at each use."""
+        """Whether values are lanes of 32 equal bits. On Arm, LLVM would resize a vector of `i1` at each use."""
         return dtype == "i1" and width > 1 and self.module.is_arm
 
     def literal(self, value: Any, dtype: str, width: int) -> str:
@@ -147,7 +158,9 @@ class Function:
             mask = self.emit(f"sext {type_of('i32', width)} {mask} to {bits}")
         yes, no = (self.emit(f"bitcast {kind} {x} to {bits}") for x in values) if kind != bits else values
         inverse = self.emit(f"xor {bits} {mask}, splat ({'i64' if dtype.endswith('64') else 'i32'} -1)")
-        both = self.emit(f"or {bits} {self.emit(f'and {bits} {mask}, {yes}')}, {self.emit(f'and {bits} {inverse}, {no}')}")
+        both = self.emit(
+            f"or {bits} {self.emit(f'and {bits} {mask}, {yes}')}, {self.emit(f'and {bits} {inverse}, {no}')}"
+        )
         return self.emit(f"bitcast {bits} {both} to {kind}") if kind != bits else both
 
     def splat(self, value: str, dtype: str, width: int) -> str:

@@ -62,7 +62,11 @@ def build(jaxpr: Any, batched: Sequence[bool], target: Target) -> Compiled:
     else:
         inputs = sum(number < len(batched) for number in program.buffers)
         entry = handler(inputs, len(program.buffers) - inputs, target.width, batched=any(batched))
-        modules = cpu.modules(program, target.width, is_arm=target.machine.is_arm) if target.kind == "cpu" else [gpu.interpreter(program, slots)]
+        modules = (
+            cpu.modules(program, target.width, is_arm=target.machine.is_arm)
+            if target.kind == "cpu"
+            else [gpu.interpreter(program, slots)]
+        )
         code = toolchain.translate_all(itertools.chain(modules, [entry]), target.machine)
     operations = sum(nest.length * math.prod(nest.domain) for nest in nests(program.tile))
     return Compiled(code, program.buffers, slots * SLOT_BYTES, operations)

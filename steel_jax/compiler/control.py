@@ -130,7 +130,9 @@ def scan(evaluate: Evaluate, builder: Builder, operation: Operation, *args: Tens
         results = evaluate(builder, body, [*fixed, *carry, *(x.rearranged(x.ids[0]) for x in rows)])
         builder.reduced = ()
         stacks = [
-            windows.write(builder, stack, row(stack, index), x.rearranged(x.ids[None]), "set", always) if x.size else stack
+            windows.write(builder, stack, row(stack, index), x.rearranged(x.ids[None]), "set", always)
+            if x.size
+            else stack
             for stack, x in zip(stacks, results[carried:])
         ]
         index = builder.map("add", "i32", index, builder.constant(step, "i32"))

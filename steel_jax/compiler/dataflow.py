@@ -32,7 +32,9 @@ def analyse(graph: Graph) -> list[Node]:
 def is_rowwise(user: Node, operand: Operand) -> bool:
     """Whether `user` reads, at each index, the value that was just computed for that index."""
     node, offset, strides = operand
-    return node.domain == user.domain and not offset and strides == dense(node.domain) and node.op not in _NOT_IN_REGISTERS
+    return (
+        node.domain == user.domain and not offset and strides == dense(node.domain) and node.op not in _NOT_IN_REGISTERS
+    )
 
 
 def lifted(node: Node, block: Block) -> Node | None:
@@ -110,7 +112,9 @@ def _overwrite_dead_values(live: list[Node]) -> None:
                 readers = [lifted(user, node.block) for user in source.users if user.op not in ("var", "result")]
                 if all(reader and reader.index <= node.index for reader in readers):
                     node.op, node.domain, node.home, source.is_stored = "alias", (), source.home, True
-                    node.needs += [(reader, _are_scalar(reader, node)) for reader in readers if reader and reader is not node]
+                    node.needs += [
+                        (reader, _are_scalar(reader, node)) for reader in readers if reader and reader is not node
+                    ]
         elif node.op == "put":
             node.home = node.args[0][0].home
         elif node.op == "var" or (node.op == "result" and node.data[0].op == "var"):

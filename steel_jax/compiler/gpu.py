@@ -59,7 +59,9 @@ class _Thread(Printer):
             return turn.read(node.args[0], 1)
         whole = Memory(self.function, Tile(LANES, LANES, {4: "%scratch", 8: "%scratch"}, ""), turn.memory.indices)
         values = whole.load(whole.address(node.args[0]), node.dtype, LANES)
-        return self.function.call(node.dtype, f"llvm.vector.reduce.smin.v{LANES}{node.dtype}", (type_of(node.dtype, LANES), values))
+        return self.function.call(
+            node.dtype, f"llvm.vector.reduce.smin.v{LANES}{node.dtype}", (type_of(node.dtype, LANES), values)
+        )
 
 
 def _has_rows(nest: Nest) -> bool:

@@ -65,7 +65,7 @@ class Kernel:
     def __init__(self, name: str, function: Flat, inputs: Sequence[Any], backend: Backend, *, lazy: bool) -> None:
         self.name, self.function, self.inputs, self.backend, self.lazy = name, function, _types(inputs), backend, lazy
         self.identity, self.persists = uuid.uuid4().hex, False
-        self.x64 = bool(jax.config.jax_enable_x64)
+        self.x64 = bool(jax.enable_x64.value)
         self.effects: Any = frozenset()
         self.recorder: Kernel | None = None
         self.pull: Callable[..., Sequence[Array]] | None = None

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 OPERATIONS_PER_THREAD = 50_000
 """About as long as it takes to wake one."""
-_LOADED: dict[str, Compiled] = {}
+LOADED: dict[str, Compiled] = {}
+"""All that this process has compiled or found, by the name that XLA knows it by."""
 _LOADING = threading.Lock()
 
 
@@ -29,7 +30,7 @@ def world_count(args: Sequence[Any], batched: Sequence[bool]) -> int:
 
 
 def compiled(kernel: "Kernel", batched: Sequence[bool], target: Target) -> tuple[str, Compiled]:
-    """The code, and the name by which XLA knows it. It depends neither on the number of worlds nor on the caller."""
+    """The code and its name. It depends neither on the number of worlds nor on the caller."""
 
     def make() -> tuple[Any, ...]:
         with kernel.tracing():
@@ -38,14 +39,14 @@ def compiled(kernel: "Kernel", batched: Sequence[bool], target: Target) -> tuple
     key = cache.digest(kernel.identity, tuple(batched), target)
     name = f"steel_jax_{kernel.name}_{key[:32]}"
     with _LOADING:
-        if name not in _LOADED:
+        if name not in LOADED:
             found = Compiled(*(cache.remembered(key, make) if kernel.persists else make()))
             if target.kind != "gpu":
                 address = ctypes.c_void_p(toolchain.link(found.code, "handler"))
                 jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(address), platform="cpu")
                 found = found._replace(code=[])
-            _LOADED[name] = found
-    return name, _LOADED[name]
+            LOADED[name] = found
+    return name, LOADED[name]
 
 
 def launch(kernel: "Kernel", args: Sequence[Array], batched: Sequence[bool], target: Target, cores: int) -> list[Array]:

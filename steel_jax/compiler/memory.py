@@ -60,7 +60,9 @@ class Memory:
     def _at_row(self, pointer: str, unit: int, strides: Shape) -> str:
         for index, stride in zip(self.indices, strides):
             if stride:
-                pointer = self._advanced(pointer, unit, index if stride == 1 else self._once(f"mul i64 {index}, {stride}"))
+                pointer = self._advanced(
+                    pointer, unit, index if stride == 1 else self._once(f"mul i64 {index}, {stride}")
+                )
         return pointer
 
     def _at(self, pointer: str, offset: int) -> str:
@@ -100,7 +102,9 @@ class Memory:
         table = self.function.module.table((places - places.min()).astype(np.int32))
         entry = self._at_row(self._advanced(table, 4, str(offset)), 4, strides)
         further = self._once(f"zext i32 {self._once(f'load i32, {self.pointer} {entry}')} to i64")
-        return start._replace(pointer=self._advanced(start.pointer, 1, further), offset=start.offset + int(places.min()))
+        return start._replace(
+            pointer=self._advanced(start.pointer, 1, further), offset=start.offset + int(places.min())
+        )
 
     def shifted(self, address: Address, count: str, width: int) -> Address:
         """`address`, `count` elements on. A `width` above 1 gives each lane its own count."""
@@ -142,7 +146,7 @@ class Memory:
             else:
                 value = function.splat(function.emit(f"load {scalar}, {pointer}"), stored, width)
         elif width >= GATHERED:
-            args = (f"<{width} x ptr>", *self._lane_pointers(address)), *self._all_lanes(), (kind, "poison")
+            args = (f"<{width} x ptr>", self._lane_pointers(address)[0]), *self._all_lanes(), (kind, "poison")
             value = function.call(kind, f"llvm.masked.gather.{suffix(stored, width)}.v{width}p0", *args)
         else:
             value = "poison"
@@ -166,7 +170,7 @@ class Memory:
             pointer = self._at(address.pointer, address.offset)
             function.lines.append(f"store {kind} {value}, {self.pointer} {pointer}{self._alignment(width)}")
         elif width >= GATHERED:
-            args = (kind, value), (f"<{width} x ptr>", *self._lane_pointers(address)), *self._all_lanes()
+            args = (kind, value), (f"<{width} x ptr>", self._lane_pointers(address)[0]), *self._all_lanes()
             function.call("void", f"llvm.masked.scatter.{suffix(dtype, width)}.v{width}p0", *args)
         else:
             for lane, pointer in enumerate(self._lane_pointers(address)):

@@ -58,7 +58,9 @@ class Printer:
         def turn(index: str, values: list[str]) -> list[str]:
             return self.loops(sizes[1:], body, [(kind, v) for (kind, _), v in zip(carried, values)], [*outer, index])
 
-        return turn("0", [value for _, value in carried]) if sizes[0] == 1 else self.function.loop(sizes[0], turn, carried)
+        return (
+            turn("0", [value for _, value in carried]) if sizes[0] == 1 else self.function.loop(sizes[0], turn, carried)
+        )
 
     def width_of(self, node: Node) -> int:
         return self.tile.width if node.is_varying else 1
@@ -67,7 +69,10 @@ class Printer:
         sums = [node for node in nest.nodes if node.op == "reduce"]
         kept = [axis for axis in range(len(nest.domain)) if axis not in nest.reduced]
         starts = [(node.dtype, self.width_of(node), identity_of(node.data[0], node.dtype)) for node in sums]
-        carried = [(self.function.type_of(dtype, width), self.function.literal(value, dtype, width)) for dtype, width, value in starts]
+        carried = [
+            (self.function.type_of(dtype, width), self.function.literal(value, dtype, width))
+            for dtype, width, value in starts
+        ]
 
         def row(outer: list[str], _: list[str]) -> list[str]:
             def term(inner: list[str], totals: list[str]) -> list[str]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from steel_jax.compiler.graph import Node, Operand
+
 MOST_SHARERS = 8
 """Up to this many nodes that load the same value go together, as the rows of a matrix-vector product do."""
 

@@ -44,7 +44,7 @@ def repeat(
         def counted(state: tuple[Carry, Array]) -> tuple[Carry, Array]:
             return turn(fixed, state[0]), state[1] + unfinished(state[0])
 
-        state = start, no_turns
+        state = start, jnp.asarray(no_turns)
         if lazy:
             last, turns = lax.while_loop(
                 lambda state: tile_any(unfinished(state[0]) & (state[1] < most)), counted, state

@@ -121,7 +121,9 @@ def _convert(builder: Builder, operation: Operation, x: Tensor) -> Tensor:
     dtype = _dtype(operation)
     if dtype == x.dtype:
         return x
-    return builder.map("ne", dtype, x, builder.constant(0, x.dtype)) if dtype == "i1" else builder.map("convert", dtype, x)
+    return (
+        builder.map("ne", dtype, x, builder.constant(0, x.dtype)) if dtype == "i1" else builder.map("convert", dtype, x)
+    )
 
 
 @rule("select_n")
@@ -161,7 +163,9 @@ def _empty(builder: Builder, operation: Operation) -> Tensor:
 @rule("iota")
 def _iota(builder: Builder, operation: Operation) -> Tensor:
     shape = operation.outputs[0].shape
-    return builder.constant(np.indices(shape, sparse=True)[operation.params["dimension"]], _dtype(operation)).broadcast(shape)
+    return builder.constant(np.indices(shape, sparse=True)[operation.params["dimension"]], _dtype(operation)).broadcast(
+        shape
+    )
 
 
 def _broadcast(p: Any, shape: Any, ids: np.ndarray) -> np.ndarray:
@@ -174,7 +178,7 @@ def _broadcast(p: Any, shape: Any, ids: np.ndarray) -> np.ndarray:
 def _pad(p: Any, shape: Any, ids: np.ndarray, filler: np.ndarray) -> np.ndarray:
     padded, config = np.full(shape, filler), p["padding_config"]
     places = [low + (inner + 1) * np.arange(size) for (low, _, inner), size in zip(config, ids.shape)]
-    kept = [(0 <= at) & (at < size) for at, size in zip(places, shape)]
+    kept = [(at >= 0) & (at < size) for at, size in zip(places, shape)]
     padded[np.ix_(*(at[keep] for at, keep in zip(places, kept)))] = ids[np.ix_(*kept)]
     return padded
 
@@ -228,7 +232,9 @@ def _gather(builder: Builder, operation: Operation, table: Tensor, index: Tensor
     found, filler = windows.read(builder, table, window), operation.params["fill_value"]
     if operation.params["mode"] != lax.GatherScatterMode.FILL_OR_DROP:
         return found
-    return builder.map("select", table.dtype, windows.is_inside(builder, window), found, builder.constant(filler, table.dtype))
+    return builder.map(
+        "select", table.dtype, windows.is_inside(builder, window), found, builder.constant(filler, table.dtype)
+    )
 
 
 @rule("scatter", "scatter-add", "scatter-min", "scatter-max")
@@ -240,5 +246,6 @@ def _scatter(builder: Builder, operation: Operation, table: Tensor, index: Tenso
     return windows.write(builder, table, window, values, how, _inside(builder, operation, window))
 
 
-for _name, _rule in {"while": control.while_loop, "scan": control.scan, "cond": control.cond}.items():
-    RULES[_name] = functools.partial(_rule, evaluate)
+RULES["while"] = functools.partial(control.while_loop, evaluate)
+RULES["scan"] = functools.partial(control.scan, evaluate)
+RULES["cond"] = functools.partial(control.cond, evaluate)

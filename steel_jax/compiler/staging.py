@@ -38,7 +38,7 @@ class _Itself:
 
 def staged(function: Callable[[], Any], prepare: Callable[[Any], Any] = lambda x: x) -> Any:
     """`function()` as one compiled call. The arrays that it closes over are its arguments, after `prepare`."""
-    if jax.config.jax_disable_jit:
+    if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         return function()
     closed, shapes = jax.make_jaxpr(function, return_shape=True)()
     # The cache must not keep the arrays alive. From JAX 0.11 they are a part of the jaxpr itself.
@@ -66,7 +66,7 @@ def _of_jaxpr(jaxpr: Any) -> Hashable:
     return head, body, tuple(map(of_variable, jaxpr.outvars))
 
 
-def _of(value: Any) -> Hashable:
+def _of(value: Any) -> Any:
     if hasattr(value, "eqns"):
         if value not in _DESCRIPTIONS:
             constants = tuple(map(_Itself, getattr(value, "consts", ())))

@@ -76,7 +76,9 @@ class Tensor:
             return cls.of_ids(graph, dtype, np.zeros(values.shape, np.int64))
         if not values.shape:
             return cls.of_columns(graph, dtype, (), (), [(graph.table(values, dtype), 0, ())])
-        return cls.of_columns(graph, dtype, values.shape, tuple(range(values.ndim)), [graph.constant(values, dtype)])._bare()
+        return cls.of_columns(
+            graph, dtype, values.shape, tuple(range(values.ndim)), [graph.constant(values, dtype)]
+        )._bare()
 
     def _bare(self) -> "Tensor":
         return self.rearranged(self.ids)
@@ -248,14 +250,18 @@ class Builder:
         shape = tuple(x.shape[axis] for axis in kept)
         if looped := tuple(place for place, axis in enumerate(axes) if axis in removed):
             rows = tuple(shape[axis] for axis in kept_axes)
-            results = [graph.shared("reduce", x.dtype, domain, [r], (op, looped)).resized(rows).whole() for r in results]
+            results = [
+                graph.shared("reduce", x.dtype, domain, [r], (op, looped)).resized(rows).whole() for r in results
+            ]
         return Tensor.of_columns(graph, x.dtype, shape, kept_axes, results)
 
     def copied(self, op: str, x: Tensor, axes: Shape, block: Any = None) -> Tensor:
         """`x` with a node of its own for each column."""
         graph, domain = self.graph, x.domain(axes)
         nodes = [
-            graph.shared(op, x.dtype, domain, [column]) if block is None else graph.add(op, x.dtype, domain, [column], block)
+            graph.shared(op, x.dtype, domain, [column])
+            if block is None
+            else graph.add(op, x.dtype, domain, [column], block)
             for column in x.columns(axes)
         ]
         return Tensor.of_columns(graph, x.dtype, x.shape, axes, [node.whole() for node in nodes])

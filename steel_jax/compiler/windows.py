@@ -51,7 +51,9 @@ def is_inside(builder: Builder, window: Window) -> Tensor:
     inside = builder.constant(True, "i1")
     for start, most in window.starts.values():
         for op, bound in (("ge", 0), ("le", most)):
-            inside = builder.map("and", "i1", inside, builder.map(op, "i1", start, builder.constant(bound, start.dtype)))
+            inside = builder.map(
+                "and", "i1", inside, builder.map(op, "i1", start, builder.constant(bound, start.dtype))
+            )
     return inside
 
 
@@ -100,8 +102,8 @@ def read(builder: Builder, table: Tensor, window: Window) -> Tensor:
     indexed = tuple(window.starts)
     if (strides := _strides(table, indexed)) is None:
         axes = loop_axes(table.shape, required=tuple(sorted(indexed)))
-        columns = zip(table.columns(axes), builder.copied("copy", table, axes).columns(axes))
-        kept = [old if old[0].op not in {"view", *EXTERNAL} and old[1:] == new[1:] else new for old, new in columns]
+        pairs = zip(table.columns(axes), builder.copied("copy", table, axes).columns(axes))
+        kept = [old if old[0].op not in {"view", *EXTERNAL} and old[1:] == new[1:] else new for old, new in pairs]
         table = Tensor.of_columns(graph, table.dtype, table.shape, axes, kept)
         strides = _strides(table, indexed)
         assert strides is not None

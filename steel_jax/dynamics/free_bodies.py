@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from steel_jax.compiler.tile_min import tile_any
 from steel_jax.dynamics.kinematics import Frames, world_inertia
 from steel_jax.dynamics.tree import tree_of
-from steel_jax.compiler.tile_min import tile_any
 from steel_jax.math import rotations
 from steel_jax.math.factor import inverse_cholesky3, inverse_root, solve3
 from steel_jax.math.indexing import choose, take

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from steel_jax.compiler.tile_min import tile_any
 from steel_jax.dynamics.reaction import joint_wrenches
 from steel_jax.dynamics.tree import tree_of
-from steel_jax.compiler.tile_min import tile_any
 from steel_jax.math.indexing import take
 from steel_jax.math.vectors import norm
 from steel_jax.rows.scalar import dof_axes, rigid_gain, speed_rows

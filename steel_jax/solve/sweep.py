@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from steel_jax.dynamics.response import Scaled
 from steel_jax.compiler.kernel import Adjoint, call_kernel
 from steel_jax.compiler.lowering import PLAIN
 from steel_jax.compiler.tile_min import tile_min
+from steel_jax.dynamics.response import Scaled
 from steel_jax.math.indexing import add_row, counter, first_true, row, set_row
 from steel_jax.rows.peers import window_of
 from steel_jax.solve.records import Block, Rows

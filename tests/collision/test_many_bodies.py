@@ -9,13 +9,13 @@ from steel_jax.collision import candidates, pairs
 from steel_jax.math import ordering
 from steel_jax.rows import peers
 from tests import scenes
-from tests.running import NO_BOUNCES, run, start
+from tests.running import run, start
 
 
 @pytest.mark.slow
 def test_forty_objects_settle_in_a_bin():
     model = model_from_newton(pile().finalize())
-    last = run(model, model.state(), 1200, options=NO_BOUNCES)
+    last = run(model, model.state(), 1200)
     sj.check(last)
     places, speeds = last.joint_q.reshape(-1, 7)[:, :3], np.linalg.norm(last.joint_qd.reshape(-1, 6)[:, :3], axis=1)
     assert np.abs(places[:, :2]).max() < 0.2 and places[:, 2].min() > 0.014 and 0.08 < places[:, 2].max() < 0.3
@@ -33,7 +33,7 @@ def towers(count):
 
 
 def test_tower_among_many_moves_as_it_does_alone_and_a_crowd_is_flagged():
-    one, many, options = towers(1), towers(5), NO_BOUNCES.replace(contact_warmstart=True, contact_warmstart_decay=0.9)
+    one, many, options = towers(1), towers(5), sj.Options(contact_warmstart=True, contact_warmstart_decay=0.9)
     assert one.topology.contact_capacity <= peers.MOST_DENSE < many.topology.contact_capacity
     assert candidates.pair_budget(many.topology, pairs.grouped(many.topology)[-1]) < 100
     alone, among = (run(model, model.state(), 3, options=options) for model in (one, many))

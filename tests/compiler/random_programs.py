@@ -1,4 +1,4 @@
-"""Seeded programs over every primitive that the compiler knows. Values stay of order 1, and no rounding can flip a choice."""
+"""Seeded programs for the compiler. Values stay of order 1, and no rounding can flip a choice."""
 
 import jax
 import jax.numpy as jnp
@@ -147,5 +147,7 @@ class Program:
 def arguments(worlds, dtype):
     rng = np.random.default_rng(0)
     integers = rng.integers(-3, 15, (worlds, 16))
-    integers = np.where(rng.random(integers.shape) < 0.1, rng.choice([-(2**31), 2**31 - 1, 10**6], integers.shape), integers)
+    integers = np.where(
+        rng.random(integers.shape) < 0.1, rng.choice([-(2**31), 2**31 - 1, 10**6], integers.shape), integers
+    )
     return rng.normal(size=(40, 3)).astype(dtype), rng.normal(size=(worlds, 13, 7)).astype(dtype), integers.astype("i")

@@ -100,7 +100,9 @@ def test_repeat_equals_a_masked_loop(name):
 
 def test_kernel_runs_eagerly_and_with_jit_disabled():
     with jax.disable_jit():
-        chex.assert_trees_all_close(call_kernel("square", jnp.square, jnp.arange(3.0), Backend()), jnp.array([0.0, 1.0, 4.0]))
+        chex.assert_trees_all_close(
+            call_kernel("square", jnp.square, jnp.arange(3.0), Backend()), jnp.array([0.0, 1.0, 4.0])
+        )
 
 
 def test_kernel_takes_a_large_constant_and_scatters_into_a_long_table():

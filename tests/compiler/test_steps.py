@@ -159,7 +159,7 @@ def test_given_contacts_on_wild_shapes_are_flagged():
 
     def step(ids):
         given = sj.Contacts(ids[:1], ids[1:], 0 * up, -0.2 * up, up, jnp.zeros(1), jnp.zeros(1))
-        return sj.step(model, model.state(), model.control(), DT, sj.Options(time_of_impact=False), given)
+        return sj.step(model, model.state(), model.control(), DT, contacts=given)
 
     assert jax.vmap(step)(ids).status.invalid.tolist() == [0, 1, 1, 1]
 
@@ -177,11 +177,11 @@ ELF, MACH_O = b"\x7fELF", b"\xcf\xfa\xed\xfe"
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("machine", "width", "magic"),
-        [
-            (Machine("x86_64-unknown-linux-gnu", "x86-64-v3", "+avx2"), 8, ELF),
-            (Machine("x86_64-unknown-linux-gnu", "x86-64-v4", "+avx2,+avx512f"), 16, ELF),
-            (Machine("arm64-apple-macosx14.0", "apple-m1"), 4, MACH_O),
-        ]
+    [
+        (Machine("x86_64-unknown-linux-gnu", "x86-64-v3", "+avx2"), 8, ELF),
+        (Machine("x86_64-unknown-linux-gnu", "x86-64-v4", "+avx2,+avx512f"), 16, ELF),
+        (Machine("arm64-apple-macosx14.0", "apple-m1"), 4, MACH_O),
+    ],
 )
 def test_step_compiles_for_other_processors(machine, width, magic):
     assert machine.register_bytes == 4 * width
@@ -202,7 +202,9 @@ def test_ptxas_accepts_the_gpu_program(name, tmp_path):
 @pytest.mark.slow
 def test_on_a_gpu_a_step_is_one_launch_and_its_adjoint_another():
     model = SCENES["bouncing"]()
-    traced = jax.jit(jax.vmap(with_gradient(model, sj.Options(gpu_kernels=True)))).trace(sj.replicate(model.state(), 70))
+    traced = jax.jit(jax.vmap(with_gradient(model, sj.Options(gpu_kernels=True)))).trace(
+        sj.replicate(model.state(), 70)
+    )
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert text.count("xla.gpu.ptx") == text.count("grid_x = 3,") == 2
     assert "stablehlo.while" not in text

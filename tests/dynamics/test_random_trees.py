@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 import steel_jax as sj
 from steel_jax.adapters import model_from_newton
 from tests import scenes
-from tests.running import NO_BOUNCES, run, slow_but
+from tests.running import run, slow_but
 
 SEEDS = slow_but(range(3), 0)
 
@@ -63,9 +63,8 @@ def test_empty_slots_change_nothing_and_runs_repeat(seed):
     tight, padded = (model.with_contact_capacity(2 * model.topology.body_count + more) for more in (0, 9))
     for motion in range(5):
         qd = np.random.default_rng(motion).normal(size=model.joint_qd.shape).astype("f")
-        first, again, other = (
-            run(x, x.state().replace(joint_qd=qd), 100, options=NO_BOUNCES) for x in (tight, tight, padded)
-        )
+        qd[2] = -abs(qd[2])
+        first, again, other = (run(x, x.state().replace(joint_qd=qd), 100) for x in (tight, tight, padded))
         assert first.joint_qd[2] > qd[2] - 9.81 * 100 * scenes.DT + 1  # it has met the ground
         np.testing.assert_array_equal(first.joint_q, again.joint_q)
         np.testing.assert_allclose(first.joint_q, other.joint_q, atol=1e-3)

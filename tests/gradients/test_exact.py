@@ -12,7 +12,7 @@ import steel_jax as sj
 from steel_jax.adapters import model_from_newton
 from steel_jax.record import field_kinds
 from tests import scenes
-from tests.running import NO_BOUNCES, all_finite, approx, gradient, slow_but, start
+from tests.running import all_finite, approx, gradient, slow_but, start
 from tests.scenes import DT
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -111,12 +111,12 @@ def test_hulls_terrains_conveyors_and_rolling_friction_match_differences():
     )
     # A face of four level vertices has a kink in each.
     model = model.replace(hull_vertices=model.hull_vertices + rng.normal(0, 0.02, model.hull_vertices.shape))
-    _, slopes, _, _ = gradient(measure, model, model.state(), [model.control()] * 64, options=NO_BOUNCES)
+    _, slopes, _, _ = gradient(measure, model, model.state(), [model.control()] * 64)
 
     def loss(model):
         last = model.state()
         for _ in range(64):
-            last = sj.step(model, last, model.control(), DT, NO_BOUNCES)
+            last = sj.step(model, last, model.control(), DT)
         sj.check(last)
         return measure(last)
 
@@ -134,7 +134,7 @@ def test_robot_gradient_matches_differences(name):
     state = start(model, q={2: 0.46} if name == "ant" else {})
     state = sj.perturb(model, state, rng.normal(0, np.repeat([1e-3, 0.3], model.topology.dof_count)))
     controls = [model.control().replace(ctrl=rng.uniform(-0.1, 0.1, model.topology.actuator_count)) for _ in range(64)]
-    _, of_model, of_state, of_controls = gradient(measure, model, state, controls, options=NO_BOUNCES)
+    _, of_model, of_state, of_controls = gradient(measure, model, state, controls)
     assert all_finite((of_model, of_state, of_controls))
 
     def along(h):
@@ -145,9 +145,7 @@ def test_robot_gradient_matches_differences(name):
         )
         contact = 0
         for control in controls:
-            at = sj.step(
-                varied, at, control.replace(joint_f=h * walk.normal(size=len(control.joint_f))), DT, NO_BOUNCES
-            )
+            at = sj.step(varied, at, control.replace(joint_f=h * walk.normal(size=len(control.joint_f))), DT)
             contact += np.abs(sj.contact_forces(model, at)).sum()
         assert contact > 0 or name == "cartpole"
         return float(measure(at))
@@ -161,10 +159,10 @@ def test_robot_gradient_matches_differences(name):
     assert slope == approx((along(1e-8) - along(-1e-8)) / 2e-8, rel=1e-4)
 
 
-@pytest.mark.parametrize("iterations", slow_but([1, 8, 64], 1))
+@pytest.mark.parametrize("iterations", slow_but([1, 8, 64], 8))
 def test_every_mode_runs_and_agrees(iterations):
     model = model_from_newton(scenes.dropped("sphere", (0.1,), 0.0999, mu=0.3)).astype(float)
-    options = sj.Options(iterations=iterations, time_of_impact=False)
+    options = sj.Options(iterations=iterations)
 
     def speed(qd):
         return jnp.sum(sj.step(model, model.state().replace(joint_qd=qd), model.control(), DT, options).joint_qd ** 2)

@@ -8,7 +8,7 @@ import pytest
 import steel_jax as sj
 from steel_jax.adapters import model_from_newton
 from tests import scenes
-from tests.running import NO_BOUNCES, all_finite, approx
+from tests.running import all_finite, approx
 from tests.scenes import DT
 
 pytestmark = [pytest.mark.usefixtures("x64"), pytest.mark.slow]
@@ -43,7 +43,7 @@ def test_reverse_mode_matches_differences(options, leaves):
     given |= {"body_max_depenetration_velocity": [0.05] * 2, "shape_torsion_radius": [0, 0, 0.01]}
     model = model_from_newton(scene.finalize()).astype(float)
     model = model.replace(**{name: jnp.array(given[name]) for name in leaves if name in given})
-    options = NO_BOUNCES.replace(friction_anchor_beta=0.0, **options)
+    options = sj.Options(friction_anchor_beta=0.0, **options)
 
     def loss(model):
         last, _ = sj.rollout(model, model.state(), model.control(), DT, options, steps=24)

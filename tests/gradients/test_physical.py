@@ -12,7 +12,7 @@ from scipy.integrate import solve_ivp
 import steel_jax as sj
 from steel_jax.adapters import model_from_newton
 from tests import scenes
-from tests.running import NO_BOUNCES, all_finite, approx, gradient, run, slow_but, start
+from tests.running import all_finite, approx, gradient, run, slow_but, start
 from tests.scenes import DT
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -142,18 +142,18 @@ def test_sliding_box_has_the_friction_and_mass_gradients_of_the_closed_form():
     def per_mass(slope):
         return slope.body_mass[0] + np.sum(slope.body_inertia * model.body_inertia) / mass
 
-    _, slope, _, _ = coast(lambda state: state.joint_qd[0], model, sliding, seconds, options=NO_BOUNCES)
+    _, slope, _, _ = coast(lambda state: state.joint_qd[0], model, sliding, seconds)
     assert slope.shape_material_mu.sum() == approx(-G * seconds, rel=1e-3)
     assert per_mass(slope) == approx(0, abs=1e-5)
     pushed = [model.control().replace(joint_f=jnp.array([push, 0, 0, 0, 0, 0]))] * 60
-    assert per_mass(gradient(lambda state: state.joint_qd[0], model, sliding, pushed, options=NO_BOUNCES)[1]) == approx(
+    assert per_mass(gradient(lambda state: state.joint_qd[0], model, sliding, pushed)[1]) == approx(
         -push * seconds / mass**2, rel=1e-3
     )
 
 
 def test_friction_can_be_learnt_from_exactly_zero():
     model = box(mu=0.0)
-    _, slope, _, _ = coast(lambda state: state.joint_qd[0], model, start(model, qd={0: 3.0}), 0.25, options=NO_BOUNCES)
+    _, slope, _, _ = coast(lambda state: state.joint_qd[0], model, start(model, qd={0: 3.0}), 0.25)
     assert all_finite(slope)
     assert slope.shape_material_mu.sum() == approx(-G * 0.25, rel=1e-3)
 
@@ -185,7 +185,7 @@ def test_smoothing_teaches_a_pusher_to_reach_its_box_and_changes_no_value(tip):
     @jax.value_and_grad
     def attempt(reach, smoothing):
         control = model.control().replace(joint_target_q=model.joint_target_q.at[0].set(reach))
-        options = NO_BOUNCES.replace(contact_smoothing=smoothing)
+        options = sj.Options(contact_smoothing=smoothing)
         return (sj.rollout(model, model.state(), control, DT, options, steps=120)[0].joint_q[1] - 0.1) ** 2
 
     assert attempt(jnp.zeros(()), 0.0)[1] == 0

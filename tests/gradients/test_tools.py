@@ -8,7 +8,7 @@ import pytest
 import steel_jax as sj
 from steel_jax.adapters import model_from_newton
 from tests import scenes
-from tests.running import NO_BOUNCES, approx, start
+from tests.running import approx, start
 from tests.scenes import DT
 
 
@@ -84,7 +84,7 @@ def test_gradient_check_confirms_a_gradient_and_names_a_switch():
 
     def loss(numbers):
         state = model.state().replace(joint_qd=jnp.zeros(6, float).at[2].set(numbers["up"]).at[0].set(numbers["along"]))
-        last, states = sj.rollout(model, state, model.control(), 1 / 256, NO_BOUNCES, steps=1)
+        last, states = sj.rollout(model, state, model.control(), 1 / 256, steps=1)
         return last.joint_qd[2] + jax.lax.stop_gradient(numbers["hidden"]) + numbers["along"] ** 2, states
 
     # At this speed the ball just lifts off.

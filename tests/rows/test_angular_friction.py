@@ -8,7 +8,7 @@ import pytest
 import steel_jax as sj
 from steel_jax.adapters import model_from_newton
 from tests import scenes
-from tests.running import NO_BOUNCES, approx, start
+from tests.running import approx, start
 from tests.scenes import DT
 
 RADIUS, SPIN_ARM, ROLLING_ARM, G = 0.1, 0.01, 0.005, 9.81
@@ -34,9 +34,7 @@ def model():
 
 @jax.jit
 def velocities(model, state):
-    return sj.rollout(
-        model, state, model.control(), DT, NO_BOUNCES, steps=480, record=lambda s: s.joint_qd.reshape(3, 6)
-    )[1]
+    return sj.rollout(model, state, model.control(), DT, steps=480, record=lambda s: s.joint_qd.reshape(3, 6))[1]
 
 
 def stopping_times(speeds):

@@ -11,7 +11,7 @@ from examples.tutorials import scenes as tutorials
 from steel_jax.adapters import SolverSteelJax, model_from_newton
 from steel_jax.solve.contact_laws import coupled_contact
 from tests import scenes
-from tests.running import NO_BOUNCES, approx, run, start
+from tests.running import approx, run, start
 from tests.scenes import DT
 
 G, RADIUS = 9.81, 0.1
@@ -35,7 +35,7 @@ def on_floor(kinds, *, linked=False, torsion=0.0):
 @pytest.mark.parametrize("mode", ["bisection", pytest.param("coulomb_newton", marks=pytest.mark.slow)])
 def test_coupled_friction_stops_a_box_and_rolls_a_ball(mode):
     model = model_from_newton(on_floor(["box", "sphere"]))
-    options = NO_BOUNCES.replace(friction_mode=mode, friction_anchor_beta=0.0)
+    options = sj.Options(friction_mode=mode, friction_anchor_beta=0.0)
     last = run(model, start(model, qd={0: 2.0, 6: 2.0}), 150, options=options)
     assert last.joint_q[0] == approx(0.4036, rel=0.01)
     assert last.joint_qd[6] == approx(2 * 5 / 7, rel=2e-3)
@@ -45,7 +45,7 @@ def test_coupled_friction_stops_a_box_and_rolls_a_ball(mode):
 @pytest.mark.slow
 def test_de_saxce_lifts_a_sliding_free_body_as_steel_does():
     model = model_from_newton(on_floor(["sphere"]))
-    options = NO_BOUNCES.replace(friction_mode="bisection_desaxce", friction_anchor_beta=0.0, iterations=48)
+    options = sj.Options(friction_mode="bisection_desaxce", friction_anchor_beta=0.0, iterations=48)
     first = run(model, start(model, qd={0: 2.0}), 1, options=options).joint_qd
     assert first[2] == approx(0.5 * (first[0] - RADIUS * first[4]), rel=0.02)
     assert run(model, start(model, qd={0: 2.0}), 240, options=options).joint_qd[0] == approx(2 * 5 / 7, rel=2e-3)
@@ -69,13 +69,13 @@ def test_torsion_stops_a_linked_ball_on_time_and_shares_its_friction_with_slidin
     arm, spin = 0.02, 20.0
     model = model_from_newton(on_floor(["sphere"] * 2, linked=True, torsion=arm))
     begin = start(model, qd={5: spin, 6: 2.0, 11: spin})
-    _, speeds = sj.rollout(model, begin, model.control(), DT, NO_BOUNCES, steps=300, record=lambda s: s.joint_qd)
+    _, speeds = sj.rollout(model, begin, model.control(), DT, steps=300, record=lambda s: s.joint_qd)
     spinning, sliding = 0.4 * RADIUS**2 * spin / (arm * 0.5 * G), 2 * 2.0 / (7 * 0.5 * G)
     assert DT * np.sum(speeds[:, [5, 11]] > 1e-3, 0) == approx([spinning, spinning + sliding], rel=0.01)
 
 
 def test_compliant_ball_rests_at_its_depth_and_its_stiffness_is_found_from_a_drop():
-    model, options = model_from_newton(on_floor(["sphere"])), NO_BOUNCES.replace(contact_compliance=True)
+    model, options = model_from_newton(on_floor(["sphere"])), sj.Options(contact_compliance=True)
     begin = start(model, q={2: RADIUS + 0.02})
 
     @jax.jit
