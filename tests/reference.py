@@ -41,8 +41,9 @@ def one_step_errors(source, steps, torque=0.0, *, drive=None, matching="disabled
     return np.array(errors)
 
 
-def assert_parity(errors):
+def assert_parity(errors, measured):
+    """Within ten times the `measured` median and 95th percentile, and never beyond 1e-3 and 1e-2."""
     median, tail = np.percentile(errors, [50, 95])
     print(f"one-step error: median {median:.1e}, 95th percentile {tail:.1e}")
-    assert median <= 1e-3
-    assert tail <= 1e-2
+    assert median <= min(10 * measured[0], 1e-3)
+    assert tail <= min(10 * measured[1], 1e-2)

@@ -8,17 +8,21 @@ from tests.reference import assert_parity, one_step_errors
 pytestmark = pytest.mark.filterwarnings("ignore:SolverSteel ignores the passive spring")
 
 
+# The cartpole's median is 0, so it is allowed one rounding.
+MEASURED = {"ant": (1.4e-7, 9e-6), "humanoid": (2.9e-5, 4.7e-4), "quadruped": (2.7e-6, 1.1e-4), "cartpole": (1e-8, 7.8e-8)}
+
+
 @pytest.mark.parametrize("name", scenes.ROBOTS)
 def test_robot_under_random_torques_steps_as_steel_does(name):
-    assert_parity(one_step_errors(scenes.newton_robot(name), 480, scenes.ROBOTS[name][2]))
+    assert_parity(one_step_errors(scenes.newton_robot(name), 480, scenes.ROBOTS[name][2]), MEASURED[name])
 
 
 def test_stack_steps_as_steel_does():
-    assert_parity(one_step_errors(tutorials.stack().finalize(), 480))
+    assert_parity(one_step_errors(tutorials.stack().finalize(), 480), (1.1e-4, 4.3e-3))
 
 
 def test_humanoid_within_its_limits_steps_as_steel_does():
-    assert_parity(one_step_errors(scenes.newton_robot("humanoid"), 480, 20.0, enable_joint_limits=True))
+    assert_parity(one_step_errors(scenes.newton_robot("humanoid"), 480, 20.0, enable_joint_limits=True), (2e-4, 6.2e-3))
 
 
 def push(step, control, state):
@@ -32,9 +36,9 @@ ROWS = {"drive_mode": "rows", "enable_joint_velocity_limits": True, "enable_join
 
 
 @pytest.mark.parametrize(
-    ("loop", "options"),
+    ("loop", "options", "measured"),
     [
-        (False, {}),
+        (False, {}, (1.6e-6, 3.6e-5)),
         (
             False,
             {
@@ -46,6 +50,7 @@ ROWS = {"drive_mode": "rows", "enable_joint_velocity_limits": True, "enable_join
                 "contact_speculative_scale": 0.8,
                 "restitution_velocity_threshold": 0.1,
             },
+            (1.3e-6, 5.8e-6),
         ),
         (
             False,
@@ -56,8 +61,9 @@ ROWS = {"drive_mode": "rows", "enable_joint_velocity_limits": True, "enable_join
                 "velocity_limit_activation_fraction": 0.7,
                 "enable_restitution": False,
             },
+            (2e-6, 8.8e-5),
         ),
-        (True, ROWS | {"velocity_iterations": 3, "row_schedule": "phased"}),
+        (True, ROWS | {"velocity_iterations": 3, "row_schedule": "phased"}, (5.1e-7, 1.3e-4)),
         (
             True,
             ROWS
@@ -67,6 +73,7 @@ ROWS = {"drive_mode": "rows", "enable_joint_velocity_limits": True, "enable_join
                 "fuse_joint_velocity_limits": False,
                 "row_schedule": "contact_then_internal",
             },
+            (7.1e-7, 1.7e-4),
         ),
         (
             True,
@@ -78,6 +85,7 @@ ROWS = {"drive_mode": "rows", "enable_joint_velocity_limits": True, "enable_join
                 "contact_warmstart_decay": 0.9,
                 "matching": "latest",
             },
+            (2.8e-6, 4.3e-4),
         ),
         (
             True,
@@ -88,11 +96,12 @@ ROWS = {"drive_mode": "rows", "enable_joint_velocity_limits": True, "enable_join
                 "contact_warmstart": True,
                 "matching": "sticky",
             },
+            (3.6e-6, 3.7e-4),
         ),
     ],
 )
-def test_every_joint_type_and_option_steps_as_steel_does(loop, options):
-    assert_parity(one_step_errors(scenes.zoo(loop=loop), 240, 2.0, drive=push, **options))
+def test_every_joint_type_and_option_steps_as_steel_does(loop, options, measured):
+    assert_parity(one_step_errors(scenes.zoo(loop=loop), 240, 2.0, drive=push, **options), measured)
 
 
 CONTACT_OPTIONS = {
@@ -106,23 +115,22 @@ CONTACT_OPTIONS = {
 
 
 @pytest.mark.parametrize(
-    "options",
+    ("options", "measured"),
     [
-        CONTACT_OPTIONS,
+        (CONTACT_OPTIONS, (1.8e-6, 3.3e-5)),
         pytest.param(
             CONTACT_OPTIONS | {"friction_anchor_beta": 0.0, "velocity_iterations": 2, "relaxation": 0.8},
+            (5.1e-7, 1.9e-5),
             marks=pytest.mark.slow,
         ),
-        pytest.param({"friction_anchor_beta": 0.0, "contact_friction_shared_anchor": True}, marks=pytest.mark.slow),
+        pytest.param({"friction_anchor_beta": 0.0, "contact_friction_shared_anchor": True}, (8.7e-6, 1.1e-4), marks=pytest.mark.slow),
     ],
 )
-def test_contact_options_and_body_limits_step_as_steel_does(options):
+def test_contact_options_and_body_limits_step_as_steel_does(options, measured):
     source = scenes.zoo()
     for name, limit in (("linear", 0.3), ("angular", 1.5), ("depenetration", 0.01)):
         getattr(source.steel, f"rigid_body_max_{name}_velocity").fill_(limit)
-    errors = one_step_errors(source, 240, 2.0, drive=push, **options)
-    assert_parity(errors)
-    assert np.median(errors) < 1e-4
+    assert_parity(one_step_errors(source, 240, 2.0, drive=push, **options), measured)
 
 
 def test_distance_joints_step_as_steel_does():
@@ -130,4 +138,4 @@ def test_distance_joints_step_as_steel_does():
         state.body_f.assign(np.random.default_rng(step // 32).normal(0, [20] * 3 + [0.1] * 3, (5, 6)).astype("f"))
 
     errors = one_step_errors(scenes.tethered(), 360, drive=tug, enable_joint_limits=True)
-    assert_parity(errors)
+    assert_parity(errors, (1.3e-6, 3.8e-6))

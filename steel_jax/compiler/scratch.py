@@ -17,19 +17,27 @@ def item_bytes(dtype: str) -> int:
 
 
 def allocate(program: Program) -> int:
-    """Sets the `slot` of each node that owns memory, and returns how many slots a world needs."""
-    born: dict[int, list[Node]] = defaultdict(list)
-    dying: dict[int, list[Node]] = defaultdict(list)
-    for home, (first, last) in _lifetimes(program).items():
-        born[first].append(home)
-        dying[last].append(home)
-    free = _FreeList()
-    for time in sorted({*born, *dying}):
-        for home in born[time]:
-            home.slot = free.take(home.size * item_bytes(home.dtype) // SLOT_BYTES)
-        for home in dying[time]:
-            free.give(home.slot, home.size * item_bytes(home.dtype) // SLOT_BYTES)
-    return free.top
+    """Sets the `slot` of each node that owns memory, and returns how many slots a world needs.
+
+    Each size of element has a region of its own. Otherwise one world's lane would come to lie on another's, which on a
+    GPU is another thread's.
+    """
+    lives, top = _lifetimes(program), 0
+    for size in (4, 8):
+        born: dict[int, list[Node]] = defaultdict(list)
+        dying: dict[int, list[Node]] = defaultdict(list)
+        for home, (first, last) in lives.items():
+            if item_bytes(home.dtype) == size:
+                born[first].append(home)
+                dying[last].append(home)
+        free, slots = _FreeList(top), size // SLOT_BYTES
+        for time in sorted({*born, *dying}):
+            for home in born[time]:
+                home.slot = free.take(home.size * slots)
+            for home in dying[time]:
+                free.give(home.slot, home.size * slots)
+        top = free.top
+    return top
 
 
 def _lifetimes(program: Program) -> dict[Node, list[int]]:
@@ -71,8 +79,8 @@ def _lifetimes(program: Program) -> dict[Node, list[int]]:
 class _FreeList:
     """Best fit, with neighbouring gaps joined."""
 
-    def __init__(self) -> None:
-        self.top = 0
+    def __init__(self, start: int) -> None:
+        self.top = start
         self._gaps: list[tuple[int, int]] = []
         self._size_from: dict[int, int] = {}
         self._size_to: dict[int, int] = {}

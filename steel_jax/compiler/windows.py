@@ -73,12 +73,12 @@ def _corner(table: Tensor, window: Window) -> Tensor:
 
 
 def _strides(table: Tensor, axes: Shape) -> list[int] | None:
-    """How far apart in memory the entries are along each of `axes`, if that is the same everywhere."""
+    """How far apart in memory the entries are along each of `axes`, if that is the same everywhere and not negative."""
     ids, strides = compressed(table.ids), []
     for axis in axes:
         steps = np.diff(ids, axis=axis)
         strides.append(steps.item(0) if steps.size else 0)
-        if (steps != strides[-1]).any() or np.diff(ids >> ELEMENT_BITS, axis=axis).any():
+        if strides[-1] < 0 or (steps != strides[-1]).any() or np.diff(ids >> ELEMENT_BITS, axis=axis).any():
             return None
     owners = np.unique(ids.take([0], axes[0]) >> ELEMENT_BITS).tolist()
     return None if len(owners) > 1 and any(table.graph.nodes[i].op in EXTERNAL for i in owners) else strides

@@ -177,7 +177,7 @@ def test_replay_of_the_grasp_reports_and_writes_the_pages_format(tmp_path):
         control.joint_target_q.assign(np.r_[row_schedule.TARGETS[step], control.joint_target_q.numpy()[3:]])
 
     result = adapters.replay(tutorials.gripper().finalize(), 960, DT, drive=drive, **row_schedule.GRASP)
-    assert_parity(result.one_step)
+    assert_parity(result.one_step, (1.8e-6, 1.8e-5))
     assert 0 < result.drift.max() < 0.01
     assert "accumulated distance" in result.table()
     result.plot(tmp_path / "replay.png")
@@ -191,12 +191,12 @@ def test_replay_of_the_grasp_reports_and_writes_the_pages_format(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("scene", "keywords"),
+    ("scene", "keywords", "measured"),
     [
-        (tutorials.pusher, drive_rows.PUSHER),
-        (tutorials.arm, row_schedule.ARM),
-        (tutorials.four_bar, {"iterations": 2}),
+        (tutorials.pusher, drive_rows.PUSHER, (2.3e-5, 6.3e-3)),
+        (tutorials.arm, row_schedule.ARM, (1.2e-5, 3.4e-5)),
+        (tutorials.four_bar, {"iterations": 2}, (1.4e-6, 5.8e-6)),
     ],
 )
-def test_tutorial_scene_steps_as_steel_does(scene, keywords):
-    assert_parity(adapters.replay(scene().finalize(), 480, DT, **keywords).one_step)
+def test_tutorial_scene_steps_as_steel_does(scene, keywords, measured):
+    assert_parity(adapters.replay(scene().finalize(), 480, DT, **keywords).one_step, measured)

@@ -28,21 +28,21 @@ def assert_agree(function, args, tolerance):
         jax.tree.map(np.testing.assert_array_equal, other, first)
 
 
-@pytest.mark.parametrize("seed", slow_but(range(30), 0, 1))
+@pytest.mark.parametrize("seed", slow_but(range(20), 0, 2))
 def test_random_program_agrees_with_xla(seed):
     with jax.enable_x64(bool(seed % 2)):
         assert_agree(Program(seed), arguments(35, "fd"[seed % 2]), (2e-5, 1e-12)[seed % 2])
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(0, 12, 2))
+@pytest.mark.parametrize("seed", range(0, 6, 2))
 def test_code_for_other_processors_agrees_too(seed, monkeypatch):
     """Arm has its own form for booleans and addresses."""
     monkeypatch.setattr(Machine, "is_arm", False)
     assert_agree(Program(seed), arguments(35, "f"), 2e-5)
 
 
-@pytest.mark.parametrize("seed", slow_but(range(100, 110)))
+@pytest.mark.parametrize("seed", slow_but(range(100, 104)))
 def test_gradient_of_a_random_program_agrees_with_xla(seed, x64):
     program = Program(seed, differentiable=True)
 

@@ -59,7 +59,7 @@ def test_gradient_for_the_step_length_the_options_and_given_contacts(warm):
     rng = np.random.default_rng(1)
     corners = np.array([[1, 1, -1], [1, -1, -1], [-1, 1, -1], [-1, -1, -1]]) * [0.1, 0.07, 0.05]
     given = {
-        "point0": corners * [1, 1, 0] + rng.normal(0, 1e-3, (4, 3)),
+        "point0": corners * [1, 1, 0] + rng.normal([0, 0, -2e-3], 1e-3, (4, 3)),
         "point1": corners + rng.normal(0, 1e-3, (4, 3)),
         "normal": rng.normal([0, 0, 1], 0.01, (4, 3)),
         "margin0": np.full(4, 1e-3),
