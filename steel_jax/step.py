@@ -75,25 +75,39 @@ def advance(inputs: Inputs, state: State, *, with_totals: bool) -> Progress:
     inputs, state = validate.in_precision(inputs.model, state, (inputs, state))
     model, options = inputs.model, inputs.options
     backend, identity = backend_of(options), model.topology.content
-    memory = state.memory.replace(body_impulse=jnp.zeros_like(state.memory.body_impulse))
-    start = Progress(state.replace(memory=memory), None, totals.Totals.zero(model) if with_totals else None)
+    start = Progress(state, None, totals.Totals.zero(model) if with_totals else None)
     may_touch = inputs.contacts is not None or len(model.topology.shape_pairs) > 0
-    if not (options.time_of_impact and options.enable_restitution and may_touch):
-        return call_kernel(
-            "step",
-            lambda args: one_pass(*args),
-            (inputs, start),
-            backend,
-            drops_nonfinite=True,
-            carries=True,
-            identity=identity,
+    if options.time_of_impact and options.enable_restitution and may_touch:
+        passes = one_pass, _unfinished, impact.MOST_PASSES
+        return repeat(
+            "step", *passes, inputs, start, backend, enter=_with_clock, leave=_without_clock, identity=identity
         )
-    start = start._replace(clock=impact.Clock.start(inputs.dt))
-    return repeat("step", one_pass, _unfinished, impact.MOST_PASSES, inputs, start, backend, identity)
+    return call_kernel(
+        "step", _only_pass, (inputs, start), backend, drops_nonfinite=True, carries=True, identity=identity
+    )
 
 
 def backend_of(options: Options) -> Backend:
     return Backend(options.cpu_kernels, options.gpu_kernels)
+
+
+def _begun(progress: Progress) -> Progress:
+    """The passes of a step add up their impulses, from zero."""
+    memory = progress.state.memory
+    memory = memory.replace(body_impulse=jnp.zeros_like(memory.body_impulse))
+    return progress._replace(state=progress.state.replace(memory=memory))
+
+
+def _only_pass(args: tuple[Inputs, Progress]) -> Progress:
+    return one_pass(args[0], _begun(args[1]))
+
+
+def _with_clock(progress: Progress) -> Progress:
+    return _begun(progress)._replace(clock=impact.Clock.start(progress.state.memory.dt))
+
+
+def _without_clock(progress: Progress) -> Progress:
+    return progress._replace(clock=None)
 
 
 def _unfinished(progress: Progress) -> Array:

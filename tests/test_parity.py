@@ -9,7 +9,12 @@ pytestmark = pytest.mark.filterwarnings("ignore:SolverSteel ignores the passive 
 
 
 # The cartpole's median is 0, so it is allowed one rounding.
-MEASURED = {"ant": (1.4e-7, 9e-6), "humanoid": (2.9e-5, 4.7e-4), "quadruped": (2.7e-6, 1.1e-4), "cartpole": (1e-8, 7.8e-8)}
+MEASURED = {
+    "ant": (1.4e-7, 9e-6),
+    "humanoid": (2.9e-5, 4.7e-4),
+    "quadruped": (2.7e-6, 1.1e-4),
+    "cartpole": (1e-8, 7.8e-8),
+}
 
 
 @pytest.mark.parametrize("name", scenes.ROBOTS)
@@ -123,7 +128,11 @@ CONTACT_OPTIONS = {
             (5.1e-7, 1.9e-5),
             marks=pytest.mark.slow,
         ),
-        pytest.param({"friction_anchor_beta": 0.0, "contact_friction_shared_anchor": True}, (8.7e-6, 1.1e-4), marks=pytest.mark.slow),
+        pytest.param(
+            {"friction_anchor_beta": 0.0, "contact_friction_shared_anchor": True},
+            (8.7e-6, 1.1e-4),
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_contact_options_and_body_limits_step_as_steel_does(options, measured):

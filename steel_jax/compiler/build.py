@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from steel_jax.compiler import cpu, gpu, toolchain
 from steel_jax.compiler.handler import handler
-from steel_jax.compiler.rules import graph_of
+from steel_jax.compiler.rules import LARGEST_COPIED, graph_of
 from steel_jax.compiler.schedule import nests, schedule
 from steel_jax.compiler.scratch import SLOT_BYTES, allocate
 from steel_jax.compiler.toolchain import Machine
@@ -30,6 +30,8 @@ class Compiled(NamedTuple):
     """Object files that define `handler`, or for a GPU the PTX that defines `kernel`."""
     buffers: list[int]
     """See `Program.buffers`."""
+    packed: list[int]
+    """The inputs that are passed as one, in the place of the first."""
     world_bytes: int
     """Of scratch memory."""
     operations: int
@@ -48,9 +50,16 @@ def _without_collection() -> Iterator[None]:
             gc.enable()
 
 
+def _packable(types: Sequence[Any], batched: Sequence[bool]) -> list[int]:
+    """The small, shared inputs. On a GPU, XLA would fill each constant one that is uniform by a launch of its own."""
+    small = [number for number, x in enumerate(types) if not batched[number] and 0 < x.size <= LARGEST_COPIED]
+    return [number for number in small if types[number].dtype == types[small[0]].dtype]
+
+
 @_without_collection()
 def build(jaxpr: Any, batched: Sequence[bool], target: Target) -> Compiled:
-    program = schedule(graph_of(jaxpr, batched), threaded=target.kind != "cpu")
+    packed = [] if target.kind == "cpu" else _packable(jaxpr.in_avals, batched)
+    program = schedule(graph_of(jaxpr, batched, packed), threaded=target.kind != "cpu")
     slots = allocate(program)
     if slots * SLOT_BYTES * target.width >= LARGEST_TILE:
         raise ValueError(
@@ -69,4 +78,4 @@ def build(jaxpr: Any, batched: Sequence[bool], target: Target) -> Compiled:
         )
         code = toolchain.translate_all(itertools.chain(modules, [entry]), target.machine)
     operations = sum(nest.length * math.prod(nest.domain) for nest in nests(program.tile))
-    return Compiled(code, program.buffers, slots * SLOT_BYTES, operations)
+    return Compiled(code, program.buffers, packed, slots * SLOT_BYTES, operations)

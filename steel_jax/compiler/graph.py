@@ -99,7 +99,8 @@ class Node:
         self.needs: list[tuple[Node, bool]] = []
         self.is_stored = self.is_varying = False
         self.nest: Any = None
-        self.slot = -1
+        self.slot = 0
+        """Where it starts: in scratch memory, or for an input in its buffer."""
 
     def resized(self, shape: Shape) -> "Node":
         self.shape, self.size = shape, math.prod(shape)

@@ -58,7 +58,10 @@ def launch(kernel: "Kernel", args: Sequence[Array], batched: Sequence[bool], tar
     if not written:
         return results  # type: ignore[return-value]
     name, code = compiled(kernel, batched, target)
-    read = [args[number] for number in code.buffers if number < len(args)]
+    buffers = dict(enumerate(args))
+    if code.packed:
+        buffers[code.packed[0]] = jnp.concatenate([args[number].ravel() for number in code.packed])
+    read = [buffers[number] for number in code.buffers if number in buffers]
     tiles, tile_bytes = -(-worlds // target.width), code.world_bytes * target.width
     if target.kind == "gpu":
         written.append(jax.ShapeDtypeStruct((tiles, max(tile_bytes, 1)), np.uint8))

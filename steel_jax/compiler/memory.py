@@ -79,7 +79,7 @@ class Memory:
         size = 1 if node.dtype == "i1" and node.op != "const" else item_bytes(node.dtype)
         if node.op == "const":
             return Address(self.function.module.table(node.data), 0, size, False)
-        address, width = Address(f"%buffer{node.data}", 0, size, False), self.tile.width
+        address, width = Address(f"%buffer{node.data}", node.slot * size, size, False), self.tile.width
         if node.op == "input" and not node.is_varying:
             return address
         start = self._once(f"mul {type_of('i64', width)} {self.tile.worlds}, {literal(node.size * size, 'i64', width)}")

@@ -24,10 +24,14 @@ def repeat(
     fixed: Any,
     start: Carry,
     backend: Backend,
+    *,
+    enter: Callable[[Carry], Carry] = lambda carry: carry,
+    leave: Callable[[Carry], Carry] = lambda carry: carry,
     identity: str | None = None,
 ) -> Carry:
     """Apply `body(fixed, carry)` while `unfinished(carry)`, which must end within `most` turns.
 
+    `enter` makes the first carry of `start`, within the kernel. `leave` drops from the last what `enter` added.
     Reverse mode keeps only the start, and replays the earlier turns for each later one. A world whose
     result is not finite has zero gradient.
     """
@@ -44,14 +48,14 @@ def repeat(
         def counted(state: tuple[Carry, Array]) -> tuple[Carry, Array]:
             return turn(fixed, state[0]), state[1] + unfinished(state[0])
 
-        state = start, jnp.asarray(no_turns)
+        state = enter(start), jnp.asarray(no_turns)
         if lazy:
             last, turns = lax.while_loop(
                 lambda state: tile_any(unfinished(state[0]) & (state[1] < most)), counted, state
             )
         else:
             last, turns = lax.fori_loop(0, most, lambda _, state: jax.checkpoint(counted)(state), state)
-        return last, jnp.where(all_finite(last), turns, -1)
+        return leave(last), jnp.where(all_finite(last), turns, -1)
 
     def pull(args: tuple[Any, Carry], turns: Array, seed: Carry, wanted: tuple[bool, ...], lazy: bool) -> Any:
         fixed, start = args
@@ -61,9 +65,11 @@ def repeat(
             bars = jax.vjp(lambda *args: record(args, False)[0], *args)[1](seed)
             return jax.tree.map(lambda bar: jnp.where(turns >= 0, bar, 0), bars)
         needed = -tile_min(-turns.astype(jnp.int32))
+        first, back_to_start = jax.vjp(enter, start)
+        (last_bar,) = jax.vjp(leave, first)[1](seed)
 
         def undo(i: Array, bars: tuple[list[Array], Carry]) -> tuple[list[Array], Carry]:
-            before = lax.fori_loop(jnp.int32(0), needed - 1 - i, lambda _, carry: turn(fixed, carry), start)
+            before = lax.fori_loop(jnp.int32(0), needed - 1 - i, lambda _, carry: turn(fixed, carry), first)
             _, back = jax.vjp(
                 lambda varied, carry: turn(jax.tree.unflatten(structure, merged(leaves, moving, varied)), carry),
                 kept(leaves, moving),
@@ -73,8 +79,8 @@ def repeat(
             return jax.tree.map(jnp.add, bars[0], fixed_bar), carry_bar
 
         zeros = [jnp.zeros_like(leaf) for leaf in leaves]
-        fixed_bar, start_bar = lax.fori_loop(jnp.int32(0), needed, undo, (kept(zeros, moving), seed))
-        bars = jax.tree.unflatten(structure, merged(zeros, moving, fixed_bar)), start_bar
+        fixed_bar, first_bar = lax.fori_loop(jnp.int32(0), needed, undo, (kept(zeros, moving), last_bar))
+        bars = jax.tree.unflatten(structure, merged(zeros, moving, fixed_bar)), *back_to_start(first_bar)
         return jax.tree.map(lambda bar: jnp.where(turns >= 0, bar, 0), bars)
 
     return call_kernel(

@@ -91,9 +91,8 @@ def schedule(graph: Graph, *, threaded: bool) -> Program:
                     node.nest = found[-1]
         return found
 
-    program = Program(
-        statements(graph.root), statements(graph.tile), [node.data for node in live if node.op in ("input", "output")]
-    )
+    buffers = sorted({node.data for node in live if node.op in ("input", "output")})
+    program = Program(statements(graph.root), statements(graph.tile), buffers)
     for node in live:
         node.is_stored |= node.op in IN_MEMORY or any(user.nest is not node.nest for user in node.users)
     return program
