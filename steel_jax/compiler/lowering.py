@@ -29,7 +29,7 @@ class Backend(NamedTuple):
     cpu: bool = True
     gpu: Literal[False, True, "interpret"] = False
     width: int | None = None
-    """Worlds per vector on a CPU. By default, as many as fill a register."""
+    """Worlds per vector on a CPU. By default, as many as suit its registers."""
 
     def kind(self, platform: str) -> Literal["cpu", "gpu", "interpreter"] | None:
         if platform == "cpu" and sys.platform != "win32":
@@ -45,7 +45,7 @@ def target_of(kernel: "Kernel", batched: Sequence[bool], platform: str) -> Targe
     if kind != "cpu":
         return kind and Target(kind, gpu.MACHINE if kind == "gpu" else toolchain.host(), gpu.LANES)
     size = max((np.dtype(x.dtype).itemsize for x in kernel.outputs), default=4)
-    width = kernel.backend.width or toolchain.host().register_bytes // max(size, 4)
+    width = kernel.backend.width or toolchain.host().vector_bytes // max(size, 4)
     return Target(kind, toolchain.host(), width if any(batched) else 1)
 
 

@@ -14,7 +14,7 @@ from steel_jax.compiler.graph import ELEMENT_BITS, ELEMENT_MASK, Node, Operand, 
 from steel_jax.compiler.scratch import SLOT_BYTES, item_bytes
 
 GATHERED = 8
-"""From this width, lanes go by LLVM's gather and scatter. Processors with narrower vectors have neither."""
+"""From this width, lanes go by LLVM's gather and scatter. Arm, and x86 with narrower vectors, have neither."""
 
 
 class Tile(NamedTuple):
@@ -47,6 +47,7 @@ class Memory:
         self._reach = 4096 * SLOT_BYTES * min(tile.width, 4)
         """How far from a pointer an Arm load can read."""
         self.accesses = 0
+        self._gathers = tile.width >= GATHERED and not function.module.is_arm
         self._known: dict[Any, Any] = {}
 
     def _once(self, instruction: str) -> str:
@@ -124,7 +125,7 @@ class Memory:
     def _lane_pointers(self, address: Address) -> list[str]:
         assert address.lanes is not None
         (dtype, further), width = address.lanes, self.tile.width
-        if width >= GATHERED:
+        if self._gathers:
             start = self._at(address.pointer, address.offset)
             return [self.function.emit(f"getelementptr i8, ptr {start}, {type_of(dtype, width)} {further}")]
         key = address.pointer, further
@@ -145,7 +146,7 @@ class Memory:
                 value = function.emit(f"load {kind}, {pointer}{self._alignment(width)}")
             else:
                 value = function.splat(function.emit(f"load {scalar}, {pointer}"), stored, width)
-        elif width >= GATHERED:
+        elif self._gathers:
             args = (f"<{width} x ptr>", self._lane_pointers(address)[0]), *self._all_lanes(), (kind, "poison")
             value = function.call(kind, f"llvm.masked.gather.{suffix(stored, width)}.v{width}p0", *args)
         else:
@@ -169,7 +170,7 @@ class Memory:
         if address.lanes is None:
             pointer = self._at(address.pointer, address.offset)
             function.lines.append(f"store {kind} {value}, {self.pointer} {pointer}{self._alignment(width)}")
-        elif width >= GATHERED:
+        elif self._gathers:
             args = (kind, value), (f"<{width} x ptr>", self._lane_pointers(address)[0]), *self._all_lanes()
             function.call("void", f"llvm.masked.scatter.{suffix(dtype, width)}.v{width}p0", *args)
         else:

@@ -26,9 +26,10 @@ class Machine(NamedTuple):
         return self.triple.startswith(("aarch64", "arm64"))
 
     @property
-    def register_bytes(self) -> int:
+    def vector_bytes(self) -> int:
+        """One register, or on Arm two of its short ones: a sweep waits on one chain of results, and two overlap."""
         features = self.features.split(",")
-        return 64 if "+avx512f" in features else 32 if "+avx2" in features else 16
+        return 64 if "+avx512f" in features else 32 if "+avx2" in features or self.is_arm else 16
 
 
 def cores() -> int:

@@ -180,11 +180,11 @@ ELF, MACH_O = b"\x7fELF", b"\xcf\xfa\xed\xfe"
     [
         (Machine("x86_64-unknown-linux-gnu", "x86-64-v3", "+avx2"), 8, ELF),
         (Machine("x86_64-unknown-linux-gnu", "x86-64-v4", "+avx2,+avx512f"), 16, ELF),
-        (Machine("arm64-apple-macosx14.0", "apple-m1"), 4, MACH_O),
+        (Machine("arm64-apple-macosx14.0", "apple-m1"), 8, MACH_O),
     ],
 )
 def test_step_compiles_for_other_processors(machine, width, magic):
-    assert machine.register_bytes == 4 * width
+    assert machine.vector_bytes == 4 * width
     assert {code[:4] for code in compiled_for(Target("cpu", machine, width), "ant")} == {magic}
 
 
