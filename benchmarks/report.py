@@ -25,7 +25,7 @@ def _time(record: Record) -> str:
 
 
 def _cost(record: Record) -> str:
-    return (f"{record['compile_s']:.1f} s, " if record["compile_s"] else "") + f"{record['peak_gb']:.1f}"
+    return (f"{record['compile_s']:.1f} s, " if record.get("compile_s") else "") + f"{record['peak_gb']:.1f}"
 
 
 def line(record: Record) -> str:

@@ -95,8 +95,13 @@ def benchmark(case: Case, arguments: argparse.Namespace) -> Iterator[dict[str, A
             if worlds > MAIN_SIZE and pace.get(name, 0) * worlds * steps > arguments.longest_round:
                 failed.setdefault(name, f"a round would take over {arguments.longest_round:.0f} s")
             if name not in failed:
-                with noting_failure(name):
-                    records[name]["compile_s"] = workers[name].ask((worlds, steps))
+                workers[name].send((worlds, steps))
+                if not arguments.together:
+                    with noting_failure(name):
+                        records[name]["compile_s"] = workers[name].answer()
+        for name in (name for name in present if arguments.together and name not in failed):
+            with noting_failure(name):
+                workers[name].answer()
         for _ in range(arguments.rounds):
             for name in (name for name in present if name not in failed and sum(times[name]) < ENOUGH):
                 with noting_failure(name):
@@ -119,6 +124,7 @@ def main() -> None:
     parser.add_argument("--worlds", nargs="+", type=int, default=[1, 64, MAIN_SIZE, 16384], help="powers of two")
     parser.add_argument("--gradient-worlds", nargs="*", type=int, default=[MAIN_SIZE], help="those with gradients")
     parser.add_argument("--against", type=Path, help="a checkout of another commit, to time as 'earlier'")
+    parser.add_argument("--together", action="store_true", help="compile side by side, and give no compile times")
     parser.add_argument("--rounds", type=int, default=5, help="at most")
     parser.add_argument(
         "--patience", type=float, default=180, help="seconds for an engine to get ready, or for a round"

@@ -23,7 +23,7 @@ from steel_jax.compiler.graph import (
     elements,
 )
 
-MOST_COLUMNS = 112
+MOST_COLUMNS = 56
 """Beyond this many columns, another axis becomes a loop."""
 MOST_ACCUMULATORS = 12
 """A loop along a reduced axis keeps a register for each result."""
