@@ -137,11 +137,8 @@ def _along_explicit_mesh(
     else:
         context = jax.set_mesh(batch.sharding.mesh)  # type: ignore[attr-defined]
     with context:
-        return vmapped(
-            *jax.tree.unflatten(
-                structure, [x if spec is None else jax.reshard(x, spec) for x, spec in zip(leaves, specs)]
-            )
-        )
+        leaves = [x if spec is None else jax.reshard(x, spec) for x, spec in zip(leaves, specs)]
+        return vmapped(*jax.tree.unflatten(structure, leaves))
 
 
 def _unpinned(mesh: Mesh, x: Any) -> Any:

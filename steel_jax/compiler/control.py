@@ -145,12 +145,10 @@ def scan(evaluate: Evaluate, builder: Builder, operation: Operation, *args: Tens
 
 def cond(evaluate: Evaluate, builder: Builder, operation: Operation, index: Tensor, *args: Tensor) -> list[Tensor]:
     graph, branches = builder.graph, [Flat.of(jaxpr) for jaxpr in operation.params["branches"]]
-    if (known := index.known()) is not None:
+    if (known := index.known() if len(branches) > 1 else 0) is not None:
         return evaluate(builder, branches[np.clip(known, 0, len(branches) - 1)], args)
-    tests = ["le", *["eq"] * (len(branches) - 2), "ge"] if len(branches) > 1 else []
+    tests = ["le", *["eq"] * (len(branches) - 2), "ge"]
     predicates = [builder.map(op, "i1", index, builder.constant(i, index.dtype)) for i, op in enumerate(tests)]
-    if not predicates:
-        return evaluate(builder, branches[0], args)
     builder.reduced = ()
     layouts = [builder.axes_for(value.shape) for value in operation.outputs]
     blocks, carries = [Block(graph.block, is_branch=True) for _ in branches], []

@@ -20,6 +20,8 @@ from steel_jax.compiler.toolchain import Machine
 LANES, WARPS = 32, 8
 THREADS = LANES * WARPS
 """Per block. Each can then have all the 255 registers that a thread may use."""
+OLDEST = 7.5
+"""The compute capability of `MACHINE`."""
 MACHINE = Machine("nvptx64-nvidia-cuda", "sm_75", "+ptx70")
 """The driver compiles this PTX for any later GPU."""
 _GLOBAL = "addrspace(1)"

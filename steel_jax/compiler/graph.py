@@ -75,6 +75,7 @@ class Node:
     | `load` | a table's first row, an offset from it | |
     | `put` | the same, a value, whether to write it | how it combines with what is there |
     | `own`, `blank` | the value | memory of its own, which a `put` or loop overwrites |
+    | `alias` | the value | an `own` or `carry` that needs no copy |
     | `while`, `cond` | predicates | blocks, one for each predicate |
     | `var`, `result` | a result's loop or branch | the `own` and `carry` nodes that write it |
     | `carry` | the value | the node whose memory it writes |

@@ -92,7 +92,11 @@ class Kernel:
         if lazy and not self.lazy:
             return self.jaxpr(False)
         with self.tracing():
-            return jax.make_jaxpr(lambda *args: list(self.function(args, lazy)))(*self.inputs)
+            jaxpr = jax.make_jaxpr(lambda *args: list(self.function(args, lazy)))(*self.inputs)
+        # Buffers may have been sized for the outputs that were promised.
+        if "outputs" in vars(self) and _types(jaxpr.out_avals) != self.outputs:
+            raise TypeError(f"kernel {self.name} gives {jaxpr.out_avals} in place of {self.outputs}")
+        return jaxpr
 
     @functools.cached_property
     def outputs(self) -> list[jax.ShapeDtypeStruct]:
@@ -246,6 +250,9 @@ def _result_types(*args: Any, kernel: Kernel, batched: Mask) -> tuple[list[Any],
     """The worlds are divided among devices as those of the arguments are."""
     batches = kept(args, batched)
     worlds = batches[0].shape[:1] if batches else ()
+    for x, one, mapped in zip(args, kernel.inputs, batched, strict=True):
+        if (x.shape, x.dtype) != (worlds * mapped + one.shape, one.dtype):
+            raise TypeError(f"kernel {kernel.name} was made for {one}, not {x}; has jax_enable_x64 changed since?")
     meshed = [x for x in args if not x.sharding.mesh.empty]
     if not meshed:
         return [jax.core.ShapedArray(worlds + x.shape, x.dtype) for x in kernel.outputs], kernel.effects

@@ -34,7 +34,12 @@ class Backend(NamedTuple):
     def kind(self, platform: str) -> Literal["cpu", "gpu", "interpreter"] | None:
         if platform == "cpu" and sys.platform != "win32":
             return "interpreter" if self.gpu == "interpret" else "cpu" if self.cpu else None
-        return "gpu" if platform in ("cuda", "gpu") and self.gpu else None
+        if platform not in ("cuda", "gpu") or not self.gpu:
+            return None
+        if self.gpu == "interpret":
+            raise ValueError('gpu_kernels="interpret" is for a CPU; set JAX_PLATFORMS=cpu, or gpu_kernels=True')
+        # With no GPU here, the program is being compiled for one elsewhere.
+        return "gpu" if float(getattr(jax.local_devices()[0], "compute_capability", 9)) >= gpu.OLDEST else None
 
 
 PLAIN = Backend(cpu=False)

@@ -1,12 +1,13 @@
 """IR for the statements of a loop program, on any device."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 from steel_jax.compiler.assembly import Function, suffix, type_of
 from steel_jax.compiler.graph import Node, Operand, Shape, dense
 from steel_jax.compiler.memory import Address, Memory, Tile
 from steel_jax.compiler.rules import identity_of
-from steel_jax.compiler.schedule import Nest, Statement, nests
+from steel_jax.compiler.schedule import Control, Nest, Statement, nests
 
 STRETCH = 200
 """Loads and stores between fences. The time of LLVM's instruction scheduler grows with their square."""
@@ -35,13 +36,10 @@ class Printer:
             else:
                 self.control(statement, self.statements)
 
-    def control(self, statement: Statement, inside: Callable[[Sequence[Statement]], None]) -> None:
-        assert not isinstance(statement, Nest)
+    def control(self, statement: Control, inside: Callable[[Sequence[Statement]], None]) -> None:
         for predicate, body in zip(statement.predicates, statement.bodies):
             self.function.when(
-                lambda predicate=predicate: self.test(predicate),  # type: ignore[misc]
-                lambda body=body: inside(body),  # type: ignore[misc]
-                repeats=statement.repeats,
+                functools.partial(self.test, predicate), functools.partial(inside, body), repeats=statement.repeats
             )
 
     def test(self, predicate: Operand) -> str:

@@ -41,7 +41,7 @@ def staged(function: Callable[[], Any], prepare: Callable[[Any], Any] = lambda x
     if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         return function()
     closed, shapes = jax.make_jaxpr(function, return_shape=True)()
-    # The cache must not keep the arrays alive. From JAX 0.11 they are a part of the jaxpr itself.
+    # The cache must not keep the arrays alive. In newer JAX they are a part of the jaxpr itself.
     jaxpr = closed.with_consts([]) if hasattr(closed, "with_consts") else closed.jaxpr
     results = _compiled(_Program(_of_jaxpr(jaxpr), jaxpr))(*map(prepare, closed.consts))
     return jax.tree.unflatten(jax.tree.structure(shapes), results)

@@ -76,12 +76,8 @@ class Tensor:
             return cls.of_ids(graph, dtype, np.zeros(values.shape, np.int64))
         if not values.shape:
             return cls.of_columns(graph, dtype, (), (), [(graph.table(values, dtype), 0, ())])
-        return cls.of_columns(
-            graph, dtype, values.shape, tuple(range(values.ndim)), [graph.constant(values, dtype)]
-        )._bare()
-
-    def _bare(self) -> "Tensor":
-        return self.rearranged(self.ids)
+        whole = cls.of_columns(graph, dtype, values.shape, tuple(range(values.ndim)), [graph.constant(values, dtype)])
+        return whole.rearranged(whole.ids)  # so that it suggests no loop axes
 
     def rearranged(self, ids: Any) -> "Tensor":
         return Tensor.of_ids(self.graph, self.dtype, ids)
@@ -238,7 +234,7 @@ class Builder:
             return graph.apply(op, x.dtype, domain, (first, second))
 
         # Each step of a chain waits for the one before, so a long one is split.
-        chains = 1 if terms < 8 else 4 if terms >= 16 and len(groups) < 3 else 2
+        chains = 1 if terms < 8 else 4 if terms >= 16 and len(groups) <= 2 else 2
         results = [
             functools.reduce(
                 combined, [functools.reduce(combined, [columns[i] for i in group[c::chains]]) for c in range(chains)]

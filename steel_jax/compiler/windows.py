@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from steel_jax.compiler.graph import ELEMENT_BITS, EXTERNAL, Node, Operand, Shape
+from steel_jax.compiler.graph import ELEMENT_BITS, EXTERNAL, Node, Operand, Shape, dense
 from steel_jax.compiler.tensors import Builder, Tensor, compressed, loop_axes
 
 
@@ -140,7 +140,7 @@ def write(builder: Builder, table: Tensor, window: Window, values: Tensor, how: 
     table_axes = loop_axes(table.shape, required=tuple(sorted(indexed)))
     block = graph.block
     owned = builder.copied("own", table, table_axes, block)
-    offset = _offset(builder, window, _strides(owned, indexed) or [] if indexed else [])
+    offset = _offset(builder, window, [dense(owned.domain(table_axes))[table_axes.index(axis)] for axis in indexed])
     corner = _corner(owned, window)
     # One put writes one node.
     axes = builder.axes_for(window.shape, [values])

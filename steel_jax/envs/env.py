@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from steel_jax.compiler.staging import staged
 from steel_jax.envs.moment import Moment
 from steel_jax.envs.motors import TorqueSpeed
 from steel_jax.envs.task import Task
@@ -135,7 +136,7 @@ class Env:
                 limited, control = self._torque_speed.limited(model, data, control, task.dt)
             return self._simulator(limited, data, control), None
 
-        data = lax.scan(substep, state.data, jnp.arange(task.substeps))[0]
+        data = staged(lambda: lax.scan(substep, state.data, jnp.arange(task.substeps))[0])
         broken = flagged(data)
         data, action = choose(broken, (state.data, jnp.zeros_like(action)), (data, action))
         now = Moment(model, data, state.data, action, episode.actions[0], episode.goal, self.dt)

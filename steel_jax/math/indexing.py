@@ -1,4 +1,4 @@
-"""Indexing along the first axis, in the few forms that the worlds-last lowering has direct rules for."""
+"""Indexing along the first axis, for whole pytrees, and without the checks and wrapping of `x[i]`."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -91,13 +91,13 @@ def first_true(mask: Array, default: Array | int = 0) -> Array:
 
 
 def argmin(x: Array) -> Array:
-    """`jnp.argmin` on the last axis as two plain reductions, which vectorise where it does not."""
+    """`jnp.argmin` on the last axis as two plain reductions: the compiler has no rule for it."""
     x = lax.stop_gradient(x)
     return first_true(x <= jnp.min(x, -1, keepdims=True))
 
 
 def pick(table: Tree, index: Array) -> Tree:
-    """`leaf[index]` of short tables as a masked sum, which keeps its form under `jax.vmap`."""
+    """`leaf[index]` of short tables as a masked sum, which needs no load for each world."""
 
     def masked(leaf: Array) -> Array:
         hit = (index[..., None] == counter(len(leaf))).reshape(*index.shape, -1, *(1,) * (leaf.ndim - 1))
