@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 import tempfile
-import time
 from importlib.metadata import files
 from pathlib import Path
 from typing import Any
@@ -68,18 +67,18 @@ def measure(case: Case, *, gradient: bool) -> list[Any]:
     def adjoint(state: sj.State, control: sj.Control) -> Any:
         return jax.vjp(step, state, control)[1](state)
 
-    there, began = NamedSharding(Mesh([_h100()], ("gpu",)), PartitionSpec()), time.perf_counter()
+    there = NamedSharding(Mesh([_h100()], ("gpu",)), PartitionSpec())
     args = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct((WORLDS, *x.shape), x.dtype, sharding=there),
         (case.model.state(), case.model.control()),
     )
     launch.LOADED.clear()
     compiled: Any = jax.jit(jax.vmap(adjoint if gradient else step)).lower(*args).compile()
-    seconds, code = time.perf_counter() - began, list(launch.LOADED.values())[-1]
+    code = list(launch.LOADED.values())[-1]
     entry = compiled.as_text().partition("\nENTRY")[2]
     kinds = re.findall(r" (fusion|fusion-start|copy|sort|custom-call|while|conditional|call)\(", entry)
     count = "unbounded" if {"while", "conditional", "call"} & set(kinds) else len(kinds)
-    return [count, *_assembled(code.code[0]), f"{code.world_bytes / 1e3:.0f}", f"{seconds:.0f}"]
+    return [count, *_assembled(code.code[0]), f"{code.world_bytes / 1e3:.0f}"]
 
 
 def main() -> None:
@@ -87,10 +86,10 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="written by python -m benchmarks.scenes FOLDER")
     parser.add_argument("--scenes", nargs="+", help="by default, all that the folder has")
     arguments = parser.parse_args()
-    os.environ.update(JAX_SKIP_CUDA_CONSTRAINTS_CHECK="1", STEEL_JAX_CACHE=os.devnull)
+    os.environ["JAX_SKIP_CUDA_CONSTRAINTS_CHECK"] = "1"
     jax.config.update("jax_platforms", "cpu")
-    print("| Step / adjoint | Launches | Registers | Bytes spilled | Scratch per world [kB] | Compile [s] |")
-    print("|---" * 6 + "|")
+    print("| Step / adjoint | Launches | Registers | Bytes spilled | Scratch per world [kB] |")
+    print("|---" * 5 + "|")
     for scene in arguments.scenes or saved_names(arguments.folder):
         figures = [measure(Case.load(arguments.folder, scene), gradient=gradient) for gradient in (False, True)]
         print(f"| {scene} | {' | '.join(f'{step} / {adjoint}' for step, adjoint in zip(*figures))} |", flush=True)

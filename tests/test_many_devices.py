@@ -129,6 +129,7 @@ def test_no_worlds_give_no_results():
     assert (values.shape, slopes.shape) == ((0,), (0, 3, 1))
 
 
+@pytest.mark.slow
 def test_two_hosts_fit_what_one_does():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from examples.tutorials import common, drive_rows, hello, preelimination, row_schedule, scenes, warm_start
-from tests.running import approx
+from tests.running import approx, slow_but
 
-pytestmark = pytest.mark.parametrize("simulate", [common.native, common.drop_in])
+pytestmark = pytest.mark.parametrize("simulate", slow_but([common.native, common.drop_in], common.native))
 
 
 def test_boxes_rest_and_round_shapes_roll(simulate):

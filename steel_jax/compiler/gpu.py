@@ -12,7 +12,7 @@ from steel_jax.compiler.assembly import Function, Module, type_of
 from steel_jax.compiler.cpu import ENTRY, FUNCTION_LENGTH, load_buffers
 from steel_jax.compiler.graph import Node, Shape, dense
 from steel_jax.compiler.memory import Memory, Tile
-from steel_jax.compiler.printer import Body, Printer, Turn, buffers_of
+from steel_jax.compiler.printer import Body, Printer, Turn, buffers_of, varies
 from steel_jax.compiler.schedule import Nest, Program, Statement, is_serial, nests
 from steel_jax.compiler.scratch import SLOT_BYTES
 from steel_jax.compiler.toolchain import Machine
@@ -57,7 +57,7 @@ class _Thread(Printer):
 
     def tile_min(self, turn: Turn, node: Node) -> str:
         """Reads all lanes from scratch memory, between two barriers."""
-        if not node.args[0][0].is_varying:
+        if not varies(node.args[0]):
             return turn.read(node.args[0], 1)
         whole = Memory(self.function, Tile(LANES, LANES, {4: "%scratch", 8: "%scratch"}, ""), turn.memory.indices)
         values = whole.load(whole.address(node.args[0]), node.dtype, LANES)

@@ -23,6 +23,11 @@ def buffers_of(statements: Sequence[Statement]) -> list[int]:
     return sorted({node.data for node in (*nodes, *read) if node.op in ("input", "output")})
 
 
+def varies(operand: Operand) -> bool:
+    """Whether it can differ among the worlds."""
+    return any(source.is_varying for source in operand[0].sources())
+
+
 class Printer:
     """Prints statements into one function, for one thread that does all rows."""
 
@@ -92,7 +97,7 @@ class Printer:
         self.rows(tuple(nest.domain[axis] for axis in kept), row)
 
     def tile_min(self, turn: "Turn", node: Node) -> str:
-        width = self.width_of(node.args[0][0])
+        width = self.tile.width if varies(node.args[0]) else 1
         value = turn.read(node.args[0], width)
         if width == 1:
             return value
@@ -138,7 +143,7 @@ class Turn:
 
     def _indexed(self, node: Node) -> Address:
         base, count = node.args[:2]
-        width = self.printer.tile.width if any(source.is_varying for source in count[0].sources()) else 1
+        width = self.printer.tile.width if varies(count) else 1
         return self.memory.shifted(self.memory.address(base), self.read(count, width), width)
 
     def _put(self, node: Node) -> None:

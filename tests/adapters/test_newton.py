@@ -172,6 +172,7 @@ def test_full_contact_buffer_is_reported_until_reset():
     solver.check_constraint_capacity(snapshot=True)
 
 
+@pytest.mark.slow
 def test_replay_of_the_grasp_reports_and_writes_the_pages_format(tmp_path):
     def drive(step, control, _):
         control.joint_target_q.assign(np.r_[row_schedule.TARGETS[step], control.joint_target_q.numpy()[3:]])

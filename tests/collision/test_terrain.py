@@ -61,7 +61,8 @@ def contacts_of(model, q):
     return gaps.min(1), points.normal[gaps.argmin(1)]
 
 
-@pytest.mark.parametrize("surface", slow_but(["hfield", "mesh"], "hfield"))
+@pytest.mark.slow
+@pytest.mark.parametrize("surface", ["hfield", "mesh"])
 def test_depth_and_its_derivative_for_every_shape(surface, x64):
     rng, model = np.random.default_rng(0), scattered_over(surface).astype(float)
     for _ in range(2):

@@ -42,7 +42,8 @@ def test_code_for_other_processors_agrees_too(seed, monkeypatch):
     assert_agree(Program(seed), arguments(35, "f"), 2e-5)
 
 
-@pytest.mark.parametrize("seed", slow_but(range(100, 104)))
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(100, 104))
 def test_gradient_of_a_random_program_agrees_with_xla(seed, x64):
     program = Program(seed, differentiable=True)
 

@@ -86,7 +86,6 @@ def test_step_and_gradient_equal_plain_jax(name, x64):
     found, expected = (
         jax.jit(jax.vmap(with_gradient(model, sj.Options(cpu_kernels=compiled))))(states) for compiled in (True, False)
     )
-    print(name, distances(found[0], expected[0]).max(), distances(found[1], expected[1]).max())
     assert distances(found[0], expected[0]).max() < 1e-9
     assert distances(found[1], expected[1]).max() < 1e-6
 

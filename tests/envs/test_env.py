@@ -123,7 +123,8 @@ def test_torch_differentiates_through_steps(cart):
     assert actions.grad[:, 1, 0].tolist() == approx([0.6, 0.4, 0.2], abs=1e-5)
 
 
-@pytest.mark.parametrize("method", slow_but(["shac", "ppo"], "shac"))
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["shac", "ppo"])
 def test_trainer_learns_to_push_and_carries_on_from_its_checkpoint(cart, method, tmp_path):
     trainer, file = Trainer(cart, method), tmp_path / "cart.npz"
     batch = trainer.method.WORLDS * trainer.method.HORIZON

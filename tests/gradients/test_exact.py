@@ -95,6 +95,7 @@ def test_every_leaf_of_a_tree_with_every_joint_a_loop_and_a_self_contact_in_both
     assert set(field_kinds(sj.Model)) | set(field_kinds(sj.Control)) == moving | switches | set(SURFACE_LEAVES)
 
 
+@pytest.mark.slow
 def test_hulls_terrains_conveyors_and_rolling_friction_match_differences():
     rng, scene = np.random.default_rng(0), scenes.builder()
     scene.default_shape_cfg.friction_mode = newton.ShapeFrictionMode.SLIDING_TORSIONAL_ROLLING

@@ -88,6 +88,7 @@ def loss(solve, numbers):
     return sum(jnp.sum(jnp.sin(x)) for x in jax.tree.leaves(solve(problem(numbers))))
 
 
+@pytest.mark.slow
 def test_adjoint_and_hessian_products_equal_plain_autodiff():
     def derivatives(solve, numbers):
         return jax.jvp(jax.value_and_grad(functools.partial(loss, solve)), (numbers,), (random_numbers(9),))
