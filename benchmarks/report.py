@@ -68,7 +68,8 @@ def write(figures: Path) -> None:
 def _chart(best: dict[tuple[int, str, str], Record], scenes: list[str], worlds: int) -> Figure:
     figure = Figure(figsize=(10, 6.5), layout="constrained")
     for axes, engines, title in zip(figure.subplots(2), (FORWARD, GRADIENT), ("Step", "Step with its gradient")):
-        width = 0.8 / len(engines)
+        engines = tuple(engine for engine in engines if any((worlds, engine, scene) in best for scene in scenes))
+        width = 0.8 / max(len(engines), 1)
         for i, engine in enumerate(engines):
             times = [best.get((worlds, engine, scene), {}).get("us", np.nan) for scene in scenes]
             bars = axes.bar(np.arange(len(scenes)) + (i + 0.5) * width - 0.4, times, width, label=engine.split(",")[0])

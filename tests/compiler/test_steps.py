@@ -43,6 +43,9 @@ SCENES = {
 }
 
 
+TERRAINS = "hfield", "mesh"
+
+
 def shaken(name, dtype, worlds=35):
     """A scene, and states of it in which the worlds have different contacts."""
     model, rng = SCENES[name]().astype(dtype), np.random.default_rng(0)
@@ -80,7 +83,7 @@ def distances(found, expected):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", SCENES)
+@pytest.mark.parametrize("name", [name for name in SCENES if name not in TERRAINS])
 def test_step_and_gradient_equal_plain_jax(name, x64):
     model, states = shaken(name, float)
     found, expected = (
@@ -88,6 +91,20 @@ def test_step_and_gradient_equal_plain_jax(name, x64):
     )
     assert distances(found[0], expected[0]).max() < 1e-9
     assert distances(found[1], expected[1]).max() < 1e-6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", TERRAINS)
+def test_step_on_a_terrain_equals_plain_jax(name, x64):
+    """XLA takes too long over the plain gradient. Ours is checked against differences in test_exact.py."""
+    model, states = shaken(name, float)
+    found, expected = (
+        jax.jit(jax.vmap(lambda state, options=options: sj.step(model, state, model.control(), DT, options)))(states)
+        for options in (sj.Options(), sj.Options(cpu_kernels=False))
+    )
+    # A few worlds keep another of two contacts that all but coincide.
+    assert np.median(distances(found, expected)) < 1e-12
+    assert distances(found, expected).max() < 5e-3
 
 
 def test_step_in_float32_equals_plain_jax():
