@@ -1,8 +1,8 @@
-"""Tables and a chart from the figures that `benchmarks.speed` wrote."""
+"""Tables and a chart from the figures of `benchmarks.speed` or `benchmarks.gpu`."""
 
 import argparse
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ GRADIENT = ("steel_jax, gradient", "MJX, gradient")
 
 
 def _short(x: float) -> str:
-    return f"{x:,.0f}" if x >= 100 else f"{x:.{1 if x >= 1 else 2}f}"
+    return f"{x:,.0f}" if x >= 100 else f"{x:.{1 if x >= 1 else 2 if x >= 0.1 else 3}f}"
 
 
 def _time(record: Record) -> str:
@@ -28,18 +28,28 @@ def _cost(record: Record) -> str:
     return (f"{record['compile_s']:.1f} s, " if record.get("compile_s") else "") + f"{record['peak_gb']:.1f}"
 
 
-def line(record: Record) -> str:
+def _line(record: Record) -> str:
     result = record["failed"] or f"{_time(record)} µs; {_cost(record)} GB"
     return f"{record['scene']}, {record['worlds']} worlds, {record['engine']}: {result}"
 
 
 def _best(records: list[Record]) -> dict[tuple[int, str, str], Record]:
-    """By worlds, engine and scene. MJX is the fastest of its layouts."""
+    """By worlds, engine and scene. Another engine is the fastest of its settings."""
     found = {(r["worlds"], r["engine"], r["scene"]): r for r in records}
     for record in sorted(records, key=lambda r: -r.get("us", np.inf)):
-        if record["engine"].startswith("MJX") and not record["engine"].endswith("gradient"):
-            found[record["worlds"], "MJX", record["scene"]] = record
+        if (engine := record["engine"].split(",")[0]) in FORWARD[1:] and not record["engine"].endswith("gradient"):
+            found[record["worlds"], engine, record["scene"]] = record
     return {key: record for key, record in found.items() if "tiles" not in key[1]}
+
+
+def write_as_they_come(records: Iterable[Record], figures: Path) -> None:
+    """A run that is stopped keeps its figures so far."""
+    figures.parent.mkdir(parents=True, exist_ok=True)
+    with figures.open("w") as file:
+        for record in records:
+            print(json.dumps(record), file=file, flush=True)
+            print(_line(record), flush=True)
+    write(figures)
 
 
 def write(figures: Path) -> None:
@@ -59,7 +69,7 @@ def write(figures: Path) -> None:
     tables = [
         table(f"{n:,} worlds: {what}", n, cell) for what, cell in (("µs", _time), ("s, GB", _cost)) for n in sizes
     ]
-    failures = "\n".join(f"- {line(record)}" for record in records if record["failed"])
+    failures = "\n".join(f"- {_line(record)}" for record in records if record["failed"])
     figures.with_suffix(".md").write_text("\n\n".join([*tables, failures]) + "\n")
     _chart(best, scenes, min(sizes, key=lambda n: abs(n - 1024))).savefig(figures.with_suffix(".png"), dpi=110)
     print(f"wrote {figures.with_suffix('.md')} and {figures.with_suffix('.png')}")

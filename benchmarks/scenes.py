@@ -36,7 +36,7 @@ def replicated(template: Any, model: sj.Model) -> Callable[[int], Any]:
             template.shape_flags[planes[0]] = 0
             scene.add_ground_plane(cfg=newton.ModelBuilder.ShapeConfig(mu=float(model.shape_material_mu[planes[0]])))
         scene.replicate(template, worlds)
-        return scene.finalize(device="cpu")
+        return scene.finalize()
 
     return build
 

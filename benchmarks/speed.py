@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import json
 import os
 import platform
 import tempfile
@@ -11,12 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import mujoco
 import numpy as np
 
-from benchmarks import report, scenes, twins
+from benchmarks import report, scenes
 from benchmarks.cases import Case
-from benchmarks.workers import Engine, GaveUpError, Worker
+from benchmarks.workers import Engine, GaveUpError, Worker, quality
 
 ENGINES = {
     "steel_jax": Engine("ours", {}),
@@ -53,15 +51,6 @@ def takes_part(name: str, worlds: int, arguments: argparse.Namespace) -> bool:
     if name.endswith(("plain vmap", "plain JAX")):
         return worlds == MAIN_SIZE
     return worlds >= MAIN_SIZE or not name.endswith("128")
-
-
-def _figures(case: Case, name: str, joint_q: np.ndarray) -> dict[str, float]:
-    finite = np.isfinite(joint_q).all(1)
-    if name.endswith("gradient") or not finite[:64].any():
-        return {"finite": float(finite.mean())}
-    twin = mujoco.MjModel.from_binary_path(case.mujoco_file)
-    some = joint_q[:64] if ENGINES[name].module in ("ours", "steel") else twins.from_qpos(case.model, joint_q[:64])
-    return {"finite": float(finite.mean()), "penetration_mm": 1e3 * twins.penetration(case.model, twin, some)}
 
 
 def benchmark(case: Case, arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
@@ -106,7 +95,8 @@ def benchmark(case: Case, arguments: argparse.Namespace) -> Iterator[dict[str, A
             for name in (name for name in present if name not in failed and sum(times[name]) < ENOUGH):
                 with noting_failure(name):
                     seconds, joint_q, peak = workers[name].ask(None)
-                    records[name] |= {"peak_gb": peak / 1e9} | ({} if times[name] else _figures(case, name, joint_q))
+                    records[name] |= {"peak_gb": peak / 1e9}
+                    records[name] |= {} if times[name] else quality(case, ENGINES[name], joint_q)
                     times[name].append(seconds)
         for name, record in records.items():
             if name not in failed:
@@ -134,15 +124,11 @@ def main() -> None:
     arguments = parser.parse_args()
     if any(worlds < 1 or worlds & (worlds - 1) for worlds in arguments.worlds):
         parser.error("--worlds must be powers of two, so that MJX's tiles are whole")
-    arguments.out.mkdir(parents=True, exist_ok=True)
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}; {os.cpu_count()} {platform.machine()} cores")
-    figures = arguments.out / "speed.jsonl"
-    with tempfile.TemporaryDirectory() as folder, figures.open("w") as file:
-        for name in arguments.scenes:
-            for record in benchmark(scenes.saved(name, Path(folder)), arguments):
-                print(json.dumps(record), file=file, flush=True)
-                print(report.line(record), flush=True)
-    report.write(figures)
+    with tempfile.TemporaryDirectory() as folder:
+        cases = (scenes.saved(name, Path(folder)) for name in arguments.scenes)
+        records = (record for case in cases for record in benchmark(case, arguments))
+        report.write_as_they_come(records, arguments.out / "speed.jsonl")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Each engine in a process of its own: its memory is its own, and one that hangs can be stopped."""
 
-import importlib
+import importlib.util
 import multiprocessing
 import os
 import resource
@@ -10,6 +10,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
+import jax
+import numpy as np
+
 import steel_jax as sj
 from benchmarks.cases import Case
 
@@ -17,6 +20,8 @@ from benchmarks.cases import Case
 class Engine(NamedTuple):
     module: str
     settings: dict[str, Any]
+    on_cpu: bool = False
+    """Whether JAX must leave a GPU alone."""
 
 
 class GaveUpError(Exception):
@@ -31,7 +36,23 @@ def peak_bytes() -> int:
     return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 
 
+def quality(case: Case, engine: Engine, joint_q: np.ndarray) -> dict[str, float]:
+    """How many worlds of a round are finite, and their penetration where MuJoCo is there to measure it."""
+    finite = np.isfinite(joint_q).all(1)
+    if engine.settings.get("gradient") or not finite[:64].any() or not importlib.util.find_spec("mujoco"):
+        return {"finite": float(finite.mean())}
+    import mujoco
+
+    from benchmarks import twins
+
+    twin = mujoco.MjModel.from_binary_path(case.mujoco_file)
+    some = joint_q[:64] if engine.module in ("ours", "steel") else twins.from_qpos(case.model, joint_q[:64])
+    return {"finite": float(finite.mean()), "penetration_mm": 1e3 * twins.penetration(case.model, twin, some)}
+
+
 def _serve(pipe: Any, engine: Engine, folder: Path, name: str) -> None:
+    if engine.on_cpu:
+        jax.config.update("jax_platforms", "cpu")
     if engine.module == "mjx":
         # MJX's batched LAPACK calls wait for XLA's thread pool from inside it, and hang if each thread has a device.
         os.environ.setdefault("PJRT_NPROC", str(2 * sj.use_all_cores()))

@@ -22,6 +22,7 @@ def prepare(
     step_only: bool = False,
     ours: bool = False,
     build: Callable[[int], Any] | None = None,
+    **changes: Any,
 ) -> Trial:
     """Pipeline and solver as a captured graph, or with `step_only` the time of plain calls of `solver.step`."""
     wp.config.log_level = wp.LOG_WARNING
@@ -36,7 +37,7 @@ def prepare(
         enable_joint_limits=True,
         articulation_constraint_max=rows + 3 * len(topology.shape_pairs) if len(tree.dofs) else None,
         free_body_constraint_max=rows if len(tree.lone_bodies) else 32,
-        **case.settings,
+        **case.settings | changes,
     )
     contacts, control, start = pipeline.contacts(), model.control(), model.state()
     states, actions = (model.state(), model.state()), case.actions(worlds, steps)
@@ -44,6 +45,7 @@ def prepare(
     newton.eval_fk(model, start.joint_q, start.joint_qd, start)
     forces = actions.joint_f.copy()
     forces[..., topology.actuator_dof] += actions.ctrl * np.asarray(case.model.actuator_gear)
+    joint_f = wp.array(forces.swapaxes(0, 1).reshape(steps, -1), dtype=wp.float32, device=model.device)
 
     def two_steps() -> float:
         seconds = 0.0
@@ -65,7 +67,7 @@ def prepare(
         solver.reset(states[0])
         seconds = 0.0
         for step in range(0, steps, 2):
-            control.joint_f.assign(forces[:, step].ravel())
+            control.joint_f.assign(joint_f[step])
             if step_only:
                 seconds += two_steps()
             else:
