@@ -5,11 +5,14 @@ import jax
 import pytest
 import warp
 
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the processes share any GPU
 jax.config.update("jax_num_cpu_devices", 2)
 # Tracing makes millions of objects, each with a traceback. These two save 8% of the time.
 jax.config.update("jax_traceback_in_locations_limit", 0)
 gc.set_threshold(200_000, 20, 100)
 warp.config.log_level = warp.LOG_WARNING
+# The bounds on parity were measured against SolverSteel there.
+warp.set_device("cpu")
 
 
 @pytest.fixture

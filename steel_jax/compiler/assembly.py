@@ -28,6 +28,8 @@ _INTRINSICS = {
     "f": {"max": "maximum", "min": "minimum", "abs": "fabs", "fma": "fmuladd"},
     "i": {"max": "smax", "min": "smin"},
 }
+_ON_GPUS = {"div": "llvm.nvvm.div.approx.ftz.f", "sqrt": "llvm.nvvm.sqrt.approx.ftz.f"}
+"""In float32, within two units in the last place. The exact ones are subroutines."""
 
 
 @functools.cache
@@ -46,8 +48,8 @@ def literal(value: Any, dtype: str, width: int = 1) -> str:
 
 
 class Module:
-    def __init__(self, address_space: str = "", *, is_arm: bool = False) -> None:
-        self.address_space, self.is_arm = address_space, is_arm
+    def __init__(self, address_space: str = "", *, is_arm: bool = False, is_gpu: bool = False) -> None:
+        self.address_space, self.is_arm, self.is_gpu = address_space, is_arm, is_gpu
         self.pointer = f"ptr {address_space}".strip()
         self.declarations: dict[str, None] = {}
         self.definitions: list[str] = []
@@ -72,8 +74,10 @@ class Function:
 
     def __init__(self, module: Module) -> None:
         self.module, self.lines, self.label, self._count = module, ["entry:"], "entry", 0
+        self._variables: list[str] = []
 
     def finish(self, signature: str) -> None:
+        self.lines[1:1] = self._variables
         self.module.definitions.append("\n".join([f"define {signature} {{", *self.lines, "}"]))
 
     def fresh(self) -> str:
@@ -85,6 +89,18 @@ class Function:
         name = f"%v{self._count}"
         self.lines.append(f"{name} = {instruction}")
         return name
+
+    def variable(self, kind: str) -> str:
+        """A place for a value that changes. LLVM's GPU target makes a register of it."""
+        name = f"%{self.fresh()}"
+        self._variables.append(f"{name} = alloca {kind}")
+        return name
+
+    def assign(self, variable: str, kind: str, value: str) -> None:
+        self.lines.append(f"store {kind} {value}, ptr {variable}")
+
+    def value(self, variable: str, kind: str) -> str:
+        return self.emit(f"load {kind}, ptr {variable}")
 
     def begin(self, label: str) -> None:
         self.lines.append(f"{label}:")
@@ -175,6 +191,8 @@ class Function:
     def operate(self, op: str, dtype: str, width: int, *args: str) -> str:
         """An elementwise operation on operands of `dtype`. None has fast-math flags or can give poison."""
         kind, family = self.type_of(dtype, width), dtype[0]
+        if self.module.is_gpu and dtype == "f32" and op in _ON_GPUS:
+            return self.call(kind, _ON_GPUS[op], *[(kind, value) for value in args])
         if instruction := (dtype == "i1" and _ON_BOOLEANS.get(op)) or _INSTRUCTIONS[family].get(op):
             result = self.emit(f"{instruction} {kind} {args[0]}, {args[1]}")
             return self._as_mask(result, width) if "cmp" in instruction and self.is_mask("i1", width) else result

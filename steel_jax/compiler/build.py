@@ -4,25 +4,35 @@ import contextlib
 import gc
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 from steel_jax.compiler import cpu, gpu, toolchain
+from steel_jax.compiler.gpu_thread import Block
+from steel_jax.compiler.graph import Graph
 from steel_jax.compiler.handler import handler
 from steel_jax.compiler.rules import LARGEST_COPIED, graph_of
-from steel_jax.compiler.schedule import nests, schedule
+from steel_jax.compiler.schedule import Program, nests, schedule
 from steel_jax.compiler.scratch import SLOT_BYTES, allocate
 from steel_jax.compiler.toolchain import Machine
 
 LARGEST_TILE = 2**31
 """Bytes of scratch memory. Places in it are counted in 32 bits."""
+Kind = Literal["cpu", "gpu", "interpreter"]
 
 
 class Target(NamedTuple):
-    kind: Literal["cpu", "gpu", "interpreter"]
+    kind: Kind
     machine: Machine
     width: int
     """Worlds per tile."""
+    teams: int = 1
+    """On a GPU, the threads per world."""
+
+    @property
+    def block(self) -> Block:
+        return Block(self.width, self.teams)
 
 
 class Compiled(NamedTuple):
@@ -30,8 +40,8 @@ class Compiled(NamedTuple):
     """Object files that define `handler`, or for a GPU the PTX that defines `kernel`."""
     buffers: list[int]
     """See `Program.buffers`."""
-    packed: list[int]
-    """The inputs that are passed as one, in the place of the first."""
+    packs: list[list[int]]
+    """Inputs that are passed as one, in the place of the first."""
     world_bytes: int
     """Of scratch memory."""
     operations: int
@@ -50,16 +60,30 @@ def _without_collection() -> Iterator[None]:
             gc.enable()
 
 
-def _packable(types: Sequence[Any], batched: Sequence[bool]) -> list[int]:
-    """The small, shared inputs. On a GPU, XLA would fill each constant one that is uniform by a launch of its own."""
-    small = [number for number, x in enumerate(types) if not batched[number] and 0 < x.size <= LARGEST_COPIED]
-    return [number for number in small if types[number].dtype == types[small[0]].dtype]
+def _pack(graph: Graph, program: Program) -> list[list[int]]:
+    """Gives the small inputs one buffer for each type, and another for those that the worlds share.
+
+    On a GPU, XLA makes a pack in one launch. It would otherwise spend one on each input that it fills with a constant,
+    slices from a sequence, or copies so that a loop can overwrite it.
+    """
+    packs = defaultdict(list)
+    for node in graph.nodes:
+        if node.op == "input" and node.data in program.buffers and node.size <= LARGEST_COPIED:
+            packs[node.is_varying, node.dtype].append(node)
+    numbers = [[node.data for node in pack] for pack in packs.values()]
+    for pack, (first, *others) in zip(packs.values(), numbers):
+        starts = [0, *itertools.accumulate(node.size for node in pack)]
+        for node, start in zip(pack, starts):
+            node.data, node.slot, node.pitch = first, start, starts[-1]
+        program.buffers = [number for number in program.buffers if number not in others]
+    return numbers
 
 
 @_without_collection()
 def build(jaxpr: Any, batched: Sequence[bool], target: Target) -> Compiled:
-    packed = [] if target.kind == "cpu" else _packable(jaxpr.in_avals, batched)
-    program = schedule(graph_of(jaxpr, batched, packed), threaded=target.kind != "cpu")
+    graph = graph_of(jaxpr, batched)
+    program = schedule(graph, threaded=target.kind != "cpu")
+    packs = [] if target.kind == "cpu" else _pack(graph, program)
     slots = allocate(program)
     if slots * SLOT_BYTES * target.width >= LARGEST_TILE:
         raise ValueError(
@@ -67,15 +91,15 @@ def build(jaxpr: Any, batched: Sequence[bool], target: Target) -> Compiled:
             f"{LARGEST_TILE / target.width / 1e6:.0f}; use fewer contact slots or DOFs, or Options(cpu_kernels=False)"
         )
     if target.kind == "gpu":
-        code = [toolchain.translate(str(gpu.kernel(program, slots)), target.machine, assembly=True)]
+        code = [toolchain.translate(str(gpu.kernel(program, slots, target.block)), target.machine, assembly=True)]
     else:
         inputs = sum(number < len(batched) for number in program.buffers)
         entry = handler(inputs, len(program.buffers) - inputs, target.width, batched=any(batched))
         modules = (
             cpu.modules(program, target.width, is_arm=target.machine.is_arm)
             if target.kind == "cpu"
-            else [gpu.interpreter(program, slots)]
+            else [gpu.interpreter(program, slots, target.block)]
         )
         code = toolchain.translate_all(itertools.chain(modules, [entry]), target.machine)
     operations = sum(nest.length * math.prod(nest.domain) for nest in nests(program.tile))
-    return Compiled(code, program.buffers, packed, slots * SLOT_BYTES, operations)
+    return Compiled(code, program.buffers, packs, slots * SLOT_BYTES, operations)

@@ -83,7 +83,7 @@ class Node:
 
     __slots__ = (
         *("args", "block", "data", "domain", "dtype", "index", "op", "scalar", "shape", "size"),
-        *("home", "is_stored", "is_varying", "needs", "nest", "slot", "users"),
+        *("home", "is_stored", "is_varying", "needs", "nest", "pitch", "slot", "users"),
     )
 
     def __init__(
@@ -102,6 +102,8 @@ class Node:
         self.nest: Any = None
         self.slot = 0
         """Where it starts: in scratch memory, or for an input in its buffer."""
+        self.pitch = self.size
+        """In a buffer, the elements from one world to the next."""
 
     def resized(self, shape: Shape) -> "Node":
         self.shape, self.size = shape, math.prod(shape)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from steel_jax.compiler import cache, gpu, toolchain
+from steel_jax.compiler import cache, toolchain
 from steel_jax.compiler.build import Compiled, Target, build
 from steel_jax.compiler.handler import ALIGNMENT
 
@@ -59,13 +59,14 @@ def launch(kernel: "Kernel", args: Sequence[Array], batched: Sequence[bool], tar
         return results  # type: ignore[return-value]
     name, code = compiled(kernel, batched, target)
     buffers = dict(enumerate(args))
-    if code.packed:
-        buffers[code.packed[0]] = jnp.concatenate([args[number].ravel() for number in code.packed])
+    for pack in code.packs:
+        count = worlds if batched[pack[0]] else 1
+        buffers[pack[0]] = jnp.concatenate([args[number].reshape(count, -1) for number in pack], 1)
     read = [buffers[number] for number in code.buffers if number in buffers]
     tiles, tile_bytes = -(-worlds // target.width), code.world_bytes * target.width
     if target.kind == "gpu":
         written.append(jax.ShapeDtypeStruct((tiles, max(tile_bytes, 1)), np.uint8))
-        found = iter(_on_gpu(code, tiles, [jnp.full(1, worlds, np.int32), *read], written))
+        found = iter(_on_gpu(code, tiles, target.block.threads, [jnp.full(1, worlds, np.int32), *read], written))
     else:
         threads = max(min(cores, tiles, tiles * code.operations // OPERATIONS_PER_THREAD), 1)
         written.append(jax.ShapeDtypeStruct((threads, tile_bytes + ALIGNMENT), np.uint8))
@@ -73,11 +74,11 @@ def launch(kernel: "Kernel", args: Sequence[Array], batched: Sequence[bool], tar
     return [next(found) if empty is None else empty for empty in results]
 
 
-def _on_gpu(code: Compiled, blocks: int, args: Sequence[Array], types: Sequence[Any]) -> Sequence[Array]:
+def _on_gpu(code: Compiled, blocks: int, threads: int, args: Sequence[Array], types: Sequence[Any]) -> Sequence[Array]:
     """XLA's own target for PTX launches the kernel on its stream, with the arguments and results as parameters."""
     text = code.code[0].decode().translate({ord("\\"): "\\\\", ord('"'): '\\"', ord("\n"): "\\n", ord("\t"): " "})
     fields = {"name": '"kernel"', "kernel_type": '"ptx"', "kernel_data": f'"{text}"', "shared_mem_bytes": 0}
-    fields |= {"grid_x": blocks, "grid_y": 1, "grid_z": 1, "block_x": gpu.THREADS, "block_y": 1, "block_z": 1}
+    fields |= {"grid_x": blocks, "grid_y": 1, "grid_z": 1, "block_x": threads, "block_y": 1, "block_z": 1}
     fields["output_indices"] = list(range(len(args), len(args) + len(types)))
     config = "{" + ", ".join(f"{name} = {value}" for name, value in fields.items()) + "}"
     return jax.ffi.ffi_call("__gpu$xla.gpu.ptx", types, custom_call_api_version=2, legacy_backend_config=config)(*args)

@@ -14,7 +14,7 @@ from jax.interpreters import mlir
 from jax.sharding import AbstractMesh, AxisType, PartitionSpec
 
 from steel_jax.compiler import gpu, toolchain
-from steel_jax.compiler.build import Target
+from steel_jax.compiler.build import Kind, Target
 from steel_jax.compiler.launch import launch, world_count
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class Backend(NamedTuple):
     width: int | None = None
     """Worlds per vector on a CPU. By default, as many as suit its registers."""
 
-    def kind(self, platform: str) -> Literal["cpu", "gpu", "interpreter"] | None:
+    def kind(self, platform: str) -> Kind | None:
         if platform == "cpu" and sys.platform != "win32":
             return "interpreter" if self.gpu == "interpret" else "cpu" if self.cpu else None
         if platform not in ("cuda", "gpu") or not self.gpu:
@@ -45,10 +45,12 @@ class Backend(NamedTuple):
 PLAIN = Backend(cpu=False)
 
 
-def target_of(kernel: "Kernel", batched: Sequence[bool], platform: str) -> Target | None:
-    kind = kernel.backend.kind(platform)
-    if kind != "cpu":
-        return kind and Target(kind, gpu.MACHINE if kind == "gpu" else toolchain.host(), gpu.LANES)
+def target_of(kernel: "Kernel", batched: Sequence[bool], kind: Kind, worlds: int) -> Target:
+    """For `worlds` on one device."""
+    if kind == "gpu":
+        return Target(kind, gpu.MACHINE, *gpu.block_for(worlds, getattr(jax.local_devices()[0], "core_count", 132)))
+    if kind == "interpreter":
+        return Target(kind, toolchain.host(), *gpu.block_for(worlds, 1))
     size = max((np.dtype(x.dtype).itemsize for x in kernel.outputs), default=4)
     width = kernel.backend.width or toolchain.host().vector_bytes // max(size, 4)
     return Target(kind, toolchain.host(), width if any(batched) else 1)
@@ -82,8 +84,8 @@ def _spread(run: Callable[..., list[Array]], batched: Sequence[bool], devices: i
 def lower(platform: str, context: mlir.LoweringRuleContext, *args: Any, kernel: "Kernel", batched: Any) -> Any:
     module, axes = context.module_context, context.module_context.axis_context
     # An exported program must run where this process's code is not loaded.
-    target = None if module.lowering_parameters.for_export else target_of(kernel, batched, platform)
-    if target is None:
+    kind = None if module.lowering_parameters.for_export else kernel.backend.kind(platform)
+    if kind is None:
 
         def function(*values: Array) -> list[Array]:
             return over_worlds(jaxpr_as_fun(kernel.jaxpr(True)), values, batched)
@@ -92,7 +94,11 @@ def lower(platform: str, context: mlir.LoweringRuleContext, *args: Any, kernel: 
         # Inside a `shard_map` the program is that of one device, and the context has a mesh in place of a count.
         devices = getattr(axes, "num_devices", 1)
         sharing = min(axes.mesh.size if hasattr(axes, "mesh") else devices, jax.local_device_count())
-        run = functools.partial(launch, kernel, batched=batched, target=target, cores=toolchain.cores() // sharing)
+
+        def run(values: Sequence[Array]) -> list[Array]:
+            target = target_of(kernel, batched, kind, world_count(values, batched))
+            return launch(kernel, values, batched, target, toolchain.cores() // sharing)
+
         function = functools.partial(_spread, run, batched, devices)
 
     def bare(avals: Sequence[Any]) -> list[Any]:

@@ -83,7 +83,9 @@ class Memory:
         address, width = Address(f"%buffer{node.data}", node.slot * size, size, False), self.tile.width
         if node.op == "input" and not node.is_varying:
             return address
-        start = self._once(f"mul {type_of('i64', width)} {self.tile.worlds}, {literal(node.size * size, 'i64', width)}")
+        start = self._once(
+            f"mul {type_of('i64', width)} {self.tile.worlds}, {literal(node.pitch * size, 'i64', width)}"
+        )
         if width == 1:
             return address._replace(pointer=self._advanced(address.pointer, 1, start))
         return address._replace(lanes=("i64", start))

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 from steel_jax.compiler.assembly import Function, suffix, type_of
-from steel_jax.compiler.graph import Node, Operand, Shape, dense
+from steel_jax.compiler.graph import Node, Operand, Shape
 from steel_jax.compiler.memory import Address, Memory, Tile
 from steel_jax.compiler.rules import identity_of
 from steel_jax.compiler.schedule import Control, Nest, Statement, nests
@@ -47,8 +47,11 @@ class Printer:
                 functools.partial(self.test, predicate), functools.partial(inside, body), repeats=statement.repeats
             )
 
+    def turn(self, indices: list[str]) -> "Turn":
+        return Turn(self, indices)
+
     def test(self, predicate: Operand) -> str:
-        return Turn(self, []).read(predicate, 1)
+        return self.turn([]).read(predicate, 1)
 
     def rows(self, sizes: Shape, body: Body) -> None:
         """The loops whose turns are independent."""
@@ -80,18 +83,20 @@ class Printer:
         def row(outer: list[str], _: list[str]) -> list[str]:
             def term(inner: list[str], totals: list[str]) -> list[str]:
                 indices = dict(zip((*kept, *nest.reduced), outer + inner))
-                turn = Turn(self, [indices[axis] for axis in range(len(nest.domain))])
+                turn = self.turn([indices[axis] for axis in range(len(nest.domain))])
                 turn.values.update(zip(sums, totals))
                 for node in nest.nodes:
                     if turn.memory.accesses > STRETCH:
                         turn.fence()
                     turn.compute(node)
+                turn.finish()
                 return [turn.values[node] for node in sums]
 
             totals = self.loops(tuple(nest.domain[axis] for axis in nest.reduced), term, carried)
-            turn = Turn(self, outer)
+            turn = self.turn(outer)
             for node, total in zip(sums, totals):
                 turn.store(node, total)
+            turn.finish()
             return []
 
         self.rows(tuple(nest.domain[axis] for axis in kept), row)
@@ -120,6 +125,17 @@ class Turn:
         self.memory.accesses = 0
         self.function.lines.append('call void asm sideeffect "", "~{memory}"()')
 
+    def load(self, operand: Operand, address: Address, width: int) -> str:
+        """From `address`, which lies in what `operand` reads."""
+        return self.memory.load(address, operand[0].dtype, width)
+
+    def write(self, node: Node, address: Address, value: str) -> None:
+        """To `address`, which lies in the memory of `node`."""
+        self.memory.store(address, node.dtype, value)
+
+    def finish(self) -> None:
+        """After this, all that was written is in memory."""
+
     def read(self, operand: Operand, width: int) -> str:
         node = operand[0]
         if node.scalar is not None:
@@ -130,7 +146,7 @@ class Turn:
         known = self._loaded.get((operand, width))
         if known is None:
             if value is None:
-                known = self.memory.load(self.memory.address(operand), node.dtype, width)
+                known = self.load(operand, self.memory.address(operand), width)
             else:
                 known = self.function.splat(value, node.dtype, width)
             self._loaded[operand, width] = known
@@ -139,7 +155,7 @@ class Turn:
     def store(self, node: Node, value: str) -> None:
         if not node.is_varying:
             value = self.function.splat(value, node.dtype, self.printer.tile.width)
-        self.memory.store(self.memory.address((node, 0, dense(node.shape))), node.dtype, value)
+        self.write(node, self.memory.address(node.whole()), value)
 
     def _indexed(self, node: Node) -> Address:
         base, count = node.args[:2]
@@ -150,12 +166,12 @@ class Turn:
         address, width, dtype = self._indexed(node), self.printer.tile.width, node.dtype
         value, is_written = self.read(node.args[2], width), node.args[3]
         if node.data != "set" or not is_written[0].scalar:
-            old = self.memory.load(address, dtype, width)
+            old = self.load(node.args[0], address, width)
             if node.data != "set":
                 value = self.function.operate(node.data, dtype, width, old, value)
             if not is_written[0].scalar:
                 value = self.function.operate("select", dtype, width, self.read(is_written, width), value, old)
-        self.memory.store(address, dtype, value)
+        self.write(node, address, value)
 
     def compute(self, node: Node) -> None:
         op, function, width = node.op, self.function, self.printer.width_of(node)
@@ -163,9 +179,9 @@ class Turn:
             return self._put(node)
         if op == "output":
             value = self.read(node.args[0], self.printer.tile.width)
-            return self.memory.store(self.memory.address(node.whole()), node.dtype, value)
+            return self.write(node, self.memory.address(node.whole()), value)
         if op == "load":
-            value = self.memory.load(self._indexed(node), node.dtype, width)
+            value = self.load(node.args[0], self._indexed(node), width)
         elif op == "tile_min":
             value = self.printer.tile_min(self, node)
         else:

@@ -23,20 +23,15 @@ LARGEST_COPIED = 1 << 14
 """Elements. A larger batched input, such as a terrain for each world, is read where it is."""
 
 
-def graph_of(jaxpr: Any, batched: Sequence[bool], packed: Sequence[int] = ()) -> Graph:
-    """The graph of a one-world jaxpr. Its buffers are numbered with the inputs first.
-
-    The `packed` inputs follow each other in the buffer of the first of them.
-    """
+def graph_of(jaxpr: Any, batched: Sequence[bool]) -> Graph:
+    """The graph of a one-world jaxpr. Its buffers are numbered with the inputs first."""
     builder, flat = Builder(), Flat(jaxpr)
-    graph, args, packed_size = builder.graph, [], 0
+    graph, args = builder.graph, []
     for number, (value, mapped) in enumerate(zip(flat.inputs, batched, strict=True)):
         dtype, domain = dtype_name(value.dtype), (math.prod(value.shape),)
         block = graph.root if any(batched) and not mapped else graph.tile
         node = graph.add("input", dtype, domain, (), block, number)
         node.is_varying = mapped
-        if number in packed:
-            node.data, node.slot, packed_size = packed[0], packed_size, packed_size + node.size
         if mapped and 0 < node.size <= LARGEST_COPIED:
             node = graph.add("copy", dtype, domain, [node.whole()])
         args.append(Tensor.of_node(graph, node, value.shape))

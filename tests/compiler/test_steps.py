@@ -208,11 +208,12 @@ def test_step_compiles_for_other_processors(machine, width, magic):
 @pytest.mark.parametrize("name", SCENES)
 def test_ptxas_accepts_the_gpu_program(name, tmp_path):
     ptxas = next(file.locate() for file in files("nvidia-cuda-nvcc-cu12") if file.name == "ptxas")
-    (ptx,) = compiled_for(Target("gpu", gpu.MACHINE, gpu.LANES), name)
+    block = gpu.block_for(1024, 132)
+    (ptx,) = compiled_for(Target("gpu", gpu.MACHINE, *block), name)
     (tmp_path / "step.ptx").write_bytes(ptx)
     command = [ptxas, "-v", "-O1", f"-arch={gpu.MACHINE.cpu}", "step.ptx"]
     report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
-    assert int(re.findall(r"Used (\d+) registers", report)[0]) * gpu.THREADS <= 1 << 16
+    assert int(re.findall(r"Used (\d+) registers", report)[0]) * block.threads <= 1 << 16
 
 
 @pytest.mark.slow
@@ -222,5 +223,5 @@ def test_on_a_gpu_a_step_is_one_launch_and_its_adjoint_another():
         sj.replicate(model.state(), 70)
     )
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
-    assert text.count("xla.gpu.ptx") == text.count("grid_x = 3,") == 2
+    assert text.count("xla.gpu.ptx") == text.count("grid_x = 9,") == 2
     assert "stablehlo.while" not in text
