@@ -1,70 +1,120 @@
-"""JAX functions inside PyTorch's autograd. It needs the `torch` extra."""
+"""JAX functions inside PyTorch's autograd. It needs the `torch` extra.
 
-from collections.abc import Callable
+Each derivative of a bridged function is another bridged function, so every order and mode composes.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import torch
 
+from steel_jax.compiler.kernel import Mask, kept, merged
 
-def _to_jax(tensor: Any) -> jax.Array:
-    # A copy, because JAX reads it later, and PyTorch may have written to it by then.
-    return jnp.from_dlpack(tensor.detach().clone(memory_format=torch.contiguous_format))
+
+def _to_jax(tensor: Any) -> Any:
+    array = jnp.from_dlpack(tensor.detach())
+    # An array from DLPack is pinned to one CPU device, and could not meet a state that is spread over all.
+    return jax.device_get(array) if tensor.is_cpu else array
 
 
 def _to_torch(array: jax.Array) -> Any:
     """A copy, because PyTorch may write to it. A batch that is spread over devices is gathered first."""
+    if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
+        return array
     return torch.from_dlpack(jax.device_put(array, min(array.devices(), key=lambda device: device.id))).clone()
 
 
-def to_torch(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, compiled, on pytrees of tensors. Gradients flow through its float arguments and results.
+def _given(values: Sequence[Any]) -> Mask:
+    return tuple(value is not None for value in values)
 
-    Arguments may also hold JAX arrays, which are constants. Random keys stay JAX arrays in the results.
+
+class _Bridged:
+    """A function from arrays to a pytree, and those derived from it. Each is compiled once."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = jax.jit(function)
+        self.vjp, self.jvp, self.vmap = (functools.cache(method) for method in (self._vjp, self._jvp, self._vmap))
+
+    def __call__(self, *args: Any) -> Any:
+        # Copies, because JAX and the backward pass read them later, and PyTorch may have written to them by then.
+        copies = [x.clone(memory_format=torch.contiguous_format) if torch.is_tensor(x) else x for x in args]
+        *leaves, structure = _Call.apply(self, *copies)
+        return structure.unflatten(leaves)
+
+    def _part(self, args: Sequence[Any], moving: Mask, wanted: Mask) -> Callable[..., list[Any]]:
+        """The `wanted` results as a function of the `moving` arguments. An infinite slope elsewhere makes no NaN."""
+        return lambda *varied: kept(jax.tree.leaves(self.function(*merged(args, moving, varied))), wanted)
+
+    def _vjp(self, moving: Mask, seeded: Mask) -> "_Bridged":
+        def pull(*values: Any) -> Any:
+            args, seeds = values[: len(moving)], list(values[len(moving) :])
+            return jax.vjp(self._part(args, moving, seeded), *kept(args, moving))[1](seeds)
+
+        return _Bridged(pull)
+
+    def _jvp(self, moving: Mask, wanted: Mask) -> "_Bridged":
+        def push(*values: Any) -> Any:
+            args, tangents = values[: len(moving)], list(values[len(moving) :])
+            return jax.jvp(self._part(args, moving, wanted), kept(args, moving), tangents)[1]
+
+        return _Bridged(push)
+
+    def _vmap(self, axes: tuple[int | None, ...]) -> "_Bridged":
+        return _Bridged(jax.vmap(self.function, axes))
+
+
+class _Call(torch.autograd.Function):
+    """(a `_Bridged`, its arguments) -> the leaves of its result, and then that result's structure."""
+
+    @staticmethod
+    def forward(bridged: _Bridged, *args: Any) -> tuple[Any, ...]:
+        leaves, structure = jax.tree.flatten(bridged.function(*(_to_jax(x) if torch.is_tensor(x) else x for x in args)))
+        return *map(_to_torch, leaves), structure
+
+    @staticmethod
+    def setup_context(context: Any, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> None:
+        context.bridged, *args = inputs
+        context.is_tensor = tuple(map(torch.is_tensor, args))
+        context.constants = [None if torch.is_tensor(x) else x for x in args]
+        context.is_float = tuple(torch.is_tensor(x) and x.is_floating_point() for x in outputs[:-1])
+        context.save_for_backward(*kept(args, context.is_tensor))
+        context.save_for_forward(*kept(args, context.is_tensor))
+        context.set_materialize_grads(False)
+
+    @staticmethod
+    def backward(context: Any, *seeds: Any) -> tuple[Any, ...]:
+        args, moving = merged(context.constants, context.is_tensor, context.saved_tensors), context.needs_input_grad[1:]
+        gradients = context.bridged.vjp(moving, _given(seeds[:-1]))(*args, *kept(seeds, _given(seeds)))
+        return None, *merged([None] * len(args), moving, gradients)
+
+    @staticmethod
+    def jvp(context: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
+        args, moving = merged(context.constants, context.is_tensor, context.saved_tensors), _given(tangents)
+        results = context.bridged.jvp(moving, context.is_float)(*args, *kept(tangents, moving))
+        return *merged([None] * len(context.is_float), context.is_float, results), None
+
+    @staticmethod
+    def vmap(_: Any, axes: tuple[int | None, ...], bridged: _Bridged, *args: Any) -> tuple[Any, ...]:
+        leaves, structure = jax.tree.flatten(bridged.vmap(axes[1:])(*args))
+        return (*leaves, structure), (*(0 if torch.is_tensor(x) else None for x in leaves), None)
+
+
+def to_torch(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, compiled, on pytrees of tensors.
+
+    Derivatives of any order, in either mode, flow through its float arguments and results, and `torch.func` can
+    transform it. Arguments may also hold JAX arrays, which are constants. Random keys stay JAX arrays in the results.
     """
 
-    def spreadable(array: jax.Array) -> Any:
-        """An array from DLPack is pinned to one CPU device, and could not meet a state that is spread over all."""
-        return jax.device_get(array) if next(iter(array.devices())).platform == "cpu" else array
-
-    def flat(varied: list[Any], fixed: list[Any], structure: Any) -> Any:
-        return function(*structure.unflatten([x if y is None else y for x, y in zip(fixed, varied)]))
-
-    def floats(results: Any) -> list[jax.Array]:
-        return [x for x in jax.tree.leaves(results) if jnp.issubdtype(x.dtype, jnp.floating)]
-
-    forward = jax.jit(flat, static_argnums=2)
-
-    @jax.jit(static_argnums=2)
-    def backward(varied: list[Any], fixed: list[Any], structure: Any, seeds: list[jax.Array]) -> list[Any]:
-        return jax.vjp(lambda varied: floats(flat(varied, fixed, structure)), varied)[1](seeds)[0]
+    @functools.cache
+    def bridged(structure: Any) -> _Bridged:
+        return _Bridged(lambda *leaves: function(*structure.unflatten(leaves)))
 
     def call(*args: Any) -> Any:
         leaves, structure = jax.tree.flatten(args)
-        arrays = [spreadable(_to_jax(x)) if torch.is_tensor(x) else x for x in leaves]
-        needs = [torch.is_tensor(x) and x.requires_grad for x in leaves]
-        varied, fixed = ([x if need == wanted else None for x, need in zip(arrays, needs)] for wanted in (True, False))
-        results = forward(varied, fixed, structure)
-
-        class Bridge(torch.autograd.Function):
-            @staticmethod
-            def forward(*_: Any) -> Any:
-                return tuple(map(_to_torch, floats(results)))
-
-            @staticmethod
-            @torch.autograd.function.once_differentiable
-            def backward(_: Any, *seeds: Any) -> Any:
-                gradients = backward(varied, fixed, structure, [spreadable(_to_jax(seed)) for seed in seeds])
-                return tuple(_to_torch(x) for x in gradients if x is not None)
-
-        linked = iter(Bridge.apply(*(x for x, need in zip(leaves, needs) if need)))
-
-        def converted(x: jax.Array) -> Any:
-            if jnp.issubdtype(x.dtype, jnp.floating):
-                return next(linked)
-            return x if jnp.issubdtype(x.dtype, jax.dtypes.prng_key) else _to_torch(x)
-
-        return jax.tree.map(converted, results)
+        return bridged(structure)(*leaves)
 
     return call
