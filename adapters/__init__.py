@@ -1,19 +1,25 @@
-"""Newton in and out. Importing this loads Newton and Warp; the core never does."""
+"""Robot files, MuJoCo and Newton, in and out. Each name loads what it needs when it is first used."""
 
-from steel_jax.adapters.loading import example_path, load_model
-from steel_jax.adapters.models import WorldGroup, batch_from_newton, groups_from_newton, model_from_newton
-from steel_jax.adapters.replay import Replay, record, replay
-from steel_jax.adapters.solver import SolverSteelJax
-from steel_jax.adapters.states import (
-    contacts_from_newton,
-    contacts_to_newton,
-    control_from_newton,
-    control_to_newton,
-    state_from_newton,
-    state_to_newton,
-)
-from steel_jax.adapters.write_back import model_to_newton
+import importlib
+from typing import TYPE_CHECKING, Any
 
+_HOMES = {
+    "comparison": ("Replay", "record", "replay"),
+    "loading": ("example_path", "load_model"),
+    "mjcf.convert": ("model_from_mujoco",),
+    "mjcf.data": ("control_from_mujoco", "control_to_mujoco", "state_from_mujoco", "state_to_mujoco"),
+    "models": ("WorldGroup", "batch_from_newton", "groups_from_newton", "model_from_newton"),
+    "solver": ("SolverSteelJax",),
+    "states": (
+        "contacts_from_newton",
+        "contacts_to_newton",
+        "control_from_newton",
+        "control_to_newton",
+        "state_from_newton",
+        "state_to_newton",
+    ),
+    "write_back": ("model_to_newton",),
+}
 __all__ = [
     "Replay",
     "SolverSteelJax",
@@ -21,15 +27,49 @@ __all__ = [
     "batch_from_newton",
     "contacts_from_newton",
     "contacts_to_newton",
+    "control_from_mujoco",
     "control_from_newton",
+    "control_to_mujoco",
     "control_to_newton",
     "example_path",
     "groups_from_newton",
     "load_model",
+    "model_from_mujoco",
     "model_from_newton",
     "model_to_newton",
     "record",
     "replay",
+    "state_from_mujoco",
     "state_from_newton",
+    "state_to_mujoco",
     "state_to_newton",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+if TYPE_CHECKING:
+    from steel_jax.adapters.comparison import Replay, record, replay
+    from steel_jax.adapters.loading import example_path, load_model
+    from steel_jax.adapters.mjcf.convert import model_from_mujoco
+    from steel_jax.adapters.mjcf.data import control_from_mujoco, control_to_mujoco, state_from_mujoco, state_to_mujoco
+    from steel_jax.adapters.models import WorldGroup, batch_from_newton, groups_from_newton, model_from_newton
+    from steel_jax.adapters.solver import SolverSteelJax
+    from steel_jax.adapters.states import (
+        contacts_from_newton,
+        contacts_to_newton,
+        control_from_newton,
+        control_to_newton,
+        state_from_newton,
+        state_to_newton,
+    )
+    from steel_jax.adapters.write_back import model_to_newton
+else:
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,7 +8,7 @@ import numpy as np
 
 from steel_jax.adapters.layout import Layout, host
 from steel_jax.dynamics import kinematics
-from steel_jax.dynamics.actuation import Effort
+from steel_jax.dynamics.effort import Effort
 from steel_jax.dynamics.prediction import predict
 from steel_jax.dynamics.tree import tree_of
 from steel_jax.model import Model

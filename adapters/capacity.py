@@ -1,12 +1,8 @@
 """How many contact slots a model needs. Each costs time, and too few flags the world."""
 
-from typing import Any
-
-import newton
 import numpy as np
-from scipy.spatial.transform import Rotation
 
-from steel_jax.adapters.layout import Layout, host
+from steel_jax.adapters import poses
 from steel_jax.dynamics.tree import tree_of
 from steel_jax.topology import ShapeType, Topology
 
@@ -15,11 +11,12 @@ _LEVEL = 0.02
 """Shapes this close to a robot's outermost plane, as a part of its length, can all lie on the ground."""
 
 
-def default_capacity(topology: Topology, model: Any, layout: Layout) -> int:
+def default_capacity(topology: Topology, placed: np.ndarray, scales: np.ndarray, middles: np.ndarray) -> int:
     """Room for each robot to lie on the ground, and for each free body to lie between two others.
 
     A fallen robot's links hold each other up, so about one point per link bears load, and a few more. A
-    robot that is flat as built, such as a snake, rests on every point of that side.
+    robot that is flat as built, such as a snake, rests on every point of that side. Per shape, `placed` is its pose as
+    built, and `middles` the centre of a mesh's bounding box.
     """
     tree, colliding = tree_of(topology), np.unique(topology.shape_pairs)
     if not len(colliding):
@@ -32,7 +29,7 @@ def default_capacity(topology: Topology, model: Any, layout: Layout) -> int:
     points += 2 * (rough & np.isin(topology.shape_body[colliding], tree.lone_bodies))
     parts = np.maximum(np.bincount(topology.hull_shape, minlength=topology.shape_count)[colliding], 1)
     points *= (parts + 1) // 2
-    bodies, (low, high) = topology.shape_body[colliding], _bounds(topology, model, layout, colliding)
+    bodies, (low, high) = topology.shape_body[colliding], _bounds(topology, colliding, placed, scales, middles)
     roots, total = tree.body_root[topology.shape_body], 0.0
     for root in np.unique(roots[colliding][bodies >= 0]):
         own = (roots[colliding] == root) & tree.body_yields[bodies]
@@ -50,20 +47,14 @@ def default_capacity(topology: Topology, model: Any, layout: Layout) -> int:
     return max(int(np.ceil(total)), 1)
 
 
-def _bounds(topology: Topology, model: Any, layout: Layout, shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The corners of each shape's bounding box, in the pose that the model was built in."""
-    poses = np.vstack([host(model, "body_q")[layout.body[0]], [0, 0, 0, 0, 0, 0, 1]])[topology.shape_body[shapes]]
-    local, scale = (host(model, name)[layout.shape[0, shapes]] for name in ("shape_transform", "shape_scale"))
-    for place, source in enumerate(model.shape_source[shape] for shape in layout.shape[0, shapes]):
-        if isinstance(source, newton.Mesh):
-            middle = 0.5 * (source.vertices.min(0) + source.vertices.max(0)) * scale[place]
-            local[place, :3] += Rotation.from_quat(local[place, 3:]).apply(middle)
-            scale[place] = np.abs(scale[place]) * topology.shape_mesh_extent[shapes[place]]
-    body = Rotation.from_quat(poses[:, 3:])
-    center, axes = (
-        poses[:, :3] + body.apply(local[:, :3]),
-        np.abs((body * Rotation.from_quat(local[:, 3:])).as_matrix()),
-    )
+def _bounds(
+    topology: Topology, shapes: np.ndarray, placed: np.ndarray, scales: np.ndarray, middles: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The corners of each shape's bounding box."""
+    placed, scale = placed[shapes], scales[shapes]
+    center, axes = placed[:, :3] + poses.rotate(placed, middles[shapes] * scale), np.abs(poses.axes(placed))
+    meshed = np.isin(topology.shape_type[shapes, None], (ShapeType.MESH, ShapeType.CONVEX_MESH))
+    scale = np.where(meshed, np.abs(scale) * topology.shape_mesh_extent[shapes], scale)
     kind, radius, along = topology.shape_type[shapes, None], scale[:, :1], axes[..., 2] * scale[:, 1:2]
     reach = np.select(
         [kind == ShapeType.SPHERE, kind == ShapeType.CAPSULE, np.isin(kind, (ShapeType.CYLINDER, ShapeType.CONE))],

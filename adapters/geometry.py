@@ -4,16 +4,19 @@ from typing import Any, NamedTuple
 
 import newton
 import numpy as np
-from scipy.spatial import ConvexHull
 
+from steel_jax.adapters.hulls import (
+    MOST_HULL_VERTICES,
+    convex_parts,
+    hull_of,
+    joined_meshes,
+    padded_grids,
+    padded_hulls,
+)
 from steel_jax.adapters.layout import Layout, host, same_in_all_worlds
 from steel_jax.dynamics.tree import tree_of
 from steel_jax.topology import ShapeType as Kind
 from steel_jax.topology import Topology
-
-MOST_HULL_VERTICES = 64
-CONVEX_ENOUGH = 0.97
-"""A mesh that fills this part of its hull is not decomposed."""
 
 NO_GEOMETRY: dict[str, Any] = {
     "hull_shape": (),
@@ -32,41 +35,27 @@ def half_extent(source: Any) -> np.ndarray:
     return 0.5 * np.ptp(source.vertices, axis=0) if isinstance(source, newton.Mesh) else np.zeros(3)
 
 
-def hull_of(vertices: np.ndarray, most: int) -> np.ndarray:
-    """The corners of the hull. Where there are too many, Qhull stops after the `most` that stand out farthest."""
-    vertices = np.unique(vertices, axis=0)
-    if len(vertices) <= most:
-        return vertices
-    # Joggling lets a flat mesh have a hull too.
-    return vertices[ConvexHull(vertices, qhull_options=f"QJ Q9 TA{most - 4}").vertices]
+def middle(source: Any) -> np.ndarray:
+    return 0.5 * (source.vertices.min(0) + source.vertices.max(0)) if isinstance(source, newton.Mesh) else np.zeros(3)
 
 
-def convex_parts(mesh: Any, label: str, *, concave: bool) -> list[np.ndarray]:
+def _heights(field: Any) -> np.ndarray:
+    return field.min_z + field.data * (field.max_z - field.min_z)
+
+
+def terrain_of(ground: Any) -> tuple[Kind, np.ndarray, tuple[np.ndarray, np.ndarray] | None, np.ndarray | None]:
+    """Of a value of `ground=`: the kind, the half extent, and the mesh or the heights."""
+    if isinstance(ground, newton.Heightfield):
+        return Kind.HFIELD, half_extent(ground), None, _heights(ground)
+    if isinstance(ground, newton.Mesh):
+        return Kind.MESH, half_extent(ground), (ground.vertices, ground.indices), None
+    raise TypeError(f"ground must be True, False, a newton.Heightfield or a newton.Mesh, not {ground!r}")
+
+
+def _convex_parts(mesh: Any, label: str, *, concave: bool) -> list[np.ndarray]:
     most = min(mesh.maxhullvert, MOST_HULL_VERTICES) if mesh.maxhullvert >= 4 else MOST_HULL_VERTICES
-    vertices, welded = np.unique(np.asarray(mesh.vertices, float), axis=0, return_inverse=True)
-    triangles = welded.ravel()[mesh.indices].reshape(-1, 3)
-    if not concave or _fill(vertices, triangles) >= CONVEX_ENOUGH:
-        return [hull_of(vertices, most)]
-    try:
-        import coacd
-    except ImportError as error:
-        raise ImportError(
-            f"the mesh {label!r} is concave and moves. To cut it into convex parts, install steel_jax with its "
-            'extra, ".[meshes]"; to collide it as one hull, use add_shape_convex_hull.'
-        ) from error
-    coacd.set_log_level("error")
-    # Mending a mesh thickens it, and a closed one needs none.
-    mending = "off" if mesh.is_watertight else "on"
-    parts = coacd.run_coacd(
-        coacd.Mesh(vertices, triangles), preprocess_mode=mending, mcts_iterations=40, mcts_max_depth=2
-    )
-    return [hull_of(corners, most) for corners, _ in parts]
-
-
-def _fill(vertices: np.ndarray, triangles: np.ndarray) -> float:
-    """The part of its hull that a mesh encloses."""
-    volume = abs(np.linalg.det(vertices[triangles] - vertices.mean(0)).sum()) / 6
-    return volume / ConvexHull(vertices, qhull_options="QJ").volume
+    vertices = np.asarray(mesh.vertices, float)
+    return convex_parts(vertices, mesh.indices, label, most) if concave else [hull_of(vertices, most)]
 
 
 class Geometry(NamedTuple):
@@ -108,22 +97,16 @@ def read_geometry(model: Any, layout: Layout, topology: Topology) -> Geometry:
         return same_in_all_worlds(name, np.array(values, int).reshape(layout.world_count, -1))
 
     parts = each(
-        hulls, lambda mesh, shape: convex_parts(mesh, topology.shape_label[shape], concave=kind[shape] == Kind.MESH)
+        hulls, lambda mesh, shape: _convex_parts(mesh, topology.shape_label[shape], concave=kind[shape] == Kind.MESH)
     )
     counts = alike("the number of convex parts", [list(map(len, world)) for world in parts])
-    parts = [[part for shape in world for part in shape] for world in parts]
-    vertices = np.zeros((len(parts), counts.sum(), max((len(part) for world in parts for part in world), default=0), 3))
-    for table, world in zip(vertices, parts):
-        for padded, part in zip(table, world):
-            padded[:], padded[: len(part)] = part.mean(0), part
+    vertices = padded_hulls([part for world in parts for shape in world for part in shape])
+    vertices = vertices.reshape(len(parts), counts.sum(), *vertices.shape[1:])
 
-    grids = each(fields, lambda field, _: field.min_z + field.data * (field.max_z - field.min_z))
+    grids = each(fields, lambda field, _: _heights(field))
     sizes = alike("the size of a height field", [[grid.shape for grid in world] for world in grids]).reshape(-1, 2)
     same_in_all_worlds("the extent of a height field", np.array(each(fields, lambda field, _: (field.hx, field.hy))))
-    heights = np.zeros((len(grids), len(fields), *sizes.max(0, initial=0)), np.float32)
-    for table, world in zip(heights, grids):
-        for padded, grid in zip(table, world):
-            padded[: len(grid), : grid.shape[1]] = grid
+    heights = np.stack([padded_grids(world) for world in grids])
 
     alike("a static mesh", each(meshes, lambda mesh, _: hash(mesh) % 2**62 + mesh.enable_surface_velocity))
     first = dict(zip(meshes, sources(meshes)[0]))
@@ -131,8 +114,6 @@ def read_geometry(model: Any, layout: Layout, topology: Topology) -> Geometry:
     keys = {shape: (0, shape) if mesh.enable_surface_velocity else (1, hash(mesh)) for shape, mesh in first.items()}
     distinct = dict(sorted({key: shape for shape, key in keys.items()}.items(), key=lambda item: (item[0][0], item[1])))
     listed, conveyors = [first[shape] for shape in distinct.values()], [s for key, s in distinct.items() if not key[0]]
-    starts = np.cumsum([0, *(len(mesh.vertices) for mesh in listed)])
-    triangles = [mesh.indices.reshape(-1, 3) + start for mesh, start in zip(listed, starts)]
     terrain = np.full(topology.shape_count, -1)
     terrain[fields], terrain[meshes] = np.arange(len(fields)), [list(distinct).index(key) for key in keys.values()]
 
@@ -141,10 +122,8 @@ def read_geometry(model: Any, layout: Layout, topology: Topology) -> Geometry:
         hull_shape=np.repeat(hulls, counts),
         hull_vertex_count=vertices.shape[2],
         hfield_size=sizes,
-        mesh_vertices=np.concatenate([np.zeros((0, 3)), *(mesh.vertices for mesh in listed)]),
-        mesh_velocity_count=starts[len(conveyors)],
-        mesh_triangles=np.concatenate([np.zeros((0, 3)), *triangles]),
-        mesh_start=np.cumsum([0, *map(len, triangles)]),
+        mesh_velocity_count=sum(len(mesh.vertices) for mesh in listed[: len(conveyors)]),
+        **joined_meshes([(mesh.vertices, mesh.indices) for mesh in listed]),
     )
     moving = [[mesh.mesh for mesh in world] for world in sources(np.array(conveyors, int))]
     return Geometry(topology, vertices, heights, moving)

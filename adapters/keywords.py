@@ -46,6 +46,7 @@ _OURS = (
     "articulated_angular_friction",
     "contact_matching",
     "contact_smoothing",
+    "enable_drive_bounds",
     "steel_preelimination_limits",
     "cpu_kernels",
     "gpu_kernels",

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import newton
 import numpy as np
 
-from steel_jax.adapters import actuators, equalities, geometry
+from steel_jax.adapters import actuators, equalities, geometry, poses
 from steel_jax.adapters.capacity import default_capacity
 from steel_jax.adapters.layout import Layout, MixedWorlds, host, same_in_all_worlds
+from steel_jax.adapters.physical import refuse_unphysical
 from steel_jax.adapters.support import refuse_barrels, refuse_unsupported
 from steel_jax.collision import pairs
 from steel_jax.dynamics.tree import tree_of
@@ -22,7 +23,7 @@ STEEL_ATTRIBUTES = {
     "body_linear_damping": ("rigid_body_linear_damping", 0.0),
     "body_angular_damping": ("rigid_body_angular_damping", 0.05),
     "joint_friction_load_coefficient": ("joint_friction_load_coefficient", 0.0),
-    **{name: (f"rigid_{name}", np.inf) for name, kind in OPTIONAL_LEAVES.items() if kind == "body"},
+    **{name: (f"rigid_{name}", np.inf) for name in OPTIONAL_LEAVES if name.startswith("body_max_")},
     "shape_torsion_radius": ("min_torsional_patch_radius", 0.0),
 }
 """The leaves that Newton keeps in `model.steel`, with Steel's defaults."""
@@ -30,7 +31,7 @@ STEEL_ATTRIBUTES = {
 PER_ITEM = {
     name: kind
     for name, kind in (field_kinds(Model) | OPTIONAL_LEAVES).items()
-    if kind in ("body", "joint", "coord", "dof", "shape")
+    if kind in ("body", "joint", "coord", "dof", "shape") and (name in STEEL_ATTRIBUTES or name not in OPTIONAL_LEAVES)
 }
 """The leaves that are one Newton array each, with the `Layout` table that indexes them."""
 
@@ -62,8 +63,16 @@ class Converter:
             topology = self.geometry.topology
             refuse_barrels(topology, host(model, "shape_scale", np.zeros((0, 3)))[self.layout.shape])
             pairs.grouped(topology)
-        capacity = default_capacity(topology, model, self.layout) if contact_capacity is None else contact_capacity
+        capacity = self._capacity(topology) if contact_capacity is None else contact_capacity
         self.topology = topology.replace(contact_capacity=capacity)
+
+    def _capacity(self, topology: Topology) -> int:
+        """For the pose that the model was built in."""
+        model, shapes = self.source, self.layout.shape[0]
+        bodies = np.vstack([host(model, "body_q")[self.layout.body[0]], poses.IDENTITY])[topology.shape_body]
+        placed = poses.compose(bodies, host(model, "shape_transform", np.zeros((0, 7)))[shapes])
+        middles = np.reshape([geometry.middle(model.shape_source[shape]) for shape in shapes], (-1, 3))
+        return default_capacity(topology, placed, host(model, "shape_scale", np.zeros((0, 3)))[shapes], middles)
 
     def _topology(self) -> Topology:
         model, layout = self.source, self.layout
@@ -167,35 +176,11 @@ class Converter:
             name: jnp.asarray(np.reshape(leaves.get(name, ()), (layout.world_count, *shape)).astype(np.float32))
             for name, shape in shapes.items()
         }
-        batch = Model(topology=self.topology, **arrays)
+        batch = Model(topology=self.topology, extras=None, **arrays)
         if np.any(actuators.has_damping_ratio(leaves["actuator_gain"], leaves["actuator_bias"])):
             batch = batch.replace(actuator_bias=jax.vmap(actuators.resolve_damping_ratios)(batch))
         self._read = [array.tobytes() for array in self._arrays()]
         return batch
-
-
-def refuse_unphysical(topology: Topology, leaves: dict[str, np.ndarray]) -> None:
-    labels = {
-        "body": topology.body_label,
-        "joint": topology.joint_label,
-        "dof": topology.dof_label,
-        "shape": topology.shape_label,
-    }
-    for name, values in leaves.items():
-        bad = np.isnan(values)
-        if name in (
-            "body_mass",
-            "joint_armature",
-            "joint_friction",
-            "joint_friction_load_coefficient",
-            "shape_material_mu",
-            "shape_torsion_radius",
-        ):
-            bad |= (values < 0) | np.isinf(values)
-        if bad.any():
-            place, names = tuple(np.argwhere(bad)[0]), labels.get(PER_ITEM.get(name, ""))
-            owner = f" of {names[place[1]]!r}" if names else ""
-            raise ValueError(f"{name}{owner} is {values[place]}; give it a physical value")
 
 
 def batch_from_newton(

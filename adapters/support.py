@@ -8,24 +8,13 @@ import newton
 import numpy as np
 
 from steel_jax.adapters.layout import host
+from steel_jax.adapters.physical import IGNORABLE, NOTHING_MOVES, listed
 from steel_jax.rows.bilateral import CLOSURE_ROWS
 from steel_jax.topology import JointType, ShapeType, Topology
 
-IGNORABLE = (
-    "actuators",
-    "ball_joint_settings",
-    "contact_pairs",
-    "fluid",
-    "gravity_compensation",
-    "loop_joint_settings",
-    "tendons",
-)
-"""Features without which a model still runs. SolverSteel leaves them out too, on a CPU."""
-
 
 def _names(labels: Sequence[str], mask: np.ndarray) -> str:
-    found = list(dict.fromkeys(labels[i] for i in np.flatnonzero(mask).tolist()))
-    return ", ".join(map(repr, found[:3])) + (f" and {len(found) - 3} more" if len(found) > 3 else "")
+    return listed(labels[i] for i in np.flatnonzero(mask).tolist())
 
 
 def _joints(model: Any) -> Iterator[tuple[str | None, str, Sequence[str], np.ndarray]]:
@@ -99,7 +88,7 @@ def refuse_unsupported(model: Any, ignore: Collection[str]) -> None:
     if unknown := set(ignore) - set(IGNORABLE):
         raise ValueError(f"cannot ignore {sorted(unknown)}; the choices are {IGNORABLE}")
     if not model.joint_dof_count:
-        raise ValueError("the model has nothing that moves. Give it a joint, or load it with floating=True")
+        raise ValueError(NOTHING_MOVES)
     mujoco = getattr(model, "mujoco", None)
     floating = "gravity_compensation", "gravity compensation", model.body_label, host(mujoco, "gravcomp", 0) != 0
     found = [

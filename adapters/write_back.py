@@ -7,11 +7,12 @@ import numpy as np
 
 from steel_jax.adapters import actuators, equalities
 from steel_jax.adapters.layout import host, write
-from steel_jax.adapters.models import PER_ITEM, STEEL_ATTRIBUTES, Converter, first_world, refuse_unphysical
-from steel_jax.adapters.support import IGNORABLE
+from steel_jax.adapters.models import PER_ITEM, STEEL_ATTRIBUTES, Converter, first_world
+from steel_jax.adapters.physical import IGNORABLE, refuse_unphysical
 from steel_jax.collision.extent import outer_radius
 from steel_jax.model import Model
 from steel_jax.record import field_kinds
+from steel_jax.topology import FrictionMix
 
 _GEOMETRY = ("hull_vertices", "hfield_heights", "mesh_velocity")
 
@@ -22,6 +23,11 @@ def model_to_newton(model: Model, target: Any, *, worlds: Any = None) -> None:
     A one-world model goes to every world, or to `worlds`, and a batch world by world. Afterwards, call
     `notify_model_changed` on solvers, and make a new `CollisionPipeline` if shapes changed.
     """
+    if model.topology.friction_mix != FrictionMix.STEEL:
+        raise ValueError(
+            "this model came from MuJoCo, and Newton orders its parts differently; convert the Newton model with "
+            "model_from_newton, and write that back"
+        )
     has_geometry = any(getattr(model, name).size for name in _GEOMETRY)
     converter = Converter(target, worlds, ignore=IGNORABLE, collision=has_geometry)
     layout, old = converter.layout, jax.tree.map(np.asarray, converter.batch(every_leaf=True))

@@ -19,9 +19,8 @@ from benchmarks.engines import mujoco_c
 from examples.pile import pile
 from examples.tutorials import scenes as tutorials
 from steel_jax.adapters import example_path, load_model, model_from_newton
-from steel_jax.adapters.geometry import MOST_HULL_VERTICES
-from steel_jax.adapters.ground import level_floor
-from steel_jax.adapters.loading import newton_builder
+from steel_jax.adapters.hulls import MOST_HULL_VERTICES
+from steel_jax.adapters.newton_files import level_floor, newton_builder
 from steel_jax.dynamics.tree import tree_of
 
 SETTLING_STEPS = 128

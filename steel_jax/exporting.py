@@ -8,24 +8,28 @@ from typing import Any
 import jax
 import numpy as np
 
+from steel_jax.extras import Catalog, Extras
 from steel_jax.model import Model
 from steel_jax.observe import Observation
 from steel_jax.options import Options
 from steel_jax.outputs import Bodies
 from steel_jax.rays import Hits
 from steel_jax.state import Contacts, Control, Memory, State, Status
+from steel_jax.tables import Tables
 from steel_jax.topology import Topology
 
 
 def _as_json(value: Any) -> Any:
-    if isinstance(value, Topology):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Tables):
+        return value.fields()
     # The shape is kept for arrays that are empty.
     return {"shape": value.shape, "items": value.tolist()} if isinstance(value, np.ndarray) else value.item()
 
 
 def _from_json(fields: dict[str, Any]) -> Any:
-    return np.reshape(fields["items"], fields["shape"]) if "items" in fields else Topology(**fields)
+    if "items" in fields:
+        return np.reshape(fields["items"], fields["shape"])
+    return (Catalog if "visual_label" in fields else Topology)(**fields)
 
 
 def _rebuilt(record: type, static: tuple[Any, ...], children: Any) -> Any:
@@ -34,7 +38,7 @@ def _rebuilt(record: type, static: tuple[Any, ...], children: Any) -> Any:
 
 
 def _register() -> None:
-    for record in (Bodies, Contacts, Control, Hits, Memory, Model, Observation, Options, State, Status):
+    for record in (Bodies, Contacts, Control, Extras, Hits, Memory, Model, Observation, Options, State, Status):
         jax.export.register_pytree_node_serialization(
             record,
             serialized_name=f"steel_jax.{record.__name__}",

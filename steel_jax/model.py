@@ -12,7 +12,9 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from steel_jax import summary
-from steel_jax.record import Record, field_shapes, leaf, static
+from steel_jax.extras import Extras
+from steel_jax.math.indexing import put, take
+from steel_jax.record import Record, field_shapes, leaf, present, static
 from steel_jax.state import Control, Memory, State, Status
 from steel_jax.topology import Topology
 
@@ -101,6 +103,57 @@ class Model(Record):
     body_max_depenetration_velocity: Array | None = leaf("body", default=None)
     shape_torsion_radius: Array | None = leaf("shape", default=None)
     """[m]: a link's contacts resist spin with this arm on the friction that sliding leaves."""
+    shape_surface_velocity: Array | None = leaf("shape", 6, default=None)
+    """How a conveyor's surface moves: linear and angular, about the shape's origin and in its axes."""
+    pair_friction: Array | None = leaf("pair", 3, default=None)
+    """Sliding, torsional and rolling."""
+    pair_margin: Array | None = leaf("pair", default=None)
+
+    joint_effort_range: Array | None = leaf("dof", 2, default=None)
+    """A further, one-sided or uneven, `joint_effort_limit`."""
+    ball_limit: Array | None = leaf("limited_ball", default=None)
+    """[rad]: the largest turn of each of `Topology.limited_balls`, about any axis."""
+    mimic_curve: Array | None = leaf("mimic", 3, default=None)
+    """The coefficients of the leader's second to fourth powers."""
+
+    body_gravcomp: Array | None = leaf("body", default=None)
+    """The part of its weight that is taken off each body."""
+    fluid_density: Array | None = leaf(default=None)
+    fluid_viscosity: Array | None = leaf(default=None)
+    fluid_wind: Array | None = leaf(3, default=None)
+    body_fluid_axes: Array | None = leaf("body", 4, default=None)
+    """The rotation from the principal axes of inertia, along which the fluid sees a box, to the body's."""
+
+    actuator_gain_slope: Array | None = leaf("actuator", 2, default=None)
+    """What the gain grows by per unit of length and of speed."""
+    actuator_wrench: Array | None = leaf("actuator", 6, default=None)
+    """MuJoCo's six-number gear, for an actuator on a site, a ball joint or a free joint."""
+    activation_time: Array | None = leaf("activation", default=None)
+    """[s]: a filter's time constant."""
+    activation_range: Array | None = leaf("activation", 2, default=None)
+    key_act: Array | None = leaf("key", "activation", default=None)
+    key_mocap_q: Array | None = leaf("key", "mocap", 7, default=None)
+
+    tendon_term_weight: Array | None = leaf("term", default=None)
+    """A fixed tendon's length is the sum of weight * (q + ref) over its terms."""
+    tendon_term_ref: Array | None = leaf("term", default=None)
+    tendon_segment_weight: Array | None = leaf("segment", default=None)
+    """A spatial tendon's length is the sum of weight * length over its segments. A pulley divides the weight."""
+    tendon_stiffness: Array | None = leaf("tendon", default=None)
+    tendon_rest_length: Array | None = leaf("tendon", 2, default=None)
+    """The spring is slack between the two."""
+    tendon_damping: Array | None = leaf("tendon", default=None)
+    tendon_friction: Array | None = leaf("tendon", default=None)
+    tendon_range: Array | None = leaf("tendon", 2, default=None)
+    tendon_effort_range: Array | None = leaf("tendon", 2, default=None)
+    """Of the sum of its actuators' forces."""
+    tendon_equality_coeffs: Array | None = leaf("tendon_equality", 5, default=None)
+    """follower - ref[0] = a polynomial in (leader - ref[1]), with the constant term first."""
+    tendon_equality_ref: Array | None = leaf("tendon_equality", 2, default=None)
+    tendon_equality_enabled: Array | None = leaf("tendon_equality", default=None)
+
+    extras: Extras | None = None
+    """A file's time step, looks and sensors."""
 
     def __repr__(self) -> str:
         return summary.of_model(self)
@@ -111,13 +164,23 @@ class Model(Record):
         if key is not None:
             q, qd = self.key_q[self._key(key)], self.key_qd[self._key(key)]
         memory = self._zeros(Memory)
-        return State(_copied(q), _copied(qd), memory.replace(shapes=memory.shapes - 1), self._zeros(Status))
+        act = None
+        if self.topology.activation_count:
+            act = jnp.zeros_like(present(self.activation_time))
+            act = act if key is None else present(self.key_act)[self._key(key)]
+        memory = memory.replace(shapes=memory.shapes - 1)
+        return State(_copied(q), _copied(qd), memory, self._zeros(Status), act, self._mocap_q(key))
 
     def control(self, key: str | int | None = None) -> Control:
         """The model's own drive targets and joint forces, with zero `ctrl` or that of a keyframe."""
         own = {name: _copied(getattr(self, name)) for name in ("joint_f", "joint_target_q", "joint_target_qd")}
-        control = self._zeros(Control).replace(**own)
+        control = self._zeros(Control).replace(**own, mocap_q=self._mocap_q(key))
         return control if key is None else control.replace(ctrl=self.key_ctrl[self._key(key)])
+
+    def posed(self, mocap_q: Array | None) -> Self:
+        """The model with its mocap bodies at these poses, and without `extras`: what the physics reads."""
+        frames = self.joint_X_p if mocap_q is None else put(self.joint_X_p, self.topology.mocap_joints, mocap_q)
+        return self.replace(joint_X_p=frames, extras=None)
 
     def astype(self, dtype: DTypeLike) -> Self:
         """The model in another precision. float64 needs `jax_enable_x64`."""
@@ -146,24 +209,32 @@ class Model(Record):
 
     def body_id(self, name: str) -> int:
         """A body's index, by its label or the last parts of it. The other look-ups work alike."""
-        return _find("body", self.topology.body_label, name)
+        return self._find_part("body", self.topology.body_label, name)
 
     def joint_id(self, name: str) -> int:
-        """Joints that an MJCF puts on one body form one joint, found by any of their names."""
+        """An MJCF body's slides, and hinges about one point that follow them, form one joint with all their names."""
         if name in self.topology.dof_label:
             return int(self.topology.dof_joint[self.topology.dof_label.index(name)])
-        return _find("joint", self.topology.joint_label, name)
+        return self._find_part("joint", self.topology.joint_label, name)
 
     def shape_id(self, name: str) -> int:
         sites = set(self.topology.site_shape.tolist())
         labels = ["" if i in sites else label for i, label in enumerate(self.topology.shape_label)]
-        return _find("shape", labels, name)
+        return self._find_part("shape", labels, name)
 
     def site_id(self, name: str) -> int:
-        return _find("site", self.topology.site_label, name)
+        return self._find_part("site", self.topology.site_label, name)
 
     def actuator_id(self, name: str) -> int:
         return _find("actuator", self.topology.actuator_label, name)
+
+    def tendon_id(self, name: str) -> int:
+        return _find("tendon", self.topology.tendon_label, name)
+
+    def mocap_id(self, name: str) -> int:
+        """A mocap body's row in `mocap_q`."""
+        bodies = self.topology.joint_child[self.topology.mocap_joints]
+        return self._find_part("mocap body", [self.topology.body_label[body] for body in bodies], name)
 
     def dofs(self, name: str) -> slice:
         """Where a joint is in `joint_qd` and the other per-DOF arrays."""
@@ -181,6 +252,19 @@ class Model(Record):
         joint = self.joint_id(name)
         return slice(int(starts[joint]), int(starts[joint + 1]))
 
+    def _find_part(self, kind: str, labels: Sequence[str], name: str) -> int:
+        """A label is its body's and its own name. That tells "base" from "left/base", as an attached copy is named."""
+        owners = {*self.topology.body_label, *(x.rpartition("/worldbody/")[0] + "/worldbody" for x in labels)}
+        own = [i for i, label in enumerate(labels) if label.endswith(f"/{name}") and label[: -len(name) - 1] in owners]
+        return own[0] if len(own) == 1 else _find(kind, labels, name)
+
+    def _mocap_q(self, key: str | int | None) -> Array | None:
+        if not self.topology.mocap_count:
+            return None
+        if key is None:
+            return take(self.joint_X_p, self.topology.mocap_joints)
+        return present(self.key_mocap_q)[self._key(key)]
+
     def _key(self, key: str | int) -> int:
         if isinstance(key, str):
             return _find("keyframe", self.topology.key_label, key)
@@ -194,7 +278,9 @@ class Model(Record):
 
 
 OPTIONAL_LEAVES = {
-    field.name: field.metadata["shape"][0] for field in dataclasses.fields(Model) if field.default is None
+    field.name: (*field.metadata["shape"], 1)[0]
+    for field in dataclasses.fields(Model)
+    if field.default is None and "shape" in field.metadata
 }
 """What each one has an entry for."""
 
@@ -207,7 +293,7 @@ def _copied(x: Array) -> Array:
 
 def is_named(label: str, name: str) -> bool:
     """Whether `name` is a label or its last parts, as a file spells it or as Newton does."""
-    return f"/{label}".endswith((f"/{name}", "/" + name.replace("-", "_")))
+    return f"/{label}".replace("-", "_").endswith("/" + name.replace("-", "_"))
 
 
 def _find(kind: str, labels: Sequence[str], name: str) -> int:

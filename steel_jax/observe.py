@@ -6,7 +6,7 @@ from jax import Array
 
 from steel_jax import validate
 from steel_jax.compiler.kernel import call_kernel
-from steel_jax.dynamics import integration, kinematics
+from steel_jax.dynamics import integration, kinematics, medium
 from steel_jax.dynamics.reaction import joint_wrenches
 from steel_jax.math.vectors import ratio
 from steel_jax.model import Model
@@ -69,9 +69,11 @@ def _observe(inputs: Inputs, state: State) -> tuple[State, Observation]:
 
 def _means(inputs: Inputs, q: Array, qd: Array, next_q: Array, next_qd: Array, totals: Totals) -> Observation:
     model, control, dt, options, _ = inputs
-    outside = control.body_f + (totals.contact + totals.closure) / dt
+    model = model.posed(control.mocap_q)
+    frames, start = kinematics.frames(model, q), prescale(model, qd, options)
+    outside = medium.with_medium(model, frames, start, control.body_f) + (totals.contact + totals.closure) / dt
     # Body damping is an outside force, which the joints do not carry.
     undamped = ratio(next_qd, integration.damp(model, jnp.ones_like(qd), dt))
-    parent = joint_wrenches(model, kinematics.frames(model, q), prescale(model, qd, options), undamped, outside, dt)
+    parent = joint_wrenches(model, frames, start, undamped, outside, dt)
     change = bodies_at(model, next_q, next_qd).body_qd - bodies_at(model, q, qd).body_qd
     return Observation(totals.contact / dt, parent, change / dt, totals.motor / dt, totals.residual)

@@ -40,6 +40,7 @@ class Options(Record, eq=True, kw_only=True):
     velocity_limit_activation_fraction: float = static(default=0.0)
     fuse_joint_velocity_limits: bool = static(default=True)
     enable_joint_friction: bool = static(default=True)
+    enable_drive_bounds: bool = static(default=True)
     drive_mode: Literal["augmented", "rows"] = static(default="augmented")
     velocity_drive_mode: Literal["freeze", "active"] = static(default="freeze")
 

@@ -30,7 +30,7 @@ class Bodies(Record):
 def forward_kinematics(model: Model, state: State) -> Bodies:
     """Where one world's bodies, sites and shapes are, and how they move."""
     validate.check_state(model, state)
-    return _kinematics(model, state)
+    return _kinematics(model.posed(state.mocap_q), state)
 
 
 @jax.jit

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from steel_jax.dynamics.actuation import UNBOUNDED
+from steel_jax.dynamics.effort import UNBOUNDED
 from steel_jax.model import Model
 from steel_jax.options import Options
 from steel_jax.topology import JointType
@@ -22,16 +22,21 @@ def _holds(test: Callable[..., np.ndarray], *leaves: Array) -> bool:
 
 def pruned(model: Model, options: Options) -> Options:
     """Options that give this model the same results as `options`."""
-    other, tethered = ~model.topology.dof_is_scalar, JointType.DISTANCE in model.topology.joint_type
+    topology = model.topology
+    other, tethered = ~topology.dof_is_scalar, JointType.DISTANCE in topology.joint_type
     idle = {
+        "enable_drive_bounds": not topology.motors_bound_drives
+        or _holds(lambda ke, kd: (ke <= 0) & (kd <= 0), model.joint_target_ke, model.joint_target_kd),
         "enable_restitution": _holds(lambda e: e <= 0, model.shape_material_restitution),
         "enable_joint_friction": _holds(
             lambda dry, load: (dry <= 0) & (load <= 0), model.joint_friction, model.joint_friction_load_coefficient
-        ),
+        )
+        and (model.tendon_friction is None or _holds(lambda dry: dry <= 0, model.tendon_friction)),
         "enable_joint_velocity_limits": _holds(
             lambda limit: other | (limit <= 0) | (limit >= NEWTON_NO_SPEED_LIMIT), model.joint_velocity_limit
         ),
-        "enable_joint_limits": not tethered
+        "enable_joint_limits": not (tethered or topology.limited_ball_count)
+        and (model.tendon_range is None or _holds(lambda ends: np.abs(ends) >= UNBOUNDED, model.tendon_range))
         and _holds(
             lambda low, high: other | ((low <= -UNBOUNDED) & (high >= UNBOUNDED)),
             model.joint_limit_lower,

@@ -62,7 +62,7 @@ def raycast(
     if unknown := set(shapes) - set(known.shape.tolist()):
         raise ValueError(f"shapes {sorted(unknown)} collide with nothing in this model, so rays cannot hit them")
     rays = validate.in_precision(model, state, (*jnp.broadcast_arrays(origins, directions), max_distance))
-    return _cast(model, state.joint_q, *rays, tuple(sorted(set(shapes))))
+    return _cast(model.posed(state.mocap_q), state.joint_q, *rays, tuple(sorted(set(shapes))))
 
 
 @functools.partial(jax.jit, static_argnums=5)

@@ -1,9 +1,11 @@
 """The base of every frozen pytree in the package."""
 
 import dataclasses
-from typing import Any, Self, dataclass_transform
+from typing import Any, Self, TypeVar, dataclass_transform
 
 import jax
+
+T = TypeVar("T")
 
 
 def static(**kwargs: Any) -> Any:
@@ -14,6 +16,12 @@ def static(**kwargs: Any) -> Any:
 def leaf(*shape: str | int, **kwargs: Any) -> Any:
     """A float array field. Each string names a count of the `Topology`. With `default=None` it is optional."""
     return dataclasses.field(metadata={"shape": shape}, **kwargs)
+
+
+def present(optional: T | None) -> T:
+    """An optional field that the topology calls for. `validate` has checked it."""
+    assert optional is not None
+    return optional
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static, leaf))

@@ -92,7 +92,7 @@ def rollout(
 
 def _timed_fields(model: Model, controls: Control) -> dict[str, Array]:
     validate.check_type("controls", controls, Control)
-    shapes = field_shapes(Control, model.topology)
+    shapes = field_shapes(controls, model.topology)
     return {
         name: getattr(controls, name)
         for name, shape in shapes.items()

@@ -35,10 +35,13 @@ def _stirred(setting: Setting, before: Memory, next_qd: Array) -> Array:
     gains = vector(model.joint_target_ke, model.joint_target_kd, model.joint_stiffness)
     driven = (control.joint_f != 0) | (topology.dof_is_scalar & jnp.any(gains != 0, 1))
     powered = (control.ctrl != 0) | jnp.any(model.actuator_bias != 0, 1)
+    powered |= np.isin(np.arange(topology.actuator_count), topology.activation_actuator)
+    powered &= topology.actuator_dof >= 0
     owners = np.concatenate([tree.dof_body, tree.dof_body[topology.actuator_dof]])
     forced = (
         add_at(jnp.zeros_like(before.quiet), owners, jnp.concatenate([driven, powered]).astype(setting.q.dtype)) > 0
     )
+    forced |= np.isin(np.arange(topology.body_count), tree.pulled_bodies)
     forced |= jnp.any(control.body_f != 0, 1) | ((before.dt > 0) & jnp.any(model.gravity != before.gravity))
 
     pose = setting.frames.body.pack()[:-1]

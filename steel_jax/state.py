@@ -59,6 +59,10 @@ class State(Record):
     joint_qd: Array = leaf("dof")
     memory: Memory
     status: Status
+    act: Array | None = leaf("activation", default=None)
+    """The states of actuators that filter or integrate their control."""
+    mocap_q: Array | None = leaf("mocap", 7, default=None)
+    """Where the last step's control put the mocap bodies."""
 
     def __repr__(self) -> str:
         return summary.of_state(self)
@@ -76,6 +80,8 @@ class Control(Record):
     joint_target_qd: Array = leaf("dof")
     body_f: Array = leaf("body", 6)
     """Force and torque at each centre of mass, in world axes."""
+    mocap_q: Array | None = leaf("mocap", 7, default=None)
+    """The position and xyzw quaternion of each mocap body during the step."""
 
 
 class Contacts(Record):

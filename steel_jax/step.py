@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from steel_jax import impact, sleeping, status, validate
-from steel_jax.collision import candidates, selection
+from steel_jax.collision import candidates, materials, selection
 from steel_jax.compiler.kernel import call_kernel
 from steel_jax.compiler.lowering import Backend
 from steel_jax.compiler.repeat import repeat
-from steel_jax.dynamics import actuation, integration, kinematics, prediction
+from steel_jax.dynamics import activation, integration, kinematics, loads, prediction
 from steel_jax.math.indexing import choose
 from steel_jax.model import Model
 from steel_jax.options import Options
@@ -67,7 +67,7 @@ def checked(
     options = Options() if options is None else options
     validate.check_dt(dt)
     validate.check_step(model, state, control, options, contacts)
-    return Inputs(model, control, dt, pruned(model, options), contacts)  # type: ignore[arg-type]
+    return Inputs(model.posed(None), control, dt, pruned(model, options), contacts)  # type: ignore[arg-type]
 
 
 @functools.partial(jax.jit, static_argnames="with_totals")
@@ -118,7 +118,7 @@ def _unfinished(progress: Progress) -> Array:
 def one_pass(inputs: Inputs, progress: Progress) -> Progress:
     """A whole step, or with a clock the part of one up to a bounce, or the bounce itself."""
     (model, control, dt, options, given), (state, clock, summed) = inputs, progress
-    q, topology = state.joint_q, model.topology
+    q, topology, model = state.joint_q, model.topology, model.posed(control.mocap_q)
     kick = dt
     if clock is not None:
         # No time passes in an impact: forces do nothing, and errors of position wait.
@@ -130,9 +130,9 @@ def one_pass(inputs: Inputs, progress: Progress) -> Progress:
         frames = kinematics.frames(model, q)
 
     with jax.named_scope("dynamics"):
-        effort = actuation.joint_effort(model, q, qd, control, dt, options)
-        response, predicted = prediction.predict(model, frames, qd, effort, control.body_f, kick)
-        setting = Setting(model, options, control, dt, kick, q, qd, frames, response, predicted)
+        forces = loads.gather(model, frames, q, qd, state.act, control, dt, options)
+        response, predicted = prediction.predict(model, frames, qd, forces.effort, forces.body_f, kick)
+        setting = Setting(model, options, control, dt, kick, q, qd, frames, response, forces, predicted)
         setting, equalities = schedule.with_equalities(setting)
 
     with jax.named_scope("collision"):
@@ -147,6 +147,7 @@ def one_pass(inputs: Inputs, progress: Progress) -> Progress:
     if found is not None:
         with jax.named_scope("selection"):
             points, dropped = selection.select(found, motion, dt, topology.contact_capacity)
+            points = materials.with_surface_velocity(model, frames, points)
         with jax.named_scope("contacts"):
             contacts = contact_rows.prepare(setting, points, found.sides, motion, state.memory)
             if clock is not None:
@@ -165,6 +166,7 @@ def one_pass(inputs: Inputs, progress: Progress) -> Progress:
             weight = jnp.where(clock.striking > 0, 1, part)
             next_qd = next_qd + (1 - weight) * (qd - next_qd)
         next_q = within_bounds(setting, integration.advance(model, q, solved.moving, part * dt))
+        next_act = activation.advance(model, state.act, control.ctrl, part * dt)
 
     with jax.named_scope("memory"):
         motion = kinematics.body_motion(model, frames, solved.final)
@@ -181,7 +183,7 @@ def one_pass(inputs: Inputs, progress: Progress) -> Progress:
             invalid=status.is_invalid(model, dt, given),
         )
         flags = jax.tree.map(lambda old, new: (new | (old != 0)).astype(q.dtype), state.status, raised)
-    after = State(next_q, next_qd, memory.replace(body_impulse=body_impulse), flags)
+    after = State(next_q, next_qd, memory.replace(body_impulse=body_impulse), flags, next_act, control.mocap_q)
 
     if options.enable_sleeping:
         with jax.named_scope("sleeping"):

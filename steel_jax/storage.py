@@ -1,6 +1,5 @@
 """Models as `.npz` files, which open without Newton."""
 
-import dataclasses
 import os
 import zipfile
 import zlib
@@ -11,20 +10,32 @@ import jax.numpy as jnp
 import numpy as np
 
 from steel_jax import validate
+from steel_jax.extras import Catalog, Extras
 from steel_jax.model import OPTIONAL_LEAVES, Model
-from steel_jax.record import field_kinds
+from steel_jax.record import Record, field_kinds, field_shapes
+from steel_jax.tables import Tables
 from steel_jax.topology import Topology
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""2 added the tables and leaves of tendons and other features of files, and `extras`. All are absent in 1."""
 _VERSION_KEY = "steel_jax_model_version"
-_STATIC = [field.name for field in dataclasses.fields(Topology)]
+
+
+def _arrays(record: Record, tables: Tables, static: str, prefix: str = "") -> dict[str, Any]:
+    leaves = {prefix + name: np.asarray(getattr(record, name)) for name in field_shapes(record, tables)}
+    return leaves | {f"{static}.{name}": np.asarray(value) for name, value in tables.fields().items()}
+
+
+def _section(arrays: dict[str, Any], prefix: str) -> dict[str, Any]:
+    return {name.removeprefix(prefix): value for name, value in arrays.items() if name.startswith(prefix)}
 
 
 def save(path: str | os.PathLike[str], model: Model) -> None:
     """Write a one-world model to exactly `path`. An existing file is replaced only by a complete one."""
     validate.check_model(model)
-    arrays: dict[str, Any] = {name: np.asarray(getattr(model, name)) for name in field_kinds(model)}
-    arrays |= {f"topology.{name}": np.asarray(getattr(model.topology, name)) for name in _STATIC}
+    arrays = _arrays(model, model.topology, "topology")
+    if model.extras is not None:
+        arrays |= _arrays(model.extras, model.extras.catalog, "catalog", "extras.")
     arrays[_VERSION_KEY] = FORMAT_VERSION
     target = Path(path).resolve()
     draft = target.with_name(f".{target.name}.{os.getpid()}.part")
@@ -45,12 +56,15 @@ def load(path: str | os.PathLike[str]) -> Model:
             arrays: dict[str, Any] = dict(archive)
         version = int(arrays[_VERSION_KEY])
         if version <= FORMAT_VERSION:
-            topology = Topology(**{name: arrays[f"topology.{name}"] for name in _STATIC})
+            topology = Topology(**_section(arrays, "topology."))
             names = [*field_kinds(Model), *(name for name in OPTIONAL_LEAVES if name in arrays)]
-            model = Model(topology=topology, **{name: jnp.asarray(arrays[name]) for name in names})
+            model = Model(topology=topology, extras=None, **{name: jnp.asarray(arrays[name]) for name in names})
+            if extras := _section(arrays, "extras."):
+                leaves = {name: jnp.asarray(value) for name, value in extras.items()}
+                model = model.replace(extras=Extras(Catalog(**_section(arrays, "catalog.")), **leaves))
             validate.check_model(model)
             return model
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
         raise ValueError(
             f"{path} is damaged, or was not written by steel_jax.save ({error}). Save the model again; "
             "robot files load with steel_jax.adapters.load_model."

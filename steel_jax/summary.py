@@ -39,6 +39,8 @@ def of_model(model: Any) -> str:
         "actuators": short(topology.actuator_label),
         "keyframes": short(topology.key_label),
     }
+    if topology.tendon_count:
+        lines["tendons"] = short(topology.tendon_label)
     head = (
         f"Model{_batch(mass.shape[:-1])}, {mass.dtype}, {np.mean(np.sum(mass, -1)):.4g} kg" if _known(mass) else "Model"
     )

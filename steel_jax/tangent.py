@@ -14,7 +14,7 @@ from steel_jax.math import rotations
 from steel_jax.math.vectors import dot, root
 from steel_jax.model import Model
 from steel_jax.options import Options
-from steel_jax.record import field_kinds
+from steel_jax.record import field_kinds, present
 from steel_jax.state import Control, State
 from steel_jax.step import step
 from steel_jax.topology import Topology
@@ -25,9 +25,9 @@ class Linearization(NamedTuple):
 
     state: State
     a: Array
-    """[2 dof, 2 dof]"""
+    """[size, size], where size is twice the DOFs, and one more for each activation."""
     b: Array
-    """[2 dof, input]"""
+    """[size, input]"""
 
 
 def _places(topology: Topology) -> tuple[np.ndarray, ...]:
@@ -45,9 +45,14 @@ def _places(topology: Topology) -> tuple[np.ndarray, ...]:
 
 
 def perturb(model: Model, state: State, change: Array) -> State:
-    """`state` moved by `change` [2 dof]: position, then velocity. Rotation vectors are in the parent's frame."""
+    """`state` moved by `change`: position [dof], velocity [dof], and optionally the activations.
+
+    Rotation vectors are in the parent's frame.
+    """
     coords, dofs, quaternions, spins = _places(model.topology)
-    moved, speed = jnp.split(change, 2)
+    moved, speed, act = jnp.split(change, model.topology.dof_count * np.array([1, 2]))
+    if (len(speed), len(act)) not in [(len(moved), n) for n in (0, model.topology.activation_count)]:
+        raise ValueError(f"change has {len(change)} numbers, and needs two for each of {model.topology.dof_count} DOFs")
     half = 0.5 * moved[spins]
     angle = root(dot(half, half))[:, None]
     turn = jnp.concatenate([jnp.sinc(angle / jnp.pi) * half, jnp.cos(angle)], 1)
@@ -55,15 +60,17 @@ def perturb(model: Model, state: State, change: Array) -> State:
     return state.replace(
         joint_q=q.at[quaternions].set(rotations.multiply(turn, q[quaternions])),
         joint_qd=state.joint_qd + speed,
+        act=present(state.act) + act if len(act) else state.act,
     )
 
 
 def difference(model: Model, state: State, origin: State) -> Array:
-    """[2 dof]: the change that `perturb` needs to get from `origin` to `state`."""
+    """[2 dof + activation]: the change that `perturb` needs to get from `origin` to `state`."""
     coords, dofs, quaternions, spins = _places(model.topology)
     turn = rotations.multiply(state.joint_q[quaternions], rotations.conjugate(origin.joint_q[quaternions]))
     moved = jnp.zeros_like(state.joint_qd).at[dofs].set((state.joint_q - origin.joint_q)[coords])
-    return jnp.concatenate([moved.at[spins].set(rotations.to_rotation_vector(turn)), state.joint_qd - origin.joint_qd])
+    parts = [moved.at[spins].set(rotations.to_rotation_vector(turn)), state.joint_qd - origin.joint_qd]
+    return jnp.concatenate(parts if state.act is None else [*parts, state.act - present(origin.act)])
 
 
 def linearize(
@@ -78,12 +85,13 @@ def linearize(
     """The matrices A and B of one step, for LQR and iLQR.
 
     `input` names the field of `Control` that B is for: by default `ctrl`, or `joint_f` if the model has no
-    actuators. Friction anchors take hold afresh, so that the 2 dof numbers are the whole state.
+    actuators. Friction anchors take hold afresh, so that the numbers of `difference` are the whole state.
     """
     validate.check_state(model, state)
     input = input or ("ctrl" if model.topology.actuator_count else "joint_f")
-    if input not in field_kinds(Control):
-        raise ValueError(f"input must be one of {list(field_kinds(Control))}, not {input!r}")
+    validate.check_control(model, control)
+    if input not in field_kinds(control):
+        raise ValueError(f"input must be one of {list(field_kinds(control))}, not {input!r}")
     return _linearize(model, state, control, dt, options, input)
 
 
@@ -100,6 +108,6 @@ def _linearize(
         return difference(model, after, jax.lax.stop_gradient(after)), after
 
     (a, b), after = jax.jacfwd(moved, (0, 1), has_aux=True)(
-        jnp.zeros(2 * model.topology.dof_count, state.joint_q.dtype), getattr(control, input).ravel()
+        jnp.zeros_like(difference(model, state, state)), getattr(control, input).ravel()
     )
     return Linearization(after, a, b)

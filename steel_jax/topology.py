@@ -3,11 +3,10 @@
 import dataclasses
 import enum
 import functools
-import hashlib
-import json
-from typing import Any
 
 import numpy as np
+
+from steel_jax.tables import Tables, empty
 
 
 class JointType(enum.IntEnum):
@@ -47,17 +46,43 @@ class FrictionMode(enum.IntFlag):
     ROLLING = 4
 
 
-_FLOAT_FIELDS = ("shape_mesh_extent", "mesh_vertices")
+class FrictionMix(enum.IntEnum):
+    """How the friction of two shapes of equal priority combines."""
+
+    STEEL = 0
+    """The mean for sliding, and the larger for spin and rolling."""
+    MAX = 1
+    GEOMETRIC = 2
+    MIN = 3
+
+
+class Transmission(enum.IntEnum):
+    """What an actuator acts on. A `JOINT` is a ball or free one, with the torque in the child's axes."""
+
+    DOF = 0
+    TENDON = 1
+    SITE = 2
+    JOINT = 3
+    JOINT_IN_PARENT = 4
+
+
+class Activation(enum.IntEnum):
+    INTEGRATOR = 1
+    FILTER = 2
+    EXACT_FILTER = 3
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Topology:
+class Topology(Tables):
     """Read-only NumPy arrays and names. Equal content shares compiled code. The world is body -1."""
+
+    FLOAT_FIELDS = ("shape_mesh_extent", "mesh_vertices")
 
     body_is_kinematic: np.ndarray
     joint_type: np.ndarray
     joint_parent: np.ndarray
     joint_child: np.ndarray
+    """A joint whose parent is its child is stacked: it moves that body on from the joint before it."""
     joint_q_start: np.ndarray
     """One entry per joint and a last one for the total, as is `joint_qd_start`."""
     joint_qd_start: np.ndarray
@@ -89,6 +114,7 @@ class Topology:
     """Each mesh's first triangle, and a last entry for the total."""
     site_shape: np.ndarray
     actuator_dof: np.ndarray
+    """-1 for an actuator that is not on a hinge or slide."""
     body_label: tuple[str, ...]
     joint_label: tuple[str, ...]
     dof_label: tuple[str, ...]
@@ -97,39 +123,45 @@ class Topology:
     key_label: tuple[str, ...]
     contact_capacity: int
 
+    friction_mix: int = FrictionMix.STEEL
+    shape_priority: np.ndarray = empty(2)
+    """[shape, 2], or empty: the shape with the higher one decides a contact's coefficients, and its friction mode."""
+    pair_shapes: np.ndarray = empty(2)
+    """Those of `shape_pairs` that have friction and a margin of their own."""
+    pair_friction_mode: np.ndarray = empty()
+    motors_bound_drives: int = False
+    """Whether a drive shares a joint's limit with its actuators, and can do no more than they could."""
+    passive_joints: np.ndarray = empty()
+    """The ball and free joints whose springs, damping, friction and armature act as in MuJoCo."""
+    limited_balls: np.ndarray = empty()
+    mocap_joints: np.ndarray = empty()
+    """The fixed joints whose pose is a control."""
+    gravcomp_dofs: np.ndarray = empty()
+    """Those whose gravity compensation counts towards their effort limit."""
+    actuator_rows: np.ndarray = empty(4)
+    """The actuators that the sweep solves: the index, a `Transmission`, its target, and a reference site or -1."""
+    activation_actuator: np.ndarray = empty()
+    activation_type: np.ndarray = empty()
+    activation_is_early: np.ndarray = empty()
+    """Whether the force uses the activation that the step ends with."""
+    tendon_label: tuple[str, ...] = ()
+    tendon_is_cable: np.ndarray = empty()
+    tendon_terms: np.ndarray = empty(2)
+    """Of fixed tendons: the tendon and a DOF."""
+    tendon_segments: np.ndarray = empty(5)
+    """Of spatial tendons: the tendon, and the shapes of two sites, an obstacle and its side site. -1 is none."""
+    tendon_equalities: np.ndarray = empty(2)
+    """The follower and the leader."""
+
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if field.name.endswith("_label"):
-                value = tuple(map(str, value))
-            elif field.type is int:
-                value = int(value)
-            else:
-                value = np.array(value, np.float32 if field.name in _FLOAT_FIELDS else np.int32)
-                value.flags.writeable = False
-            object.__setattr__(self, field.name, value)
+        super().__post_init__()
         if self.contact_capacity < 1:
             raise ValueError(f"contact capacity must be at least 1, not {self.contact_capacity}")
-
-    @functools.cached_property
-    def content(self) -> str:
-        """A text that is equal for equal topologies, in any process."""
-        values = [getattr(self, field.name) for field in dataclasses.fields(self)]
-        return json.dumps(values, default=lambda array: (array.shape, hashlib.sha256(array.tobytes()).hexdigest()))
-
-    def __hash__(self) -> int:
-        return hash(self.content)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Topology) and self.content == other.content
 
     def __repr__(self) -> str:
         kinds = ("body", "joint", "dof", "shape", "actuator", "slot")
         counts = ", ".join(f"{kind}_count={getattr(self, kind + '_count')}" for kind in kinds)
         return f"Topology({counts})"
-
-    def replace(self, **changes: Any) -> "Topology":
-        return dataclasses.replace(self, **changes)
 
     @property
     def body_count(self) -> int:
@@ -174,6 +206,38 @@ class Topology:
     @property
     def actuator_count(self) -> int:
         return len(self.actuator_dof)
+
+    @property
+    def activation_count(self) -> int:
+        return len(self.activation_actuator)
+
+    @property
+    def tendon_count(self) -> int:
+        return len(self.tendon_label)
+
+    @property
+    def term_count(self) -> int:
+        return len(self.tendon_terms)
+
+    @property
+    def segment_count(self) -> int:
+        return len(self.tendon_segments)
+
+    @property
+    def tendon_equality_count(self) -> int:
+        return len(self.tendon_equalities)
+
+    @property
+    def pair_count(self) -> int:
+        return len(self.pair_shapes)
+
+    @property
+    def limited_ball_count(self) -> int:
+        return len(self.limited_balls)
+
+    @property
+    def mocap_count(self) -> int:
+        return len(self.mocap_joints)
 
     @property
     def key_count(self) -> int:

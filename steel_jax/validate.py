@@ -8,13 +8,15 @@ import jax
 import jax.numpy as jnp
 
 from steel_jax.dynamics.tree import tree_of
-from steel_jax.model import Model
+from steel_jax.model import OPTIONAL_LEAVES, Model
 from steel_jax.options import Options
 from steel_jax.record import Record, field_shapes
 from steel_jax.state import Contacts, Control, Memory, State, Status
+from steel_jax.topology import Topology, Transmission
 
 MOST_TREE_DOFS, MOST_CONTACT_SLOTS, MOST_SHAPE_PAIRS = 512, 8192, 500_000
 """In one world. Beyond them, the time and memory of a step would be a surprise."""
+_FEATURES = ("activation", "limited_ball", "pair", "segment", "tendon", "tendon_equality", "term")
 
 
 def check_type(name: str, value: Any, kind: type) -> None:
@@ -44,8 +46,27 @@ def check_shapes(name: str, record: Record, expected: dict[str, tuple[int, ...]]
             raise ValueError(f"{name}.{field} has shape {value.shape}, and this model needs {shape}; {mend}")
 
 
+def _needed(model: Model, kind: type[Record]) -> list[str]:
+    """The optional fields that this model cannot do without."""
+    topology, fluid = model.topology, ["fluid_density", "fluid_viscosity", "fluid_wind", "body_fluid_axes"]
+    if kind is not Model:
+        counts = {"act": topology.activation_count, "mocap_q": topology.mocap_count}
+        return [name for name, count in counts.items() if count and hasattr(kind, name)]
+    needed = [
+        name
+        for name, item in OPTIONAL_LEAVES.items()
+        if item in _FEATURES and getattr(topology, f"{item}_count") and name != "tendon_effort_range"
+    ]
+    needed += ["actuator_wrench"] * bool((topology.actuator_rows[:, 1] >= Transmission.SITE).any())
+    return needed + fluid * any(getattr(model, name) is not None for name in fluid)
+
+
 def _check_record(model: Model, name: str, record: Record, kind: type[Record]) -> None:
     check_type(name, record, kind)
+    for field in _needed(model, kind):
+        if getattr(record, field) is None:
+            mend = "give it a value" if kind is Model else f"make the {name} from this model"
+            raise ValueError(f"{name}.{field} is None, and this model needs it; {mend}")
     check_shapes(name, record, field_shapes(record, model.topology))
 
 
@@ -61,22 +82,29 @@ def check_state(model: Model, state: State) -> None:
     _check_record(model, "state.status", state.status, Status)
 
 
-def _check_size(model: Model, *, collides: bool) -> None:
-    topology = model.topology
-    tree_dofs = len(tree_of(topology).dofs)
+def check_control(model: Model, control: Control) -> None:
+    _check_record(model, "control", control, Control)
+
+
+def check_counts(*, tree_dofs: int = 0, slots: int = 0, pairs: int = 0) -> None:
     for count, most, what, mend in (
         (tree_dofs, MOST_TREE_DOFS, "DOFs in trees", "give each robot a world of its own"),
-        (topology.slot_count, MOST_CONTACT_SLOTS, "contact slots", "use model.with_contact_capacity, or more worlds"),
-        (collides * len(topology.shape_pairs), MOST_SHAPE_PAIRS, "pairs of shapes", "filter pairs, or use more worlds"),
+        (slots, MOST_CONTACT_SLOTS, "contact slots", "use model.with_contact_capacity, or more worlds"),
+        (pairs, MOST_SHAPE_PAIRS, "pairs of shapes", "filter pairs, or use more worlds"),
     ):
         if count > most:
             raise ValueError(f"this world has {count:,} {what}, and the limit is {most:,}; {mend}")
 
 
+def _check_size(topology: Topology, *, collides: bool) -> None:
+    pairs = collides * len(topology.shape_pairs)
+    check_counts(tree_dofs=len(tree_of(topology).dofs), slots=topology.slot_count, pairs=pairs)
+
+
 def check_step(model: Model, state: State, control: Control, options: Options, contacts: Contacts | None) -> None:
     check_state(model, state)
-    _check_size(model, collides=contacts is None)
-    _check_record(model, "control", control, Control)
+    _check_size(model.topology, collides=contacts is None)
+    check_control(model, control)
     check_type("options", options, Options)
     if contacts is not None:
         check_type("contacts", contacts, Contacts)

@@ -1,5 +1,8 @@
 """Compiled once per topology and options, and shared by all tests in a process."""
 
+import os
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -49,6 +52,12 @@ def start(model, q=None, qd=None):
         return jnp.asarray(values)
 
     return state.replace(joint_q=changed(state.joint_q, q), joint_qd=changed(state.joint_qd, qd))
+
+
+def data_file(name):
+    if "STEEL_JAX_DATA" not in os.environ:
+        pytest.skip(f"set STEEL_JAX_DATA to a folder with {name}; see docs/code.md")
+    return Path(os.environ["STEEL_JAX_DATA"]) / name
 
 
 def all_finite(tree):

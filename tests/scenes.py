@@ -8,8 +8,7 @@ import warp as wp
 from scipy.spatial import ConvexHull
 
 from steel_jax.adapters import example_path, load_model
-from steel_jax.adapters.ground import level_floor
-from steel_jax.adapters.loading import newton_builder
+from steel_jax.adapters.newton_files import level_floor, newton_builder
 
 DT = 1 / 240
 Shape = newton.ModelBuilder.ShapeConfig

@@ -1,3 +1,4 @@
+import dataclasses
 import subprocess
 import sys
 
@@ -10,6 +11,8 @@ import pytest
 import steel_jax as sj
 from steel_jax import storage
 from steel_jax.adapters import model_from_newton
+from steel_jax.record import field_kinds
+from steel_jax.topology import FrictionMix
 from tests import scenes
 from tests.running import approx, run, start
 from tests.scenes import DT
@@ -48,8 +51,21 @@ def test_saved_model_is_whole_and_bad_files_are_named(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="damaged"):
         sj.load(tmp_path / "cut.npz")
     monkeypatch.setattr(storage, "FORMAT_VERSION", 0)
-    with pytest.raises(ValueError, match="has format 1"):
+    with pytest.raises(ValueError, match="has format 2"):
         sj.load(path)
+
+
+def test_model_saved_in_format_1_opens_whole_and_keeps_steels_rules(tmp_path):
+    """Format 1 has the fields that have no default, and Newton's four optional leaves."""
+    model = brick().replace(shape_torsion_radius=jnp.array([0.1, 0.2]))
+    tables = [x.name for x in dataclasses.fields(model.topology) if x.default is x.default_factory]
+    leaves = [*field_kinds(sj.Model), "shape_torsion_radius"]
+    assert (len(tables), len(leaves)) == (31, 52)
+    arrays = {f"topology.{name}": getattr(model.topology, name) for name in tables}
+    np.savez(tmp_path / "old.npz", steel_jax_model_version=1, **arrays, **{x: getattr(model, x) for x in leaves})
+    opened = sj.load(tmp_path / "old.npz")
+    chex.assert_trees_all_equal(opened, model)
+    assert opened.topology.friction_mix == FrictionMix.STEEL and not opened.topology.motors_bound_drives
 
 
 def test_output_fed_back_and_new_numbers_compile_once():

@@ -1,7 +1,6 @@
 """Real robots, loaded as they are."""
 
 import functools
-import os
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -12,7 +11,7 @@ import pytest
 import steel_jax as sj
 from steel_jax.adapters import example_path, load_model
 from tests import scenes
-from tests.running import all_finite, approx, gradient, run, slow_but
+from tests.running import all_finite, approx, data_file, gradient, run, slow_but
 
 MJX_DATA = Path(mujoco.mjx.__file__).parent / "test_data"
 FILES = {"go2": "go2/go2.xml", "g1": "g1/g1_29dof.xml"}
@@ -20,10 +19,8 @@ FILES = {"go2": "go2/go2.xml", "g1": "g1/g1_29dof.xml"}
 
 @functools.cache
 def unitree(name, ground):
-    if "STEEL_JAX_DATA" not in os.environ:
-        pytest.skip("set STEEL_JAX_DATA to a folder with go2/ and g1/ from unitreerobotics/unitree_mujoco")
     terrain = scenes.terrain("hfield", scenes.hills(6.0, 0.1, 0.06), 6.0)
-    return load_model(Path(os.environ["STEEL_JAX_DATA"]) / FILES[name], ground=terrain if ground == "hills" else True)
+    return load_model(data_file(FILES[name]), ground=terrain if ground == "hills" else True)
 
 
 def assert_finite_gradient(model, state, control):

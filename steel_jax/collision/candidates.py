@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from steel_jax.collision import broad, pairs, searched
+from steel_jax.collision import broad, materials, pairs, searched
 from steel_jax.collision.pieces import as_convex, pieces_of, placed
 from steel_jax.collision.points import Points, Sides, oriented, shape_bodies, sides_among
 from steel_jax.collision.solid import Manifold
@@ -74,7 +74,7 @@ def _flat(groups: list[Any]) -> Any:
 def _with_margins(model: Model, shapes: Index, manifold: Manifold) -> Manifold:
     margin, reach = take((model.shape_margin, model.shape_gap), shapes)
     center, normal, gap, valid = manifold
-    gap = gap - margin.sum(1)
+    gap = gap - materials.margin(model, shapes)
     return Manifold(center + 0.5 * (margin[:, :1] - margin[:, 1:]) * normal, normal, gap, valid & (gap <= reach.sum(1)))
 
 
@@ -86,7 +86,7 @@ def collide(model: Model, frames: Frames, motion: Motion, dt: Array, farther: fl
     solids = placed(model, frames)
     shapes = as_convex(model, solids)
     fixed_model, fixed_solids, fixed_shapes, motion, dt = lax.stop_gradient((model, solids, shapes, motion, dt))
-    margin, gap = take((fixed_model.shape_margin, fixed_model.shape_gap), pieces.shape)
+    margin, gap = take((materials.widest_margin(fixed_model), fixed_model.shape_gap), pieces.shape)
     bounds = broad.bounds_of(fixed_shapes, margin, take(motion, shape_bodies(topology)[pieces.shape]), dt)
     slack = broad.slack_of(bounds, dt) + farther
 

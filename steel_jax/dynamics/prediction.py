@@ -1,10 +1,11 @@
 """The velocity that a step would end with if nothing constrained it."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from steel_jax.dynamics import articulated, free_bodies
-from steel_jax.dynamics.actuation import Effort
+from steel_jax.dynamics import articulated, free_bodies, passive
+from steel_jax.dynamics.effort import Effort
 from steel_jax.dynamics.kinematics import Frames
 from steel_jax.dynamics.response import Response, per_dof
 from steel_jax.dynamics.tree import tree_of
@@ -21,7 +22,14 @@ def predict(
     free_factor, free_qd = jnp.zeros((0, 2, 3, 3), qd.dtype), jnp.zeros((0, 6), qd.dtype)
     if len(tree.dofs):
         inertia, bias = articulated.body_loads(model, frames, qd, body_f, tree.bodies)
-        axes, added, force = take((frames.axes, model.joint_armature + dt * effort.resistance, effort.force), tree.dofs)
+        armature = model.joint_armature
+        if len(tree.anchored_joints):
+            places = np.searchsorted(tree.bodies, model.topology.joint_child[tree.anchored_joints])
+            at_anchors = passive.anchor_loads(model, frames, qd, dt)
+            inertia, bias = add_at(inertia, places, at_anchors[0]), add_at(bias, places, at_anchors[1])
+            moved = np.isin(model.topology.dof_joint, tree.anchored_joints) & tree.dof_is_linear
+            armature = jnp.where(moved, 0, armature)
+        axes, added, force = take((frames.axes, armature + dt * effort.resistance, effort.force), tree.dofs)
         # A DOF with no axis and no force passes on its load and does not accelerate.
         axes, force = choose(kinematic[tree.dofs], (0.0, 0.0), (axes, force))
         tree_factor, acceleration = articulated.factor(tree, axes, inertia, bias, added, force)

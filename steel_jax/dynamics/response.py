@@ -52,6 +52,11 @@ def per_dof(model: Model, on_tree: Array, on_free: Array) -> Array:
     return take(with_zero(jnp.concatenate([on_tree, on_free.ravel()])), position)
 
 
+def on_tree_dofs(model: Model, values: Array) -> Array:
+    """`per_dof`, with nothing on the free bodies."""
+    return per_dof(model, values, jnp.zeros(tree_of(model.topology).lone_dofs.shape, values.dtype))
+
+
 def velocity_change(model: Model, response: Response, change: Scaled) -> Array:
     free = apply_transpose(response.free, change.free.reshape(-1, 2, 3))
     return per_dof(model, apply(response.tree, change.tree), free)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from steel_jax.topology import JointType, Topology
+from steel_jax.topology import JointType, Topology, Transmission
 
 
 class Links(NamedTuple):
@@ -43,9 +43,20 @@ def _depth_first(topology: Topology) -> list[int]:
         children.setdefault(topology.joint_parent[joint], []).append(joint)
     order, pending = [], children.get(-1, [])[::-1]
     while pending:
-        order.append(pending.pop())
-        pending += children.get(topology.joint_child[order[-1]], [])[::-1]
+        body = topology.joint_child[pending[-1]]
+        order += [pending.pop(), *(joint for joint in children.get(body, []) if topology.joint_child[joint] == body)]
+        pending += [joint for joint in children.get(body, []) if topology.joint_child[joint] != body][::-1]
     return order
+
+
+def _pulled_bodies(topology: Topology) -> np.ndarray:
+    """Those on which a tendon, an actuator's row or a passive ball or free joint acts."""
+    _, kind, target, reference = topology.actuator_rows.T
+    sites = [*topology.tendon_segments[:, 1:4].ravel(), *target[kind == Transmission.SITE], *reference]
+    dofs = [*topology.tendon_terms[:, 1], *target[kind == Transmission.DOF]]
+    joints = [*topology.passive_joints, *target[kind >= Transmission.JOINT], *topology.dof_joint[dofs]]
+    bodies = {*topology.shape_body[[site for site in sites if site >= 0]], *topology.joint_child[joints]}
+    return np.array(sorted(bodies - {-1}), int)
 
 
 def _blocks(ends: np.ndarray, most: int = 5) -> list[tuple[slice, slice]]:
@@ -88,7 +99,8 @@ class Tree:
         self.dof_parent = np.full(dofs + 1, dofs)
         for joint in order:
             parent, child = topology.joint_parent[joint], topology.joint_child[joint]
-            body_parent[child] = parent % (bodies + 1)
+            if parent != child:
+                body_parent[child] = parent % (bodies + 1)
             self.body_root[child] = child if parent < 0 else self.body_root[parent]
             chain = [self.body_dof[parent], *topology.dofs(joint)]
             self.dof_parent[chain[1:]] = chain[:-1]
@@ -104,7 +116,10 @@ class Tree:
     def _split_free_bodies(self, topology: Topology, order: list[int]) -> None:
         bodies, dofs = topology.body_count, topology.dof_count
         tied = (topology.joint_closes_loop != 0) | (topology.joint_type == JointType.DISTANCE)
-        attached = {*topology.joint_parent, *topology.joint_child[tied]}
+        self.pulled_bodies = _pulled_bodies(topology)
+        attached = {*topology.joint_parent, *topology.joint_child[tied], *self.pulled_bodies}
+        self.anchored_joints = topology.passive_joints[topology.joint_is_free[topology.passive_joints]]
+        """The passive free joints."""
         self.free_joints = np.array([j for j in order if topology.joint_is_free[j]], int)
         self.ball_joints = np.array([j for j in order if topology.joint_type[j] == JointType.BALL], int)
         self.lone_joints = np.array([j for j in self.free_joints if topology.joint_child[j] not in attached], int)

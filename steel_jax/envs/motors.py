@@ -5,8 +5,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from steel_jax.dynamics import actuation
-from steel_jax.math.vectors import clamp
+from steel_jax.dynamics import kinematics, loads
+from steel_jax.dynamics.effort import upper_bound
+from steel_jax.dynamics.response import on_tree_dofs
+from steel_jax.math.vectors import apply_transpose, clamp
 from steel_jax.model import Model
 from steel_jax.options import Options
 from steel_jax.state import Control, State
@@ -26,9 +28,13 @@ class TorqueSpeed(NamedTuple):
         q, qd, scalar = state.joint_q, state.joint_qd, model.topology.dof_is_scalar
         # An effort limit of 0 would mean none.
         driving = self.peak * jnp.maximum(1 - jnp.abs(qd) / self.top_speed, 1e-6)
-        wanted = actuation.motors(model, q, qd, control, jnp.asarray(dt, q.dtype), Options()).force
+        frames, options = kinematics.frames(model.posed(control.mocap_q), q), Options(enable_drive_bounds=False)
+        forces = loads.gather(model, frames, q, qd, state.act, control, jnp.asarray(dt, q.dtype), options)
+        wanted = forces.motors.force
+        if rows := forces.rows.get("actuators"):
+            wanted += on_tree_dofs(model, apply_transpose(rows.jacobian, clamp(rows.force, rows.low, rows.high)))
         limit, direct = (jnp.where(force * qd > 0, driving, self.peak) for force in (wanted, control.joint_f))
-        own = actuation.upper_bound(model.joint_effort_limit)
+        own = upper_bound(model.joint_effort_limit)
         return (
             model.replace(joint_effort_limit=jnp.where(scalar, jnp.minimum(limit, own), own)),
             control.replace(joint_f=jnp.where(scalar, clamp(control.joint_f, -direct, direct), control.joint_f)),

@@ -38,6 +38,13 @@ def add_at(table: Array, index: Index, values: Array) -> Array:
     return _scatter(lax.scatter_add, table, index, values)
 
 
+def put(table: Array, index: np.ndarray, values: Array) -> Array:
+    """`table.at[index].set(values)`, for a constant `index` without repeats."""
+    source = np.arange(len(table))
+    source[index] = len(table) + np.arange(len(index))
+    return take(jnp.concatenate([table, values]), source)
+
+
 def min_at(table: Array, index: Index, values: Array) -> Array:
     """The same for `.min(values)`, without a derivative."""
     return _scatter(lax.scatter_min, lax.stop_gradient(table), index, lax.stop_gradient(values))

@@ -1,4 +1,4 @@
-"""Equalities between coordinates (mimic joints) and between bodies (loop closures)."""
+"""Equalities between coordinates (mimic joints, tendons) and between bodies (loop closures)."""
 
 from typing import NamedTuple
 
@@ -6,13 +6,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from steel_jax.dynamics.actuation import UNBOUNDED
+from steel_jax.dynamics.effort import UNBOUNDED
 from steel_jax.dynamics.response import tree_jacobian
+from steel_jax.dynamics.transmissions import Lines, dof_selector
 from steel_jax.dynamics.tree import tree_of
 from steel_jax.math import rotations
 from steel_jax.math.indexing import choose, take
 from steel_jax.math.rotations import Pose
 from steel_jax.math.vectors import apply, cross, dot, norm, ratio, sign, unit
+from steel_jax.record import present
 from steel_jax.rows.scalar import Axes, rigid_gain, speed_rows, tree_axes
 from steel_jax.rows.setting import Setting
 from steel_jax.solve.records import Rows
@@ -42,15 +44,35 @@ def _equalities(setting: Setting, jacobian: Array, error: Array) -> Equalities:
     return Equalities(tree_axes(setting, jacobian), error)
 
 
+def _coupled(setting: Setting, ends: Lines, coeffs: Array, enabled: Array) -> Equalities:
+    """follower = polynomial(leader), for `ends` [row, 2] and `coeffs` [row, term] with the constant first."""
+    follower, leader = jnp.unstack(ends.length, axis=1)
+    constant, *others, value = jnp.unstack(coeffs, axis=-1)
+    slope = value
+    for coefficient in others[::-1]:
+        value = value * leader + coefficient
+        slope = slope * leader + value
+    rows = ends.jacobian[:, 0] - slope[:, None] * ends.jacobian[:, 1], follower - value * leader - constant
+    return _equalities(setting, *choose(enabled > 0, rows, (0.0, 0.0)))
+
+
 def mimics(setting: Setting) -> Equalities | None:
     model, topology = setting.model, setting.model.topology
     if not topology.mimic_count:
         return None
-    selects = (topology.mimic_dofs[..., None] == tree_of(topology).dofs).astype(setting.q.dtype)
-    q = take(setting.q, topology.dof_coord[topology.mimic_dofs])
-    offset, factor = jnp.unstack(model.mimic_coeffs, axis=-1)
-    rows = selects[:, 0] - factor[:, None] * selects[:, 1], q[:, 0] - factor * q[:, 1] - offset
-    return _equalities(setting, *choose(model.mimic_enabled > 0, rows, (0.0, 0.0)))
+    selects = jnp.asarray(dof_selector(topology, topology.mimic_dofs), setting.q.dtype)
+    ends = Lines(take(setting.q, topology.dof_coord[topology.mimic_dofs]), selects)
+    coeffs = model.mimic_coeffs if model.mimic_curve is None else jnp.hstack([model.mimic_coeffs, model.mimic_curve])
+    return _coupled(setting, ends, coeffs, model.mimic_enabled)
+
+
+def tendon_equalities(setting: Setting) -> Equalities | None:
+    model = setting.model
+    if not model.topology.tendon_equality_count:
+        return None
+    length, jacobian = take(present(setting.loads.tendons), model.topology.tendon_equalities)
+    ends = Lines(length - present(model.tendon_equality_ref), jacobian)
+    return _coupled(setting, ends, present(model.tendon_equality_coeffs), present(model.tendon_equality_enabled))
 
 
 def closure_rows(topology: Topology) -> tuple[np.ndarray, np.ndarray]:
@@ -107,7 +129,7 @@ def closure_wrenches(setting: Setting) -> ClosureWrenches:
 def closures(setting: Setting) -> tuple[Equalities, Array] | None:
     """The rows, each with a Jacobian of unit length, and the factor [row] that made it so."""
     model = setting.model
-    joints, present = closure_rows(model.topology)
+    joints, exists = closure_rows(model.topology)
     if not len(joints):
         return None
     unit_rows = closure_wrenches(setting)
@@ -122,8 +144,8 @@ def closures(setting: Setting) -> tuple[Equalities, Array] | None:
         )
         for side, point in enumerate(unit_rows.points)
     )
-    rows = np.flatnonzero(present)
-    jacobian, error = take(((parent - child).reshape(present.size, -1), unit_rows.error.ravel()), rows)
+    rows = np.flatnonzero(exists)
+    jacobian, error = take(((parent - child).reshape(exists.size, -1), unit_rows.error.ravel()), rows)
     # A row that the tree already holds, such as the third of a planar linkage, stays idle.
     factor = jnp.where(take(model.joint_enabled, joints[rows // 6]) > 0, ratio(1.0, norm(jacobian), 1e-4), 0)
     return _equalities(setting, factor[:, None] * jacobian, factor * error), factor

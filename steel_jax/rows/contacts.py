@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from steel_jax.collision import materials
 from steel_jax.collision.points import Points, Sides, on_tree
 from steel_jax.dynamics.kinematics import body_motion
 from steel_jax.dynamics.response import Scaled, free_rows, tree_jacobian
@@ -18,7 +19,6 @@ from steel_jax.rows.setting import Setting
 from steel_jax.solve.contact_laws import contact_law
 from steel_jax.solve.records import Block, Rows
 from steel_jax.state import Memory
-from steel_jax.topology import FrictionMode
 
 END_GAP_SLOP = 1e-6
 """[m]: a contact that ends the step this close has landed."""
@@ -102,9 +102,8 @@ def _jacobian(
 
 
 def _friction(setting: Setting, points: Points, rubs: Array) -> Array:
-    model, options = setting.model, setting.options
-    rough = jnp.any(take(model.topology.shape_friction_mode & FrictionMode.SLIDING != 0, points.shapes), 1)
-    mu = options.contact_friction_scale * positive(jnp.mean(take(model.shape_material_mu, points.shapes), 1))
+    options, (coefficients, acts) = setting.options, materials.friction(setting.model, points.shapes)
+    mu, rough = options.contact_friction_scale * coefficients[:, 0], acts[:, 0]
     if options.contact_compliance and points.material is not None:
         stiffness, _, factor = jnp.unstack(points.material, axis=-1)
         mu *= jnp.where((stiffness > 0) & (factor > 0), factor, 1)

@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 
-from steel_jax.dynamics.actuation import drive, upper_bound
+from steel_jax.dynamics.effort import upper_bound
 from steel_jax.math.indexing import take
 from steel_jax.rows.scalar import dof_axes, scalar_dofs, speed_rows
 from steel_jax.rows.setting import Setting
@@ -14,7 +14,7 @@ def drives(setting: Setting) -> Rows | None:
     model, dt, dofs = setting.model, setting.dt, scalar_dofs(setting)
     if setting.options.drive_mode != "rows" or not len(dofs):
         return None
-    force, resistance = take(drive(model, setting.q, setting.qd, setting.control, dt), dofs)
+    force, resistance = take(setting.loads.drives, dofs)
     axes = dof_axes(setting, dofs)
     yielding = 1 / (1 + dt * resistance * axes.inverse_mass)
     bound = jnp.where(resistance > 0, setting.kick * upper_bound(take(model.joint_effort_limit, dofs)), 0)

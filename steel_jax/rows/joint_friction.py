@@ -1,4 +1,4 @@
-"""Dry friction in joints: a row per DOF that holds it still with a bounded impulse."""
+"""Dry friction in joints and tendons: a row per DOF or tendon that holds it still with a bounded impulse."""
 
 import jax
 import jax.numpy as jnp
@@ -7,10 +7,13 @@ from jax import Array, lax
 
 from steel_jax.compiler.tile_min import tile_any
 from steel_jax.dynamics.reaction import joint_wrenches
+from steel_jax.dynamics.transmissions import joint_jacobian, joint_rotation
 from steel_jax.dynamics.tree import tree_of
+from steel_jax.math import rotations
 from steel_jax.math.indexing import take
-from steel_jax.math.vectors import norm
-from steel_jax.rows.scalar import dof_axes, rigid_gain, speed_rows
+from steel_jax.math.vectors import norm, positive
+from steel_jax.record import present
+from steel_jax.rows.scalar import dof_axes, rigid_gain, speed_rows, tree_axes
 from steel_jax.rows.setting import Setting
 from steel_jax.solve.records import Rows
 
@@ -18,14 +21,14 @@ from steel_jax.solve.records import Rows
 def joint_friction(setting: Setting) -> Rows | None:
     """The bound is `joint_friction`, plus the load coefficient times the joint's |force| + |torque|."""
     model, tree = setting.model, tree_of(setting.model.topology)
-    dofs = np.flatnonzero(tree.dof_is_damped)
+    dofs = np.flatnonzero(tree.dof_is_damped & ~np.isin(model.topology.dof_joint, model.topology.passive_joints))
     if not setting.options.enable_joint_friction or not len(dofs):
         return None
     friction, coefficient = take((model.joint_friction, model.joint_friction_load_coefficient), dofs)
 
     def load() -> Array:
         wrenches = joint_wrenches(
-            model, setting.frames, setting.qd, setting.predicted, setting.control.body_f, setting.dt
+            model, setting.frames, setting.qd, setting.predicted, setting.loads.body_f, setting.dt
         )
         wrench = take(wrenches, tree.dof_body[dofs])
         return norm(wrench[:, :3]) + norm(wrench[:, 3:])
@@ -35,3 +38,27 @@ def joint_friction(setting: Setting) -> Rows | None:
     bound = setting.kick * (jnp.where(friction > 0, friction, 0) + jnp.where(coefficient > 0, coefficient * loaded, 0))
     axes = dof_axes(setting, dofs)
     return speed_rows(axes, rigid_gain(setting, axes), 0.0, 0.0, bound)
+
+
+def _friction_rows(setting: Setting, jacobian: Array, friction: Array) -> Rows:
+    axes = tree_axes(setting, jacobian).eliminated(setting)
+    return speed_rows(axes, rigid_gain(setting, axes), 0.0, 0.0, setting.kick * positive(friction))
+
+
+def passive_joint_friction(setting: Setting) -> Rows | None:
+    """As in MuJoCo: about the child's axes, and on a free joint also along the parent's, at the anchor."""
+    model, topology = setting.model, setting.model.topology
+    dofs = np.flatnonzero(np.isin(topology.dof_joint, topology.passive_joints))
+    if not setting.options.enable_joint_friction or not len(dofs):
+        return None
+    tree, joints = tree_of(topology), topology.dof_joint[dofs]
+    axes, linear = tree.dof_fixed_axis[dofs].astype(setting.q.dtype), tree.dof_is_linear[dofs, None]
+    torque = rotations.rotate(joint_rotation(topology, setting.q, joints), jnp.asarray(axes * ~linear))
+    jacobian = joint_jacobian(model, setting.q, joints, jnp.asarray(axes * linear), torque)
+    return _friction_rows(setting, jacobian, take(model.joint_friction, dofs))
+
+
+def tendon_friction(setting: Setting) -> Rows | None:
+    if not setting.options.enable_joint_friction or (tendons := setting.loads.tendons) is None:
+        return None
+    return _friction_rows(setting, tendons.jacobian, present(setting.model.tendon_friction))

@@ -9,12 +9,13 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from steel_jax.collision import extent
+from steel_jax.collision import extent, materials
 from steel_jax.collision.points import Points
 from steel_jax.math.indexing import Index, add_at, choose, counter, first_true, min_at, take
 from steel_jax.math.vectors import cross, dot, norm, tangents, unit, vector
 from steel_jax.model import Model
 from steel_jax.rows.peers import neighbours, one_shape_each, patch_span
+from steel_jax.topology import FrictionMix
 
 SAME_DIRECTION = 0.995
 SAME_PLANE = 0.02
@@ -84,7 +85,11 @@ def _least_member(patch: Array, members: Array, score: Array) -> tuple[Array, Ar
 def _group(model: Model, points: Points, sides: tuple[int, ...], radius: Array, span: int) -> Array:
     """[slot]: the first slot of each one's patch."""
     peers, slot = neighbours(len(radius), span), counter(len(radius))
-    center, normal, mu = lax.stop_gradient((points.center, points.normal, take(model.shape_material_mu, points.shapes)))
+    mu = take(model.shape_material_mu, points.shapes)
+    if model.topology.friction_mix != FrictionMix.STEEL:
+        coefficients, acts = materials.friction(model, points.shapes)
+        mu = jnp.where(acts, coefficients, 0)[:, :1]
+    center, normal, mu = lax.stop_gradient((points.center, points.normal, mu))
     key = jnp.where(points.valid, pair_key(model, points.shapes), -1 - slot)
     # Row: the member. Column: the seed that it may join.
     offset, ahead = center[:, None] - peers.of(center), slot[:, None] - peers.slots

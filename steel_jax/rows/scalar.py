@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from steel_jax.dynamics.actuation import UNBOUNDED
+from steel_jax.dynamics.effort import UNBOUNDED
 from steel_jax.dynamics.tree import tree_of
 from steel_jax.math.indexing import take
 from steel_jax.math.vectors import apply, dot, norm, ratio, vector

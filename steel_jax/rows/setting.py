@@ -5,6 +5,7 @@ from typing import NamedTuple
 from jax import Array
 
 from steel_jax.dynamics.kinematics import Frames
+from steel_jax.dynamics.loads import Loads
 from steel_jax.dynamics.response import Response
 from steel_jax.math.vectors import apply, apply_transpose
 from steel_jax.model import Model
@@ -34,6 +35,7 @@ class Setting(NamedTuple):
     qd: Array
     frames: Frames
     response: Response
+    loads: Loads
     predicted: Array
     """[dof]: the velocity without constraints. Rows solve for the change from it."""
     elimination: Elimination | None = None

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from steel_jax.collision.points import Points
-from steel_jax.dynamics.actuation import UNBOUNDED, upper_bound
+from steel_jax.dynamics.effort import UNBOUNDED, upper_bound
 from steel_jax.math.indexing import take
 from steel_jax.math.vectors import positive, ratio, vector
 from steel_jax.rows.setting import Setting

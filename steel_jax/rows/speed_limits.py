@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 
-from steel_jax.dynamics.actuation import UNBOUNDED, upper_bound
+from steel_jax.dynamics.effort import UNBOUNDED, upper_bound
 from steel_jax.dynamics.response import free_rows
 from steel_jax.dynamics.tree import tree_of
 from steel_jax.math import rotations

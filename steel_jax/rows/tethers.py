@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from steel_jax.dynamics.actuation import UNBOUNDED, finite
+from steel_jax.dynamics.effort import UNBOUNDED, finite
 from steel_jax.dynamics.integration import centres_of_mass
 from steel_jax.dynamics.tree import tree_of
 from steel_jax.math import rotations

@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from steel_jax.dynamics.actuation import UNBOUNDED, is_driven, upper_bound
+from steel_jax.dynamics.drives import is_driven
+from steel_jax.dynamics.effort import UNBOUNDED, upper_bound
 from steel_jax.dynamics.tree import tree_of
 from steel_jax.math.indexing import take
 from steel_jax.math.vectors import ratio

@@ -17,6 +17,12 @@ def interval(coefficients: Array, speed: Array, impulse: Array, _: Array) -> Arr
     return clamp(jnp.where(x + low >= 0, x + low, jnp.where(x + high < 0, x + high, 0)), -bound, bound)
 
 
+def bounded_force(coefficients: Array, speed: Array, impulse: Array, _: Array) -> Array:
+    """One row whose impulse is affine in its speed, within [low, high]."""
+    keep, gain, offset, low, high = jnp.unstack(coefficients)
+    return clamp(keep * impulse - gain * speed + offset, low, high)
+
+
 def projection(coefficients: Array, speed: Array, impulse: Array, load: Array) -> Array:
     """`interval` that never takes an earlier impulse back: Steel's velocity limits."""
     return impulse + interval(coefficients, speed, jnp.zeros_like(impulse), load)

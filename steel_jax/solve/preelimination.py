@@ -27,9 +27,10 @@ def is_active(topology: Topology, options: Options) -> bool:
     owners = np.repeat(topology.joint_child[joints], present.sum(1))
     if options.bilateral_preelimination_include_mimics:
         owners = np.concatenate([owners, tree.dof_body[topology.mimic_dofs[:, 0]]])
-    if not options.enable_bilateral_preelimination or not len(owners):
+    tendons = options.bilateral_preelimination_include_mimics and topology.tendon_equality_count
+    if not options.enable_bilateral_preelimination or not (len(owners) or tendons):
         return False
-    most = np.bincount(tree.body_root[owners]).max()
+    most = np.bincount(tree.body_root[owners]).max(initial=0)
     obstacles = {
         f"an articulation has {most} bilateral rows, and Steel takes {STEEL_ROW_CAP}": most > STEEL_ROW_CAP,
         "a loop closes on the world": np.any(topology.joint_parent[joints] < 0),

@@ -12,8 +12,9 @@ from steel_jax.rows import bilateral
 from steel_jax.rows.bilateral import Equalities
 from steel_jax.rows.contacts import ContactSet, contact_rows, position_bias, velocity_bias
 from steel_jax.rows.drives import drives
-from steel_jax.rows.joint_friction import joint_friction
-from steel_jax.rows.limits import position_limits
+from steel_jax.rows.forces import force_rows
+from steel_jax.rows.joint_friction import joint_friction, passive_joint_friction, tendon_friction
+from steel_jax.rows.limits import ball_limits, position_limits, tendon_limits
 from steel_jax.rows.setting import Setting
 from steel_jax.rows.speed_limits import body_speed_limits
 from steel_jax.rows.tethers import tether_limits
@@ -47,7 +48,11 @@ class Solved(NamedTuple):
 def with_equalities(setting: Setting) -> tuple[Setting, Bilateral]:
     """The mimic and closure rows, and `setting` with their pre-elimination if that is on."""
     options, closures = setting.options, bilateral.closures(setting)
-    found = {"mimics": bilateral.mimics(setting), "closures": closures and closures[0]}
+    found = {
+        "mimics": bilateral.mimics(setting),
+        "tendon_equalities": bilateral.tendon_equalities(setting),
+        "closures": closures and closures[0],
+    }
     groups = {name: group for name, group in found.items() if group is not None}
     if not preelimination.is_active(setting.model.topology, options):
         return setting, Bilateral(groups, ())
@@ -60,13 +65,18 @@ def _families(setting: Setting, equalities: Bilateral, contacts: Rows | None) ->
     """Every family, in the order of Steel's sweep."""
     families = {
         "drives": drives(setting),
+        **{name: force_rows(setting, name) for name in ("bounded_drives", "actuators", "tendon_dampers")},
         **{
             name: group.rows(setting, eliminated=name in equalities.eliminated)
             for name, group in equalities.groups.items()
         },
         "limits": position_limits(setting),
+        "ball_limits": ball_limits(setting),
+        "tendon_limits": tendon_limits(setting),
         "tethers": tether_limits(setting),
         "joint_friction": joint_friction(setting),
+        "passive_joint_friction": passive_joint_friction(setting),
+        "tendon_friction": tendon_friction(setting),
         "contacts": contacts,
         "velocity_limits": velocity_limits(setting),
         "fused_velocity_limits": fused_velocity_limits(setting),
@@ -137,7 +147,7 @@ def solve(setting: Setting, equalities: Bilateral, contacts: ContactSet | None) 
     again = {
         name: rows.replace(impulse=impulses[name])
         for name, rows in _families(unbiased, equalities, rows).items()
-        if name != "drives" or options.velocity_drive_mode == "active"
+        if name not in ("drives", "bounded_drives") or options.velocity_drive_mode == "active"
     }
     change, refined = _run(again, settled(unbiased, change), options.velocity_iterations, options)
     return Solved(moving, velocity(change), impulses | refined, families | again, tuple(again), change)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from steel_jax.dynamics import actuation
+from steel_jax.dynamics.response import on_tree_dofs
 from steel_jax.math.indexing import add_at, take
 from steel_jax.math.spatial import spatial, wrench_at
 from steel_jax.math.vectors import apply, apply_transpose, cross
@@ -44,10 +44,13 @@ def of_solve(setting: Setting, contacts: ContactSet | None, solved: Solved) -> T
     contact = none if contacts is None else _contact_wrenches(setting, contacts, impulses["contacts"], none)
     closure = _closure_wrenches(setting, _closure_impulses(setting, solved), none) if "closures" in impulses else none
 
-    effort = actuation.motors(model, setting.q, setting.qd, setting.control, setting.dt, setting.options)
+    effort = setting.loads.motors
     motor = setting.kick * (effort.force - effort.resistance * (solved.final - setting.qd))
     if "drives" in impulses:
         motor = add_at(motor, scalar_dofs(setting), impulses["drives"][:, 0])
+    for name in ("bounded_drives", "actuators"):
+        if name in impulses:
+            motor += on_tree_dofs(model, apply_transpose(setting.loads.rows[name].jacobian, impulses[name][:, 0]))
     return Totals(contact[:-1], closure[:-1], motor, _residual(solved))
 
 

@@ -87,7 +87,7 @@ def _controls(trajectory: Trajectory, model: Model, times: np.ndarray, dt: float
     """[window, ...], with a time axis for the `timed` fields. The last entry is held."""
     entry = np.floor(times / (trajectory.control_dt or dt) + 1e-6).astype(int)
     fields = {}
-    for name, shape in field_shapes(Control, model.topology).items():
+    for name, shape in field_shapes(model.control(), model.topology).items():
         values = np.asarray(getattr(trajectory.controls or model.control(), name))
         if shape not in (values.shape, values.shape[1:]) or not np.isfinite(values).all():
             raise ValueError(f"controls.{name} must be finite, of shape {shape} or that with a time axis first")
@@ -114,10 +114,12 @@ def cut(
     if not lengths or min(lengths) < 1:
         raise ValueError("give at least one trajectory, and in each a sample after time 0 and its sensor's delay")
     stride = min(max(lengths), max(round(window / dt), 1) if window else max(lengths))
+    if stride < max(lengths) and model.topology.activation_count:
+        raise ValueError("a window cannot know the activations that it starts with; for this model, leave window= out")
     steps = stride + math.ceil(max(high - low for low, high in delays.values()) / dt)
     timed = {
         name
-        for name, shape in field_shapes(Control, model.topology).items()
+        for name, shape in field_shapes(model.control(), model.topology).items()
         if any(t.controls is not None and np.ndim(getattr(t.controls, name)) > len(shape) for t in trajectories)
     }
 

@@ -13,7 +13,21 @@ from jax.typing import ArrayLike
 from steel_jax.model import OPTIONAL_LEAVES, Model
 from steel_jax.record import field_kinds
 
-_FROM_ZERO = ("armature", "damping", "friction", "_ke", "_kd", "mass", "_mu", "scale", "stiffness", "effort_limit")
+_FROM_ZERO = (
+    "armature",
+    "damping",
+    "friction",
+    "_ke",
+    "_kd",
+    "mass",
+    "_mu",
+    "scale",
+    "stiffness",
+    "effort_limit",
+    "_time",
+    "density",
+    "viscosity",
+)
 
 
 class System(NamedTuple):
@@ -57,7 +71,7 @@ def _rows(model: Model, kind: str | int, name: str) -> range:
     if kind in ("dof", "coord"):
         span = (model.dofs if kind == "dof" else model.coords)(name)
         return range(span.start, span.stop)
-    if kind not in ("body", "joint", "shape", "actuator"):
+    if kind not in ("body", "joint", "shape", "actuator", "tendon"):
         raise ValueError(f"this field is not listed by name, so {name!r} cannot pick from it; give no names")
     index = getattr(model, f"{kind}_id")(name)
     return range(index, index + 1)
@@ -76,7 +90,7 @@ def parameter(
     guess: ArrayLike | None = None,
     shared: bool = False,
 ) -> Parameter:
-    """The entries of a `Model` field for the named bodies, joints, shapes or actuators, or all of them.
+    """The entries of a `Model` field for the named bodies, joints, shapes, actuators or tendons, or all of them.
 
     Args:
         bounds: By default above 0 for what cannot be negative, and (0, 1) for restitution.

@@ -40,13 +40,17 @@ class Animation:
         Path(path).write_text(self.html, encoding="utf-8")
 
 
-def _poses(model: Model, joint_q: np.ndarray) -> np.ndarray:
+def _poses(model: Model, joint_q: np.ndarray, mocap_q: np.ndarray | None = None) -> np.ndarray:
     """[world, frame, shape, 7]. A world that is not finite stays where it last was."""
     blank = model.state()
-    place = jax.jit(jax.vmap(jax.vmap(lambda q: forward_kinematics(model, blank.replace(joint_q=q)).shape_q)))
+
+    def place(q: jax.Array, mocap_q: jax.Array | None) -> jax.Array:
+        state = blank.replace(joint_q=q, mocap_q=blank.mocap_q if mocap_q is None else mocap_q)
+        return forward_kinematics(model, state).shape_q
+
     joint_q = np.concatenate([np.broadcast_to(blank.joint_q, joint_q[:, :1].shape), joint_q], 1)
     latest = np.maximum.accumulate(np.isfinite(joint_q).all(2) * np.arange(joint_q.shape[1]), 1)[:, 1:]
-    return np.array(place(np.take_along_axis(joint_q, latest[..., None], 1)))
+    return np.array(jax.jit(jax.vmap(jax.vmap(place)))(np.take_along_axis(joint_q, latest[..., None], 1), mocap_q))
 
 
 def show(model: Model, states: State | Any, dt: float, *, spacing: float | None = None, height: int = 450) -> Animation:
@@ -73,7 +77,8 @@ def show(model: Model, states: State | Any, dt: float, *, spacing: float | None 
     if not moving:
         raise ValueError("no body of this model has a shape to draw; add some, which need not collide")
     skip = max(round(1 / (FRAME_RATE * dt)), 1)
-    poses = _poses(model, np.array(joint_q, ndmin=3)[:, ::skip])
+    mocap_q = None if (x := getattr(states, "mocap_q", None)) is None else np.array(x, ndmin=4)[:, ::skip]
+    poses = _poses(model, np.array(joint_q, ndmin=3)[:, ::skip], mocap_q)
     shapes, reach = [shape for shape, _ in moving], max(np.linalg.norm(x, axis=1).max() for _, x in moving)
     side, width = math.ceil(math.sqrt(len(poses))), np.ptp(poses[:, 0, shapes, :2], axis=1).max() + 2 * reach
     grid = np.stack(np.divmod(np.arange(len(poses)), side), 1)

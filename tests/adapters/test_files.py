@@ -1,4 +1,4 @@
-"""Robot files as people have them: with meshes, and with parts that Newton's importers trip on."""
+"""Robot files as people have them: with meshes, some of which are not there."""
 
 import chex
 import numpy as np
@@ -47,6 +47,15 @@ def test_mjcf_loads_without_its_looks_and_its_mesh_is_one_capped_hull(folder):
     assert sj.forward_kinematics(model, model.state()).body_q[0, 2] == approx(0.03, abs=1e-3)
     sj.save(folder / "model.npz", model)
     chex.assert_trees_all_equal(sj.load(folder / "model.npz"), model)
+
+
+def test_visual_mesh_is_kept_if_it_can_be_read_and_never_stops_a_load(folder):
+    (folder / "robot.xml").write_text(MJCF)
+    assert load_model(folder / "robot.xml").extras.catalog.visual_count == 2
+    trimesh.creation.box().export(folder / "parts/absent.obj")
+    assert load_model(folder / "robot.xml").extras.catalog.visual_count == 4
+    (folder / "parts/absent.obj").write_text("version https://git-lfs.github.com/spec/v1")
+    assert load_model(folder / "robot.xml").extras.catalog.visual_count == 2
 
 
 def test_mesh_named_concave_keeps_its_hole(folder):

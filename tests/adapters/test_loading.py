@@ -55,7 +55,7 @@ def assert_same_motion(model, state, spec, data, tolerance):
 
 def test_keyframe_and_actuators_act_as_in_mujoco(arm):
     model, spec = load_model(arm, self_collisions=False), mujoco.MjModel.from_xml_path(str(arm))
-    model, data = model.replace(body_angular_damping=0 * model.body_mass), mujoco.MjData(spec)
+    data = mujoco.MjData(spec)
     mujoco.mj_resetDataKeyframe(spec, data, 0)
     assert_same_motion(model, model.state("toss"), spec, data, 1e-5)
     mujoco.mj_step(spec, data, 600)
@@ -106,45 +106,30 @@ BALL = '<geom size=".1"/>'
 
 
 @pytest.mark.parametrize(
-    ("message", "inner", "geom", "extra"),
-    [
-        ("tendons", "", BALL, '<tendon><fixed><joint joint="j" coef="1"/></fixed></tendon>'),
-        (
-            "'lag' has activation dynamics",
-            "",
-            BALL,
-            '<actuator><general name="lag" joint="j" dyntype="filter"/></actuator>',
-        ),
-        (
-            "body of its own",
-            '<body><joint axis="1 0 0"/><joint axis="0 1 0" pos="0 0 1"/><geom size=".1"/></body>',
-            BALL,
-            "",
-        ),
-    ],
-)
-def test_what_cannot_be_simulated_is_refused_by_name(tmp_path, message, inner, geom, extra):
-    (tmp_path / "robot.xml").write_text(f"<mujoco><worldbody>{TWO.format(inner, geom)}</worldbody>{extra}</mujoco>")
-    with pytest.raises(NotImplementedError, match=message):
-        load_model(tmp_path / "robot.xml")
-
-
-@pytest.mark.parametrize(
     ("message", "inside"),
     [
-        ("'b' has the mass -1", '<inertial pos="0 0 0" mass="-1" diaginertia="1 1 1"/>'),
-        ("'b' has a shape of size .1 -.1", '<geom type="capsule" size=".1 -.1"/>'),
-        ("'b' has the density nan", '<geom size=".1" density="nan"/>'),
-        ("robot.xml cannot be loaded.*'heavy'", '<geom size=".1" mass="heavy"/>'),
-        ("type 'blob'", '<geom type="blob" size=".1"/>'),
-        ("mesh 'other', which <asset> lacks", '<geom type="mesh" mesh="other"/>'),
+        ("mass and inertia.*'b'", '<inertial pos="0 0 0" mass="-1" diaginertia="1 1 1"/>'),
+        ("size 1 must be positive.*line 2", '<geom type="capsule" size=".1 -.1"/>'),
+        ("mass and inertia.*'b'", '<geom size=".1" density="nan"/>'),
+        ("robot.xml cannot be loaded.*'mass'.*line 2", '<geom size=".1" mass="heavy"/>'),
+        ("'blob'", '<geom type="blob" size=".1"/>'),
+        ("mesh 'other' not found", '<geom type="mesh" mesh="other"/>'),
         ("'b' collides as .*lost.stl", '<geom type="mesh" mesh="lost"/>'),
+        ("'b' has no <inertial>, and weighs .*lost.stl", '<geom type="mesh" mesh="lost" contype="0" conaffinity="0"/>'),
+        ("unrecognized attribute: 'sise'", '<geom sise=".1"/>'),
     ],
 )
-def test_what_newton_would_drop_or_zero_is_refused(tmp_path, message, inside):
+def test_what_mujoco_refuses_is_refused_with_the_cause(tmp_path, message, inside):
     assets = '<asset><mesh file="lost.stl"/></asset>'
     (tmp_path / "robot.xml").write_text(f"<mujoco>{assets}<worldbody>{TWO.format('', inside)}</worldbody></mujoco>")
     with pytest.raises((ValueError, FileNotFoundError), match=message):
+        load_model(tmp_path / "robot.xml")
+
+
+def test_part_that_names_what_is_not_there_is_refused(tmp_path):
+    motors = '<actuator><motor joint="jj"/><motor joint="j"/></actuator>'
+    (tmp_path / "robot.xml").write_text(f"<mujoco><worldbody>{TWO.format('', BALL)}</worldbody>{motors}</mujoco>")
+    with pytest.raises(ValueError, match="unknown transmission target 'jj'"):
         load_model(tmp_path / "robot.xml")
 
 
@@ -165,7 +150,6 @@ def test_two_free_bodies_that_are_connected_share_their_momentum(tmp_path):
     assert last.joint_qd[np.array([0, 6])] == approx([0.5, 0.5], abs=1e-3)
 
 
-@pytest.mark.filterwarnings("ignore:Adding a FIXED joint")
 def test_mjcf_connect_weld_and_joint_equalities_hold(tmp_path):
     link = """<body name="{0}" pos="{1}"><joint name="{0}" {2}/>
       <geom type="capsule" fromto="0 0 0 .3 0 0" size=".02"/>{3}</body>"""

@@ -55,6 +55,7 @@ def test_tumbling_brick_keeps_its_energy_and_spin(speed):
 
 def test_floating_humanoid_keeps_its_momentum_under_its_own_torques():
     model = scenes.robot("humanoid").replace(gravity=np.zeros(3, "f"))
+    model = model.replace(joint_stiffness=model.joint_stiffness.at[:6].set(0))  # the file ties its root to a spring
     control = model.control().replace(ctrl=np.random.default_rng(0).uniform(-0.1, 0.1, 21).astype("f"))
     after = run(model, start(model, q={2: 5.0}, qd={0: 1.0}), 400, control, dt=1e-3)
     velocity = jax.device_get(

@@ -11,7 +11,9 @@ from steel_jax.math.rotations import to_matrix
 
 class Ant(Task):
     def __init__(self) -> None:
-        self.model = load_model(example_path("nv_ant.xml"), ground=True, self_collisions=False)
+        model = load_model(example_path("nv_ant.xml"), ground=True, self_collisions=False)
+        # Steel's damping, so that a policy acts alike in SolverSteel.
+        self.model = model.replace(body_angular_damping=jnp.full_like(model.body_mass, 0.05))
 
     def control(self, model: Model, state: State, action: Array) -> Control:
         """Soft servos, with targets that span each joint's range. At full strength it would fly metres high."""

@@ -17,7 +17,9 @@ class Push(Task):
     episode_length = 180
 
     def __init__(self) -> None:
-        self.model = load_model(Path(__file__).with_suffix(".xml"))
+        model = load_model(Path(__file__).with_suffix(".xml"))
+        # Steel's damping, so that a policy acts alike in SolverSteel.
+        self.model = model.replace(body_angular_damping=jnp.full_like(model.body_mass, 0.05))
 
     def goal(self, key: Array) -> Array:
         return jax.random.uniform(key, (2,), minval=jnp.array([0.15, -0.15]), maxval=jnp.array([0.35, 0.15]))

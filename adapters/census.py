@@ -1,0 +1,83 @@
+"""Compare MJCF files, as steel_jax loads them, with MuJoCo: `python -m steel_jax.adapters.census FOLDER...`.
+
+The exit status is 1 if any file loads and differs.
+"""
+
+import argparse
+import collections
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import jax
+
+from steel_jax.adapters.loading import file_format, load_model
+from steel_jax.adapters.mjcf import agreement, compiling
+
+
+class Entry(NamedTuple):
+    outcome: Literal["agrees", "differs", "refused", "warned", "no robot"]
+    """With "no robot", MuJoCo refuses the file too, or nothing in it moves. With "warned", it differs and says so."""
+    detail: str
+    figures: dict[str, float]
+
+
+def examine(path: Path) -> Entry:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            m = agreement.reference(compiling.copied(compiling.read_spec(path)))
+    except (ValueError, FileNotFoundError) as error:
+        return Entry("no robot", str(error), {})
+    if not m.nv:
+        return Entry("no robot", "nothing moves", {})
+    try:
+        with warnings.catch_warnings(record=True, action="always") as said:
+            model = load_model(path)
+    except (NotImplementedError, ValueError) as error:
+        return Entry("refused", " ".join(str(error).split()), {})
+    with compiling.collected_warnings():
+        figures = agreement.compare(model, m)
+    jax.clear_caches()
+    if not (wrong := agreement.exceeded(figures)):
+        return Entry("agrees", "", figures)
+    doubts = [str(x.message) for x in said if str(x.message).startswith("MuJoCo:")]
+    return Entry("warned" if doubts else "differs", "; ".join([f"in {', '.join(wrong)}", *doubts]), figures)
+
+
+def mjcf_files(places: Sequence[Path]) -> Iterator[Path]:
+    for place in places:
+        if not place.exists():
+            raise FileNotFoundError(f"no file or folder at {place}")
+        for path in [place] if place.is_file() else sorted(place.rglob("*")):
+            try:
+                if path.suffix.lower() in (".xml", ".mjcf") and file_format(path) == "mjcf":
+                    yield path
+            except ValueError:
+                continue
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("places", nargs="+", type=Path, help="folders, which are searched, or files")
+    try:
+        files = list(mjcf_files(parser.parse_args(arguments).places))
+    except FileNotFoundError as error:
+        parser.error(str(error))
+    if not files:
+        parser.error("found no MJCF file there")
+    tally: collections.Counter[str] = collections.Counter()
+    worst = dict.fromkeys(agreement.TOLERANCES, 0.0)
+    for path in files:
+        outcome, detail, figures = examine(path)
+        tally[outcome] += 1
+        if outcome != "warned":
+            worst |= {name: max(worst[name], value) for name, value in figures.items()}
+        print(f"{outcome:9}{path}", *(f"{name} {value:.1g}" for name, value in figures.items()), detail, flush=True)
+    print(", ".join(f"{outcome}: {count}" for outcome, count in tally.most_common()))
+    print("largest:", ", ".join(f"{name} {value:.1g}" for name, value in worst.items()))
+    return int(tally["differs"] > 0)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,61 @@
+"""A file's time step, looks and sensors."""
+
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from steel_jax.adapters import hulls
+from steel_jax.adapters.mjcf.parts import Kind, Labels, name_of
+from steel_jax.adapters.mjcf.shapes import SHAPE_TYPES, geom_frames, mesh_of
+from steel_jax.extras import Catalog, Extras
+from steel_jax.topology import ShapeType
+
+_UNSET_COLOR = (0.5, 0.5, 0.5, 1)
+
+
+def _colors(m: Any) -> np.ndarray:
+    """A geom's own colour, if it has one, comes before its material's."""
+    rgba = m.geom_rgba.copy()
+    painted = (m.geom_matid >= 0) & np.all(rgba == _UNSET_COLOR, 1)
+    rgba[painted] = m.mat_rgba[m.geom_matid[painted]]
+    return rgba
+
+
+def _objects(m: Any, labels: Labels, kinds: np.ndarray, indices: np.ndarray) -> tuple[str, ...]:
+    known = {"body": labels.body, "xbody": labels.body, "geom": labels.geom, "site": labels.site, "joint": labels.dof}
+
+    def text(kind: int, index: int) -> str:
+        word = Kind(kind).name.removeprefix("mjOBJ_").lower()
+        return f"{word} {known[word][index] if word in known else name_of(m, kind, index)}"
+
+    return tuple(text(kind, index) if index >= 0 else "" for kind, index in zip(kinds.tolist(), indices.tolist()))
+
+
+def convert_extras(m: Any, labels: Labels, geom_shapes: np.ndarray) -> Extras:
+    """With NumPy leaves. Geoms that are wholly transparent and do not collide are left out."""
+    rgba, (frames, scales) = _colors(m), geom_frames(m)
+    geoms = np.flatnonzero((rgba[:, 3] > 0) | (geom_shapes >= 0))
+    kinds = np.array([SHAPE_TYPES.get(kind, ShapeType.MESH) for kind in m.geom_type[geoms]], int)
+    planes = geoms[kinds == ShapeType.PLANE]
+    scales[planes, :2] = 2 * m.geom_size[planes, :2]
+    source = np.where(kinds == ShapeType.MESH, m.geom_dataid[geoms], -1)
+    meshes = np.unique(source[source >= 0])
+    catalog = Catalog(
+        visual_label=tuple(labels.geom[geom] for geom in geoms),
+        visual_type=kinds,
+        visual_body=m.geom_bodyid[geoms] - 1,
+        visual_shape=geom_shapes[geoms],
+        visual_group=m.geom_group[geoms],
+        visual_mesh=np.where(source < 0, -1, np.searchsorted(meshes, source)),
+        sensor_label=tuple(name_of(m, Kind.mjOBJ_SENSOR, sensor) for sensor in range(m.nsensor)),
+        sensor_type=tuple(mujoco.mjtSensor(kind).name.removeprefix("mjSENS_").lower() for kind in m.sensor_type),
+        sensor_object=_objects(m, labels, m.sensor_objtype, m.sensor_objid),
+        sensor_reference=_objects(m, labels, m.sensor_reftype, m.sensor_refid),
+        sensor_size=m.sensor_dim,
+        sensor_settings=m.sensor_intprm,
+        **hulls.joined_meshes([mesh_of(m, mesh) for mesh in meshes]),
+    )
+    leaves = {name: getattr(m, name) for name in ("sensor_noise", "sensor_cutoff", "sensor_delay", "sensor_interval")}
+    leaves |= {"visual_transform": frames[geoms], "visual_scale": scales[geoms], "visual_rgba": rgba[geoms]}
+    return Extras(catalog, m.opt.timestep, **leaves)

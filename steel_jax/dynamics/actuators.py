@@ -1,0 +1,140 @@
+"""MuJoCo's affine actuators: force = gain * input + bias, where both are affine in length and speed."""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from steel_jax.dynamics import activation
+from steel_jax.dynamics.effort import UNBOUNDED, BoundedForces, Effort, ends, upper_bound
+from steel_jax.dynamics.response import on_tree_dofs
+from steel_jax.dynamics.transmissions import Lines
+from steel_jax.dynamics.tree import tree_of
+from steel_jax.math.indexing import add_at, put, take
+from steel_jax.math.vectors import apply, apply_transpose, clamp, norm, positive, ratio
+from steel_jax.model import Model
+from steel_jax.record import present
+from steel_jax.topology import Topology, Transmission
+
+
+class Actuation(NamedTuple):
+    effort: Effort
+    """What the mass factor takes."""
+    rows: BoundedForces | None
+    """What the sweep takes."""
+    total: Array
+    """[dof]: both together, if no speed changed."""
+
+
+def effort_range(model: Model) -> tuple[Array, Array]:
+    """[dof]: the least and the most that motors may apply."""
+    limit = upper_bound(model.joint_effort_limit)
+    if model.joint_effort_range is None:
+        return -limit, limit
+    low, high = ends(model.joint_effort_range)
+    return clamp(low, -limit, limit), clamp(high, -limit, limit)
+
+
+def motor_range(model: Model) -> tuple[Array, Array]:
+    """[dof]: what the actuators on each hinge or slide can apply together. Without any, there is no bound."""
+    topology, zero = model.topology, jnp.zeros_like(model.joint_qd)
+    own = np.flatnonzero(topology.actuator_dof >= 0)
+    if not len(own):
+        return zero - UNBOUNDED, zero + UNBOUNDED
+    constant, *slopes = jnp.unstack(model.actuator_bias, axis=-1)
+    slopes += [] if model.actuator_gain_slope is None else jnp.unstack(model.actuator_gain_slope, axis=-1)
+    inputs = activation.input_range(model)
+    endless = jnp.any(jnp.stack(slopes, 1) != 0, 1)[:, None] | (jnp.abs(inputs) >= UNBOUNDED)
+    by_input = model.actuator_gain[:, None] * inputs + constant[:, None]
+    beyond = jnp.where(model.actuator_gain[:, None] < 0, -1, 1) * np.array([-UNBOUNDED, UNBOUNDED], zero.dtype)
+    force = clamp(jnp.where(endless, beyond, by_input), *(x[:, None] for x in ends(model.actuator_forcerange)))
+    gear = model.actuator_gear[:, None]
+    reach = take(jnp.where(jnp.abs(force) < UNBOUNDED, gear, jnp.sign(gear)) * force, own)
+    low, high = (add_at(zero, topology.actuator_dof[own], x) for x in (reach.min(1), reach.max(1)))
+    return jnp.where(low < high, low, -UNBOUNDED), jnp.where(low < high, high, UNBOUNDED)
+
+
+def _nearest_turn(model: Model, length: Array, setpoint: Array) -> Array:
+    """A position servo on a ball joint, or on a turn between sites, takes the short way to its setpoint."""
+    topology = model.topology
+    actuator, kind, target, reference = topology.actuator_rows.T
+    on_ball = np.isin(kind, (Transmission.JOINT, Transmission.JOINT_IN_PARENT))
+    on_ball[on_ball] = ~topology.joint_is_free[target[on_ball]]
+    if not np.any(turns := on_ball | (reference >= 0)):
+        return length
+    chosen = actuator[turns]
+    wrench, gear, gain, bias = take(
+        (present(model.actuator_wrench), model.actuator_gear, model.actuator_gain, model.actuator_bias), chosen
+    )
+    first, second = norm(wrench[:, :3]), norm(wrench[:, 3:])
+    period = 2 * math.pi * gear * jnp.where(on_ball[turns], first, jnp.where(first > 0, 0, second))
+    whole = period * jnp.round(ratio(take(setpoint - length, chosen), period))
+    return add_at(length, chosen, jnp.where(gain == -bias[:, 1], whole, 0))
+
+
+def _within_tendon_ranges(model: Model, force: Array, resistance: Array) -> tuple[Array, Array]:
+    """The actuators of a tendon are scaled together."""
+    rows = model.topology.actuator_rows
+    actuator, _, tendon, _ = rows[rows[:, 1] == Transmission.TENDON].T
+    if model.tendon_effort_range is None or not len(actuator):
+        return force, resistance
+    total = add_at(jnp.zeros(model.topology.tendon_count, force.dtype), tendon, take(force, actuator))
+    excess = take(ratio(total - clamp(total, *ends(model.tendon_effort_range)), total), tendon)
+    excess = put(jnp.zeros_like(force), actuator, excess)
+    return force * (1 - excess), jnp.where(excess != 0, 0, resistance)
+
+
+def _is_alone_on_joint(topology: Topology) -> np.ndarray:
+    """[row]: whether it is the only actuator of a hinge or slide."""
+    dof = topology.actuator_dof[topology.actuator_rows[:, 0]]
+    alone = (dof >= 0) & (np.sum(dof[:, None] == topology.actuator_dof, 1) == 1)
+    return alone & ~np.isin(dof, topology.gravcomp_dofs)
+
+
+def actuate(
+    model: Model, q: Array, qd: Array, inputs: Array, lines: Lines | None, dt: Array, added: Array | None
+) -> Actuation:
+    """A servo is implicit, like a drive, unless a force range holds it. `added` [dof] shares the joints' limits."""
+    topology, gear, zero = model.topology, model.actuator_gear, jnp.zeros_like(qd)
+    if not topology.actuator_count and added is None:
+        return Actuation(Effort(zero, zero), None, zero)
+    dof, swept = np.maximum(topology.actuator_dof, 0), topology.actuator_rows[:, 0]
+    speed = gear * take(qd, dof)
+    length = gear * (take(q, topology.dof_coord[dof]) + model.actuator_ref)
+    if lines is not None:
+        speed = put(speed, swept, apply(lines.jacobian, take(qd, tree_of(topology).dofs)))
+        length = _nearest_turn(model, put(length, swept, lines.length), inputs)
+    constant, per_length, per_speed = jnp.unstack(model.actuator_bias, axis=-1)
+    if model.actuator_gain_slope is not None:
+        per_length, per_speed = jnp.unstack(
+            model.actuator_bias[:, 1:] + inputs[:, None] * model.actuator_gain_slope, axis=-1
+        )
+    wanted = model.actuator_gain * inputs + constant + per_length * (length + dt * speed) + per_speed * speed
+    wanted, stiffness = _within_tendon_ranges(model, wanted, -(dt * per_length + per_speed))
+    (least, most), (low, high) = effort_range(model), ends(model.actuator_forcerange)
+
+    direct = np.setdiff1d(np.arange(topology.actuator_count), swept)
+    force = clamp(wanted, low, high)
+    resistance = jnp.where(force == wanted, positive(gear * gear * stiffness), 0)
+    total, resistance = (
+        add_at(zero, dof[direct], take(x, direct) if len(swept) else x) for x in (gear * force, resistance)
+    )
+    total = total if added is None else total + added
+    if lines is None:
+        held = clamp(total, least, most)
+        return Actuation(Effort(held, jnp.where(held == total, resistance, 0)), None, held)
+
+    wanted, stiffness, low, high, gear = take((wanted, stiffness, low, high, gear), swept)
+    alone = _is_alone_on_joint(topology)
+    by_joint = ratio(take(jnp.stack([least, most], 1), dof[swept]), gear[:, None])
+    low, high = (jnp.where(alone, clamp(x, by_joint.min(1), by_joint.max(1)), x) for x in (low, high))
+    force = clamp(wanted, low, high)
+    total += on_tree_dofs(model, apply_transpose(lines.jacobian, force))
+    held = clamp(total, least, most)
+    # Where a joint's limit holds several actuators, none of them answers a change of speed.
+    stuck = ~alone & jnp.any((lines.jacobian != 0) & take(held != total, tree_of(topology).dofs), 1)
+    known, rows = BoundedForces(lines.jacobian, wanted, jnp.where(stuck, 0, positive(stiffness)), low, high).split()
+    explicit = held - on_tree_dofs(model, apply_transpose(lines.jacobian, force - known))
+    return Actuation(Effort(explicit, jnp.where(held == total, resistance, 0)), rows, held)

@@ -1,0 +1,51 @@
+"""The two forms of an implicit force, and how limits on forces are read."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from steel_jax.math.vectors import clamp
+
+UNBOUNDED = 1e10
+"""Newton's stand-in for no limit. Infinities are cut to it, so that no derivative meets one."""
+
+
+class Effort(NamedTuple):
+    """Per DOF, an implicit force: `force - resistance * (change of velocity in the step)`."""
+
+    force: Array
+    resistance: Array
+
+
+class BoundedForces(NamedTuple):
+    """m forces like `Effort`, each along a row of `jacobian` [m, tree DOF] and held within [low, high].
+
+    The mass factor cannot take these, so the sweep solves them.
+    """
+
+    jacobian: Array
+    force: Array
+    resistance: Array
+    low: Array
+    high: Array
+
+    def split(self) -> tuple[Array, "BoundedForces"]:
+        """The forces that are known ahead of the sweep, so that collision can see what they do, and the rest."""
+        known = jnp.where(self.resistance > 0, 0, clamp(self.force, self.low, self.high))
+        return known, self._replace(force=self.force - known, low=self.low - known, high=self.high - known)
+
+
+def upper_bound(limit: Array) -> Array:
+    """An effort or speed limit as Steel reads it: one that is not positive is no limit."""
+    return jnp.where((limit > 0) & (limit < UNBOUNDED), limit, UNBOUNDED)
+
+
+def finite(x: Array) -> Array:
+    return clamp(x, -UNBOUNDED, UNBOUNDED)
+
+
+def ends(ranges: Array) -> tuple[Array, Array]:
+    """The finite lower and upper ends of `ranges` [..., 2]."""
+    low, high = jnp.unstack(finite(ranges), axis=-1)
+    return low, high

@@ -1,0 +1,57 @@
+"""Every force of a step that is no constraint, gathered for the prediction and the sweep."""
+
+from typing import NamedTuple
+
+from jax import Array
+
+from steel_jax.dynamics import activation, drives, medium
+from steel_jax.dynamics.actuators import actuate
+from steel_jax.dynamics.effort import BoundedForces, Effort, upper_bound
+from steel_jax.dynamics.kinematics import Frames
+from steel_jax.dynamics.passive import joint_springs
+from steel_jax.dynamics.response import on_tree_dofs
+from steel_jax.dynamics.tendons import spring_dampers, tendon_lines
+from steel_jax.dynamics.transmissions import Lines, actuator_lines
+from steel_jax.math.vectors import apply_transpose, clamp
+from steel_jax.model import Model
+from steel_jax.options import Options
+from steel_jax.state import Control
+
+
+class Loads(NamedTuple):
+    effort: Effort
+    """All that acts along single DOFs ahead of the sweep."""
+    motors: Effort
+    """The part of it that drives and actuators give."""
+    drives: Effort
+    """The drives that are not in `rows`, before their effort limits."""
+    body_f: Array
+    rows: dict[str, BoundedForces]
+    """By family: "actuators", "bounded_drives" and "tendon_dampers", where the model has them."""
+    tendons: Lines | None
+
+
+def gather(
+    model: Model, frames: Frames, q: Array, qd: Array, act: Array | None, control: Control, dt: Array, options: Options
+) -> Loads:
+    topology, tendons, gravcomp = model.topology, tendon_lines(model, q, frames), medium.motor_gravcomp(model, frames)
+    inputs, lines = activation.inputs(model, act, control.ctrl, dt), actuator_lines(model, q, frames, tendons)
+    motors, actuator_rows, actuated = actuate(model, q, qd, inputs, lines, dt, gravcomp)
+    rows = {} if actuator_rows is None else {"actuators": actuator_rows}
+
+    servo = drives.drive(model, q, qd, control, dt)
+    if topology.motors_bound_drives and options.enable_drive_bounds and topology.dof_is_scalar.any():
+        servo, rows["bounded_drives"] = drives.split_bounded(model, servo, actuated)
+    if options.drive_mode != "rows":
+        limit = upper_bound(model.joint_effort_limit)
+        motors = Effort(motors.force + clamp(servo.force, -limit, limit), motors.resistance + servo.resistance)
+
+    springs = joint_springs(model, q, qd)
+    force = control.joint_f + motors.force + springs.force
+    if gravcomp is not None:
+        force -= gravcomp  # `body_f` has it too
+    if tendons is not None:
+        known, rows["tendon_dampers"] = spring_dampers(model, tendons, qd).split()
+        force += on_tree_dofs(model, apply_transpose(tendons.jacobian, known))
+    body_f = medium.with_medium(model, frames, qd, control.body_f)
+    return Loads(Effort(force, motors.resistance + springs.resistance), motors, servo, body_f, rows, tendons)

@@ -1,0 +1,53 @@
+"""Springs and damping in joints."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from steel_jax.dynamics.effort import Effort
+from steel_jax.dynamics.kinematics import Frames
+from steel_jax.dynamics.transmissions import joint_rotation
+from steel_jax.dynamics.tree import tree_of
+from steel_jax.math import rotations
+from steel_jax.math.indexing import add_at, take
+from steel_jax.math.rotations import Pose
+from steel_jax.math.spatial import wrench_at
+from steel_jax.math.vectors import apply, apply_transpose, cross, outer, positive
+from steel_jax.model import Model
+
+
+def joint_springs(model: Model, q: Array, qd: Array) -> Effort:
+    """Explicit springs and implicit damping. A free joint's linear ones are in `anchor_loads`."""
+    topology, joints = model.topology, model.topology.passive_joints
+    spring = model.joint_stiffness * take(model.joint_rest_q - q, topology.dof_coord)
+    spring = jnp.where(topology.dof_is_scalar, spring, 0)
+    damped = tree_of(topology).dof_is_damped.copy()
+    if len(joints):
+        dofs = (topology.joint_qd_start[joints + 1, None] + np.arange(-3, 0)).ravel()
+        now, rest = (joint_rotation(topology, x, joints) for x in (q, model.joint_rest_q))
+        back = rotations.to_rotation_vector(rotations.multiply(rest, rotations.conjugate(now)))
+        spring = add_at(spring, dofs, take(model.joint_stiffness, dofs) * back.ravel())
+        damped[dofs] = True
+    damping = jnp.where(damped, model.joint_damping, 0)
+    return Effort(spring - damping * qd, positive(damping))
+
+
+def anchor_loads(model: Model, frames: Frames, qd: Array, dt: Array) -> tuple[Array, Array]:
+    """The spatial inertia and bias wrench that the linear DOFs of each of `Tree.anchored_joints` add to its body.
+
+    Their spring, damping and armature act at the joint's anchor, where the DOFs measure the centre of mass.
+    Armature and implicit damping are then a weightless point mass at the anchor.
+    """
+    topology, joints = model.topology, tree_of(model.topology).anchored_joints
+    bodies, dofs = topology.joint_child[joints], topology.joint_qd_start[joints, None] + np.arange(6)
+    parent = Pose.unpack(take(model.joint_X_p, joints))
+    anchor = take(frames.body, bodies).point(take(model.joint_X_c, joints)[:, :3])
+    axes, lever = take(frames.axes, dofs), anchor - take(frames.origin, bodies)
+    twist, directions = apply_transpose(axes, take(qd, dofs)), axes[:, :3, :3]
+    velocity = twist[:, :3] + cross(twist[:, 3:], lever)
+    stiffness, damping, armature = take((model.joint_stiffness, model.joint_damping, model.joint_armature), dofs[:, :3])
+    rest = parent.point(take(model.joint_rest_q, topology.dof_coord[dofs[:, :3]]))
+    force = stiffness * apply(directions, rest - anchor) - damping * apply(directions, velocity)
+    mass, units = armature + dt * positive(damping), wrench_at(directions, lever[:, None])
+    bias = mass * apply(directions, cross(twist[:, 3:], velocity)) - force
+    return jnp.sum(mass[..., None, None] * outer(units, units), 1), apply_transpose(units, bias)

@@ -1,0 +1,69 @@
+"""Tendons: sums of joint coordinates (fixed) or of paths between sites (spatial), and their spring-dampers."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from steel_jax.dynamics.effort import UNBOUNDED, BoundedForces
+from steel_jax.dynamics.kinematics import Frames, shape_poses
+from steel_jax.dynamics.response import tree_jacobian
+from steel_jax.dynamics.transmissions import Lines, dof_selector
+from steel_jax.dynamics.tree import tree_of
+from steel_jax.dynamics.wrapping import wrap
+from steel_jax.math.indexing import add_at, choose, put, take
+from steel_jax.math.vectors import apply, clamp, norm, positive, unit
+from steel_jax.model import Model
+from steel_jax.record import present
+from steel_jax.topology import ShapeType
+
+
+def tendon_lines(model: Model, q: Array, frames: Frames) -> Lines | None:
+    topology = model.topology
+    if not topology.tendon_count:
+        return None
+    length = jnp.zeros(topology.tendon_count, q.dtype)
+    jacobian = jnp.zeros((topology.tendon_count, len(tree_of(topology).dofs)), q.dtype)
+    if topology.term_count:
+        (tendon, dof), weight = topology.tendon_terms.T, present(model.tendon_term_weight)
+        length = add_at(length, tendon, weight * (take(q, topology.dof_coord[dof]) + present(model.tendon_term_ref)))
+        jacobian = add_at(jacobian, tendon, jnp.where(dof_selector(topology, dof), weight[:, None], 0))
+    if topology.segment_count:
+        tendon, weight = topology.tendon_segments[:, 0], present(model.tendon_segment_weight)
+        segments = _segments(model, frames)
+        length = add_at(length, tendon, weight * segments.length)
+        jacobian = add_at(jacobian, tendon, weight[:, None] * segments.jacobian)
+    return Lines(length, jacobian)
+
+
+def _segments(model: Model, frames: Frames) -> Lines:
+    topology, poses = model.topology, shape_poses(model, frames)
+    owners, (_, *sites, obstacle, side) = topology.shape_body % (topology.body_count + 1), topology.tendon_segments.T
+    start, end = (take(poses.position, shapes) for shapes in sites)
+
+    def straight(bodies: list[np.ndarray], start: Array, end: Array) -> Lines:
+        along = unit(end - start)[:, None]
+        first, second = (tree_jacobian(model, frames, b, x[:, None], along)[:, 0] for b, x in zip(bodies, (start, end)))
+        return Lines(norm(end - start), second - first)
+
+    lines = straight([owners[shapes] for shapes in sites], start, end)
+    if not len(rows := np.flatnonzero(obstacle >= 0)):
+        return lines
+    obstacle, side, (start, end) = obstacle[rows], side[rows], take((start, end), rows)
+    frame, radius = take((poses, model.shape_scale[:, 0]), obstacle)
+    *ends, beside = (frame.inverse().point(x) for x in (start, end, take(poses.position, np.maximum(side, 0))))
+    path = wrap(ends[0], ends[1], radius, topology.shape_type[obstacle] == ShapeType.SPHERE, beside, side >= 0)
+    onto = straight([owners[sites[0][rows]], owners[obstacle]], start, frame.point(path.first))
+    off = straight([owners[obstacle], owners[sites[1][rows]]], frame.point(path.last), end)
+    bent = Lines(onto.length + path.arc + off.length, onto.jacobian + off.jacobian)
+    return Lines(*(put(old, rows, new) for old, new in zip(lines, choose(path.touches, bent, take(lines, rows)))))
+
+
+def spring_dampers(model: Model, tendons: Lines, qd: Array) -> BoundedForces:
+    """Explicit springs and implicit damping, as on joints. A cable only pulls, and only while it is stretched."""
+    topology, stiffness = model.topology, present(model.tendon_stiffness)
+    stretch = tendons.length - clamp(tendons.length, *jnp.unstack(present(model.tendon_rest_length), axis=-1))
+    cable = topology.tendon_is_cable != 0
+    damping = jnp.where(cable & ~(stiffness * stretch > 0), 0, present(model.tendon_damping))
+    force = -stiffness * stretch - damping * apply(tendons.jacobian, take(qd, tree_of(topology).dofs))
+    most = jnp.full_like(force, UNBOUNDED)
+    return BoundedForces(tendons.jacobian, force, positive(damping), -most, jnp.where(cable, 0, most))

@@ -1,0 +1,51 @@
+"""The base of static data: read-only NumPy arrays, names and counts that compare by content."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+
+def empty(*columns: int) -> Any:
+    """A table that has no rows unless it is given."""
+    return dataclasses.field(default_factory=lambda: np.zeros((0, *columns)))
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Tables:
+    """A field is a tuple of strings, an `int`, or an array: of int32, unless `FLOAT_FIELDS` names it."""
+
+    FLOAT_FIELDS: ClassVar[tuple[str, ...]] = ()
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if field.type == tuple[str, ...]:
+                value = tuple(map(str, value))
+            elif field.type is int:
+                value = int(value)
+            else:
+                value = np.array(value, np.float32 if field.name in self.FLOAT_FIELDS else np.int32)
+                value.flags.writeable = False
+            object.__setattr__(self, field.name, value)
+
+    def fields(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @functools.cached_property
+    def content(self) -> str:
+        """A text that is equal for equal tables, in any process."""
+        values = list(self.fields().values())
+        return json.dumps(values, default=lambda array: (array.shape, hashlib.sha256(array.tobytes()).hexdigest()))
+
+    def __hash__(self) -> int:
+        return hash(self.content)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, type(self)) and self.content == other.content
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)

@@ -1,0 +1,70 @@
+"""Whole files against MuJoCo: those that people use, and random ones."""
+
+import importlib.util
+from pathlib import Path
+
+import mujoco
+import pytest
+
+from steel_jax.adapters import census, example_path, model_from_mujoco
+from steel_jax.adapters.mjcf import agreement
+from tests.adapters.random_mjcf import random_mjcf
+from tests.adapters.texts import FLOOR, link, mjcf
+from tests.running import data_file, slow_but
+
+
+def package(name):
+    return Path(importlib.util.find_spec(name).submodule_search_locations[0])
+
+
+FOLDERS = {
+    "gymnasium": package("gymnasium") / "envs/mujoco/assets",
+    "dm_control": package("dm_control") / "suite",
+    "mjx": package("mujoco.mjx") / "test_data",
+    "newton": example_path(""),
+}
+FILES = {f"{name}/{x.relative_to(folder)}": x for name, folder in FOLDERS.items() for x in census.mjcf_files([folder])}
+EXCEPTIONS = {
+    "mjx/actuator/arm21.xml": ("refused", "muscle"),
+    "mjx/actuator/arm26.xml": ("refused", "muscle"),
+    "mjx/tendon/armature.xml": ("refused", "tendon armature"),
+    "mjx/actuator/general_dyntype.xml": ("warned", "singular"),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FILES)
+def test_file_agrees_with_mujoco_or_says_why_not(name):
+    outcome, detail, figures = census.examine(FILES[name])
+    expected, reason = EXCEPTIONS.get(name, ("no robot", "nothing moves") if outcome == "no robot" else ("agrees", ""))
+    assert outcome == expected and reason in detail, (detail, figures)
+
+
+@pytest.mark.slow
+def test_menagerie_and_unitree_robots_agree(capsys):
+    assert census.main([str(data_file(""))]) == 0
+    assert "\nagrees: 4\n" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("seed", slow_but(range(24), 2))
+def test_random_file_agrees(seed, tmp_path):
+    (tmp_path / "random.xml").write_text(random_mjcf(seed))
+    entry = census.examine(tmp_path / "random.xml")
+    assert entry.outcome == "agrees", entry
+
+
+@pytest.mark.slow
+def test_census_notices_each_kind_of_difference():
+    spec = mujoco.MjSpec.from_string(mjcf(FLOOR + link('type="slide" damping="3" range="-.001 .001"')))
+    model, m = model_from_mujoco(spec), agreement.reference(spec)
+    topology = model.topology
+    for wrong, noticed in (
+        (model, []),
+        (model.replace(body_inertia=1.001 * model.body_inertia), ["bodies"]),
+        (model.replace(topology=topology.replace(body_label=["b"])), ["names"]),
+        (model.replace(topology=topology.replace(shape_pairs=topology.shape_pairs[:0])), ["pairs"]),
+        (model.replace(shape_material_mu=0.99 * model.shape_material_mu), ["friction"]),
+        (model.replace(joint_damping=1.01 * model.joint_damping), ["acceleration"]),
+        (model.replace(joint_limit_lower=2 * model.joint_limit_lower), ["rollout"]),
+    ):
+        assert agreement.exceeded(agreement.compare(wrong, m)) == noticed
