@@ -166,7 +166,7 @@ def one_pass(inputs: Inputs, progress: Progress) -> Progress:
             weight = jnp.where(clock.striking > 0, 1, part)
             next_qd = next_qd + (1 - weight) * (qd - next_qd)
         next_q = within_bounds(setting, integration.advance(model, q, solved.moving, part * dt))
-        next_act = activation.advance(model, state.act, control.ctrl, part * dt)
+        next_act = activation.advance(model, state.act, control.ctrl, part * dt, forces.skipped)
 
     with jax.named_scope("memory"):
         motion = kinematics.body_motion(model, frames, solved.final)

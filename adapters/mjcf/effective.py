@@ -23,7 +23,6 @@ _BY_FLAG = {
     Off.mjDSBL_SPRING: _SPRINGS,
     Off.mjDSBL_DAMPER: _DAMPERS,
     Off.mjDSBL_CLAMPCTRL: ("actuator_ctrllimited",),
-    Off.mjDSBL_ACTUATION: ("jnt_actfrclimited",),
 }
 
 
@@ -41,6 +40,9 @@ def _apply_flags(m: Any) -> None:
     for flag, fields in (_BY_CONSTRAINT | _BY_FLAG).items():
         if is_off(m, flag) or (flag in _BY_CONSTRAINT and is_off(m, Off.mjDSBL_CONSTRAINT)):
             _clear(m, *fields)
+    if is_off(m, Off.mjDSBL_ACTUATION):
+        # The gravity compensation that motors were to give goes with them.
+        m.jnt_actfrclimited, m.jnt_actfrcrange = m.jnt_actgravcomp, 0
     if is_off(m, Off.mjDSBL_GRAVITY):
         m.opt.gravity = 0
     if is_off(m, Off.mjDSBL_SPRING) and is_off(m, Off.mjDSBL_DAMPER):

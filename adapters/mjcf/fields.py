@@ -39,6 +39,7 @@ REFUSED = {
     "tendon armature": "tendon_armature",
     "capstan friction": "wrap_capstan cap_tendonid tendon_tensionref",
     "actuator delay": "actuator_delay actuator_history",
+    "starting asleep": "tree_sleep_policy",
     "other actuators": "actuator_ctrlspec actuator_cranklength actuator_lengthrange",
 }
 """By the feature whose refusal covers them."""
@@ -57,7 +58,7 @@ NO_BEARING = {
     "names and user data": "names names_map paths *_user numeric_* text_* tuple_* key_time",
     "sensors": "sensor_* opt.magnetic",
     "MuJoCo's solver, whose constraints are soft where ours are rigid": """*_solref* *_solimp* geom_solmix pair_gap
-        tree_sleep_policy opt.timestep opt.impratio opt.*tolerance opt.*iterations opt.integrator opt.cone opt.jacobian
+        opt.timestep opt.impratio opt.*tolerance opt.*iterations opt.integrator opt.cone opt.jacobian
         opt.solver opt.solmix opt.sdf_initpoints""",
 }
 

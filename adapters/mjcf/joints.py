@@ -130,7 +130,7 @@ def _dof_leaves(m: Any) -> dict[str, tuple[np.ndarray, Any]]:
         "joint_effort_limit": (np.minimum(np.abs(effort).max(1, initial=0), UNBOUNDED), UNBOUNDED),
         "joint_velocity_limit": (np.full(m.nv, UNBOUNDED), UNBOUNDED),
     }
-    if np.any(effort[:, 0] != -effort[:, 1]):
+    if np.any((effort[:, 0] != -effort[:, 1]) | (effort[:, 1] == 0)):
         leaves["joint_effort_range"] = effort, (-np.inf, np.inf)
     return leaves
 

@@ -131,6 +131,9 @@ def _geoms(m: Any) -> Iterator[Finding]:
 def _findings(m: Any) -> Iterator[Finding]:
     yield Finding("flex", Kind.mjOBJ_FLEX, np.ones(m.nflex, bool), "Remove each <flex> and <flexcomp>")
     yield Finding("plugins", Kind.mjOBJ_BODY, m.body_plugin >= 0, "Remove the <plugin> of these bodies")
+    asleep = is_any(m.tree_sleep_policy, mujoco.mjtSleepPolicy.mjSLEEP_INIT)
+    asleep &= bool(m.opt.enableflags & int(mujoco.mjtEnableBit.mjENBL_SLEEP))
+    yield Finding("starting asleep", Kind.mjOBJ_BODY, _any_of(m.tree_bodyadr, asleep, m.nbody), 'Remove sleep="init"')
     for search in (_joints, _geoms, _tendons, _actuators):
         yield from search(m)
 

@@ -24,8 +24,8 @@ def _decayed(x: Array) -> Array:
     return total
 
 
-def advance(model: Model, act: Array | None, ctrl: Array, dt: Array) -> Array | None:
-    """`act` after `dt`. An Euler filter that would overshoot in one step stops at its control."""
+def advance(model: Model, act: Array | None, ctrl: Array, dt: Array, skipped: Array | None = None) -> Array | None:
+    """`act` after `dt`, less the turns `skipped` [actuator]. An Euler filter never overshoots its control."""
     if act is None:
         return None
     kind = model.topology.activation_type
@@ -33,7 +33,8 @@ def advance(model: Model, act: Array | None, ctrl: Array, dt: Array) -> Array | 
     rate = dt / jnp.maximum(present(model.activation_time), 1e-15)
     part = jnp.where(kind == Activation.EXACT_FILTER, _decayed(rate), jnp.minimum(rate, 1))
     change = jnp.where(kind == Activation.INTEGRATOR, dt * ctrl, part * (ctrl - act))
-    return clamp(act + change, *ends(present(model.activation_range)))
+    act = clamp(act + change, *ends(present(model.activation_range)))
+    return act if skipped is None else act - take(skipped, model.topology.activation_actuator)
 
 
 def inputs(model: Model, act: Array | None, ctrl: Array, dt: Array) -> Array:

@@ -56,22 +56,25 @@ def motor_range(model: Model) -> tuple[Array, Array]:
     return jnp.where(low < high, low, -UNBOUNDED), jnp.where(low < high, high, UNBOUNDED)
 
 
-def _nearest_turn(model: Model, length: Array, setpoint: Array) -> Array:
-    """A position servo on a ball joint, or on a turn between sites, takes the short way to its setpoint."""
+def whole_turns(model: Model, lines: Lines | None, setpoint: Array) -> Array | None:
+    """[actuator]: what a position servo on a ball joint, or between two sites, skips by turning the short way."""
     topology = model.topology
     actuator, kind, target, reference = topology.actuator_rows.T
     on_ball = np.isin(kind, (Transmission.JOINT, Transmission.JOINT_IN_PARENT))
     on_ball[on_ball] = ~topology.joint_is_free[target[on_ball]]
-    if not np.any(turns := on_ball | (reference >= 0)):
-        return length
+    if lines is None or not np.any(turns := on_ball | (reference >= 0)):
+        return None
     chosen = actuator[turns]
     wrench, gear, gain, bias = take(
         (present(model.actuator_wrench), model.actuator_gear, model.actuator_gain, model.actuator_bias), chosen
     )
     first, second = norm(wrench[:, :3]), norm(wrench[:, 3:])
     period = 2 * math.pi * gear * jnp.where(on_ball[turns], first, jnp.where(first > 0, 0, second))
-    whole = period * jnp.round(ratio(take(setpoint - length, chosen), period))
-    return add_at(length, chosen, jnp.where(gain == -bias[:, 1], whole, 0))
+    whole = period * jnp.round(ratio(take(setpoint, chosen) - take(lines.length, np.flatnonzero(turns)), period))
+    is_servo = gain == -bias[:, 1]
+    if model.actuator_gain_slope is not None:
+        is_servo &= jnp.all(take(model.actuator_gain_slope, chosen) == 0, 1)
+    return put(jnp.zeros_like(setpoint), chosen, jnp.where(is_servo & (gain != 0), whole, 0))
 
 
 def _within_tendon_ranges(model: Model, force: Array, resistance: Array) -> tuple[Array, Array]:
@@ -87,10 +90,13 @@ def _within_tendon_ranges(model: Model, force: Array, resistance: Array) -> tupl
 
 
 def _is_alone_on_joint(topology: Topology) -> np.ndarray:
-    """[row]: whether it is the only actuator of a hinge or slide."""
-    dof = topology.actuator_dof[topology.actuator_rows[:, 0]]
-    alone = (dof >= 0) & (np.sum(dof[:, None] == topology.actuator_dof, 1) == 1)
-    return alone & ~np.isin(dof, topology.gravcomp_dofs)
+    """[row]: whether it is on a hinge or slide that no other actuator can push."""
+    actuator, kind, target, _ = topology.actuator_rows.T
+    dof, tendons = topology.actuator_dof[actuator], target[kind == Transmission.TENDON]
+    if Transmission.SITE in kind or np.isin(topology.tendon_segments[:, 0], tendons).any():
+        return np.zeros(len(dof), bool)
+    shared = [*topology.gravcomp_dofs, *topology.tendon_terms[np.isin(topology.tendon_terms[:, 0], tendons), 1]]
+    return (dof >= 0) & (np.sum(dof[:, None] == topology.actuator_dof, 1) == 1) & ~np.isin(dof, shared)
 
 
 def actuate(
@@ -105,7 +111,7 @@ def actuate(
     length = gear * (take(q, topology.dof_coord[dof]) + model.actuator_ref)
     if lines is not None:
         speed = put(speed, swept, apply(lines.jacobian, take(qd, tree_of(topology).dofs)))
-        length = _nearest_turn(model, put(length, swept, lines.length), inputs)
+        length = put(length, swept, lines.length)
     constant, per_length, per_speed = jnp.unstack(model.actuator_bias, axis=-1)
     if model.actuator_gain_slope is not None:
         per_length, per_speed = jnp.unstack(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from jax import Array
 
 from steel_jax.dynamics import activation, drives, medium
-from steel_jax.dynamics.actuators import actuate
+from steel_jax.dynamics.actuators import actuate, whole_turns
 from steel_jax.dynamics.effort import BoundedForces, Effort, upper_bound
 from steel_jax.dynamics.kinematics import Frames
 from steel_jax.dynamics.passive import joint_springs
@@ -29,6 +29,8 @@ class Loads(NamedTuple):
     rows: dict[str, BoundedForces]
     """By family: "actuators", "bounded_drives" and "tendon_dampers", where the model has them."""
     tendons: Lines | None
+    skipped: Array | None
+    """See `whole_turns`."""
 
 
 def gather(
@@ -36,6 +38,8 @@ def gather(
 ) -> Loads:
     topology, tendons, gravcomp = model.topology, tendon_lines(model, q, frames), medium.motor_gravcomp(model, frames)
     inputs, lines = activation.inputs(model, act, control.ctrl, dt), actuator_lines(model, q, frames, tendons)
+    skipped = whole_turns(model, lines, inputs)
+    inputs = inputs if skipped is None else inputs - skipped
     motors, actuator_rows, actuated = actuate(model, q, qd, inputs, lines, dt, gravcomp)
     rows = {} if actuator_rows is None else {"actuators": actuator_rows}
 
@@ -54,4 +58,4 @@ def gather(
         known, rows["tendon_dampers"] = spring_dampers(model, tendons, qd).split()
         force += on_tree_dofs(model, apply_transpose(tendons.jacobian, known))
     body_f = medium.with_medium(model, frames, qd, control.body_f)
-    return Loads(Effort(force, motors.resistance + springs.resistance), motors, servo, body_f, rows, tendons)
+    return Loads(Effort(force, motors.resistance + springs.resistance), motors, servo, body_f, rows, tendons, skipped)

@@ -11,7 +11,7 @@ from steel_jax.dynamics.transmissions import Lines, dof_selector
 from steel_jax.dynamics.tree import tree_of
 from steel_jax.dynamics.wrapping import wrap
 from steel_jax.math.indexing import add_at, choose, put, take
-from steel_jax.math.vectors import apply, clamp, norm, positive, unit
+from steel_jax.math.vectors import apply, clamp, norm, positive, ratio, unit, vector
 from steel_jax.model import Model
 from steel_jax.record import present
 from steel_jax.topology import ShapeType
@@ -59,11 +59,16 @@ def _segments(model: Model, frames: Frames) -> Lines:
 
 
 def spring_dampers(model: Model, tendons: Lines, qd: Array) -> BoundedForces:
-    """Explicit springs and implicit damping, as on joints. A cable only pulls, and only while it is stretched."""
-    topology, stiffness = model.topology, present(model.tendon_stiffness)
+    """Explicit springs and implicit damping, as on joints.
+
+    A cable's damping saturates as MuJoCo's does, so that its tension stays between 0 and 3 times the spring's.
+    """
+    topology, damping = model.topology, present(model.tendon_damping)
     stretch = tendons.length - clamp(tendons.length, *jnp.unstack(present(model.tendon_rest_length), axis=-1))
-    cable = topology.tendon_is_cable != 0
-    damping = jnp.where(cable & ~(stiffness * stretch > 0), 0, present(model.tendon_damping))
-    force = -stiffness * stretch - damping * apply(tendons.jacobian, take(qd, tree_of(topology).dofs))
-    most = jnp.full_like(force, UNBOUNDED)
-    return BoundedForces(tendons.jacobian, force, positive(damping), -most, jnp.where(cable, 0, most))
+    spring, speed = present(model.tendon_stiffness) * stretch, apply(tendons.jacobian, take(qd, tree_of(topology).dofs))
+    low, high = jnp.full_like(spring, -UNBOUNDED), jnp.full_like(spring, UNBOUNDED)
+    if np.any(cable := topology.tendon_is_cable != 0):
+        most = positive(spring) * jnp.where(damping * speed > 0, 2, 1)
+        saturated = damping * ratio(most, norm(vector(most, damping * speed)))
+        damping, low, high = choose(cable, (saturated, -3 * positive(spring), 0.0), (damping, low, high))
+    return BoundedForces(tendons.jacobian, -spring - damping * speed, positive(damping), low, high)

@@ -46,10 +46,29 @@ def test_menagerie_and_unitree_robots_agree(capsys):
     assert "\nagrees: 4\n" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("seed", slow_but(range(24), 2))
+@pytest.mark.parametrize("seed", slow_but([*range(20), 29, 31, 38, 46], 2))
 def test_random_file_agrees(seed, tmp_path):
     (tmp_path / "random.xml").write_text(random_mjcf(seed))
     entry = census.examine(tmp_path / "random.xml")
+    assert entry.outcome == "agrees", entry
+
+
+SHORTCUTS = {
+    "servos that turn the short way": """<position joint="ball" gear="0 2 1" ctrlrange="-30 30"/>
+        <position site="tip" refsite="base" gear="0 0 0 1 .5 0" kp="2" ctrlrange="-30 30"/>
+        <position joint="ball" gear=".1 0 0" timeconst=".1"/><intvelocity joint="ball" gear="0 .1 0"/>""",
+    "shortcuts": """<position joint="a" kp="9" dampratio=".7" inheritrange="1"/><cylinder joint="a" area=".3"/>
+        <damper joint="a" kv="2" ctrlrange="0 1"/><velocity joint="a" kv=".3"/><motor joint="a" nsample="3"/>""",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SHORTCUTS)
+def test_actuators_agree(name, tmp_path):
+    hand = link('type="ball"', inside='<site name="tip" euler="10 20 30"/>', name="ball")
+    world = link('range="-50 40"', inside='<site name="base" euler="50 0 20"/>' + hand)
+    (tmp_path / "arm.xml").write_text(mjcf(world, f"<actuator>{SHORTCUTS[name]}</actuator>"))
+    entry = census.examine(tmp_path / "arm.xml")
     assert entry.outcome == "agrees", entry
 
 

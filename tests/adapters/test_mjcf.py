@@ -163,6 +163,7 @@ TENDON = '<tendon><spatial name="it" {}><site site="s"/><site site="t"/></spatia
     '<motor tendon="it"/>'
 )
 PAIR = '<contact><pair name="it" geom1="a" geom2="b" {}/></contact>'
+SLEEP = '<option><flag sleep="enable"/></option>'
 FLEX = '<flexcomp name="it" type="grid" count="3 3 1" spacing=".1 .1 .1" dim="2"><edge equality="true"/></flexcomp>'
 
 
@@ -185,6 +186,7 @@ FLEX = '<flexcomp name="it" type="grid" count="3 3 1" spacing=".1 .1 .1" dim="2"
         ("ellipsoid fluid model: 'a'", link(geom="{}"), '<option density="1"/>', 'fluidshape="ellipsoid"', ""),
         ("anisotropic friction: 'it'", TWO, PAIR, 'friction="1 .5"', 'friction="0.8 0.8"'),
         ("pairs with adhesion: 'it'", TWO, PAIR, 'adhesion="1"', ""),
+        ("starting asleep: 'b'", f'<body name="b" {{}}><freejoint/>{BALL}</body>', SLEEP, 'sleep="init"', ""),
         ("flex: 'it'", TWO + "{}", "", FLEX, ""),
     ],
 )
