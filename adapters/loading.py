@@ -1,4 +1,4 @@
-"""Robot files. MuJoCo compiles an MJCF, and Newton imports the other kinds."""
+"""Robot files. MuJoCo compiles an MJCF or URDF, and Newton imports a USD."""
 
 import importlib.util
 import os
@@ -10,6 +10,8 @@ from typing import Any
 
 from steel_jax.adapters.mjcf.compiling import read_spec
 from steel_jax.adapters.mjcf.convert import model_from_mujoco
+from steel_jax.adapters.urdf.convert import model_from_urdf
+from steel_jax.adapters.urdf.document import XACRO_ADVICE
 from steel_jax.model import Model
 
 _USD = (".usd", ".usda", ".usdc", ".usdz")
@@ -34,6 +36,8 @@ def file_format(path: Path) -> str:
     try:
         tag = ElementTree.parse(path).getroot().tag
     except ElementTree.ParseError as error:
+        if b"<xacro:" in path.read_bytes():
+            raise ValueError(f"{path} cannot be loaded: {XACRO_ADVICE}") from error
         raise ValueError(f"{path} is not well-formed XML ({error}); give an MJCF, URDF or USD file") from error
     if tag not in ("mujoco", "robot"):
         raise ValueError(f"{path} starts with <{tag}>; an MJCF starts with <mujoco> and a URDF with <robot>")
@@ -77,11 +81,13 @@ def load_model(
         "contact_capacity": contact_capacity,
         "ignore": ignore,
     }
-    if file_format(Path(path)) != "mjcf":
+    if (kind := file_format(Path(path))) == "usd":
         from steel_jax.adapters.newton_files import load_through_newton  # starts Warp
 
         return load_through_newton(path, **keywords)
     try:
+        if kind == "urdf":
+            return model_from_urdf(Path(path), **keywords)
         return model_from_mujoco(read_spec(Path(path)), **keywords)
     except ValueError as error:
         raise ValueError(f"{path} cannot be loaded: {error}") from error

@@ -1,8 +1,7 @@
-"""URDF and USD files, through Newton's importers."""
+"""Files as Newton's importers read them: a USD for `load_model`, and any kind for comparisons with Steel."""
 
 import itertools
 import os
-import xml.etree.ElementTree as ElementTree
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ import newton
 import numpy as np
 import warp as wp
 
-from steel_jax.adapters import poses, urdf
+from steel_jax.adapters import poses
 from steel_jax.adapters.geometry import terrain_of
 from steel_jax.adapters.loading import file_format
 from steel_jax.adapters.models import model_from_newton
@@ -36,9 +35,7 @@ def newton_builder(
     # With no classes named, contype and conaffinity decide what collides, as in MuJoCo.
     for_mjcf = {"ctrl_direct": True, "parse_visuals": False, "visual_classes": (), "collider_classes": ()}
     try:
-        root = urdf.document(Path(path)) if kind == "urdf" else None
-        source = str(path) if root is None else ElementTree.tostring(_with_physical_numbers(root), "unicode")
-        getattr(builder, f"add_{kind}")(source, xform=xform, floating=floating, **for_mjcf if kind == "mjcf" else {})
+        getattr(builder, f"add_{kind}")(str(path), xform=xform, floating=floating, **for_mjcf if kind == "mjcf" else {})
     except ImportError as error:
         extra = "usd" if kind == "usd" else "meshes"
         raise ImportError(f'{path} needs steel_jax installed with its extra, ".[{extra}]" ({error})') from error
@@ -50,20 +47,6 @@ def newton_builder(
     if not self_collisions:
         _filter_self_collisions(builder)
     return builder
-
-
-def _with_physical_numbers(root: ElementTree.Element) -> ElementTree.Element:
-    """Newton would turn any other mass into 0, which makes a body immovable, and would keep any size."""
-    for parent in root.iter():
-        for x in parent.findall("inertial/mass"):
-            if not 0 <= float(x.get("value", 0)) < np.inf:
-                raise ValueError(f"{parent.get('name')!r} has the mass {x.get('value')}; give it a finite one from 0")
-        for x in parent.findall("collision/geometry/*"):
-            sizes = " ".join(x.get(name, "") for name in ("size", "radius", "length")).split()
-            if not all(0 <= float(size) < np.inf for size in sizes):
-                owner = parent.get("name", parent.tag)
-                raise ValueError(f"{owner!r} has a shape of size {' '.join(sizes)}; give it finite sizes from 0")
-    return root
 
 
 def _make_meshes_convex(builder: Any, concave: Collection[str], *, others: bool) -> None:
@@ -135,5 +118,4 @@ def load_through_newton(
     if floor is not None and ground is not True:
         _with_terrain(builder, floor, ground)
     model = model_from_newton(builder.finalize(device="cpu"), ignore=ignore, contact_capacity=contact_capacity)
-    model = with_start(model, joint_q or {})
-    return model if floor is None else lift_clear(model, floor)
+    return lift_clear(with_start(model, joint_q or {}), floor)

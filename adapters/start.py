@@ -75,8 +75,10 @@ def _depths(model: Model, floor: int, shapes: np.ndarray, joint_q: np.ndarray) -
     return depths
 
 
-def lift_clear(model: Model, floor: int) -> Model:
+def lift_clear(model: Model, floor: int | None) -> Model:
     """`model` with each tree that reaches below the floor raised to touch it, in every start state."""
+    if floor is None:
+        return model
     topology = model.topology
     shapes = np.setdiff1d(topology.shape_pairs[np.any(topology.shape_pairs == floor, 1)], floor)
     if not len(shapes):

@@ -38,17 +38,23 @@ def _one_line(error: Exception) -> str:
     return "; ".join(filter(None, map(str.strip, str(error).removeprefix("Error:").splitlines())))
 
 
-def read_spec(path: Path) -> Any:
-    path = path.absolute()
+@contextlib.contextmanager
+def parsing() -> Iterator[None]:
     try:
         with collected_warnings():
-            if path.suffix == ".xml":
-                return mujoco.MjSpec.from_file(str(path))
-            # MuJoCo picks its parser by the suffix.
-            return mujoco.MjSpec.from_file(f"{path}.xml", {f"{path.name}.xml": path.read_bytes()})
+            yield
     except ValueError as error:
         fault = "it is not well-formed XML. " if "XML parse error" in str(error) else ""
         raise ValueError(fault + _one_line(error)) from error
+
+
+def read_spec(path: Path) -> Any:
+    path = path.absolute()
+    with parsing():
+        if path.suffix == ".xml":
+            return mujoco.MjSpec.from_file(str(path))
+        # MuJoCo picks its parser by the suffix.
+        return mujoco.MjSpec.from_file(f"{path}.xml", {f"{path.name}.xml": path.read_bytes()})
 
 
 def check_size(spec: Any) -> None:

@@ -1,4 +1,4 @@
-"""A `Model` from MuJoCo's compiled one. `model_from_mujoco` is the table of contents."""
+"""A `Model` from MuJoCo's compiled one. `converted` is the table of contents."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -76,6 +76,33 @@ def model_from_mujoco(
 
     Body i is MuJoCo's body i + 1. Coordinates, DOFs, actuators and tendons keep their order.
     """
+    model, floor = converted(
+        source,
+        ground=ground,
+        floating=floating,
+        self_collisions=self_collisions,
+        concave=concave,
+        position=position,
+        rotation=rotation,
+        contact_capacity=contact_capacity,
+        ignore=ignore,
+    )
+    return lift_clear(with_start(model, joint_q or {}), floor)
+
+
+def converted(
+    source: Any,
+    *,
+    ground: bool | Any,
+    floating: bool | None,
+    self_collisions: bool,
+    concave: Collection[str],
+    position: Sequence[float],
+    rotation: Sequence[float],
+    contact_capacity: int | None,
+    ignore: Collection[str],
+) -> tuple[Model, int | None]:
+    """The model in the pose that MuJoCo starts from, and the shape that `ground` gave it."""
     refusals.check_names(ignore)
     placement = poses.placement(position, rotation)
     m = effective(_compiled(source, floating), ignore, placement)
@@ -117,5 +144,4 @@ def model_from_mujoco(
     validate.check_counts(slots=contact_capacity)
     extras = convert_extras(m, labels, shapes.of_geom)
     model = Model(topology=topology.replace(contact_capacity=contact_capacity), extras=extras, **leaves)
-    model = with_start(jax.device_put(jax.tree.map(lambda x: np.array(x, np.float32), model)), joint_q or {})
-    return model if shapes.floor is None else lift_clear(model, shapes.floor)
+    return jax.device_put(jax.tree.map(lambda x: np.array(x, np.float32), model)), shapes.floor

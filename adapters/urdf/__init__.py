@@ -1,0 +1,1 @@
+"""URDF files. MuJoCo parses the tree, and these modules supply what the specification says and MuJoCo does not."""
