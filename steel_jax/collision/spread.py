@@ -1,15 +1,16 @@
 """A few contacts that stand for many. The choice has no derivative."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from steel_jax.collision.solid import Manifold
-from steel_jax.math.indexing import argmin, pick
+from steel_jax.math.indexing import argmin, counter, pick
 from steel_jax.math.ordering import argsort
-from steel_jax.math.vectors import cross, dot, norm, ratio, reject, sign, unit
+from steel_jax.math.vectors import clamp, cross, dot, norm, ratio, reject, sign, unit
 
-DEPTH_PER_SPAN = 0.05
-"""A contact this much higher per unit of distance from the others is as useful as they are."""
+SPAN_PER_DEPTH, SPAN_PER_HEIGHT = 100, 1
+"""What a contact gains by each unit that it is deeper than those about it, and loses by each that it is higher."""
 
 
 def corners(
@@ -38,14 +39,28 @@ def corners(
     return pick((chosen, valid), argsort(jnp.where(valid, sign(y) * (1 - ratio(x, jnp.abs(x) + jnp.abs(y))), 3)))
 
 
-def scattered(manifold: Manifold, count: int, size: Array) -> tuple[Array, Array]:
-    """Of points with any normals: the deepest, then in turn the one that adds most in depth, place or direction."""
+def _novelty(features: Array, gaps: Array, ends: Array) -> Array:
+    """[point]: what each adds to the two contacts `ends`, which already hold all that lies between them."""
+    (start, end), (start_gap, end_gap) = pick((features, gaps), ends)
+    along = clamp(ratio(dot(features - start, end - start), dot(end - start, end - start)), 0, 1)
+    below = start_gap + along * (end_gap - start_gap) - gaps
+    aside = norm(features - start - along[:, None] * (end - start))
+    return aside + below * jnp.where(below > 0, SPAN_PER_DEPTH, SPAN_PER_HEIGHT)
 
-    def choose_next(room: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
-        usable = room > 5e-2 * size
-        best = argmin(jnp.where(usable, manifold.gap - DEPTH_PER_SPAN * room, jnp.inf))
-        center, normal = pick((manifold.center, manifold.normal), best)
-        apart = norm(manifold.center - center) + size * norm(manifold.normal - normal)
-        return jnp.minimum(room, apart), (best, jnp.any(usable))
 
-    return lax.scan(choose_next, jnp.where(manifold.valid, 4 * size, 0), length=count)[1]
+def scattered(manifold: Manifold, count: int, size: Array, least: Array) -> tuple[Array, Array]:
+    """Of points with any normals: the deepest, then in turn the one that adds most in depth, place or direction.
+
+    This grows their convex hull, measured by the segments to the first two. A point must add more than `least`.
+    """
+    features = jnp.concatenate([manifold.center, size * manifold.normal], 1)
+
+    def choose_next(carry: tuple[Array, Array], turn: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        novelty, firsts = carry
+        best = argmin(jnp.where(novelty > least, jnp.where(turn > 0, -novelty, manifold.gap), jnp.inf))
+        firsts = jnp.where(turn <= counter(2), best, firsts)
+        added = jax.vmap(lambda first: _novelty(features, manifold.gap, jnp.stack([first, best])))(firsts)
+        return (jnp.minimum(novelty, added.min(0)), firsts), (best, jnp.any(novelty > least))
+
+    start = jnp.where(manifold.valid, jnp.inf, 0).astype(features.dtype), jnp.zeros(2, jnp.int32)
+    return lax.scan(choose_next, start, counter(count))[1]

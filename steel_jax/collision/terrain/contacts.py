@@ -38,6 +38,8 @@ def on_terrain(
     listing = surface.in_box(model, number, low, high)
     handedness = sign(terrain.scale[0] * terrain.scale[1] * terrain.scale[2])
 
+    up = terrain.axes[2] * surface.SOLID_BELOW
+
     def placed(vertices: Array) -> tuple[Array, Array]:
         local = surface.points(model, number, vertices)
         return local, terrain.position + terrain.direction(local * terrain.scale)
@@ -47,7 +49,7 @@ def on_terrain(
         local, corners = placed(chunk.vertices[:, :3])
         meets = (local.max(1) >= low) & ((local.min(1) <= high) | (surface.SOLID_BELOW & (np.arange(3) == 2)))
         meets = (walk[0] >= 0) & chunk.usable & jnp.all(meets, 1)
-        normals, near = when_busy(jnp.any(meets), lambda: _may_touch(corners, handedness, shape, within))
+        normals, near = when_busy(jnp.any(meets), lambda: _may_touch(corners, handedness, up, shape, within))
 
         def collide(rest: tuple[Array, Touches]) -> tuple[Array, Touches]:
             near, kept = rest
@@ -71,8 +73,11 @@ def on_terrain(
     return take(kept, argsort(jnp.where(kept.manifold.valid, along, jnp.inf)))
 
 
-def _may_touch(corners: Array, handedness: Array, shape: Convex, within: Array) -> tuple[Array, Array]:
-    """The normals of triangles [n, 3, 3], and which of them two quick directions cannot tell from being near."""
+def _may_touch(corners: Array, handedness: Array, up: Array, shape: Convex, within: Array) -> tuple[Array, Array]:
+    """The normals of triangles [n, 3, 3], and which of them two quick directions cannot tell from being near.
+
+    `up` is zero for a surface that is not solid below.
+    """
     edges = jnp.roll(corners, -1, 1) - corners
     normals = handedness * unit(1e3 * cross(edges[:, 0], edges[:, 1]))
     lowest = shape.support(-normals)[0]
@@ -81,10 +86,10 @@ def _may_touch(corners: Array, handedness: Array, shape: Convex, within: Array) 
     # Where the lowest point is beside the triangle, the way to it from the nearest edge is a good second guess.
     from_edges = offsets - clamp(ratio(dot(offsets, edges), dot(edges, edges)), 0, 1)[..., None] * edges
     square = dot(from_edges, from_edges)
-    way = unit(jnp.sum(jnp.where((counter(3) == argmin(square)[:, None])[..., None], from_edges, 0), 1))
-    aside = jnp.min(dot(shape.support(-way)[0][:, None] - corners, way[:, None]), 1)
-    # Under the surface nothing counts as aside, since a height field is solid there.
-    gap = jnp.where(dot(shape.middle() - corners[:, 0], normals) < 0, height, jnp.maximum(height, aside))
+    way = jnp.sum(jnp.where((counter(3) == argmin(square)[:, None])[..., None], from_edges, 0), 1)
+    # No direction that points down parts a shape from what is solid below.
+    way = unit(way - jnp.minimum(dot(way, up), 0)[:, None] * up)
+    gap = jnp.maximum(height, jnp.min(dot(shape.support(-way)[0][:, None] - corners, way[:, None]), 1))
     return normals, has_area(edges[:, 0], edges[:, 1]) & (gap - shape.radius < within)
 
 
@@ -97,6 +102,12 @@ def _is_on_seam(vertices: Array, points: Array, found: search.Closest, size: Arr
     weights = nearest_weights(reject(found.points[1] - found.points[0], found.normal))
     at_edge = dot(apply_transpose(found.points[0], weights) - corners, outward) > -1e-3 * size
     return jnp.any(at_edge & (vertices[3:] >= 0) & (dot(outward, found.normal) > 0) & (dot(wings, found.normal) > 1e-4))
+
+
+def _least_spacing(shape: Convex, size: Array) -> Array:
+    """Contacts that are nearer count as one. A thin shape still needs one on each side."""
+    thinnest = jnp.min(0.5 * jnp.ptp(shape.vertices, axis=0) + shape.semi_axes) + shape.radius
+    return clamp(thinnest, 2e-3 * size, 5e-2 * size)
 
 
 def _add_triangle(
@@ -113,21 +124,38 @@ def _add_triangle(
     triangle = Convex.of_points(points[:3])
     found = search.closest(triangle, shape, size, within)
     lean, seam = dot(found.normal, face), _is_on_seam(vertices, points, found, size)
-    middle = shape.middle()
-    under = jnp.min(nearest_weights(reject(points[:3] - middle, up))) >= 0
-    sunk = surface.SOLID_BELOW & (within > -jnp.inf) & under & (dot(middle - points[0], face) < 0)
-    touching = sunk | ((found.gap < within) & (lean > jnp.where(seam, STEEPEST_SEAM, -0.1)))
+    lowest, (vertex, _) = shape.support(-face[None])
+    spacing = _least_spacing(shape, size)
+
+    def is_inside(places: Array) -> Array:
+        """Whether each of `places` [n, 3] is in the solid right under the triangle."""
+        under = jnp.min(nearest_weights(reject(points[:3] - places[:, None], up)), 1) >= -1e-3
+        return surface.SOLID_BELOW & (within > -jnp.inf) & under & (dot(places - points[0], face) < 0)
+
+    from_above = (found.gap < within) & (lean > jnp.where(seam, STEEPEST_SEAM, -0.1))
+    # The shortest way out for a thin part that has gone through is downwards, and no use.
+    through = surface.SOLID_BELOW & (within > -jnp.inf) & ~from_above & (dot(points[0] - lowest[0], face) > spacing)
+    middle_inside, lowest_inside = is_inside(jnp.stack([shape.middle(), lowest[0]]))
+    sunk = middle_inside | (through & lowest_inside)
+    touching = sunk | from_above | through
 
     def add() -> Touches:
         # A seam between triangles is no edge of the terrain, so there the face's own normal holds.
-        lowest, (vertex, _) = shape.support(-face[None])
         marks = Marks(jnp.stack([counter(3), jnp.repeat(vertex, 3)]), jnp.zeros_like(found.marks.rim))
         level = search.Closest(face, found.gap, marks, jnp.stack([points[:3], jnp.repeat(lowest, 3, 0)]))
-        chosen, ridge = choose(seam | sunk, (level, marks), (found, touches.ridge_of(triangle, shape, found)))
+        chosen, ridge = choose(seam | sunk | through, (level, marks), (found, touches.ridge_of(triangle, shape, found)))
         shown = points[:3], Marks(counter(3), jnp.zeros((3, 2), size.dtype))
         bearings = touches.bearings_of(shape, chosen.normal, jnp.zeros_like(face))
         new = touches.on_polygon(
-            triangle, shown, shape, chosen, ridge, bearings, size, sunk | ~seam, ~seam | (lean > LEVEL)
+            triangle,
+            shown,
+            shape,
+            chosen,
+            ridge,
+            bearings,
+            size,
+            sunk | (from_above & ~seam),
+            ~seam | (lean > LEVEL) | through,
         )
 
         def numbered(marks: Marks) -> Marks:
@@ -135,11 +163,12 @@ def _add_triangle(
             return marks._replace(vertex=jnp.stack([own, marks.vertex[:, 1]], 1))
 
         valid = touching & new.manifold.valid & (new.manifold.gap < within)
+        valid &= from_above | middle_inside | is_inside(new.manifold.center)
         # Of two triangles that find one contact, that with the true normal wins.
         gap = new.manifold.gap + jnp.where(seam, 1e-4 * size, 0)
         new = Touches(new.manifold._replace(gap=gap, valid=valid), numbered(new.ridge), numbered(new.spot))
         both = jax.tree.map(lambda a, b: jnp.concatenate([a, b]), kept, new)
-        places, valid = scattered(both.manifold, POINTS, size)
+        places, valid = scattered(both.manifold, POINTS, size, spacing)
         both = take(both, places)
         return choose(touching, both._replace(manifold=both.manifold._replace(valid=valid)), kept)
 
