@@ -131,11 +131,11 @@ def disk(xx: Array, xy: Array, yy: Array, bx: Array, by: Array, radius: Array) -
     |y| = 1 otherwise. 1 / |y| is concave in shift, so Newton's method climbs to the root from a lower bound
     (Moré and Sorensen, 1983). No eigenbasis is used: it has no derivative where A is isotropic.
     """
-    size = root(bx * bx + by * by)
-    total = lax.stop_gradient(size + radius * (xx + yy))
+    size = lax.stop_gradient(root(bx * bx + by * by))
+    total = size + lax.stop_gradient(radius * (xx + yy))
     idle = total < 1e-10
     scale = 1 / jnp.where(idle, 1, total)
-    bx, by, size = bx * scale, by * scale, size * scale
+    bx, by = bx * scale, by * scale
     xx, xy, yy = (jnp.where(idle, rest, radius * scale * a) for a, rest in ((xx, 1), (xy, 0), (yy, 1)))
 
     def inverse(shift: Array, x: Array, y: Array) -> tuple[Array, Array]:
@@ -143,13 +143,18 @@ def disk(xx: Array, xy: Array, yy: Array, bx: Array, by: Array, radius: Array) -
         return ((yy + shift) * x - xy * y) * per_determinant, ((xx + shift) * y - xy * x) * per_determinant
 
     # By Jensen's inequality |y| >= |b| / (shift + the Rayleigh quotient of b).
-    shift = size - (xx * bx * bx + 2 * xy * bx * by + yy * by * by) / (size * size + 1e-14)
-    shift = jnp.where(shift > 0, shift, 0)
+    # No small number is a divisor, here or below: its powers would overflow in higher derivatives.
+    slips = size * scale > 1e-4
+    square = jnp.where(slips, bx * bx + by * by, 1)
+    shift = jnp.sqrt(square) - (xx * bx * bx + 2 * xy * bx * by + yy * by * by) / square
+    shift = jnp.where(slips & (shift > 0), shift, 0)
     for _ in range(DISK_NEWTON_STEPS):
         x, y = inverse(shift, bx, by)
         slope_x, slope_y = inverse(shift, x, y)
-        square = x * x + y * y + 1e-14
-        shift = shift + (jnp.sqrt(square) - 1) * square / (x * slope_x + y * slope_y + 1e-14)
+        # Coming from below the root, |y| is this small only at a shift of 0, which then stays.
+        inside = x * x + y * y < 0.25
+        square, slope = (jnp.where(inside, 1, part) for part in (x * x + y * y, x * slope_x + y * slope_y))
+        shift = shift + (jnp.sqrt(square) - 1) * square / slope
         shift = jnp.where(shift > 0, shift, 0)
     x, y = inverse(shift, bx, by)
     return radius * x, radius * y

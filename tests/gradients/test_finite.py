@@ -7,6 +7,7 @@ import pytest
 
 import steel_jax as sj
 from steel_jax.adapters import model_from_newton
+from steel_jax.solve.contact_laws import disk
 from tests import scenes
 from tests.running import all_finite, start
 from tests.scenes import DT
@@ -119,3 +120,29 @@ def test_no_nan_appears_under_debug_nans():
     model = model_from_newton(scenes.dropped("sphere", (0.125,), 0.125))
     with jax.debug_nans():
         assert all_finite(jax.grad(lambda model: total(model, model.state(), model.control())[0])(model))
+
+
+def test_third_derivatives_of_the_friction_disk_are_finite_with_next_to_no_slip_or_load():
+    small = 0, 1e-12, 1e-9, 1e-7, 1e-5, 1e-3, 1
+    inputs = jnp.array([(a, 0, a, b, 0.3 * b, radius) for a in (1e-3, 1, 1e3) for b in small for radius in small])
+
+    def slope(function):
+        return lambda x: jax.jvp(function, (x,), (jnp.ones_like(x),))[1]
+
+    assert all_finite(jax.vmap(slope(slope(jax.grad(lambda x: sum(disk(*x))))))(inputs))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["sphere", "box", "capsule"])
+def test_second_derivatives_are_finite_at_rest_in_sticking_and_at_lift_off(kind):
+    model = model_from_newton(scenes.dropped(kind, (0.125, 0.125, 0.125), 0.25 if kind == "capsule" else 0.125))
+    speeds = np.zeros((7, 6), "f")
+    speeds[1:4, 2], speeds[4:, 0] = (-1, 9.81 * DT, 0.1), (1e-9, 1e-6, 1e-3)
+
+    def loss(qd):
+        last = sj.rollout(model, model.state().replace(joint_qd=qd), model.control(), DT, steps=5)[0]
+        return jnp.sum(last.joint_q**2) + jnp.sum(last.joint_qd**2)
+
+    products = jax.jit(jax.vmap(lambda qd: jax.jvp(jax.grad(loss), (qd,), (jnp.ones_like(qd),))[1]))(speeds)
+    assert all_finite(products), products
+    assert np.any(products != 0, 1).all()
