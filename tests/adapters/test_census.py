@@ -6,29 +6,30 @@ from pathlib import Path
 import mujoco
 import pytest
 
-from steel_jax.adapters import census, example_path, model_from_mujoco
+from steel_jax.adapters import census, model_from_mujoco
 from steel_jax.adapters.mjcf import agreement
 from tests.adapters.random_mjcf import random_mjcf
 from tests.adapters.texts import FLOOR, link, mjcf
 from tests.running import data_file, slow_but
 
-
-def package(name):
-    return Path(importlib.util.find_spec(name).submodule_search_locations[0])
-
-
 FOLDERS = {
-    "gymnasium": package("gymnasium") / "envs/mujoco/assets",
-    "dm_control": package("dm_control") / "suite",
-    "mjx": package("mujoco.mjx") / "test_data",
-    "newton": example_path(""),
+    "gymnasium": "envs/mujoco/assets",
+    "dm_control": "suite",
+    "mujoco.mjx": "test_data",
+    "newton": "examples/assets",
 }
-FILES = {f"{name}/{x.relative_to(folder)}": x for name, folder in FOLDERS.items() for x in census.mjcf_files([folder])}
+FILES = {
+    f"{name}/{path.relative_to(folder)}": path
+    for name, inside in FOLDERS.items()
+    if (package := importlib.util.find_spec(name))
+    for folder in [Path(package.origin).parent / inside]
+    for path in census.mjcf_files([folder])
+}
 EXCEPTIONS = {
-    "mjx/actuator/arm21.xml": ("refused", "muscle"),
-    "mjx/actuator/arm26.xml": ("refused", "muscle"),
-    "mjx/tendon/armature.xml": ("refused", "tendon armature"),
-    "mjx/actuator/general_dyntype.xml": ("warned", "singular"),
+    "mujoco.mjx/actuator/arm21.xml": ("refused", "muscle"),
+    "mujoco.mjx/actuator/arm26.xml": ("refused", "muscle"),
+    "mujoco.mjx/tendon/armature.xml": ("refused", "tendon armature"),
+    "mujoco.mjx/actuator/general_dyntype.xml": ("warned", "singular"),
 }
 
 
