@@ -83,8 +83,8 @@ def lift_clear(model: Model, floor: int) -> Model:
         return model
     starts, frames = np.vstack([model.joint_q, model.key_q]), np.array(model.joint_X_p)
     depths = np.stack([_depths(model, floor, shapes, q) for q in starts])
-    for joint in np.flatnonzero((topology.joint_parent < 0) & (topology.joint_closes_loop == 0)):
-        depth = depths[:, topology.joint_child[joint]]
+    for joint in np.flatnonzero(topology.joint_parent < 0):
+        depth = depths[:, tree_of(topology).body_root[topology.joint_child[joint]]]
         if topology.joint_type[joint] == JointType.FREE:
             start = topology.joint_q_start[joint]
             starts[:, start : start + 3] += depth[:, None] * poses.axes(frames[joint])[2]

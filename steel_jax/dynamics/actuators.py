@@ -99,13 +99,9 @@ def _is_alone_on_joint(topology: Topology) -> np.ndarray:
     return (dof >= 0) & (np.sum(dof[:, None] == topology.actuator_dof, 1) == 1) & ~np.isin(dof, shared)
 
 
-def actuate(
-    model: Model, q: Array, qd: Array, inputs: Array, lines: Lines | None, dt: Array, added: Array | None
-) -> Actuation:
-    """A servo is implicit, like a drive, unless a force range holds it. `added` [dof] shares the joints' limits."""
-    topology, gear, zero = model.topology, model.actuator_gear, jnp.zeros_like(qd)
-    if not topology.actuator_count and added is None:
-        return Actuation(Effort(zero, zero), None, zero)
+def _wanted(model: Model, q: Array, qd: Array, inputs: Array, lines: Lines | None, dt: Array) -> tuple[Array, Array]:
+    """[actuator]: the force at the step's end if no speed changes, before its range, and its resistance."""
+    topology, gear = model.topology, model.actuator_gear
     dof, swept = np.maximum(topology.actuator_dof, 0), topology.actuator_rows[:, 0]
     speed = gear * take(qd, dof)
     length = gear * (take(q, topology.dof_coord[dof]) + model.actuator_ref)
@@ -118,12 +114,23 @@ def actuate(
             model.actuator_bias[:, 1:] + inputs[:, None] * model.actuator_gain_slope, axis=-1
         )
     wanted = model.actuator_gain * inputs + constant + per_length * (length + dt * speed) + per_speed * speed
-    wanted, stiffness = _within_tendon_ranges(model, wanted, -(dt * per_length + per_speed))
+    return _within_tendon_ranges(model, wanted, -(dt * per_length + per_speed))
+
+
+def actuate(
+    model: Model, q: Array, qd: Array, inputs: Array, lines: Lines | None, dt: Array, added: Array | None
+) -> Actuation:
+    """A servo is implicit, like a drive, unless a force range holds it. `added` [dof] shares the joints' limits."""
+    topology, gear, zero = model.topology, model.actuator_gear, jnp.zeros_like(qd)
+    if not topology.actuator_count and added is None:
+        return Actuation(Effort(zero, zero), None, zero)
+    dof, swept = np.maximum(topology.actuator_dof, 0), topology.actuator_rows[:, 0]
+    wanted, slope = _wanted(model, q, qd, inputs, lines, dt)
     (least, most), (low, high) = effort_range(model), ends(model.actuator_forcerange)
 
     direct = np.setdiff1d(np.arange(topology.actuator_count), swept)
     force = clamp(wanted, low, high)
-    resistance = jnp.where(force == wanted, positive(gear * gear * stiffness), 0)
+    resistance = jnp.where(force == wanted, positive(gear * gear * slope), 0)
     total, resistance = (
         add_at(zero, dof[direct], take(x, direct) if len(swept) else x) for x in (gear * force, resistance)
     )
@@ -132,7 +139,7 @@ def actuate(
         held = clamp(total, least, most)
         return Actuation(Effort(held, jnp.where(held == total, resistance, 0)), None, held)
 
-    wanted, stiffness, low, high, gear = take((wanted, stiffness, low, high, gear), swept)
+    wanted, slope, low, high, gear = take((wanted, slope, low, high, gear), swept)
     alone = _is_alone_on_joint(topology)
     by_joint = ratio(take(jnp.stack([least, most], 1), dof[swept]), gear[:, None])
     low, high = (jnp.where(alone, clamp(x, by_joint.min(1), by_joint.max(1)), x) for x in (low, high))
@@ -141,6 +148,6 @@ def actuate(
     held = clamp(total, least, most)
     # Where a joint's limit holds several actuators, none of them answers a change of speed.
     stuck = ~alone & jnp.any((lines.jacobian != 0) & take(held != total, tree_of(topology).dofs), 1)
-    known, rows = BoundedForces(lines.jacobian, wanted, jnp.where(stuck, 0, positive(stiffness)), low, high).split()
+    known, rows = BoundedForces(lines.jacobian, wanted, jnp.where(stuck, 0, positive(slope)), low, high).split()
     explicit = held - on_tree_dofs(model, apply_transpose(lines.jacobian, force - known))
     return Actuation(Effort(explicit, jnp.where(held == total, resistance, 0)), rows, held)

@@ -157,6 +157,26 @@ def test_ground_lifts_each_kind_of_shape_until_it_touches(kind):
     assert mujoco.mj_geomDistance(m, data, 0, 1, 1, None) == approx(0, abs=1e-5)
 
 
+def test_anchor_on_the_world_is_lifted_with_its_robot():
+    model = converted(link(pos="0 0 -1"), '<equality><connect body1="a" anchor="0 0 .3"/></equality>', ground=True)
+    assert model.joint_X_p[:, 2] == approx([0.1, 0.4], abs=1e-6)
+
+
+@pytest.mark.slow
+def test_height_field_has_mujocos_surface():
+    rng = np.random.default_rng(0)
+    heights = " ".join(map(str, rng.uniform(size=20)))
+    asset = f'<asset><hfield name="h" nrow="4" ncol="5" size="2 1 .3 .1" elevation="{heights}"/></asset>'
+    m = mujoco.MjModel.from_xml_string(
+        mjcf(crate(pos="9 0 0") + '<geom type="hfield" hfield="h" euler="0 0 30"/>', asset)
+    )
+    model, data, down = model_from_mujoco(m), mujoco.MjData(m), np.array([0, 0, -1.0])
+    mujoco.mj_forward(m, data)
+    origins = np.c_[rng.uniform(-0.7, 0.7, (30, 2)), np.ones(30)]
+    expected = [mujoco.mj_ray(m, data, origin, down, None, True, -1, None) for origin in origins]
+    assert sj.raycast(model, model.state(), origins, down).distance == approx(expected, abs=1e-5)
+
+
 TWO = link(inside='<site name="s"/>') + link(name="b", pos="1 0 1", inside='<site name="t"/>')
 MOTORS = '<actuator>{}<motor name="plain" joint="b"/></actuator><keyframe><key name="k"/></keyframe>'
 TENDON = '<tendon><spatial name="it" {}><site site="s"/><site site="t"/></spatial></tendon>' + MOTORS.format(
@@ -174,6 +194,8 @@ FLEX = '<flexcomp name="it" type="grid" count="3 3 1" spacing=".1 .1 .1" dim="2"
         ("muscle: 'it'", TWO, MOTORS, '<muscle name="it" joint="a" lengthrange="0 1"/>', ""),
         ("adhesion.: 'it'", TWO, MOTORS, '<adhesion name="it" body="a" ctrlrange="0 1"/>', ""),
         ("pid: 'it'", TWO, MOTORS, '<pid name="it" joint="a" kp="5" ki="1"/>', ""),
+        ("dcmotor: 'it'", TWO, MOTORS, '<dcmotor name="it" joint="a" motorconst="1" resistance="1"/>', ""),
+        ("so3: 'it'", TWO, MOTORS, '<orientation name="it" site="s" refsite="t"/>', ""),
         ("slidercrank", TWO, MOTORS, '<general cranksite="s" slidersite="t" cranklength="2"/>', ""),
         ("delay: 'it'", TWO, MOTORS.format('<motor name="it" joint="a" nsample="9" {}/>'), 'delay=".01"', ""),
         ("tendon armature: 'it'", TWO, TENDON, 'armature="1"', ""),
