@@ -11,6 +11,7 @@ import numpy as np
 
 from steel_jax import validate
 from steel_jax.extras import Catalog, Extras
+from steel_jax.files import replacing
 from steel_jax.model import OPTIONAL_LEAVES, Model
 from steel_jax.record import Record, field_kinds, field_shapes
 from steel_jax.tables import Tables
@@ -37,16 +38,8 @@ def save(path: str | os.PathLike[str], model: Model) -> None:
     if model.extras is not None:
         arrays |= _arrays(model.extras, model.extras.catalog, "catalog", "extras.")
     arrays[_VERSION_KEY] = FORMAT_VERSION
-    target = Path(path).resolve()
-    draft = target.with_name(f".{target.name}.{os.getpid()}.part")
-    try:
-        with draft.open("wb") as file:
-            np.savez_compressed(file, **arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(path) as file:
+        np.savez_compressed(file, **arrays)
 
 
 def load(path: str | os.PathLike[str]) -> Model:

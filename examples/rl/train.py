@@ -18,6 +18,7 @@ import steel_jax as sj
 from examples.rl import agent, ppo, shac
 from examples.rl.agent import Learner
 from steel_jax import envs
+from steel_jax.files import replacing
 
 METHODS: dict[str, Any] = {"shac": shac, "ppo": ppo}
 TRIAL_WORLDS, TRIAL_STEPS = 32, 300
@@ -53,9 +54,8 @@ def trial_keys() -> Array:
 
 
 def save(path: Path, learner: Learner, curve: list[list[float]]) -> None:
-    draft = path.with_suffix(".part.npz")
-    np.savez(draft, *jax.tree.leaves(learner), curve=curve, version=CHECKPOINT_VERSION)
-    draft.replace(path)
+    with replacing(path) as file:
+        np.savez(file, *jax.tree.leaves(learner), curve=curve, version=CHECKPOINT_VERSION)
 
 
 def load(path: Path, like: Learner) -> tuple[Learner, list[list[float]]]:

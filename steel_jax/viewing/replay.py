@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from steel_jax import validate
+from steel_jax.files import replacing
 from steel_jax.model import Model
 from steel_jax.outputs import forward_kinematics
 from steel_jax.state import State
@@ -37,7 +38,11 @@ class Animation:
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        Path(path).write_text(self.html, encoding="utf-8")
+        """Write the page. An existing file is replaced only by a complete one."""
+        if Path(path).suffix.lower() not in (".html", ".htm"):
+            raise ValueError(f"a replay is a web page, so end its name in .html in place of {Path(path).name!r}")
+        with replacing(path) as file:
+            file.write(self.html.encode())
 
 
 def _poses(model: Model, joint_q: np.ndarray, mocap_q: np.ndarray | None = None) -> np.ndarray:
