@@ -106,9 +106,19 @@ class SolverSteelJax(newton.solvers.SolverBase):
                 forces[rows, :3] = values
             observables.contact_f.assign(forces)
         if _Kind.BODY_AWAKE in asked:
-            for group in self._groups:
-                write(observables.body_awake, group.layout.body, np.asarray(group.state.memory.asleep) == 0)
+            self._write_awake(observables)
         return state_out
+
+    def observables(self, kinds: Any, **keywords: Any) -> Any:
+        """Arrays for `step` to fill. `body_awake` starts with the present flags."""
+        made = super().observables(kinds, **keywords)
+        if made.is_requested(_Kind.BODY_AWAKE):
+            self._write_awake(made)
+        return made
+
+    def _write_awake(self, observables: Any) -> None:
+        for group in self._groups:
+            write(observables.body_awake, group.layout.body, np.asarray(group.state.memory.asleep) == 0)
 
     def reset(self, state: Any, world_mask: Any = None, flags: Any = None) -> None:
         """Forget the anchors, warm starts and flags of the chosen worlds, or of all. `state` is unchanged."""

@@ -49,7 +49,9 @@ class SolverGroup:
         self.size = 16
 
     def _read(self) -> Model:
-        return on_devices(self.converter.batch(), self.layout.world_count)
+        batch = self.converter.batch()
+        # Steel leaves actuators out. Even with no input, a servo would pull its joint to zero.
+        return on_devices(batch.replace(actuator_gear=np.zeros_like(batch.actuator_gear)), self.layout.world_count)
 
     def fresh(self) -> State:
         return jax.vmap(Model.state)(self.batch)

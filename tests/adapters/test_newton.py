@@ -141,6 +141,21 @@ def test_many_worlds_forces_edits_and_resets_follow_steel():
     solvers[1].check_constraint_capacity()
 
 
+def test_solver_leaves_a_servo_out_and_starts_awake_as_steel_does(tmp_path):
+    (path := tmp_path / "servo.xml").write_text(
+        """<mujoco><worldbody><body><joint name="j"/><geom size=".1"/></body></worldbody>
+        <actuator><general joint="j" gainprm="50" biastype="affine" biasprm="0 -50 -5"/></actuator></mujoco>"""
+    )
+    model, seen = newton_builder(path).finalize(), []
+    for kind in (SolverSteel, SolverSteelJax):
+        solver, before, after = kind(model, enable_sleeping=True), model.state(), model.state()
+        awake = solver.observables([kind.ObservableKind.BODY_AWAKE]).body_awake.numpy().tolist()
+        before.joint_q.fill_(1.0)
+        solver.step(before, after, model.control(), None, DT)
+        seen.append((awake, after.joint_qd.numpy().tolist()))
+    assert seen[0] == seen[1] == ([True], [0.0])
+
+
 def test_solver_grows_its_capacity_instead_of_dropping_contacts():
     scene = scenes.builder()
     tray = scene.add_body(xform=scenes.pose((0, 0, 0.049)))
