@@ -46,7 +46,7 @@ def _h100() -> Any:
     return topologies.get_topology_desc("h100", "cuda", target_config=target, topology="1x1x1").devices[0]
 
 
-def _assembled(ptx: bytes) -> tuple[int, int]:
+def assembled(ptx: bytes) -> tuple[int, int]:
     """The registers per thread and the bytes of spill stores, on the oldest GPU that we compile for."""
     ptxas = next(file.locate() for file in files("nvidia-cuda-nvcc-cu12") or () if file.name == "ptxas")
     with tempfile.TemporaryDirectory() as folder:
@@ -78,7 +78,7 @@ def measure(case: Case, *, gradient: bool) -> list[Any]:
     entry = compiled.as_text().partition("\nENTRY")[2]
     kinds = re.findall(r" (fusion|fusion-start|copy|sort|custom-call|while|conditional|call)\(", entry)
     count = "unbounded" if {"while", "conditional", "call"} & set(kinds) else len(kinds)
-    return [count, *_assembled(code.code[0]), f"{code.world_bytes / 1e3:.0f}"]
+    return [count, *assembled(code.code[0]), f"{code.world_bytes / 1e3:.0f}"]
 
 
 def main() -> None:

@@ -4,13 +4,12 @@ A block steps a few worlds. Its teams share out the rows of each nest, with a ba
 does what has no independent rows. Values pass between nests through scratch memory alone.
 """
 
-import functools
+import itertools
 from collections.abc import Callable, Sequence
 
 from steel_jax.compiler.assembly import Module
-from steel_jax.compiler.cpu import ENTRY, FUNCTION_LENGTH, load_buffers
+from steel_jax.compiler.cpu import ENTRY, load_buffers
 from steel_jax.compiler.gpu_thread import Block, Thread, has_rows, is_private
-from steel_jax.compiler.printer import buffers_of
 from steel_jax.compiler.schedule import Nest, Program, Statement
 from steel_jax.compiler.scratch import SLOT_BYTES
 from steel_jax.compiler.toolchain import Machine
@@ -19,70 +18,39 @@ OLDEST = 7.5
 """The compute capability of `MACHINE`."""
 MACHINE = Machine("nvptx64-nvidia-cuda", "sm_75", "+ptx70")
 """The driver compiles this PTX for any later GPU."""
-INLINE = True
 REGISTERS = 255
+"""Per thread: the most that one can have."""
 _GLOBAL = "addrspace(1)"
 
 
 def block_for(worlds: int, multiprocessors: int) -> Block:
+    """A multiprocessor has 255 registers for each of 256 threads. Few worlds each get many of those threads."""
     if worlds == 1:
         return Block(1, 128)
     each = worlds / multiprocessors
     return Block(8, 32) if each <= 8 else Block(8, 8) if each <= 32 else Block(16, 4)
 
 
-class _Kernel:
-    """The control flow and barriers, which all threads of a block go through together. The work is in functions."""
+def _with_barriers(thread: Thread, barrier: Callable[[], None], statements: Sequence[Statement]) -> None:
+    """All threads of a block go through the control flow together. ptxas is quickest with it all in one function."""
 
-    def __init__(self, thread: Thread, barrier: Callable[[], None]) -> None:
-        self.thread, self.barrier, self.module, self._parts = thread, barrier, thread.function.module, 0
+    def inside(body: Sequence[Statement]) -> None:
+        barrier()  # no thread may overwrite a predicate that another has yet to read
+        _with_barriers(thread, barrier, body)
 
-    def statements(self, statements: Sequence[Statement]) -> None:
-        run: list[Statement] = []
-        for statement in statements:
-            if is_private(statement):
-                if sum(earlier.length for earlier in run) > FUNCTION_LENGTH:
-                    self._call(run, shares_rows=False)
-                    run = []
-                run.append(statement)
-                continue
-            if run:
-                self._call(run, shares_rows=False)
-                run = []
-            if isinstance(statement, Nest):
-                self._call([statement], shares_rows=has_rows(statement))
+    for private, run in itertools.groupby(statements, is_private):
+        if private:
+            thread.alone(list(run))
+            barrier()
+            continue
+        for statement in run:
+            if not isinstance(statement, Nest):
+                thread.control(statement, inside)
+            elif has_rows(statement):
+                thread.together(statement)
             else:
-                self.thread.control(statement, self._after_barrier)
-                self.barrier()
-        if run:
-            self._call(run, shares_rows=False)
-
-    def _after_barrier(self, body: Sequence[Statement]) -> None:
-        """No thread may overwrite a predicate that another has yet to read."""
-        self.barrier()
-        self.statements(body)
-
-    def _call(self, statements: Sequence[Statement], *, shares_rows: bool) -> None:
-        name, pointer, function = f"@part{self._parts}", self.module.pointer, self.thread.function
-        self._parts += 1
-        if INLINE:
-            self.thread.shares_rows = shares_rows
-            call = functools.partial(self.thread.statements, statements)
-        else:
-            buffers = "".join(f", {pointer} %buffer{number}" for number in buffers_of(statements))
-            arguments = f"{pointer} %scratch, i64 %first, i64 %last, i32 %thread{buffers}"
-            part = Thread(self.module, self.thread.block)
-            part.shares_rows = shares_rows
-            part.locate()
-            part.statements(statements)
-            part.function.lines.append("ret void")
-            part.function.finish(f"internal void {name}({arguments}) noinline nounwind")
-            call = functools.partial(function.lines.append, f"call void {name}({arguments})")
-        if shares_rows:
-            call()
-        else:
-            function.when(lambda: function.emit(f"icmp eq i32 {self.thread.team}, 0"), call)
-        self.barrier()
+                thread.alone([statement])
+            barrier()
 
 
 def kernel(program: Program, slots: int, block: Block) -> Module:
@@ -105,13 +73,11 @@ def kernel(program: Program, slots: int, block: Block) -> Module:
     def barrier() -> None:
         function.call("void", "llvm.nvvm.barrier0")
 
-    _Kernel(thread, barrier).statements([*program.shared, *program.tile])
+    _with_barriers(thread, barrier, [*program.shared, *program.tile])
     function.lines.append("ret void")
     names = ["%worlds", *(f"%buffer{number}" for number in program.buffers), "%memory"]
     parameters = ", ".join(f"{pointer} {name}" for name in names)
-    function.finish(
-        f'ptx_kernel void @kernel({parameters}) nounwind "nvvm.maxnreg"="{min(REGISTERS, 65536 // block.threads)}"'
-    )
+    function.finish(f'ptx_kernel void @kernel({parameters}) nounwind "nvvm.maxnreg"="{REGISTERS}"')
     return module
 
 
@@ -134,7 +100,7 @@ def interpreter(program: Program, slots: int, block: Block) -> Module:
         function.lines.append(f"ret i32 {len(resumed)}")
         function.begin(resumed[-1])
 
-    _Kernel(thread, barrier).statements([*program.shared, *program.tile])
+    _with_barriers(thread, barrier, [*program.shared, *program.tile])
     function.lines.append("ret i32 0")
     cases = " ".join(f"i32 {number}, label %{label}" for number, label in enumerate(resumed, 1))
     function.lines.insert(place, f"switch i32 %barrier, label %start [{cases}]")

@@ -12,7 +12,6 @@ from steel_jax.compiler.schedule import Control, Nest, Statement, is_serial, nes
 
 MOST_DEFERRED = 24
 """Stores. Each keeps a register until it is made."""
-HOLD = True
 
 
 class Block(NamedTuple):
@@ -41,7 +40,7 @@ class Thread(Printer):
 
     def __init__(self, module: Module, block: Block) -> None:
         super().__init__(Function(module), Tile(1, block.worlds, {}, ""))
-        self.block, self.shares_rows = block, False
+        self.block, self._shares_rows = block, False
         self.held: dict[Node, str] = {}
         """The scalars that the current loop keeps in registers, and the variable of each."""
 
@@ -55,11 +54,23 @@ class Thread(Printer):
         scratch = {size: emit(f"getelementptr [{size} x i8], {pointer} %scratch, i64 {lane}") for size in (4, 8)}
         self.tile = Tile(1, worlds, scratch, world)
 
+    def alone(self, statements: Sequence[Statement]) -> None:
+        """Only the first team works."""
+        self.function.when(
+            lambda: self.function.emit(f"icmp eq i32 {self.team}, 0"), lambda: self.statements(statements)
+        )
+
+    def together(self, nest: Nest) -> None:
+        """Each team takes some of the rows."""
+        self._shares_rows = True
+        self.nest(nest)
+        self._shares_rows = False
+
     def turn(self, indices: list[str]) -> Turn:
         return _DeferringTurn(self, indices)
 
     def rows(self, sizes: Shape, body: Body) -> None:
-        if not self.shares_rows:
+        if not self._shares_rows:
             return super().rows(sizes, body)
         emit, count, teams = self.function.emit, math.prod(sizes), self.block.teams
 
@@ -79,7 +90,7 @@ class Thread(Printer):
 
     def control(self, statement: Control, inside: Callable[[Sequence[Statement]], None]) -> None:
         """A sweep is one chain of dependent results, which a trip to memory in each turn would lengthen."""
-        if self.held or not is_private(statement) or not HOLD:
+        if self.held or not is_private(statement):
             return super().control(statement, inside)
         nodes, function = [node for nest in nests([statement]) for node in nest.nodes], self.function
         held = {home: function.variable(type_of(home.dtype)) for home in _plain_scalars(nodes)}

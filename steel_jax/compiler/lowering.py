@@ -49,7 +49,7 @@ def target_of(kernel: "Kernel", batched: Sequence[bool], kind: Kind, worlds: int
     """For `worlds` on one device."""
     if kind == "gpu":
         return Target(kind, gpu.MACHINE, *gpu.block_for(worlds, getattr(jax.local_devices()[0], "core_count", 132)))
-    if kind == "interpreter":
+    if kind == "interpreter":  # as one multiprocessor, so that small batches meet every size of block
         return Target(kind, toolchain.host(), *gpu.block_for(worlds, 1))
     size = max((np.dtype(x.dtype).itemsize for x in kernel.outputs), default=4)
     width = kernel.backend.width or toolchain.host().vector_bytes // max(size, 4)

@@ -25,7 +25,7 @@ def test_step_and_gradient_are_the_cpus(name, dtype):
             expected = jax.device_get(jax.jit(jax.vmap(with_gradient(model)))(states))
         found = jax.device_get(jax.jit(jax.vmap(with_gradient(model)))(states))
     apart = [distances(*pair) for pair in zip(found, expected)]
-    print(name, dtype, [(np.median(x), x.max()) for x in apart])
+    print("median and largest, of the step and the gradient:", [(np.median(x), x.max()) for x in apart])
     if dtype == "float64":
         assert np.max(apart) < 1e-12
     else:

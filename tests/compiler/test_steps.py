@@ -1,9 +1,6 @@
 """Whole steps and their gradients: against plain JAX, at every width, and for processors that are not here."""
 
 import functools
-import re
-import subprocess
-from importlib.metadata import files
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +8,7 @@ import numpy as np
 import pytest
 
 import steel_jax as sj
+from benchmarks.launches import assembled
 from examples.tutorials import scenes as tutorials
 from steel_jax.adapters import load_model, model_from_newton
 from steel_jax.compiler import gpu
@@ -117,9 +115,10 @@ def test_step_in_float32_equals_plain_jax():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", SCENES)
-def test_gpu_program_gives_the_bits_of_the_cpus(name):
-    model, states = shaken(name, "float32")
+@pytest.mark.parametrize(("name", "worlds"), [*((name, 35) for name in SCENES), ("ant", 1), ("ant", 7), ("ant", 27)])
+def test_gpu_program_gives_the_bits_of_the_cpus(name, worlds):
+    """The numbers of worlds give each size of block."""
+    model, states = shaken(name, "float32", worlds)
     found, expected = (
         jax.jit(jax.vmap(with_gradient(model, sj.Options(gpu_kernels=gpu))))(states) for gpu in ("interpret", False)
     )
@@ -206,14 +205,10 @@ def test_step_compiles_for_other_processors(machine, width, magic):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SCENES)
-def test_ptxas_accepts_the_gpu_program(name, tmp_path):
-    ptxas = next(file.locate() for file in files("nvidia-cuda-nvcc-cu12") if file.name == "ptxas")
+def test_ptxas_accepts_the_gpu_program(name):
     block = gpu.block_for(1024, 132)
     (ptx,) = compiled_for(Target("gpu", gpu.MACHINE, *block), name)
-    (tmp_path / "step.ptx").write_bytes(ptx)
-    command = [ptxas, "-v", "-O1", f"-arch={gpu.MACHINE.cpu}", "step.ptx"]
-    report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
-    assert int(re.findall(r"Used (\d+) registers", report)[0]) * block.threads <= 1 << 16
+    assert assembled(ptx)[0] * block.threads <= 1 << 16
 
 
 @pytest.mark.slow
