@@ -50,6 +50,7 @@ _OURS = (
     "steel_preelimination_limits",
     "cpu_kernels",
     "gpu_kernels",
+    "swept_contacts",
     "time_of_impact",
 )
 AS_OPTIONS = {name: value for name, value in dataclasses.asdict(Options.steel()).items() if name not in _OURS}

@@ -60,6 +60,7 @@ class Options(Record, eq=True, kw_only=True):
     enable_restitution: bool = static(default=True)
     restitution_velocity_threshold: float = 0.5
     time_of_impact: bool = static(default=True)
+    swept_contacts: bool = static(default=True)
     contact_speculative_scale: float = 1.0
     contact_gap_gate: float | None = None
     contact_shared_anchor: bool = static(default=False)
@@ -87,6 +88,7 @@ class Options(Record, eq=True, kw_only=True):
             "enable_joint_friction": False,
             "articulated_angular_friction": False,
             "time_of_impact": False,
+            "swept_contacts": False,
             "steel_preelimination_limits": True,
         }
         return cls(**steel | changes)

@@ -137,9 +137,10 @@ def one_pass(inputs: Inputs, progress: Progress) -> Progress:
 
     with jax.named_scope("collision"):
         motion = kinematics.body_motion(model, frames, predicted)
-        found = (
-            candidates.collide(model, frames, motion, dt) if given is None else candidates.given(model, frames, given)
-        )
+        if given is None:
+            found = candidates.collide(model, frames, motion, dt, swept=options.swept_contacts)
+        else:
+            found = candidates.given(model, frames, given)
         if found is not None and options.contact_gap_gate is not None:
             found = found.within(options.contact_gap_gate)
 

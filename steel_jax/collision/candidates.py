@@ -71,24 +71,32 @@ def _flat(groups: list[Any]) -> Any:
     return _joined(jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), groups))
 
 
-def _with_margins(model: Model, shapes: Index, manifold: Manifold) -> Manifold:
-    margin, reach = take((model.shape_margin, model.shape_gap), shapes)
+def _with_margins(model: Model, shapes: Index, manifold: Manifold, reach: Array) -> Manifold:
+    margin, reach = take((model.shape_margin, reach), shapes)
     center, normal, gap, valid = manifold
     gap = gap - materials.margin(model, shapes)
     return Manifold(center + 0.5 * (margin[:, :1] - margin[:, 1:]) * normal, normal, gap, valid & (gap <= reach.sum(1)))
 
 
-def collide(model: Model, frames: Frames, motion: Motion, dt: Array, farther: float = 0.0) -> Candidates | None:
-    """The contacts that may act within `dt` of the bodies' `motion`, or `farther`. None if there is no pair."""
+def collide(
+    model: Model, frames: Frames, motion: Motion, dt: Array, farther: float = 0.0, *, swept: bool = False
+) -> Candidates | None:
+    """The contacts that may act within `dt` of the bodies' `motion`, or `farther`. None if there is no pair.
+
+    A shape looks no farther than its `shape_gap`, or if `swept`, than the fastest shape travels if that is more.
+    """
     topology, pieces = model.topology, pieces_of(model.topology)
     if not len(pieces.pairs):
         return None
     solids = placed(model, frames)
     shapes = as_convex(model, solids)
     fixed_model, fixed_solids, fixed_shapes, motion, dt = lax.stop_gradient((model, solids, shapes, motion, dt))
-    margin, gap = take((materials.widest_margin(fixed_model), fixed_model.shape_gap), pieces.shape)
+    margin = take(materials.widest_margin(fixed_model), pieces.shape)
     bounds = broad.bounds_of(fixed_shapes, margin, take(motion, shape_bodies(topology)[pieces.shape]), dt)
-    slack = broad.slack_of(bounds, dt) + farther
+    slack, reach = broad.slack_of(bounds, dt) + farther, fixed_model.shape_gap
+    if swept:
+        reach = jnp.maximum(reach, jnp.max(norm(bounds.shift) + bounds.reach - fixed_shapes.radius - margin))
+    gap = take(reach, pieces.shape)
 
     narrowed: list[tuple[Index, Manifold, Index]] = []
     constant, features, crowded = narrowed.copy(), [], jnp.array(False)
@@ -115,9 +123,8 @@ def collide(model: Model, frames: Frames, motion: Motion, dt: Array, farther: fl
         (narrowed if budget else constant).append((owner, found._replace(valid=found.valid & filled[:, None]), place))
 
     def as_points(shapes: Index, manifold: Manifold, place: Index, **vectors: Any) -> Points:
-        return oriented(
-            topology, shapes, _with_margins(model, shapes, manifold), place, MOST_POINTS * len(pieces.pairs), **vectors
-        )
+        manifold = _with_margins(model, shapes, manifold, reach)
+        return oriented(topology, shapes, manifold, place, MOST_POINTS * len(pieces.pairs), **vectors)
 
     def finish(points: Points, places: Array) -> Points:
         if not features:
