@@ -4,12 +4,14 @@ import jax
 import numpy as np
 import pytest
 
+import steel_jax as sj
 from steel_jax.compiler.lowering import Backend
 from tests.compiler.random_programs import Program, arguments
 from tests.compiler.test_random_programs import run
 from tests.compiler.test_steps import SCENES, distances, shaken, with_gradient
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
+KERNELS = sj.Options(gpu_kernels=True)
 
 
 def on_cpu():
@@ -23,7 +25,7 @@ def test_step_and_gradient_are_the_cpus(name, dtype):
         with on_cpu():
             model, states = jax.device_get(shaken(name, dtype))
             expected = jax.device_get(jax.jit(jax.vmap(with_gradient(model)))(states))
-        found = jax.device_get(jax.jit(jax.vmap(with_gradient(model)))(states))
+        found = jax.device_get(jax.jit(jax.vmap(with_gradient(model, KERNELS)))(states))
     apart = [distances(*pair) for pair in zip(found, expected)]
     print("median and largest, of the step and the gradient:", [(np.median(x), x.max()) for x in apart])
     if dtype == "float64":
@@ -36,7 +38,7 @@ def test_step_and_gradient_are_the_cpus(name, dtype):
 @pytest.mark.parametrize("name", ["ant", "bouncing"])
 def test_a_world_has_the_same_bits_in_a_batch_of_any_size(name):
     model, states = shaken(name, "float32")
-    function = jax.jit(jax.vmap(with_gradient(model)))
+    function = jax.jit(jax.vmap(with_gradient(model, KERNELS)))
     expected = function(states)
     for worlds in (1, 3001, 40_003):
         order = np.random.default_rng(0).integers(35, size=worlds)
