@@ -157,7 +157,7 @@ def test_robot_gradient_matches_differences(name):
         + of_state.joint_qd.sum()
         + sum(c.joint_f @ walk.normal(size=len(c.joint_f)) for c in of_controls)
     )
-    assert slope == approx((along(1e-8) - along(-1e-8)) / 2e-8, rel=1e-4)
+    assert slope == approx((along(1e-7) - along(-1e-7)) / 2e-7, rel=1e-4)
 
 
 @pytest.mark.parametrize("iterations", slow_but([1, 8, 64], 8))
