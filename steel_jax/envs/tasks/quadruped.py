@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from steel_jax import Control, Model, State
+from steel_jax import Control, Model, Options, State
 from steel_jax.adapters import example_path, load_model
 from steel_jax.envs import Moment, Task
 
@@ -13,6 +13,8 @@ LEGS = {"LF": (0.2, 0.4, -0.6), "RF": (-0.2, -0.4, 0.6), "LH": (-0.2, 0.4, -0.6)
 
 class Quadruped(Task):
     dt, substeps, action_size = 1 / 200, 4, 12
+    # Steel's drives and damping, so that a policy acts alike in SolverSteel.
+    options = Options(enable_drive_bounds=False)
 
     def __init__(self) -> None:
         stance = {f"{leg}_{joint}": x for leg, pose in LEGS.items() for joint, x in zip(("HAA", "HFE", "KFE"), pose)}
@@ -21,7 +23,10 @@ class Quadruped(Task):
         )
         driven = jnp.asarray(model.topology.dof_is_scalar, model.joint_q.dtype)
         self.model = model.replace(
-            joint_target_ke=200 * driven, joint_target_kd=5 * driven, joint_armature=0.02 * driven
+            joint_target_ke=200 * driven,
+            joint_target_kd=5 * driven,
+            joint_armature=0.02 * driven,
+            body_angular_damping=jnp.full_like(model.body_mass, 0.05),
         )
 
     def start(self, model: Model, key: Array) -> State:
