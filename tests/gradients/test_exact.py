@@ -157,7 +157,9 @@ def test_robot_gradient_matches_differences(name):
         + of_state.joint_qd.sum()
         + sum(c.joint_f @ walk.normal(size=len(c.joint_f)) for c in of_controls)
     )
-    assert slope == approx((along(1e-7) - along(-1e-7)) / 2e-7, rel=1e-4)
+    # The humanoid's rounding needs the longer step, within which one of the quadruped's contacts changes.
+    h = 1e-7 if name == "humanoid" else 1e-8
+    assert slope == approx((along(h) - along(-h)) / (2 * h), rel=1e-4)
 
 
 @pytest.mark.parametrize("iterations", slow_but([1, 8, 64], 8))
