@@ -44,7 +44,7 @@ class Options(Record, eq=True, kw_only=True):
     drive_mode: Literal["augmented", "rows"] = static(default="augmented")
     velocity_drive_mode: Literal["freeze", "active"] = static(default="freeze")
 
-    enable_bilateral_preelimination: bool = static(default=False)
+    enable_bilateral_preelimination: Literal[None, False, True] = static(default=None)
     bilateral_preelimination_include_mimics: bool = static(default=True)
     steel_preelimination_limits: bool = static(default=False)
 
@@ -86,6 +86,7 @@ class Options(Record, eq=True, kw_only=True):
             "enable_joint_limits": False,
             "enable_joint_velocity_limits": False,
             "enable_joint_friction": False,
+            "enable_bilateral_preelimination": False,
             "articulated_angular_friction": False,
             "time_of_impact": False,
             "swept_contacts": False,

@@ -55,19 +55,22 @@ def robotiq():
 
 
 @functools.cache
-def lifted(gripper):
+def lifted(gripper, aside=0.0):
     """The model, the state after a second each to close, to lift and to settle, and the control that holds."""
     model, *marks = gripper()
-    state = model.state()
+    box = model.topology.joint_q_start[model.joint_id("box_freejoint")]
+    state = model.state().replace(joint_q=model.joint_q.at[box : box + 2].add(aside))
     for start, end in zip(marks, [*marks[1:], marks[-1]]):
         for ctrl in np.linspace(start, end, 240, dtype="f"):
             state = run(model, state, 1, control := model.control().replace(ctrl=jnp.asarray(ctrl)))
     return model, state, control
 
 
+@pytest.mark.parametrize("aside", [0.0, 1e-6, 3e-4, -2e-3])
 @pytest.mark.parametrize("gripper", [panda, robotiq])
-def test_box_is_lifted_and_held_still_for_five_seconds(gripper):
-    model, state, control = lifted(gripper)
+def test_box_is_lifted_and_held_still_for_five_seconds(gripper, aside):
+    """A solve that is far from converged can hold one start still, and not the next."""
+    model, state, control = lifted(gripper, aside)
     states = [state]
     for _ in range(1200):
         states.append(run(model, states[-1], 1, control))

@@ -22,6 +22,8 @@ SAME_PLANE = 0.02
 TOUCHING = 0.01
 END_FRACTION = 0.05
 ROUND_FOOTPRINT = 1e-6
+SLANT = 0.02
+"""[rad]: how far a footprint's axis is turned in a model from a file. Steel has none."""
 
 
 class Patches(NamedTuple):
@@ -164,6 +166,9 @@ def build(model: Model, points: Points, sides: tuple[int, ...], rubs: Array | No
     # A round or square footprint has no axis of its own, and takes the one through its first corner.
     corner = take(vector(x, y), _first_corner(points, patch, members, offset))
     major = unit(choose(spread > ROUND_FOOTPRINT, major, -corner))
+    if model.topology.friction_mix != FrictionMix.STEEL:
+        # Two corners of a rectangle tie for each end. If the anchor changed slots, a tight grasp would twitch.
+        major = unit(major + SLANT * vector(-major[:, 1], major[:, 0]))
     axis = major[:, :1] * u + major[:, 1:] * v
 
     along = dot(offset, axis)

@@ -13,7 +13,7 @@ from steel_jax.math.vectors import apply, apply_transpose, diagonal, dot
 from steel_jax.options import Options
 from steel_jax.rows.bilateral import Equalities, closure_rows
 from steel_jax.rows.setting import Elimination, Setting
-from steel_jax.topology import Topology
+from steel_jax.topology import FrictionMix, Topology
 
 STEEL_ROW_CAP = 8
 REGULARISATION = 1e-3
@@ -28,7 +28,11 @@ def is_active(topology: Topology, options: Options) -> bool:
     if options.bilateral_preelimination_include_mimics:
         owners = np.concatenate([owners, tree.dof_body[topology.mimic_dofs[:, 0]]])
     tendons = options.bilateral_preelimination_include_mimics and topology.tendon_equality_count
-    if not options.enable_bilateral_preelimination or not (len(owners) or tendons):
+    wanted = options.enable_bilateral_preelimination
+    if wanted is None:
+        # Sweeps alone leave a gripper's linkage open by millimetres. Models that are not from files keep Steel's rules.
+        wanted = bool(len(joints)) and topology.friction_mix != FrictionMix.STEEL
+    if not wanted or not (len(owners) or tendons):
         return False
     most = np.bincount(tree.body_root[owners]).max(initial=0)
     obstacles = {
