@@ -46,11 +46,15 @@ _OURS = (
     "articulated_angular_friction",
     "contact_matching",
     "contact_smoothing",
+    "contact_tolerance",
     "enable_drive_bounds",
+    "energy_projection",
+    "extra_iterations",
     "steel_preelimination_limits",
     "cpu_kernels",
     "gpu_kernels",
     "swept_contacts",
+    "switched_off",
     "time_of_impact",
 )
 AS_OPTIONS = {name: value for name, value in dataclasses.asdict(Options.steel()).items() if name not in _OURS}

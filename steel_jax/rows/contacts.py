@@ -123,7 +123,7 @@ def prepare(setting: Setting, points: Points, sides: Sides, predicted: Motion, m
         rubs &= points.gap <= options.contact_friction_gap_max
     friction = _friction(setting, points, rubs)
     grouped, heir, anchor, displacement = None, None, None, jnp.zeros_like(points.center)
-    if options.friction_anchor_beta > 0:
+    if options.uses("friction_anchor_beta"):
         grouped = patches.build(model, points, sides.bodies, None if options.contact_friction_gap_max is None else rubs)
         heir = anchors.inherit(model, memory, moved, points, sides, grouped)
         anchor, displacement, friction = grouped.anchor, heir.displacement, friction * grouped.share

@@ -35,7 +35,7 @@ def bias(setting: Setting, points: Points, rigid: Array) -> Array:
 def give(setting: Setting, points: Points, inverse_mass: Array, bounces: Array) -> Array | None:
     """[slot] in 1/kg: by how much a contact misses its speed per unit of impulse. None if all are rigid."""
     options = setting.options
-    if not options.contact_regularization and not options.contact_compliance:
+    if not options.uses("contact_regularization") and not options.contact_compliance:
         return None
     result = jnp.where(points.gap > 0, 0, options.contact_regularization * inverse_mass)
     if options.contact_compliance:

@@ -1,7 +1,5 @@
 """Joint velocity limits: a scaling before the step, and rows at the end of each sweep."""
 
-import math
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -44,8 +42,8 @@ def _rows(setting: Setting, active: Array, cfm: Array | float) -> Rows:
 
 def velocity_limits(setting: Setting) -> Rows | None:
     model, options = setting.model, setting.options
-    fraction = options.velocity_limit_activation_fraction
-    if not options.enable_joint_velocity_limits or math.isinf(fraction) or not len(scalar_dofs(setting)):
+    fraction, ever = options.velocity_limit_activation_fraction, options.uses("velocity_limit_activation_fraction")
+    if not options.enable_joint_velocity_limits or not ever or not len(scalar_dofs(setting)):
         return None
     close = jnp.abs(setting.qd) >= fraction * upper_bound(model.joint_velocity_limit)
     return _rows(setting, _unfused(model, options) & close, options.cfm)

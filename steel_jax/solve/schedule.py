@@ -121,7 +121,7 @@ def solve(setting: Setting, equalities: Bilateral, contacts: ContactSet | None) 
         result = setting.predicted + velocity_change(model, setting.response, change)
         return (
             smoothed(setting, contacts, impulses["contacts"], result)
-            if contacts and options.contact_smoothing
+            if contacts and options.uses("contact_smoothing")
             else result
         )
 

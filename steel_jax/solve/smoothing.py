@@ -8,7 +8,7 @@ from steel_jax.collision import candidates, selection
 from steel_jax.collision.pairs import grouped
 from steel_jax.dynamics.kinematics import body_motion
 from steel_jax.dynamics.response import velocity_change
-from steel_jax.math.vectors import dot, ratio
+from steel_jax.math.vectors import dot, positive, ratio
 from steel_jax.rows.contacts import ContactSet, prepare
 from steel_jax.rows.patches import pair_key
 from steel_jax.rows.setting import Setting
@@ -32,7 +32,8 @@ def _within_reach(setting: Setting, solved: ContactSet) -> ContactSet:
     ):
         return solved
     motion = body_motion(model, setting.frames, setting.predicted)
-    found = candidates.collide(model, setting.frames, motion, setting.dt, setting.options.contact_smoothing)
+    distance = lax.stop_gradient(setting.options.contact_smoothing)
+    found = candidates.collide(model, setting.frames, motion, setting.dt, distance)
     assert found is not None
     points, _ = selection.select(found, motion, setting.dt, topology.contact_capacity)
     return prepare(setting, points, found.sides, motion, model.state().memory)
@@ -50,7 +51,7 @@ def smoothed(setting: Setting, solved: ContactSet, impulse: Array, velocity: Arr
     # Bodies that already press on each other have no contact left to find.
     pressing = jnp.where(impulse[:, 0] > 0, pair_key(model, solved.points.shapes), -1)
     is_open = contacts.acts & (points.gap > 0) & jnp.all(pair_key(model, points.shapes)[:, None] != pressing, 1)
-    part = jnp.where(is_open, jnp.maximum(1 - points.gap / options.contact_smoothing, 0), 0)
+    part = jnp.where(is_open, positive(ratio(options.contact_smoothing - points.gap, options.contact_smoothing)), 0)
     # The contacts all act at once, so together they may do no more than one whole contact.
     gain = ratio(part, jnp.maximum(part.sum(), 1) * contacts.jacobian.product(contacts.jacobian)[:, 0, 0])
     push = -lax.stop_gradient(gain * setting.kick / setting.dt) * (speed + options.baumgarte * points.gap / setting.dt)
