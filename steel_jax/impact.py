@@ -1,26 +1,42 @@
-"""Bounces at their time within a step.
+"""Impacts at their time within a step, in passes.
 
 Steel bounces a contact at the start of the step in which it would land, so results jump with the starting
 state and their slopes are wrong. Here a step that holds a bounce is taken in passes: move up to the impact,
 solve the impact alone with the pose and velocity of that moment, then move on for the time that is left.
 Each moving pass solves a whole step and takes a part of it, which keeps the result continuous.
+
+A landing needs no passes if the contact then stays as it lands, as a foot does; see `rows.landing`. A loose body
+that lands on a corner mostly leaves it again at once, so its landings are taken in passes too.
 """
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from steel_jax.dynamics.kinematics import body_motion
-from steel_jax.math.spatial import Motion
-from steel_jax.math.vectors import dot, positive, ratio
+from steel_jax.compiler.tile_min import tile_any
+from steel_jax.dynamics.kinematics import body_motion, sum_over_subtree
+from steel_jax.dynamics.response import Scaled, scaled_force, velocity_change
+from steel_jax.dynamics.tree import tree_of
+from steel_jax.math.indexing import add_at, take
+from steel_jax.math.spatial import spatial
+from steel_jax.math.vectors import cross, dot, positive, ratio, root
+from steel_jax.options import Options
 from steel_jax.rows.contacts import END_GAP_SLOP, ContactSet, restitution
 from steel_jax.rows.setting import Setting
+from steel_jax.solve.schedule import Solved
+from steel_jax.topology import ShapeType, Topology
 
 MOST_PASSES = 9
-"""Four bounces in a step. Any further ones follow Steel's rule."""
+"""Four impacts in a step. Any further ones are solved with the step, where a bounce follows Steel's rule."""
 SIMULTANEOUS = 0.02
 """Contacts that land within this part of a step are one impact."""
+MOST_TUMBLERS = 4
+"""A larger pile lands somewhere in every step, and would take every pass in each."""
+LANDING_SPEED = 0.1
+"""[m/s]: slower landings are solved with the step."""
 
 
 class Clock(NamedTuple):
@@ -31,42 +47,97 @@ class Clock(NamedTuple):
     striking: Array
     """1 if the next pass is an impact."""
     passes: Array
+    lag: Array
+    """[dof]: what the velocity was given for the impact, and has to give back; see `_lag`."""
 
     @classmethod
-    def start(cls, like: Array) -> "Clock":
-        return cls(jnp.ones_like(like), jnp.zeros_like(like), jnp.zeros_like(like))
+    def start(cls, qd: Array) -> "Clock":
+        zero = jnp.zeros((), qd.dtype)
+        return cls(zero + 1, zero, zero, jnp.zeros_like(qd))
 
     def unfinished(self) -> Array:
         return self.left > 0
 
-    def after(self, part: Array) -> "Clock":
+    def after(self, part: Array, lag: Array) -> "Clock":
         left = self.left - part
-        return Clock(left, ((self.striking == 0) & (left > 0)).astype(left.dtype), self.passes + 1)
+        strikes = (self.striking == 0) & (left > 0)
+        return Clock(left, strikes.astype(left.dtype), self.passes + 1, jnp.where(strikes, lag, 0))
+
+
+def _tumbling_shapes(topology: Topology) -> np.ndarray:
+    """[shape]: whether its landings are taken in passes. How a ball is turned makes no difference to one."""
+    loose = np.isin(topology.shape_body, tree_of(topology).lone_bodies) & (topology.shape_type != ShapeType.SPHERE)
+    loose &= np.isin(np.arange(topology.shape_count), topology.shape_pairs)
+    return loose & (len(np.unique(topology.shape_body[loose])) <= MOST_TUMBLERS)
+
+
+def needs_passes(topology: Topology, options: Options) -> bool:
+    return options.time_of_impact and (options.enable_restitution or bool(_tumbling_shapes(topology).any()))
+
+
+def _parting(setting: Setting, contacts: ContactSet, qd: Array) -> Array:
+    motion = body_motion(setting.model, setting.frames, qd)
+    return dot(contacts.points.normal, contacts.sides.relative(motion, contacts.points))
 
 
 def withhold(setting: Setting, contacts: ContactSet, clock: Clock) -> tuple[ContactSet, Array]:
-    """The contacts that act in this pass, and the mask of the bounces that wait for their time."""
-    points, striking = contacts.points, clock.striking > 0
-    incoming = dot(
-        points.normal, contacts.sides.relative(body_motion(setting.model, setting.frames, setting.qd), points)
-    )
-    elasticity = restitution(setting.model, points)
-    bounces = points.valid & (elasticity > 0) & (incoming < -setting.options.restitution_velocity_threshold)
-    waiting = bounces & ~striking & (clock.passes < MOST_PASSES - 2)
+    """The contacts that act in this pass, and the mask of those that wait for their time."""
+    points, striking, incoming = contacts.points, clock.striking > 0, -_parting(setting, contacts, setting.qd)
+    elasticity = restitution(setting.model, points) * setting.options.enable_restitution
+    bounces = points.valid & (elasticity > 0) & (incoming > setting.options.restitution_velocity_threshold)
+    tumbles = jnp.any(take(_tumbling_shapes(setting.model.topology), points.shapes), 1)
+    lands = points.valid & tumbles & (incoming > LANDING_SPEED) & (not setting.options.contact_compliance)
+    waiting = (bounces | lands) & ~striking & (clock.passes < MOST_PASSES - 2)
 
-    fastest = lax.stop_gradient(jnp.max(jnp.where(bounces, -incoming, 0)))
+    fastest = lax.stop_gradient(jnp.max(jnp.where(bounces | lands, incoming, 0)))
     touching = points.gap <= SIMULTANEOUS * setting.dt * fastest + END_GAP_SLOP
     return contacts._replace(
         acts=contacts.acts & jnp.where(striking, touching, ~waiting),
-        rebound=jnp.where(striking, jnp.where(bounces, -elasticity * incoming, 0), contacts.rebound),
+        rebound=jnp.where(striking, jnp.where(bounces, elasticity * incoming, 0), contacts.rebound),
         start=jnp.where(striking | waiting[:, None], 0, contacts.start),
     ), waiting
 
 
-def part_before_impact(setting: Setting, contacts: ContactSet, waiting: Array, moving: Motion, clock: Clock) -> Array:
-    """The part of a step that this pass may take."""
-    points = contacts.points
-    travel = -setting.dt * dot(points.normal, contacts.sides.relative(moving, points))
-    lands = waiting & (positive(points.gap) < clock.left * travel)
-    earliest = jnp.min(jnp.where(lands, ratio(positive(points.gap), travel), jnp.inf))
-    return jnp.where(clock.striking > 0, 0, jnp.where(jnp.any(lands), earliest, clock.left))
+def _lag(setting: Setting, solved: Solved) -> Array:
+    """[dof]: by how much a state's velocity is behind its position.
+
+    Symplectic Euler is the leapfrog rule, whose velocity is that of half a step ago. An impact that reflected it
+    would lose energy. Inertial forces leave no such lag, and neither do impulses. Those show as more change than
+    the applied forces could make, since constraints only lessen an acceleration (Gauss's principle).
+    """
+    model, frames, tree = setting.model, setting.frames, tree_of(setting.model.topology)
+    force = setting.loads.body_f[:, :3] + model.body_mass[:, None] * model.gravity
+    wrench = spatial(force, setting.loads.body_f[:, 3:] + cross((frames.com - frames.origin)[:-1], force))
+    applied = setting.loads.effort.force + dot(frames.axes, take(sum_over_subtree(tree, wrench), tree.dof_body))
+    free = scaled_force(model, setting.response, setting.kick * applied)
+    whole = Scaled(*map(jnp.add, free, solved.change))
+
+    def per_root(change: Scaled) -> Array:
+        roots = tree.body_root[np.concatenate([tree.dof_body[tree.dofs], tree.lone_bodies])]
+        squares = jnp.concatenate([change.tree**2, dot(change.free, change.free)])
+        return add_at(jnp.zeros_like(model.body_mass), roots, squares)
+
+    most, square = 4 * per_root(free), per_root(whole)
+    smooth = jnp.where(square > most, ratio(most, square), 1)
+    return 0.5 * take(smooth, tree.body_root[tree.dof_body]) * velocity_change(model, setting.response, whole)
+
+
+def cut(setting: Setting, contacts: ContactSet, waiting: Array, solved: Solved, clock: Clock) -> tuple[Array, Array]:
+    """The part of a step that this pass may take, and the `_lag`.
+
+    Over a part `p` the mean velocity is `solved.moving - (1 - p) * lag`, so a gap is a parabola in `p`.
+    """
+
+    def cut_short() -> tuple[Array, Array]:
+        lag, gap = _lag(setting, solved), positive(contacts.points.gap)
+        travel, bend = (-setting.dt * _parting(setting, contacts, x) for x in (solved.moving - lag, lag))
+        lands = waiting & (gap < clock.left * (travel + clock.left * bend))
+        arrival = ratio(2 * gap, travel + root(travel * travel + 4 * bend * gap))
+        return jnp.minimum(jnp.min(jnp.where(lands, arrival, jnp.inf)), clock.left), lag
+
+    def whole() -> tuple[Array, Array]:
+        return clock.left, jnp.zeros_like(setting.qd)
+
+    needed = jnp.any(waiting) | ((clock.left < 1) & (clock.striking == 0))
+    part, lag = jax.checkpoint(lambda: lax.cond(tile_any(needed), cut_short, whole))()
+    return jnp.where(clock.striking > 0, 0, part), jnp.where(needed, lag, 0)

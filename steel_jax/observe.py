@@ -73,7 +73,7 @@ def _means(inputs: Inputs, q: Array, qd: Array, next_q: Array, next_qd: Array, t
     frames, start = kinematics.frames(model, q), prescale(model, qd, options)
     outside = medium.with_medium(model, frames, start, control.body_f) + (totals.contact + totals.closure) / dt
     # Body damping is an outside force, which the joints do not carry.
-    undamped = ratio(next_qd, integration.damp(model, jnp.ones_like(qd), dt))
+    undamped = ratio(next_qd - totals.projection, integration.damp(model, jnp.ones_like(qd), dt))
     parent = joint_wrenches(model, frames, start, undamped, outside, dt)
     change = bodies_at(model, next_q, next_qd).body_qd - bodies_at(model, q, qd).body_qd
     return Observation(totals.contact / dt, parent, change / dt, totals.motor / dt, totals.residual)

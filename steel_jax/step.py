@@ -12,7 +12,7 @@ from steel_jax.collision import candidates, materials, selection
 from steel_jax.compiler.kernel import call_kernel
 from steel_jax.compiler.lowering import Backend
 from steel_jax.compiler.repeat import repeat
-from steel_jax.dynamics import activation, integration, kinematics, loads, prediction
+from steel_jax.dynamics import activation, integration, kinematics, loads, prediction, projection
 from steel_jax.math.indexing import choose
 from steel_jax.model import Model
 from steel_jax.options import Options
@@ -77,7 +77,7 @@ def advance(inputs: Inputs, state: State, *, with_totals: bool) -> Progress:
     backend, identity = backend_of(options), model.topology.content
     start = Progress(state, None, totals.Totals.zero(model) if with_totals else None)
     may_touch = inputs.contacts is not None or len(model.topology.shape_pairs) > 0
-    if options.time_of_impact and options.enable_restitution and may_touch:
+    if may_touch and impact.needs_passes(model.topology, options):
         passes = one_pass, _unfinished, impact.MOST_PASSES
         return repeat(
             "step", *passes, inputs, start, backend, enter=_with_clock, leave=_without_clock, identity=identity
@@ -103,7 +103,7 @@ def _only_pass(args: tuple[Inputs, Progress]) -> Progress:
 
 
 def _with_clock(progress: Progress) -> Progress:
-    return _begun(progress)._replace(clock=impact.Clock.start(progress.state.memory.dt))
+    return _begun(progress)._replace(clock=impact.Clock.start(progress.state.joint_qd))
 
 
 def _without_clock(progress: Progress) -> Progress:
@@ -159,24 +159,27 @@ def one_pass(inputs: Inputs, progress: Progress) -> Progress:
 
     with jax.named_scope("integration"):
         part = weight = jnp.ones_like(dt)
-        next_qd = integration.damp(model, solved.final, kick)
+        moving, next_qd = solved.moving, integration.damp(model, solved.final, kick)
         if clock is not None and contacts is not None and waiting is not None:
-            part = impact.part_before_impact(
-                setting, contacts, waiting, kinematics.body_motion(model, frames, solved.moving), clock
-            )
+            part, lag = impact.cut(setting, contacts, waiting, solved, clock)
             weight = jnp.where(clock.striking > 0, 1, part)
-            next_qd = next_qd + (1 - weight) * (qd - next_qd)
-        next_q = within_bounds(setting, integration.advance(model, q, solved.moving, part * dt))
+            moving, next_qd = moving - (1 - part) * lag, next_qd + (1 - weight) * (qd - next_qd)
+        next_q = within_bounds(setting, integration.advance(model, q, moving, part * dt))
+        unprojected = next_qd
+        if options.energy_projection:
+            next_qd = projection.conserved(model, frames, qd, next_q, next_qd, part * dt)
         next_act = activation.advance(model, state.act, control.ctrl, part * dt, forces.skipped)
 
     with jax.named_scope("memory"):
         motion = kinematics.body_motion(model, frames, solved.final)
         memory = remember(setting, contacts, solved.impulses.get("contacts"), motion, part * dt)
         body_impulse = state.memory.body_impulse + weight * memory.body_impulse
-        if clock is not None:
-            memory, clock = choose(clock.striking > 0, state.memory, memory), clock.after(part)
         if summed is not None:
             summed = summed.plus(totals.of_solve(setting, contacts, solved), weight)
+            summed = summed._replace(projection=summed.projection + (next_qd - unprojected))
+        if clock is not None:
+            memory, then = choose(clock.striking > 0, state.memory, memory), clock.after(part, lag)
+            next_qd, clock = next_qd + (then.lag - clock.lag), then
         raised = Status(
             overflow=status.missed_contact(setting, found, dropped, motion),
             nonfinite=status.is_nonfinite(next_q, next_qd),

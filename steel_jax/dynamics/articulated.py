@@ -13,13 +13,10 @@ from steel_jax.math.vectors import apply, cross, dot, outer
 from steel_jax.model import Model
 
 
-def body_loads(
-    model: Model, frames: Frames, qd: Array, body_f: Array, bodies: np.ndarray, qdd: Array | None = None
+def inertial_wrenches(
+    model: Model, frames: Frames, qd: Array, bodies: np.ndarray, qdd: Array | None = None
 ) -> tuple[Array, Array]:
-    """For `bodies`, the spatial inertia and the net wrench that joints and contacts must supply.
-
-    That is Newton-Euler at joint acceleration `qdd`, or zero, less gravity and `body_f`.
-    """
+    """Newton-Euler: the force and torque at the centres of mass of `bodies`, at joint acceleration `qdd` or zero."""
     tree = tree_of(model.topology)
     joint_twist = frames.axes * qd[:, None]
     twist = sum_over_ancestors(tree, joint_twist)
@@ -28,12 +25,24 @@ def body_loads(
         change = change + frames.axes * qdd[:, None]
     twist, change = take((twist, sum_over_ancestors(tree, change)), tree.body_dof[bodies])
 
-    mass, applied, lever = take((model.body_mass, body_f, frames.com - frames.origin), bodies)
+    mass, lever = take((model.body_mass, frames.com - frames.origin), bodies)
     inertia = world_inertia(*take((model.body_inertia, frames.body.rotation), bodies))
     spin, spin_rate = twist[:, 3:], change[:, 3:]
     acceleration = change[:, :3] + cross(spin_rate, lever) + cross(spin, twist[:, :3] + cross(spin, lever))
-    force = mass[:, None] * (acceleration - model.gravity) - applied[:, :3]
-    torque = apply(inertia, spin_rate) + cross(spin, apply(inertia, spin)) - applied[:, 3:]
+    return mass[:, None] * acceleration, apply(inertia, spin_rate) + cross(spin, apply(inertia, spin))
+
+
+def body_loads(
+    model: Model, frames: Frames, qd: Array, body_f: Array, bodies: np.ndarray, qdd: Array | None = None
+) -> tuple[Array, Array]:
+    """For `bodies`, the spatial inertia and the net wrench that joints and contacts must supply.
+
+    That is `inertial_wrenches`, less gravity and `body_f`.
+    """
+    mass, applied, lever = take((model.body_mass, body_f, frames.com - frames.origin), bodies)
+    inertia = world_inertia(*take((model.body_inertia, frames.body.rotation), bodies))
+    force, torque = inertial_wrenches(model, frames, qd, bodies, qdd)
+    force, torque = force - mass[:, None] * model.gravity - applied[:, :3], torque - applied[:, 3:]
     return spatial_inertia(mass, lever, inertia), spatial(force, torque + cross(lever, force))
 
 

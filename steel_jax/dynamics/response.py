@@ -57,6 +57,13 @@ def on_tree_dofs(model: Model, values: Array) -> Array:
     return per_dof(model, values, jnp.zeros(tree_of(model.topology).lone_dofs.shape, values.dtype))
 
 
+def scaled_force(model: Model, response: Response, impulse: Array) -> Scaled:
+    """The change that a generalised `impulse` [dof] makes."""
+    tree = tree_of(model.topology)
+    free = apply(response.free, take(impulse, tree.lone_dofs).reshape(-1, 2, 3))
+    return Scaled(apply_transpose(response.tree, take(impulse, tree.dofs)), free.reshape(-1, 6))
+
+
 def velocity_change(model: Model, response: Response, change: Scaled) -> Array:
     free = apply_transpose(response.free, change.free.reshape(-1, 2, 3))
     return per_dof(model, apply(response.tree, change.tree), free)

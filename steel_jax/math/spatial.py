@@ -21,11 +21,15 @@ def wrench_at(force: Array, lever: Array) -> Array:
     return spatial(force, cross(lever, force))
 
 
+def point_inertia(mass: Array, lever: Array) -> Array:
+    """[..., 3, 3]: the rotational inertia of a point mass at `lever`."""
+    moment = mass[..., None] * lever
+    return diagonal(dot(moment, lever)[..., None] * jnp.ones_like(lever)) - outer(moment, lever)
+
+
 def spatial_inertia(mass: Array, lever: Array, inertia: Array) -> Array:
     """[..., 6, 6] about a point, for a body whose centre of mass is at `lever` from it."""
-    moment = mass[..., None] * lever
-    shifted = inertia + diagonal(dot(moment, lever)[..., None] * jnp.ones_like(lever)) - outer(moment, lever)
-    coupling = skew(moment)
+    shifted, coupling = inertia + point_inertia(mass, lever), skew(mass[..., None] * lever)
     linear = diagonal(mass[..., None] * jnp.ones_like(lever))
     return jnp.concatenate([spatial(linear, -coupling), spatial(coupling, shifted)], -2)
 

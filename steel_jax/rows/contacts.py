@@ -14,7 +14,7 @@ from steel_jax.math.indexing import Index, take
 from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import apply, clamp, dot, norm, positive, ratio, tangents, vector
 from steel_jax.model import Model
-from steel_jax.rows import anchors, angular_friction, patches, softness, warm_start
+from steel_jax.rows import anchors, angular_friction, landing, patches, softness, warm_start
 from steel_jax.rows.setting import Setting
 from steel_jax.solve.contact_laws import contact_law
 from steel_jax.solve.records import Block, Rows
@@ -48,6 +48,8 @@ class ContactSet(NamedTuple):
     slide: Array | None
     """`points.slide` as it was found, before a shared anchor took it out."""
     displacement: Array
+    approach: Array
+    """[slot, row]: the mean speed that friction leaves, because it comes before the landing. The normal's is 0."""
     rebound: Array
     """[slot]: the speed at which an impact must leave, or 0."""
     start: Array
@@ -144,6 +146,11 @@ def prepare(setting: Setting, points: Points, sides: Sides, predicted: Motion, m
         speeds.append(apply(directions, sides.relative_spin(predicted, points)))
     speed = jnp.concatenate(speeds, 1)
 
+    approach = jnp.zeros_like(speed)
+    if options.time_of_impact:
+        airborne = landing.airborne_part(gap_bias(setting, points.gap), -closing, points.valid, grouped)
+        approach = jnp.pad(airborne[:, None] * speed[:, 1:], ((0, 0), (1, 0)))
+
     rebound = jnp.zeros_like(closing)
     if options.enable_restitution:
         # The speed at the step's start decides, so that this step's forces make no impact of a rest.
@@ -167,6 +174,7 @@ def prepare(setting: Setting, points: Points, sides: Sides, predicted: Motion, m
         anchor,
         slide,
         displacement,
+        approach,
         rebound,
         jnp.zeros_like(speed),
     )
@@ -186,7 +194,7 @@ def position_bias(setting: Setting, contacts: ContactSet) -> Array:
     normal = jnp.where(contacts.rebound > 0, -contacts.rebound, mends * closing)
     creep = apply(contacts.directions[:, 1:], contacts.displacement)
     pull = mends * setting.options.friction_anchor_beta * creep / setting.dt
-    return contacts.widened(jnp.concatenate([normal[:, None], pull], 1))
+    return contacts.widened(jnp.concatenate([normal[:, None], pull], 1)) - mends * contacts.approach
 
 
 def velocity_bias(setting: Setting, contacts: ContactSet, solved: Motion) -> Array:

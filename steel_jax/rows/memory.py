@@ -34,8 +34,10 @@ def remember(
         fields["identity"] = points.identity.astype(dtype)
     if patches is not None:
         load, slip = contacts.pooled(impulse[:, 0]), contacts.sides.slip(solved, points, patches.anchor)
-        # The next step adds how the bodies moved, and cannot see how their surfaces did.
-        creep = contacts.displacement + (0 if points.drift is None else elapsed * reject(points.drift, points.normal))
+        # The next step adds how the bodies moved. It cannot see how their surfaces did, or what came before a landing.
+        approach = apply_transpose(contacts.directions[:, 1:], contacts.approach[:, 1:3])
+        unseen = (0 if points.drift is None else reject(points.drift, points.normal)) - approach
+        creep, slip = contacts.displacement + elapsed * unseen, slip - approach
         held, displacement, twist = anchors.keep(
             points, patches, creep, load, contacts.friction * load, friction, slip, setting.dt
         )

@@ -27,11 +27,14 @@ class Totals(NamedTuple):
     closure: Array
     motor: Array
     residual: Array
+    projection: Array
+    """[dof]: the change of velocity that `dynamics.projection` made, and no force."""
 
     @classmethod
     def zero(cls, model: Model) -> "Totals":
         wrenches = jnp.zeros((model.topology.body_count, 6), model.joint_qd.dtype)
-        return cls(wrenches, wrenches, jnp.zeros_like(model.joint_qd), jnp.zeros_like(model.gravity[0]))
+        per_dof = jnp.zeros_like(model.joint_qd)
+        return cls(wrenches, wrenches, per_dof, jnp.zeros_like(model.gravity[0]), per_dof)
 
     def plus(self, other: "Totals", weight: Array) -> "Totals":
         summed = jax.tree.map(lambda mine, theirs: mine + weight * theirs, self, other)
@@ -51,7 +54,7 @@ def of_solve(setting: Setting, contacts: ContactSet | None, solved: Solved) -> T
     for name in ("bounded_drives", "actuators"):
         if name in impulses:
             motor += on_tree_dofs(model, apply_transpose(setting.loads.rows[name].jacobian, impulses[name][:, 0]))
-    return Totals(contact[:-1], closure[:-1], motor, _residual(solved))
+    return Totals(contact[:-1], closure[:-1], motor, _residual(solved), jnp.zeros_like(motor))
 
 
 def _contact_wrenches(setting: Setting, contacts: ContactSet, impulse: Array, total: Array) -> Array:

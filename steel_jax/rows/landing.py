@@ -1,0 +1,29 @@
+"""Landings at their time within a step, in one solve.
+
+The solved velocity is the mean over the step. A contact that lands after the part `theta` of it keeps its
+incoming velocity until then, so its mean is `theta` times that. Along the normal this is the speculative
+bias, gap / dt. Here friction gets the same target, and the Coulomb cone scales with the impulse by itself.
+The next step applies the rest of the impact.
+"""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from steel_jax.math.indexing import counter, take
+from steel_jax.math.vectors import clamp, positive
+from steel_jax.rows.patches import Patches, least
+
+SLOWEST = 5e-3
+"""[m/s]: a slower contact is pressed shut by its neighbours, so its own speed does not tell when it lands."""
+
+
+def airborne_part(gap_speed: Array, closing: Array, valid: Array, patches: Patches | None) -> Array:
+    """[slot]: `theta`, from the speed that just closes each gap and the one that it has. A patch lands as one."""
+    closing = positive(closing)
+    part = clamp(gap_speed * closing / (closing * closing + SLOWEST**2), 0, 1)
+    if patches is None:
+        return part
+    arrival = lax.stop_gradient(jnp.where(valid, gap_speed / jnp.maximum(closing, SLOWEST), jnp.inf))
+    slot = counter(len(part))
+    first = least(patches.patch, jnp.where(arrival > least(patches.patch, arrival), len(part) - 1, slot))
+    return take(part, first)
