@@ -18,11 +18,13 @@ from jax import Array, lax
 
 from steel_jax.compiler.tile_min import tile_any
 from steel_jax.dynamics.kinematics import body_motion, sum_over_subtree
+from steel_jax.dynamics.projection import SLOW
 from steel_jax.dynamics.response import Scaled, scaled_force, velocity_change
 from steel_jax.dynamics.tree import tree_of
-from steel_jax.math.indexing import add_at, take
+from steel_jax.math.factor import solve3
+from steel_jax.math.indexing import add_at, choose, put, take
 from steel_jax.math.spatial import spatial
-from steel_jax.math.vectors import cross, dot, positive, ratio, root
+from steel_jax.math.vectors import cross, dot, positive, ratio, root, transpose
 from steel_jax.options import Options
 from steel_jax.rows.contacts import END_GAP_SLOP, ContactSet, restitution
 from steel_jax.rows.setting import Setting
@@ -98,46 +100,78 @@ def withhold(setting: Setting, contacts: ContactSet, clock: Clock) -> tuple[Cont
     ), waiting
 
 
-def _lag(setting: Setting, solved: Solved) -> Array:
+def _applied_change(setting: Setting) -> Scaled:
+    """What a step's forces would do to a world at rest and without constraints."""
+    model, frames, tree = setting.model, setting.frames, tree_of(setting.model.topology)
+    force = setting.loads.body_f[:, :3] + model.body_mass[:, None] * model.gravity
+    wrench = spatial(force, setting.loads.body_f[:, 3:] + cross((frames.com - frames.origin)[:-1], force))
+    applied = setting.loads.effort.force + dot(frames.axes, take(sum_over_subtree(tree, wrench), tree.dof_body))
+    return scaled_force(model, setting.response, setting.kick * applied)
+
+
+def _lag(setting: Setting, applied: Scaled, constraints: Scaled) -> Array:
     """[dof]: by how much a state's velocity is behind its position.
 
     Symplectic Euler is the leapfrog rule, whose velocity is that of half a step ago. An impact that reflected it
     would lose energy. Inertial forces leave no such lag, and neither do impulses. Those show as more change than
     the applied forces could make, since constraints only lessen an acceleration (Gauss's principle).
     """
-    model, frames, tree = setting.model, setting.frames, tree_of(setting.model.topology)
-    force = setting.loads.body_f[:, :3] + model.body_mass[:, None] * model.gravity
-    wrench = spatial(force, setting.loads.body_f[:, 3:] + cross((frames.com - frames.origin)[:-1], force))
-    applied = setting.loads.effort.force + dot(frames.axes, take(sum_over_subtree(tree, wrench), tree.dof_body))
-    free = scaled_force(model, setting.response, setting.kick * applied)
-    whole = Scaled(*map(jnp.add, free, solved.change))
+    model, tree = setting.model, tree_of(setting.model.topology)
+    whole = Scaled(*map(jnp.add, applied, constraints))
 
     def per_root(change: Scaled) -> Array:
         roots = tree.body_root[np.concatenate([tree.dof_body[tree.dofs], tree.lone_bodies])]
         squares = jnp.concatenate([change.tree**2, dot(change.free, change.free)])
         return add_at(jnp.zeros_like(model.body_mass), roots, squares)
 
-    most, square = 4 * per_root(free), per_root(whole)
+    most, square = 4 * per_root(applied), per_root(whole)
     smooth = jnp.where(square > most, ratio(most, square), 1)
     return 0.5 * take(smooth, tree.body_root[tree.dof_body]) * velocity_change(model, setting.response, whole)
 
 
-def cut(setting: Setting, contacts: ContactSet, waiting: Array, solved: Solved, clock: Clock) -> tuple[Array, Array]:
-    """The part of a step that this pass may take, and the `_lag`.
+def _off_chord(setting: Setting, tumble: Array, part: Array) -> Array:
+    """[lone body, 3]: what puts a spin that has done this `part` of its `tumble` back at the energy it had."""
+    start = take(setting.qd, tree_of(setting.model.topology).lone_dofs[:, 3:])
+    per_inertia, chord = transpose(setting.response.free[:, 1]), start + part * tumble
+    per_inertia /= lax.stop_gradient(jnp.trace(per_inertia, axis1=1, axis2=2))[:, None, None]
+    had, has = (jnp.sum(solve3(per_inertia, spin) ** 2, -1) + SLOW for spin in (start, chord))
+    return (jnp.sqrt(had / has) - 1)[:, None] * chord
 
-    Over a part `p` the mean velocity is `solved.moving - (1 - p) * lag`, so a gap is a parabola in `p`.
+
+class Cut(NamedTuple):
+    """A pass that may stop short of a whole step."""
+
+    part: Array
+    moving: Array
+    """[dof]: to add to the velocity that moves the bodies."""
+    final: Array
+    """[dof]: to add to the one that they keep."""
+    lag: Array
+
+
+def cut(setting: Setting, contacts: ContactSet, waiting: Array, solved: Solved, clock: Clock) -> Cut:
+    """Up to the first impact. The mean velocity over a part of a step is linear in that part, so a gap is a parabola.
+
+    A lone body keeps its energy if it turns about the very spin that it ends with, so its tumbling has a share too.
     """
+    model, spins = setting.model, tree_of(setting.model.topology).lone_dofs[:, 3:]
+    zero = jnp.zeros_like(setting.qd)
 
-    def cut_short() -> tuple[Array, Array]:
-        lag, gap = _lag(setting, solved), positive(contacts.points.gap)
-        travel, bend = (-setting.dt * _parting(setting, contacts, x) for x in (solved.moving - lag, lag))
+    def on_spins(values: Array) -> Array:
+        return put(zero, spins.ravel(), values.ravel())
+
+    def cut_short() -> Cut:
+        applied, gap = _applied_change(setting), positive(contacts.points.gap)
+        tumble = take(setting.predicted - setting.qd - velocity_change(model, setting.response, applied), spins)
+        lag = _lag(setting, applied, solved.change)
+        slope = lag + on_spins(tumble)
+        travel, bend = (-setting.dt * _parting(setting, contacts, x) for x in (solved.moving - slope, slope))
         lands = waiting & (gap < clock.left * (travel + clock.left * bend))
         arrival = ratio(2 * gap, travel + root(travel * travel + 4 * bend * gap))
-        return jnp.minimum(jnp.min(jnp.where(lands, arrival, jnp.inf)), clock.left), lag
+        part = jnp.minimum(jnp.min(jnp.where(lands, arrival, jnp.inf)), clock.left)
+        final = on_spins(_off_chord(setting, tumble, part)) if len(spins) else zero
+        return Cut(part, final - (1 - part) * slope, final, lag)
 
-    def whole() -> tuple[Array, Array]:
-        return clock.left, jnp.zeros_like(setting.qd)
-
+    whole = Cut(jnp.where(clock.striking > 0, 0, clock.left), zero, zero, zero)
     needed = jnp.any(waiting) | ((clock.left < 1) & (clock.striking == 0))
-    part, lag = jax.checkpoint(lambda: lax.cond(tile_any(needed), cut_short, whole))()
-    return jnp.where(clock.striking > 0, 0, part), jnp.where(needed, lag, 0)
+    return jax.checkpoint(lambda: lax.cond(tile_any(needed), lambda: choose(needed, cut_short(), whole), lambda: whole))()

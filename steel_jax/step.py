@@ -161,9 +161,9 @@ def one_pass(inputs: Inputs, progress: Progress) -> Progress:
         part = weight = jnp.ones_like(dt)
         moving, next_qd = solved.moving, integration.damp(model, solved.final, kick)
         if clock is not None and contacts is not None and waiting is not None:
-            part, lag = impact.cut(setting, contacts, waiting, solved, clock)
+            part, to_moving, to_final, lag = impact.cut(setting, contacts, waiting, solved, clock)
             weight = jnp.where(clock.striking > 0, 1, part)
-            moving, next_qd = moving - (1 - part) * lag, next_qd + (1 - weight) * (qd - next_qd)
+            moving, next_qd = moving + to_moving, next_qd + (1 - weight) * (qd - next_qd) + to_final
         next_q = within_bounds(setting, integration.advance(model, q, moving, part * dt))
         unprojected = next_qd
         if options.energy_projection:

@@ -21,13 +21,14 @@ from steel_jax.dynamics.tree import tree_of
 from steel_jax.math.factor import solve3
 from steel_jax.math.indexing import add_at, put, take, with_zero
 from steel_jax.math.spatial import point_inertia
-from steel_jax.math.vectors import apply, apply_transpose, clamp, cross, diagonal, dot, ratio
+from steel_jax.math.vectors import apply, apply_transpose, clamp, cross, diagonal, dot, positive, ratio
 from steel_jax.model import Model
 from steel_jax.topology import Topology
 
 LEAST_SHARE = 1e-4
 """Motion with less of a tree's energy than this is hardly scaled: its energy is lost in rounding."""
-MOST_SCALING = 0.5
+SLOW = 1e-6
+"""A squared speed, in SI units, that is added to divisors. It keeps every derivative finite at rest."""
 
 
 class Branches(NamedTuple):
@@ -101,9 +102,8 @@ def conserved(model: Model, frames: Frames, qd: Array, next_q: Array, next_qd: A
     energy = 0.5 * total(dot(mass * new.velocity, new.velocity) + dot(new_spin_momentum, new.spin))
     is_joint = ~tree_of(model.topology).dof_is_free
     rotors = add_at(jnp.zeros(count + 1, qd.dtype), of_dof, 0.5 * is_joint * model.joint_armature * next_qd**2)[:-1]
-    turn = elapsed**2 * total(dot(start.spin, start.spin) + dot(old.spin, old.spin))
     if not floating:
-        return next_qd * _per_dof(_scale(energy - wanted, energy + rotors, energy, turn), of_dof)
+        return next_qd * _per_dof(_scale(energy - wanted, energy + rotors, energy, total(mass[:, 0])), of_dof)
 
     def over_floating(values: Array) -> Array:
         return total(values)[:floating]
@@ -119,13 +119,13 @@ def conserved(model: Model, frames: Frames, qd: Array, next_q: Array, next_qd: A
 
     # A slender tree would answer an error of pose with a fast spin about its length, so that axis gets some inertia.
     size = jnp.trace(locked, axis1=1, axis2=2)[:, None]
-    mean_turn = turn[:floating, None] / np.bincount(of_body)[:floating, None].astype(qd.dtype)
-    padded = locked / size[..., None] + diagonal((1e-5 + 0.25 * mean_turn) * jnp.ones(3, qd.dtype))
+    turn = elapsed**2 * over_floating(dot(old_spin_momentum, old.spin) + dot(mass * old.velocity, old.velocity))
+    padded = locked / size[..., None] + diagonal((1e-5 + turn[:, None] / size) * jnp.ones(3, qd.dtype))
     added = solve3(padded, (wanted_angular - angular) / size)
     gained = apply(locked, added)
     angular += gained
     direction = angular / size
-    steady = ratio(dot(direction, direction), dot(direction, apply(locked, direction)) / size[:, 0], 1e-8)
+    steady = dot(direction, direction) / (dot(direction, apply(locked, direction) / size) + SLOW)
     steady = steady[:, None] * direction
 
     def widened(values: Array) -> Array:
@@ -133,10 +133,15 @@ def conserved(model: Model, frames: Frames, qd: Array, next_q: Array, next_qd: A
 
     energy += widened(dot(added, angular - 0.5 * gained) - 0.5 * dot(weight * drift, drift))
     wanted -= widened(0.5 * dot(weight * wanted_drift, wanted_drift))
-    scale = _scale(energy - wanted, energy + rotors - widened(0.5 * dot(steady, angular)), energy, turn)
+    excess, scalable = energy - wanted, energy + rotors - widened(0.5 * dot(steady, angular))
+    scale = _scale(excess, scalable, energy, total(mass[:, 0]))
+    # Where that is not enough, energy comes before angular momentum.
+    removed = (1 - scale * scale) * scalable
+    overall = _scale(positive(excess - removed), energy + rotors - removed, energy, total(mass[:, 0]))
+    scale *= overall
 
     kept = scale[:floating, None]
-    spin = kept * added + (1 - kept) * steady
+    spin = kept * added + (overall[:floating, None] - kept) * steady
     velocity = wanted_drift - kept * drift - cross(spin, centre)
     axes = take(frames.axes, base_dofs)
     linear = take(next_qd, base_dofs[:, :3]) + apply(axes[:, :3, :3], velocity)
@@ -144,14 +149,10 @@ def conserved(model: Model, frames: Frames, qd: Array, next_q: Array, next_qd: A
     return put(next_qd * _per_dof(scale, of_dof), base_dofs.ravel(), base.ravel())
 
 
-def _scale(excess: Array, scalable: Array, energy: Array, turn: Array) -> Array:
-    """The factor on a motion of the energy `scalable` that removes `excess`.
-
-    The integrator's error is of the order of `turn`, the squared angle of a step. More than that comes of an impact.
-    """
-    part = ratio(excess, scalable + LEAST_SHARE * energy, 1e-10)
-    most = jnp.minimum(2 * turn, MOST_SCALING)
-    return jnp.sqrt(1 - clamp(part, -most, most))
+def _scale(excess: Array, scalable: Array, energy: Array, mass: Array) -> Array:
+    """The factor, from 1/4 to 2, on a motion of the energy `scalable` that removes `excess`."""
+    part = ratio(excess, mass) / (ratio(scalable + LEAST_SHARE * energy, mass) + SLOW)
+    return jnp.sqrt(clamp(1 - part, 1 / 16, 4))
 
 
 def _per_dof(scale: Array, of_dof: np.ndarray) -> Array:
