@@ -11,6 +11,7 @@ _RANGES: dict[str, tuple[float, float, str]] = {
     "joint_limit_activation_gap": (0, math.inf, "a number from 0"),
     "velocity_limit_activation_fraction": (0, math.inf, "a number from 0"),
     "contact_friction_gap_max": (-math.inf, math.inf, "a number or None"),
+    "contact_tolerance": (sys.float_info.min, math.inf, "a number above 0"),
     "contact_regularization": (0, 1e6, "a number from 0 to 1e6"),
     **dict.fromkeys(
         ("sleep_linear_threshold", "sleep_angular_threshold", "sleep_quiet_time"),
@@ -22,6 +23,7 @@ _OFF = {
     "friction_anchor_beta": 0.0,
     "contact_regularization": 0.0,
     "contact_smoothing": 0.0,
+    "contact_tolerance": math.inf,
     "velocity_limit_activation_fraction": math.inf,
 }
 """Given as plain numbers, these values leave a feature's code out."""
@@ -40,7 +42,7 @@ class Options(Record, eq=True, kw_only=True):
 
     iterations: int = static(default=12)
     extra_iterations: int = static(default=200)
-    contact_tolerance: float = 5e-4
+    contact_tolerance: float = 3e-4
     baumgarte: float = 0.2
     cfm: float = 1e-6
     relaxation: float = 1.0
@@ -101,7 +103,7 @@ class Options(Record, eq=True, kw_only=True):
     def steel(cls, **changes: Any) -> "Options":
         """The defaults of `newton.solvers.SolverSteel`, with `changes`."""
         steel: dict[str, Any] = {
-            "extra_iterations": 0,
+            "contact_tolerance": math.inf,
             "energy_projection": False,
             "enable_drive_bounds": False,
             "enable_joint_limits": False,

@@ -29,7 +29,7 @@ def repeat(
     leave: Callable[[Carry], Carry] = lambda carry: carry,
     identity: str | None = None,
 ) -> Carry:
-    """Apply `body(fixed, carry)` while `unfinished(carry)`, which must end within `most` turns.
+    """Apply `body(fixed, carry)` while `unfinished(carry)`, for at most `most` turns.
 
     `enter` makes the first carry of `start`, within the kernel. `leave` drops from the last what `enter` added.
     Reverse mode keeps only the start, and replays the earlier turns for each later one. A world whose
@@ -45,16 +45,18 @@ def repeat(
     def record(args: tuple[Any, Carry], lazy: bool) -> tuple[Carry, Array]:
         fixed, start = args
 
+        def busy(state: tuple[Carry, Array]) -> Array:
+            return tile_any(unfinished(state[0]) & (state[1] < most))
+
         def counted(state: tuple[Carry, Array]) -> tuple[Carry, Array]:
             return turn(fixed, state[0]), state[1] + unfinished(state[0])
 
         state = enter(start), jnp.asarray(no_turns)
         if lazy:
-            last, turns = lax.while_loop(
-                lambda state: tile_any(unfinished(state[0]) & (state[1] < most)), counted, state
-            )
+            last, turns = lax.while_loop(busy, counted, state)
         else:
-            last, turns = lax.fori_loop(0, most, lambda _, state: jax.checkpoint(counted)(state), state)
+            if_busy = jax.checkpoint(lambda state: lax.cond(busy(state), counted, lambda state: state, state))
+            last, turns = lax.fori_loop(0, most, lambda _, state: if_busy(state), state)
         return leave(last), jnp.where(all_finite(last), turns, -1)
 
     def pull(args: tuple[Any, Carry], turns: Array, seed: Carry, wanted: tuple[bool, ...], lazy: bool) -> Any:

@@ -213,12 +213,20 @@ def _definite(block: Array, cfm: float) -> tuple[Array, Array, Array]:
     return xx + lift, xy, yy + lift
 
 
+def _inverse_mass(contacts: ContactSet) -> Array:
+    return contacts.jacobian.product(contacts.jacobian if contacts.response is None else contacts.response)
+
+
+def normal_give(setting: Setting, contacts: ContactSet) -> Array | None:
+    diagonal = _inverse_mass(contacts)[:, 0, 0] + setting.options.cfm
+    return softness.give(setting, contacts.points, diagonal, contacts.rebound > 0)
+
+
 def contact_rows(setting: Setting, contacts: ContactSet, bias: Array, impulse: Array, *, rigid: bool = False) -> Rows:
     options, jacobian, valid = setting.options, contacts.jacobian, contacts.acts
-    pushes = jacobian if contacts.response is None else contacts.response
-    inverse_mass = jacobian.product(pushes)
+    inverse_mass = _inverse_mass(contacts)
     coupled, diagonal = options.friction_mode != "fixed_normal", inverse_mass[:, 0, 0] + options.cfm
-    give = None if rigid else softness.give(setting, contacts.points, diagonal, contacts.rebound > 0)
+    give = None if rigid else normal_give(setting, contacts)
     relaxation = 1.0 if coupled else options.relaxation
     gain = jnp.where(valid, relaxation * ratio(1.0, diagonal if give is None else diagonal + give), 0)
     residual = contacts.speed + bias

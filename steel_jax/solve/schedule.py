@@ -7,10 +7,11 @@ from jax import Array
 
 from steel_jax.dynamics.kinematics import body_motion
 from steel_jax.dynamics.response import Scaled, velocity_change
+from steel_jax.math.vectors import ratio
 from steel_jax.options import Options
 from steel_jax.rows import bilateral
 from steel_jax.rows.bilateral import Equalities
-from steel_jax.rows.contacts import ContactSet, contact_rows, position_bias, velocity_bias
+from steel_jax.rows.contacts import ContactSet, contact_rows, normal_give, position_bias, velocity_bias
 from steel_jax.rows.drives import drives
 from steel_jax.rows.forces import force_rows
 from steel_jax.rows.joint_friction import joint_friction, passive_joint_friction, tendon_friction
@@ -19,15 +20,18 @@ from steel_jax.rows.setting import Setting
 from steel_jax.rows.speed_limits import body_speed_limits
 from steel_jax.rows.tethers import tether_limits
 from steel_jax.rows.velocity_limits import fused_velocity_limits, velocity_limits
-from steel_jax.solve import preelimination
+from steel_jax.solve import holding, preelimination
 from steel_jax.solve.paced import paced_sweep
 from steel_jax.solve.records import Rows
 from steel_jax.solve.smoothing import smoothed
+from steel_jax.solve.sweep import Solution
 
 
 class Bilateral(NamedTuple):
     groups: dict[str, Equalities]
     eliminated: tuple[str, ...]
+    closure_scale: Array | None
+    """[row]: what each closure's row has been multiplied by."""
 
     def block(self) -> Equalities:
         return preelimination.joined([self.groups[name] for name in self.eliminated])
@@ -43,6 +47,8 @@ class Solved(NamedTuple):
     swept: tuple[str, ...]
     """The families of the last sweeps, and `change` their result."""
     change: Scaled
+    slip: Array
+    """[m]: how far the contact or closure that holds worst gives way; see `holding.slip`."""
 
 
 def with_equalities(setting: Setting) -> tuple[Setting, Bilateral]:
@@ -55,9 +61,9 @@ def with_equalities(setting: Setting) -> tuple[Setting, Bilateral]:
     }
     groups = {name: group for name, group in found.items() if group is not None}
     if not preelimination.is_active(setting.model.topology, options):
-        return setting, Bilateral(groups, ())
+        return setting, Bilateral(groups, (), closures and closures[1])
     names = (name for name in groups if name == "closures" or options.bilateral_preelimination_include_mimics)
-    equalities = Bilateral(groups, tuple(names))
+    equalities = Bilateral(groups, tuple(names), closures and closures[1])
     return setting._replace(elimination=preelimination.eliminate(setting, equalities.block())), equalities
 
 
@@ -109,6 +115,26 @@ def _run(
     return change, impulses
 
 
+def _watches(setting: Setting, equalities: Bilateral, contacts: ContactSet | None) -> dict[str, holding.Watch]:
+    watches, dt = {}, setting.dt
+    if contacts:
+        bias, per_speed = position_bias(setting, contacts)[:, 0], jnp.where(contacts.acts, dt, 0)
+        give = normal_give(setting, contacts)
+        watches["contacts"] = holding.Watch(
+            -per_speed * (contacts.speed[:, 0] + bias),
+            per_speed,
+            jnp.zeros_like(bias) if give is None else per_speed * give,
+            contacts.points.gap - dt * bias,
+            jnp.zeros_like(bias),
+        )
+    if equalities.closure_scale is not None:
+        rows, length = equalities.groups["closures"], ratio(1.0, equalities.closure_scale)
+        target, none = rows.target(setting), jnp.zeros_like(length)
+        gap = length * (rows.error + dt * target)
+        watches["closures"] = holding.Watch(length * dt * (target - rows.axes.speed), length * dt, none, gap, none + 1)
+    return watches
+
+
 def solve(setting: Setting, equalities: Bilateral, contacts: ContactSet | None) -> Solved:
     model, options = setting.model, setting.options
 
@@ -136,9 +162,20 @@ def solve(setting: Setting, equalities: Bilateral, contacts: ContactSet | None) 
             frictionless = contact_rows(setting, contacts.without_friction(), bias, contacts.start)
     families = _families(setting, equalities, rows)
     change, impulses = _run(families, settled(setting, change), options.iterations, options, frictionless)
+    slip = jnp.zeros_like(setting.dt)
+    if options.uses("contact_tolerance") and (watches := _watches(setting, equalities, contacts)):
+        start = Solution(change, tuple(impulses[name] for name in families))
+        (change, held), slip = holding.hold(
+            list(families.values()),
+            [watches.get(name) for name in families],
+            start,
+            jnp.asarray(options.contact_tolerance),
+            options.extra_iterations,
+        )
+        impulses = dict(zip(families, held))
     moving = velocity(change)
     if not options.velocity_iterations:
-        return Solved(moving, moving, impulses, families, tuple(families), change)
+        return Solved(moving, moving, impulses, families, tuple(families), change, slip)
 
     unbiased = setting._replace(options=options.replace(baumgarte=jnp.zeros_like(setting.dt)))
     if contacts:
@@ -150,4 +187,4 @@ def solve(setting: Setting, equalities: Bilateral, contacts: ContactSet | None) 
         if name not in ("drives", "bounded_drives") or options.velocity_drive_mode == "active"
     }
     change, refined = _run(again, settled(unbiased, change), options.velocity_iterations, options)
-    return Solved(moving, velocity(change), impulses | refined, families | again, tuple(again), change)
+    return Solved(moving, velocity(change), impulses | refined, families | again, tuple(again), change, slip)
