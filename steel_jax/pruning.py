@@ -6,13 +6,10 @@ import jax
 import numpy as np
 from jax import Array
 
-from steel_jax.dynamics.effort import UNBOUNDED
+from steel_jax.dynamics.effort import UNBOUNDED, is_speed_limit
 from steel_jax.model import Model
 from steel_jax.options import Options
 from steel_jax.topology import JointType
-
-NEWTON_NO_SPEED_LIMIT = 1e6
-"""The velocity limit that Newton gives a joint which has none."""
 
 
 def _holds(test: Callable[..., np.ndarray], *leaves: Array) -> bool:
@@ -33,10 +30,10 @@ def pruned(model: Model, options: Options) -> Options:
         )
         and (model.tendon_friction is None or _holds(lambda dry: dry <= 0, model.tendon_friction)),
         "enable_joint_velocity_limits": _holds(
-            lambda limit: other | (limit <= 0) | (limit >= NEWTON_NO_SPEED_LIMIT), model.joint_velocity_limit
+            lambda limit: other | ~is_speed_limit(limit), model.joint_velocity_limit
         ),
         "enable_joint_limits": not (tethered or topology.limited_ball_count)
-        and (model.tendon_range is None or _holds(lambda ends: np.abs(ends) >= UNBOUNDED, model.tendon_range))
+        and (model.tendon_range is None or _holds(lambda ends: ends * [-1, 1] >= UNBOUNDED, model.tendon_range))
         and _holds(
             lambda low, high: other | ((low <= -UNBOUNDED) & (high >= UNBOUNDED)),
             model.joint_limit_lower,

@@ -12,7 +12,7 @@ from steel_jax.collision import candidates, materials, selection
 from steel_jax.compiler.kernel import call_kernel
 from steel_jax.compiler.lowering import Backend
 from steel_jax.compiler.repeat import repeat
-from steel_jax.dynamics import activation, integration, kinematics, loads, prediction
+from steel_jax.dynamics import activation, integration, kinematics, loads, passive, prediction
 from steel_jax.math.indexing import choose
 from steel_jax.model import Model
 from steel_jax.options import Options
@@ -119,6 +119,7 @@ def one_pass(inputs: Inputs, progress: Progress) -> Progress:
     """A whole step, or with a clock the part of one up to a bounce, or the bounce itself."""
     (model, control, dt, options, given), (state, clock, summed) = inputs, progress
     q, topology, model = state.joint_q, model.topology, model.posed(control.mocap_q)
+    model = passive.with_spring_inertia(model, dt) if options.energy_projection else model
     kick = dt
     if clock is not None:
         # No time passes in an impact: forces do nothing, and errors of position wait.

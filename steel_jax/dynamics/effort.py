@@ -1,6 +1,6 @@
 """The two forms of an implicit force, and how limits on forces are read."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -9,6 +9,8 @@ from steel_jax.math.vectors import clamp
 
 UNBOUNDED = 1e10
 """Newton's stand-in for no limit. Infinities are cut to it, so that no derivative meets one."""
+NO_SPEED_LIMIT = 1e6
+"""The velocity limit that Newton gives a joint which has none."""
 
 
 class Effort(NamedTuple):
@@ -39,6 +41,11 @@ class BoundedForces(NamedTuple):
 def upper_bound(limit: Array) -> Array:
     """An effort or speed limit as Steel reads it: one that is not positive is no limit."""
     return jnp.where((limit > 0) & (limit < UNBOUNDED), limit, UNBOUNDED)
+
+
+def is_speed_limit(limit: Any) -> Any:
+    """Whether a joint's velocity limit is one. NumPy in gives NumPy out."""
+    return (limit > 0) & (limit < NO_SPEED_LIMIT)
 
 
 def finite(x: Array) -> Array:

@@ -55,7 +55,9 @@ def gather(
     if gravcomp is not None:
         force -= gravcomp  # `body_f` has it too
     if tendons is not None:
-        known, rows["tendon_dampers"] = spring_dampers(model, tendons, qd).split()
+        known, rows["tendon_dampers"] = spring_dampers(
+            model, tendons, qd, dt if options.energy_projection else None
+        ).split()
         force += on_tree_dofs(model, apply_transpose(tendons.jacobian, known))
     body_f = medium.with_medium(model, frames, qd, control.body_f)
     return Loads(Effort(force, motors.resistance + springs.resistance), motors, servo, body_f, rows, tendons, skipped)

@@ -15,6 +15,22 @@ from steel_jax.math.spatial import wrench_at
 from steel_jax.math.vectors import apply, apply_transpose, cross, outer, positive
 from steel_jax.model import Model
 
+SPRING_INERTIA = 0.5
+"""The inertia that goes with an explicit spring, in units of its stiffness times dt squared.
+
+From 1/4, symplectic Euler is stable at any stiffness: that is Newmark's trapezoidal rule. At 1/2 a swing takes at
+least four steps, and a spring that acts on one side only gives back the speed that it met. Neither damps. A swing of
+n steps takes 8 / n**2 of its time longer.
+"""
+
+
+def with_spring_inertia(model: Model, dt: Array) -> Model:
+    """`model` with the armature that keeps its joint springs stable. Impacts meet it too, and so add no energy."""
+    topology = model.topology
+    sprung = topology.dof_is_scalar | np.isin(topology.dof_joint, topology.passive_joints)
+    added = jnp.where(sprung, SPRING_INERTIA * dt * dt * positive(model.joint_stiffness), 0)
+    return model.replace(joint_armature=model.joint_armature + added)
+
 
 def joint_springs(model: Model, q: Array, qd: Array) -> Effort:
     """Explicit springs and implicit damping. A free joint's linear ones are in `anchor_loads`."""

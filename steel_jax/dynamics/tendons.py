@@ -6,6 +6,7 @@ from jax import Array
 
 from steel_jax.dynamics.effort import UNBOUNDED, BoundedForces
 from steel_jax.dynamics.kinematics import Frames, shape_poses
+from steel_jax.dynamics.passive import SPRING_INERTIA
 from steel_jax.dynamics.response import tree_jacobian
 from steel_jax.dynamics.transmissions import Lines, dof_selector
 from steel_jax.dynamics.tree import tree_of
@@ -58,17 +59,21 @@ def _segments(model: Model, frames: Frames) -> Lines:
     return Lines(*(put(old, rows, new) for old, new in zip(lines, choose(path.touches, bent, take(lines, rows)))))
 
 
-def spring_dampers(model: Model, tendons: Lines, qd: Array) -> BoundedForces:
-    """Explicit springs and implicit damping, as on joints.
+def spring_dampers(model: Model, tendons: Lines, qd: Array, dt: Array | None = None) -> BoundedForces:
+    """Explicit springs and implicit damping, as on joints. With `dt`, a taut spring has `SPRING_INERTIA`.
 
     A cable's damping saturates as MuJoCo's does, so that its tension stays between 0 and 3 times the spring's.
     """
     topology, damping = model.topology, present(model.tendon_damping)
-    stretch = tendons.length - clamp(tendons.length, *jnp.unstack(present(model.tendon_rest_length), axis=-1))
-    spring, speed = present(model.tendon_stiffness) * stretch, apply(tendons.jacobian, take(qd, tree_of(topology).dofs))
+    stiffness, (shortest, longest) = present(model.tendon_stiffness), present(model.tendon_rest_length).T
+    stretch = tendons.length - clamp(tendons.length, shortest, longest)
+    spring, speed = stiffness * stretch, apply(tendons.jacobian, take(qd, tree_of(topology).dofs))
     low, high = jnp.full_like(spring, -UNBOUNDED), jnp.full_like(spring, UNBOUNDED)
     if np.any(cable := topology.tendon_is_cable != 0):
         most = positive(spring) * jnp.where(damping * speed > 0, 2, 1)
         saturated = damping * ratio(most, norm(vector(most, damping * speed)))
         damping, low, high = choose(cable, (saturated, -3 * positive(spring), 0.0), (damping, low, high))
-    return BoundedForces(tendons.jacobian, -spring - damping * speed, positive(damping), low, high)
+    resistance = positive(damping)
+    if dt is not None:
+        resistance += jnp.where((stretch != 0) | (shortest >= longest), SPRING_INERTIA * dt * positive(stiffness), 0)
+    return BoundedForces(tendons.jacobian, -spring - damping * speed, resistance, low, high)

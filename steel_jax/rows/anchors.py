@@ -8,13 +8,13 @@ from jax import Array, lax
 from steel_jax.collision.points import Points, Sides
 from steel_jax.dynamics.kinematics import Frames
 from steel_jax.math import rotations
-from steel_jax.math.indexing import argmin, choose, take, with_zero
+from steel_jax.math.indexing import choose, take, with_zero
 from steel_jax.math.rotations import Pose
 from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import cross, dot, ratio, reject, sign, unit
 from steel_jax.model import Model
 from steel_jax.rows.patches import SAME_DIRECTION, TOUCHING, Patches, adjoin, pair_key, shape_bounds
-from steel_jax.rows.peers import namesakes
+from steel_jax.rows.peers import peers
 from steel_jax.state import Memory
 
 SATURATED = 0.95
@@ -63,12 +63,17 @@ def inherit(model: Model, memory: Memory, moved: Motion, points: Points, sides: 
     drift, slip = travel(anchor)
     shapes, _ = remembered_shapes(memory, len(memory.held))
     key, old_key = pair_key(model, points.shapes), jnp.where(memory.held > 0, pair_key(model, shapes), -1)
-    old = namesakes(key, old_key)
-    offset = lax.stop_gradient((anchor - drift)[:, None] - old.of(memory.anchor))
-    distance = jnp.where(key[:, None] == old.of(old_key), dot(offset, offset), jnp.inf)
-    taken = jnp.where(patches.is_second, take(old.slot(argmin(distance)), patches.partner), -1)
-    distance = jnp.where(old.slots == taken[:, None], jnp.inf, distance)
-    slot = old.slot(argmin(distance))
+    old, was = peers(jnp.where(patches.is_anchor, key, -1), old_key), anchor - drift
+
+    def nearest(taken: Array | None) -> tuple[Array, Array]:
+        def apart(slot: Array, old_anchor: Array) -> Array:
+            offset = was[:, None] - old_anchor
+            return dot(offset, offset) if taken is None else jnp.where(slot == taken, jnp.inf, dot(offset, offset))
+
+        return old.nearest(apart, memory.anchor)
+
+    # A patch's first anchor has the first choice.
+    slot, distance = nearest(jnp.where(patches.is_second, take(nearest(None)[0], patches.partner), -1)[:, None])
 
     old_anchor, old_normal, old_gap, creep, twist, old_shapes = take(
         (memory.anchor, memory.normal, memory.gap, memory.displacement, memory.twist, shapes), slot
@@ -85,7 +90,7 @@ def inherit(model: Model, memory: Memory, moved: Motion, points: Points, sides: 
     side = slice(sides.bodies[0], None)
     found = (
         patches.is_anchor
-        & (jnp.min(distance, 1) <= 4 * radius * radius)
+        & (distance <= 4 * radius * radius)
         & (dot(unit(old_normal + cross(turn, old_normal)), normal) >= SAME_DIRECTION)
         & (jnp.abs(opened) <= 0.1 * radius)
         & (jnp.abs(dot(offset, normal)) <= 0.05 * radius)

@@ -217,13 +217,13 @@ def contact_rows(setting: Setting, contacts: ContactSet, bias: Array, impulse: A
 
     length = jnp.sqrt(lax.stop_gradient(jacobian.product(jacobian)[:, 0, 0]))
     slack = jnp.where(valid, lax.stop_gradient(residual[:, 0]) / (1.001 * length + 1e-12), jnp.inf)
-    patch, span, lift = None, 0, None
+    patch, lift = None, None
     if options.friction_mode == "bisection_desaxce":
         lift = jnp.where(on_tree(setting.model.topology, contacts.points), 0, contacts.friction)
         slack = jnp.where(valid & (lift > 0), -1, slack)
     if contacts.patches is not None:
         # An anchor has work as soon as any contact of its patch does.
-        patch, span = contacts.patches.patch, contacts.patches.span
+        patch = contacts.patches.patch
         slack = jnp.where(impulse[:, 0] > 0, -1, slack)
         slack = jnp.where(contacts.patches.is_anchor, patches.least(patch, slack), slack)
     lean, sliding = inverse_mass[:, 1:3, 0], _definite(inverse_mass[:, 1:3, 1:3], options.cfm)
@@ -239,7 +239,6 @@ def contact_rows(setting: Setting, contacts: ContactSet, bias: Array, impulse: A
         response=contacts.response,
         bodies=contacts.bodies,
         patch=patch,
-        patch_span=span,
         coefficients=jnp.concatenate(coefficients, 1),
         impulse=impulse,
         slack=slack,

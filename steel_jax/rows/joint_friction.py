@@ -11,9 +11,10 @@ from steel_jax.dynamics.transmissions import joint_jacobian, joint_rotation
 from steel_jax.dynamics.tree import tree_of
 from steel_jax.math import rotations
 from steel_jax.math.indexing import take
-from steel_jax.math.vectors import norm, positive
+from steel_jax.math.slopes import matters
+from steel_jax.math.vectors import norm
 from steel_jax.record import present
-from steel_jax.rows.scalar import dof_axes, rigid_gain, speed_rows, tree_axes
+from steel_jax.rows.scalar import Axes, dof_axes, rigid_gain, speed_rows, tree_axes
 from steel_jax.rows.setting import Setting
 from steel_jax.solve.records import Rows
 
@@ -34,15 +35,19 @@ def joint_friction(setting: Setting) -> Rows | None:
         return norm(wrench[:, :3]) + norm(wrench[:, 3:])
 
     # Few models have a load coefficient, and the others skip the inverse dynamics.
-    loaded = jax.checkpoint(lambda: lax.cond(tile_any(coefficient > 0), load, lambda: jnp.zeros_like(friction)))()
-    bound = setting.kick * (jnp.where(friction > 0, friction, 0) + jnp.where(coefficient > 0, coefficient * loaded, 0))
-    axes = dof_axes(setting, dofs)
-    return speed_rows(axes, rigid_gain(setting, axes), 0.0, 0.0, bound)
+    by_load = matters(coefficient)
+    loaded = jax.checkpoint(lambda: lax.cond(tile_any(by_load), load, lambda: jnp.zeros_like(friction)))()
+    return _friction_rows(
+        setting, dof_axes(setting, dofs), friction, jnp.where(by_load, coefficient * loaded, 0), by_load
+    )
 
 
-def _friction_rows(setting: Setting, jacobian: Array, friction: Array) -> Rows:
-    axes = tree_axes(setting, jacobian).eliminated(setting)
-    return speed_rows(axes, rigid_gain(setting, axes), 0.0, 0.0, setting.kick * positive(friction))
+def _friction_rows(
+    setting: Setting, axes: Axes, friction: Array, of_load: Array | float = 0.0, by_load: Array | bool = False
+) -> Rows:
+    dry = matters(friction)
+    bound = setting.kick * (jnp.where(dry, friction, 0) + of_load)
+    return speed_rows(axes, rigid_gain(setting, axes), 0.0, 0.0, bound, acts=dry | by_load)
 
 
 def passive_joint_friction(setting: Setting) -> Rows | None:
@@ -55,10 +60,11 @@ def passive_joint_friction(setting: Setting) -> Rows | None:
     axes, linear = tree.dof_fixed_axis[dofs].astype(setting.q.dtype), tree.dof_is_linear[dofs, None]
     torque = rotations.rotate(joint_rotation(topology, setting.q, joints), jnp.asarray(axes * ~linear))
     jacobian = joint_jacobian(model, setting.q, joints, jnp.asarray(axes * linear), torque)
-    return _friction_rows(setting, jacobian, take(model.joint_friction, dofs))
+    return _friction_rows(setting, tree_axes(setting, jacobian).eliminated(setting), take(model.joint_friction, dofs))
 
 
 def tendon_friction(setting: Setting) -> Rows | None:
     if not setting.options.enable_joint_friction or (tendons := setting.loads.tendons) is None:
         return None
-    return _friction_rows(setting, tendons.jacobian, present(setting.model.tendon_friction))
+    axes = tree_axes(setting, tendons.jacobian).eliminated(setting)
+    return _friction_rows(setting, axes, present(setting.model.tendon_friction))

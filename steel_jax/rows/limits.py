@@ -21,11 +21,13 @@ def approach(setting: Setting, gap: Array) -> Array:
 
 
 def _limit_rows(setting: Setting, axes: Axes, position: Array, lower: Array, upper: Array) -> Rows:
+    """An end at `UNBOUNDED` is none. A row with neither end does nothing at any speed, as if it were pruned."""
     down, up = (
         jnp.where(gap <= setting.options.joint_limit_activation_gap, approach(setting, gap), UNBOUNDED)
         for gap in (position - lower, upper - position)
     )
-    return speed_rows(axes, rigid_gain(setting, axes), -down, up)
+    acts = (lower > -UNBOUNDED) | (upper < UNBOUNDED)
+    return speed_rows(axes, jnp.where(acts, rigid_gain(setting, axes), 0), -down, up, acts=acts)
 
 
 def position_limits(setting: Setting) -> Rows | None:

@@ -4,18 +4,19 @@ A patch's figures are gathered at its first slot, and read back from there by th
 are Steel's, as fractions of the smaller body's radius.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from steel_jax.collision import extent, materials
 from steel_jax.collision.points import Points
-from steel_jax.math.indexing import Index, add_at, choose, counter, first_true, min_at, take
+from steel_jax.math.indexing import Index, add_at, choose, counter, min_at, take
 from steel_jax.math.vectors import cross, dot, norm, tangents, unit, vector
 from steel_jax.model import Model
-from steel_jax.rows.peers import neighbours, one_shape_each, patch_span
-from steel_jax.topology import FrictionMix
+from steel_jax.rows.peers import peers
+from steel_jax.topology import FrictionMix, Topology
 
 SAME_DIRECTION = 0.995
 SAME_PLANE = 0.02
@@ -31,8 +32,6 @@ class Patches(NamedTuple):
 
     patch: Array
     """The first slot of the same patch."""
-    span: int
-    """How many slots apart the contacts of a patch can be."""
     radius: Array
     is_anchor: Array
     partner: Array
@@ -84,38 +83,51 @@ def _least_member(patch: Array, members: Array, score: Array) -> tuple[Array, Ar
     return best, least(patch, jnp.where(score > best, len(patch) - 1, counter(len(patch))[:, None]))
 
 
-def _group(model: Model, points: Points, sides: tuple[int, ...], radius: Array, span: int) -> Array:
+def _one_shape_each(topology: Topology) -> bool:
+    """Whether no body collides with more than one shape or hull."""
+    owners = topology.shape_body[np.concatenate([np.unique(topology.shape_pairs), topology.hull_shape])]
+    return bool(np.bincount(owners[owners >= 0]).max(initial=0) <= 1)
+
+
+def _group(model: Model, points: Points, sides: tuple[int, ...], radius: Array) -> Array:
     """[slot]: the first slot of each one's patch."""
-    peers, slot = neighbours(len(radius), span), counter(len(radius))
     mu = take(model.shape_material_mu, points.shapes)
     if model.topology.friction_mix != FrictionMix.STEEL:
         coefficients, acts = materials.friction(model, points.shapes)
         mu = jnp.where(acts, coefficients, 0)[:, :1]
     center, normal, mu = lax.stop_gradient((points.center, points.normal, mu))
-    key = jnp.where(points.valid, pair_key(model, points.shapes), -1 - slot)
-    # Row: the member. Column: the seed that it may join.
-    offset, ahead = center[:, None] - peers.of(center), slot[:, None] - peers.slots
-    facing, reach = peers.of((normal, radius))
-    agree = (
-        (key[:, None] == peers.of(key))
-        & (ahead >= 0)
-        & (ahead <= span)
-        & (dot(normal[:, None], facing) >= SAME_DIRECTION)
-        & (jnp.abs(dot(offset, facing)) <= SAME_PLANE * reach)
-        & (dot(offset, offset) <= 4 * reach * reach)
-    )
+    slot, key = counter(len(radius)), jnp.where(points.valid, pair_key(model, points.shapes), -1)
+    same_bodies, shapes = peers(key, key), None
+    if points.identity is not None or not _one_shape_each(model.topology):
+        shapes = mu, shape_bounds(model, points.shapes[:, sides[0] :])
 
-    def first(mask: Array) -> Array:
-        return peers.slot(first_true(mask | (ahead == 0)))
+    def compare(seed: Array, its: Any) -> tuple[Array, Array]:
+        """Whether each slot lies in the plane of an earlier `seed`, and whether their shapes touch."""
+        (origin, facing, reach), its_shapes = its
+        offset = center[:, None] - origin
+        agree = (
+            (seed < slot[:, None])
+            & (dot(normal[:, None], facing) >= SAME_DIRECTION)
+            & (jnp.abs(dot(offset, facing)) <= SAME_PLANE * reach)
+            & (dot(offset, offset) <= 4 * reach * reach)
+        )
+        if shapes is None:
+            return agree, jnp.array(True)
+        touch = adjoin((shapes[1][0][:, None], shapes[1][1][:, None]), its_shapes[1])
+        return agree & jnp.all(mu[:, None] == its_shapes[0], -1), touch
 
-    touch: Array | bool = True
-    if points.identity is not None or not one_shape_each(model.topology):
-        agree &= jnp.all(mu[:, None] == peers.of(mu), -1)
-        bounds = shape_bounds(model, points.shapes[:, sides[0] :])
-        touch = adjoin((bounds[0][:, None], bounds[1][:, None]), peers.of(bounds))
-    leader = first(agree & touch)
-    # A contact joins the first seed that its shape touches, itself or through its leader's.
-    return first(agree & peers.of(leader == slot) & (touch | (take(leader, leader)[:, None] == peers.slots)))
+    def leads(seed: Array, its: Any) -> Array:
+        return jnp.logical_and(*compare(seed, its)) | (seed == slot[:, None])
+
+    seeds = (center, normal, radius), shapes
+    leader, _ = same_bodies.first(leads, seeds, slot)
+
+    def gathers(seed: Array, its: Any) -> Array:
+        """A contact joins the first seed that its shape touches, itself or through its leader's."""
+        agree, touch = compare(seed, its[0])
+        return (agree & its[1] & (touch | (take(leader, leader)[:, None] == seed))) | (seed == slot[:, None])
+
+    return same_bodies.first(gathers, (seeds, leader == slot), slot)[0]
 
 
 def _first_corner(points: Points, patch: Array, members: Array, offset: Array) -> Array:
@@ -137,8 +149,7 @@ def build(model: Model, points: Points, sides: tuple[int, ...], rubs: Array | No
     Contacts outside the mask `rubs` add their load, and are no part of the footprint.
     """
     radius = jnp.min(take(extent.body_radius(model), points.bodies), 1)
-    span = patch_span(model.topology, len(radius))
-    patch, gap = _group(model, points, sides, radius, span), lax.stop_gradient(points.gap)
+    patch, gap = _group(model, points, sides, radius), lax.stop_gradient(points.gap)
     slot, members = counter(len(radius)), gap <= jnp.maximum(least(patch, gap), 0) + TOUCHING * radius
     if rubs is not None:
         members &= rubs
@@ -184,7 +195,6 @@ def build(model: Model, points: Points, sides: tuple[int, ...], rubs: Array | No
     is_anchor = (points.valid if rubs is None else rubs) & ((slot == first) | is_second)
     return Patches(
         patch=patch,
-        span=span,
         radius=radius,
         is_anchor=is_anchor,
         partner=jnp.where(two, jnp.where(is_second, first, second), slot),

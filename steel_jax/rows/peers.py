@@ -1,67 +1,91 @@
-"""Which slots each contact is compared with: all of them if they are few, and otherwise a window."""
+"""Search among the slots that share a key, such as the contacts of one pair of bodies.
 
+Few slots are all compared with each other. Many are chained in a hash table, and a search walks the chains of all
+slots together. Both ways give the same answer. Nothing here has a derivative.
+"""
+
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from steel_jax.math.indexing import Index, Tree, counter, take
-from steel_jax.math.ordering import argsort, first_at_least
-from steel_jax.topology import Topology
+from steel_jax.compiler.tile_min import tile_any
+from steel_jax.math.indexing import argmin, counter, first_true, row, set_row, take
 
-MOST_DENSE = 96
-WIDEST_PATCH = 8
-"""A window holds patches that lie within this many neighbouring slots, as one pair's contacts do."""
+MOST_DENSE = 32
+
+Judge = Callable[[Array, Any], Array]
+"""(some peers' slots, their entries of a table), each [slot or 1, column, ...] -> [slot, column]"""
 
 
 class Peers(NamedTuple):
-    slots: Index
-    """[slot, column], or [1, column] if `dense`."""
-    dense: bool
-    """Whether every slot has all."""
+    """A slot's peers are those whose entry in `among` is its key. A negative key has none."""
 
-    def of(self, values: Tree) -> Tree:
-        """[slot or 1, column, ...]: each peer's entry."""
-        return jax.tree.map(lambda x: x[None], values) if self.dense else take(values, self.slots)
+    keys: Array
+    among: Array
+    chains: tuple[Array, Array] | None
+    """The first of `among` in each key's bucket, and the next after each of `among`. `len(among)` ends a chain."""
 
-    def slot(self, column: Array) -> Array:
-        """[slot]: the peer in each one's `column`."""
-        if self.dense:
-            return column
-        return jnp.sum(jnp.where(counter(self.slots.shape[1]) == column[:, None], self.slots, 0), 1, dtype=jnp.int32)
+    def first(self, test: Judge, table: Any, default: Array | int = 0) -> tuple[Array, Array]:
+        """[slot]: the first peer that passes `test`, or `default`, and whether there is one."""
+        if self.chains is None:
+            same, passes = self._compare_all(test, table)
+            slot = first_true(same & passes, len(self.among))
+        else:
+            slot, _ = self._walk(lambda *peer: jnp.where(test(*peer), 0.0, jnp.inf), table, 0.0)
+        found = slot < len(self.among)
+        return jnp.where(found, slot, default), found
+
+    def nearest(self, distance: Judge, table: Any) -> tuple[Array, Array]:
+        """[slot]: the first peer at the least `distance`, and that distance. With no peer, slot 0 at infinity."""
+        if self.chains is None:
+            apart = jnp.where(*self._compare_all(distance, table), jnp.inf)
+            return argmin(apart), jnp.min(apart, 1)
+        slot, least = self._walk(distance, table, -jnp.inf)
+        return jnp.where(slot < len(self.among), slot, 0), least
+
+    def _compare_all(self, judge: Judge, table: Any) -> tuple[Array, Array]:
+        verdict = judge(*jax.tree.map(lambda x: x[None], (counter(len(self.among)), table)))
+        return jnp.where(self.keys < 0, -2, self.keys)[:, None] == jnp.maximum(self.among, -1), lax.stop_gradient(
+            verdict
+        )
+
+    def _walk(self, distance: Judge, table: Any, enough: float) -> tuple[Array, Array]:
+        """A slot stops at the end of its chain, or at a peer that is near `enough`."""
+        assert self.chains is not None
+        (start, following), end = self.chains, len(self.among)
+
+        def apart(peer: Array) -> Array:
+            return distance(peer[:, None], take(table, peer[:, None]))[:, 0]
+
+        def advance(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            cursor, best, least = carry
+            peer = jnp.minimum(cursor, end - 1)
+            new = lax.stop_gradient(apart(peer))
+            better = (cursor < end) & (take(self.among, peer) == self.keys) & (new < least)
+            best, least = jnp.where(better, peer, best), jnp.where(better, new, least)
+            return jnp.where((cursor < end) & (least > enough), take(following, peer), end), best, least
+
+        carry = start, jnp.full_like(start, end), jnp.full(len(start), jnp.inf, jax.eval_shape(apart, start).dtype)
+        return lax.while_loop(lambda carry: tile_any(carry[0] < end), advance, carry)[1:]
 
 
-def one_shape_each(topology: Topology) -> bool:
-    """Whether no body collides with more than one shape or hull."""
-    owners = topology.shape_body[np.concatenate([np.unique(topology.shape_pairs), topology.hull_shape])]
-    return bool(np.bincount(owners[owners >= 0]).max(initial=0) <= 1)
+def peers(keys: Array, among: Array) -> Peers:
+    keys, among = jnp.asarray(keys, jnp.int32), jnp.asarray(among, jnp.int32)
+    end = len(among)
+    if end <= MOST_DENSE:
+        return Peers(keys, among, None)
+    buckets = 4 * end + 1
 
+    def bucket(key: Array, unused: int) -> Array:
+        return jnp.where(key < 0, unused, lax.rem(key, jnp.int32(buckets)))
 
-def patch_span(topology: Topology, count: int) -> int:
-    """How many of `count` slots apart two contacts of a patch can be."""
-    one_pair_each = one_shape_each(topology) and np.all(topology.shape_terrain < 0)
-    return count - 1 if count <= (4 * WIDEST_PATCH if one_pair_each else MOST_DENSE) else WIDEST_PATCH - 1
+    def prepend(heads: Array, entry: tuple[Array, Array]) -> tuple[Array, Array]:
+        return set_row(heads, *entry), row(heads, entry[0])
 
-
-def window_of(slot: Any, count: int, span: int) -> tuple[Any, int]:
-    """The first of the slots within `span` of each `slot`, and their number."""
-    width = min(2 * span + 1, count)
-    return (slot - span).clip(0, count - width), width
-
-
-def neighbours(count: int, span: int) -> Peers:
-    """The slots that can share a patch with each."""
-    slots = np.arange(count, dtype=np.int32)
-    first, width = window_of(slots, count, span)
-    return Peers(slots[None], True) if width == count else Peers(first[:, None] + slots[:width], False)
-
-
-def namesakes(keys: Array, old_keys: Array) -> Peers:
-    """Old slots among which are those with each one's key."""
-    if len(old_keys) <= MOST_DENSE:
-        return neighbours(len(old_keys), len(old_keys))
-    order = argsort(old_keys)
-    first = jnp.minimum(first_at_least(take(old_keys, order), keys), len(order) - WIDEST_PATCH)
-    return Peers(take(order, first[:, None] + counter(WIDEST_PATCH)), False)
+    # Negative keys go into one spare bucket, and look into another.
+    empty = jnp.full(buckets + 2, end, jnp.int32)
+    heads, following = lax.scan(prepend, empty, (bucket(among, buckets), counter(end)), reverse=True)
+    return Peers(keys, among, (take(heads, bucket(keys, buckets + 1)), following))

@@ -63,10 +63,14 @@ def speed_rows(
     *,
     keep: Array | float = 1.0,
     law: Law = laws.interval,
+    acts: Array | None = None,
 ) -> Rows:
-    """Rows that hold their speed in [low, high] with an impulse of at most `bound`; see `laws.interval`."""
+    """Rows that hold their speed in [low, high] with an impulse of at most `bound`; see `laws.interval`.
+
+    The sweep may skip those outside the mask `acts`, by default those with a bound of 0. They must give no impulse.
+    """
     room = jnp.minimum(axes.speed - low, high - axes.speed)
-    slack = jnp.where(bound > 0, room / (1.001 * norm(axes.scaled) + 1e-12), jnp.inf)
+    slack = jnp.where(bound > 0 if acts is None else acts, room / (1.001 * norm(axes.scaled) + 1e-12), jnp.inf)
     return Rows(
         law=law,
         jacobian=Block(axes.scaled[:, None]) if axes.bodies is None else Block(None, axes.scaled[:, None, None]),

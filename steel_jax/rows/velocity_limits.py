@@ -5,7 +5,7 @@ import numpy as np
 from jax import Array
 
 from steel_jax.dynamics.drives import is_driven
-from steel_jax.dynamics.effort import UNBOUNDED, upper_bound
+from steel_jax.dynamics.effort import UNBOUNDED, is_speed_limit, upper_bound
 from steel_jax.dynamics.tree import tree_of
 from steel_jax.math.indexing import take
 from steel_jax.math.vectors import ratio
@@ -26,18 +26,20 @@ def prescale(model: Model, qd: Array, options: Options) -> Array:
     """`qd` with each tree's hinges and slides slowed by one factor, until none is over its limit."""
     if not options.enable_joint_velocity_limits or not model.topology.dof_is_scalar.any():
         return qd
-    tree, limited = tree_of(model.topology), _unfused(model, options)
+    tree, limited, limit = tree_of(model.topology), _unfused(model, options), model.joint_velocity_limit
     roots, root_of = np.unique(tree.body_root[tree.dof_body], return_inverse=True)
-    excess = jnp.where(limited, jnp.abs(qd) / upper_bound(model.joint_velocity_limit), 0)
+    excess = jnp.where(limited & is_speed_limit(limit), jnp.abs(qd) / upper_bound(limit), 0)
     worst = take(jnp.max(jnp.where(np.arange(len(roots))[:, None] == root_of, excess, 0), 1), root_of)
     return qd / jnp.where(limited & (worst > 1), worst, 1)
 
 
 def _rows(setting: Setting, active: Array, cfm: Array | float) -> Rows:
-    dofs = scalar_dofs(setting)
-    limit = take(jnp.where(active, upper_bound(setting.model.joint_velocity_limit), UNBOUNDED), dofs)
+    dofs, limit = scalar_dofs(setting), setting.model.joint_velocity_limit
+    active = active & is_speed_limit(limit)
+    active, limit = take((active, jnp.where(active, limit, UNBOUNDED)), dofs)
     axes = dof_axes(setting, dofs)
-    return speed_rows(axes, ratio(1.0, axes.inverse_mass + cfm, 0.0), -limit, limit, law=laws.projection)
+    gain = jnp.where(active, ratio(1.0, axes.inverse_mass + cfm, 0.0), 0)
+    return speed_rows(axes, gain, -limit, limit, law=laws.projection, acts=active)
 
 
 def velocity_limits(setting: Setting) -> Rows | None:

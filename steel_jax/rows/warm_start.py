@@ -1,16 +1,18 @@
 """Start a step's contacts from the impulses that the same contacts had in the last."""
 
+import functools
+
 import jax.numpy as jnp
 from jax import Array, lax
 
 from steel_jax.collision.points import Points, Sides
-from steel_jax.math.indexing import argmin, choose, counter, first_true, take
+from steel_jax.math.indexing import choose, counter, min_at, take
 from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import dot, ratio, reject
 from steel_jax.options import Options
 from steel_jax.rows.anchors import Inheritance, remembered_shapes
 from steel_jax.rows.patches import SAME_DIRECTION
-from steel_jax.rows.peers import namesakes, neighbours, patch_span
+from steel_jax.rows.peers import peers
 from steel_jax.state import Memory
 from steel_jax.topology import Topology
 
@@ -25,32 +27,34 @@ def match(
     memory, moved, center, normal = lax.stop_gradient((memory, moved, points.center, points.normal))
     shapes, used = remembered_shapes(memory, len(memory.held))
     key, old_key = (pair[:, 0] * topology.shape_count + pair[:, 1] for pair in (jnp.asarray(points.shapes), shapes))
-    old_key = jnp.where(used, old_key, -1)
     if points.match is not None:
-        old = namesakes(points.match, jnp.where(used, memory.identity, -1))
-        same = (key[:, None] == old.of(old_key)) & (points.match[:, None] == old.of(memory.identity))
-        return points.valid & jnp.any(same, 1), old.slot(first_true(same))
-    old = namesakes(key, old_key)
-    same, old_point = points.valid[:, None] & (key[:, None] == old.of(old_key)), old.of(memory.point)
-
-    def apart(was: Array) -> Array:
-        offset = was[:, None] - old_point
-        return dot(offset, offset)
-
-    distance = apart(center)
+        old = peers(jnp.where(points.valid, points.match, -1), jnp.where(used, memory.identity, -1))
+        wanted = key[:, None], points.match[:, None]
+        slot, found = old.first(
+            lambda _, its: (wanted[0] == its[0]) & (wanted[1] == its[1]), (old_key, memory.identity)
+        )
+        return found, slot
+    places = [center]
     if options.contact_matching == "sticky":
         # The contact may have been carried along by a body, or have rolled along under one.
         for side in sides.bodies:
             motion = take(moved, points.bodies[:, side])
-            distance = jnp.minimum(
-                distance, jnp.minimum(apart(center - motion.at(center)), apart(center - motion.linear))
-            )
-    same &= (distance <= SAME_PLACE**2) & (dot(normal[:, None], old.of(memory.normal)) >= SAME_DIRECTION)
-    distance = jnp.where(same, distance, jnp.inf)
-    slot, peers = old.slot(argmin(distance)), neighbours(len(key), patch_span(topology, len(key)))
-    # Of several contacts that claim one, the nearest has it.
-    claims = jnp.where(slot[:, None] == peers.of(slot), peers.of(jnp.min(distance, 1)), jnp.inf)
-    return jnp.any(same, 1) & (peers.slot(argmin(claims)) == counter(len(slot))), slot
+            places += [center - motion.at(center), center - motion.linear]
+
+    def apart(_: Array, old: tuple[Array, Array]) -> Array:
+        offsets = [was[:, None] - old[0] for was in places]
+        distance = functools.reduce(jnp.minimum, [dot(offset, offset) for offset in offsets])
+        same = (distance <= SAME_PLACE**2) & (dot(normal[:, None], old[1]) >= SAME_DIRECTION)
+        return jnp.where(same, distance, jnp.inf)
+
+    old = peers(jnp.where(points.valid, key, -1), jnp.where(used, old_key, -1))
+    slot, distance = old.nearest(apart, (memory.point, memory.normal))
+    # Of several contacts that claim one, the nearest has it, and of those the first.
+    found, own = distance < jnp.inf, counter(len(slot))
+    for claim in (distance, own.astype(distance.dtype)):
+        best = min_at(jnp.full(len(used), jnp.inf, claim.dtype), slot, jnp.where(found, claim, jnp.inf))
+        found &= claim <= take(best, slot)
+    return found, slot
 
 
 def stuck(memory: Memory, moved: Motion, points: Points, sides: Sides, found: Array, slot: Array) -> Points:

@@ -5,7 +5,7 @@ import functools
 import jax.numpy as jnp
 from jax import Array, lax
 
-from steel_jax.math.vectors import TINY, apply, clamp, norm, ratio, root
+from steel_jax.math.vectors import TINY, apply, norm, ratio, root, within
 from steel_jax.solve.records import Law
 
 DISK_NEWTON_STEPS = 3
@@ -83,7 +83,7 @@ def _turning(law: Law, coefficients: Array, speed: Array, impulse: Array, other_
     if radius:
         unused = coefficients[9] * (other_load + linear[0]) - norm(linear[1:])
         most += radius[0] * jnp.where(unused > 0, unused, 0)
-    spin = clamp(old - gain * turning[0], -most, most)
+    spin = within(old - gain * turning[0], most)
     roll_x, roll_y = turning[1] + lean_x * (spin - old), turning[2] + lean_y * (spin - old)
     rolling = _rub(xx, xy, yy, old_x, old_y, roll_x, roll_y, rolling_arm * linear[0], coefficients[10])
     return jnp.concatenate([linear, jnp.stack([spin, *rolling])])

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from steel_jax.math.vectors import clamp
+from steel_jax.math.vectors import clamp, within
 
 
 def interval(coefficients: Array, speed: Array, impulse: Array, _: Array) -> Array:
@@ -14,7 +14,7 @@ def interval(coefficients: Array, speed: Array, impulse: Array, _: Array) -> Arr
     """
     keep, gain, low, high, bound = jnp.unstack(coefficients)
     x = keep * impulse - gain * speed
-    return clamp(jnp.where(x + low >= 0, x + low, jnp.where(x + high < 0, x + high, 0)), -bound, bound)
+    return within(jnp.where(x + low >= 0, x + low, jnp.where(x + high < 0, x + high, 0)), bound)
 
 
 def bounded_force(coefficients: Array, speed: Array, impulse: Array, _: Array) -> Array:

@@ -81,9 +81,7 @@ class Rows(Record):
     bodies: Array | None = None
     """[k, side]: the free bodies of `Block.free`."""
     patch: Array | None = None
-    """[k]: blocks with one number pool the impulses of their first rows."""
-    patch_span: int = static(default=1 << 30)
-    """How far apart such blocks can be."""
+    """[k]: blocks with one number, below k, pool the impulses of their first rows."""
 
     @property
     def pushes(self) -> Block:

@@ -12,8 +12,7 @@ from steel_jax.compiler.kernel import Adjoint, call_kernel
 from steel_jax.compiler.lowering import PLAIN
 from steel_jax.compiler.tile_min import tile_min
 from steel_jax.dynamics.response import Scaled
-from steel_jax.math.indexing import add_row, counter, first_true, row, set_row
-from steel_jax.rows.peers import window_of
+from steel_jax.math.indexing import add_at, add_row, first_true, row, set_row, take
 from steel_jax.solve.records import Block, Rows
 
 
@@ -63,14 +62,14 @@ def _over_blocks(count: int, first: Array, lazy: bool, body: Callable[[Array, An
     )
 
 
-def _peers(rows: Rows, k: Array, impulses: Array) -> tuple[Array, Array, Array]:
-    """The window of blocks about `k`: its start, the mask of the rest of the patch in it, and its `impulses`."""
-    assert rows.patch is not None
-    start, width = window_of(k, len(rows.patch), rows.patch_span)
-    patch, seen = (
-        lax.dynamic_slice_in_dim(x, start, width, allow_negative_indices=False) for x in (rows.patch, impulses)
-    )
-    return start, (patch == row(rows.patch, k)) & (counter(width) != k - start), seen
+def _patch_loads(rows: Rows) -> Array | None:
+    """[k]: each patch's load, at its number. The visits keep it as a running sum."""
+    return None if rows.patch is None else add_at(jnp.zeros_like(rows.slack), rows.patch, rows.impulse[:, 0])
+
+
+def _on_first(load: Array, rows: Rows) -> Array:
+    """[..., r]: an impulse of `load` on a block's first row."""
+    return jnp.pad(load[..., None], [(0, 0)] * load.ndim + [(0, rows.impulse.shape[1] - 1)])
 
 
 def _update(block: Rows, busy: Array, coefficients: Array, speed: Array, old: Array, load: Array) -> Array:
@@ -86,18 +85,20 @@ def _run(iterations: int, record: bool, problem: Problem, lazy: bool) -> tuple[S
         start = tile_min(first) if lazy else 0
 
         def visit(i: Array, carry: tuple) -> tuple:
-            change, impulses, visits = carry
+            change, (impulses, loads), visits = carry
             k = start + i
             block, old = row((rows, impulses), k)
             speed = block.jacobian.speed(change, block.bodies)
             load = jnp.zeros((), dtype)
-            if rows.patch is not None:
-                _, peers, seen = _peers(rows, k, impulses)
-                load = jnp.sum(jnp.where(peers, seen[:, 0], 0))
+            if block.patch is not None:
+                load = row(loads, block.patch) - old[0]
+                load -= lax.stop_gradient(jnp.minimum(load, 0))  # only rounding takes it below 0
             new = _update(block, k >= first, block.coefficients, speed, old, load)
+            if block.patch is not None:
+                loads = set_row(loads, block.patch, load + new[0])
             if record:
                 visits = set_row(visits, number * count + k, jnp.concatenate([speed, old, load[None]]))
-            return block.pushes.push(change, block.bodies, new - old), set_row(impulses, k, new), visits
+            return block.pushes.push(change, block.bodies, new - old), (set_row(impulses, k, new), loads), visits
 
         return _over_blocks(count, first, lazy, visit, carry)
 
@@ -120,12 +121,12 @@ def _run(iterations: int, record: bool, problem: Problem, lazy: bool) -> tuple[S
 
     start = (
         problem.change,
-        [rows.impulse for rows in families],
+        [(rows.impulse, _patch_loads(rows)) for rows in families],
         [jnp.where(jnp.any(rows.impulse != 0, -1), -1, lax.stop_gradient(rows.slack)) for rows in families],
         [blank(rows) for rows in families if record],
     )
     change, impulses, _, tapes = lax.fori_loop(0, iterations, one_sweep, start)
-    return Solution(change, tuple(impulses)), (change, tapes)
+    return Solution(change, tuple(impulse for impulse, _ in impulses)), (change, tapes)
 
 
 def _pull(iterations: int, problem: Problem, tape: Any, seed: Solution, _: Any, lazy: bool) -> Problem:
@@ -137,33 +138,34 @@ def _pull(iterations: int, problem: Problem, tape: Any, seed: Solution, _: Any, 
         first = row(tape.first, number).astype(jnp.int32)
 
         def unvisit(i: Array, carry: tuple) -> tuple:
-            change, change_bar, bar = carry
+            change, change_bar, (bar, loads_bar) = carry
             k = count - 1 - i
             block, seen = row(rows, k), row(tape.visits, number * count + k)
             speed, old, load = seen[:size], seen[size:-1], seen[-1]
             new, pull = jax.vjp(functools.partial(_update, block, k >= first), block.coefficients, speed, old, load)
             step = new - old
             step_bar = block.pushes.speed(change_bar, block.bodies)
+            if block.patch is not None:
+                pooled_bar = row(loads_bar, block.patch)
+                step_bar += _on_first(pooled_bar, rows)
             coefficients_bar, speed_bar, old_bar, load_bar = pull(row(bar.impulse, k) + step_bar)
             change = block.pushes.push(change, block.bodies, -step)
             jacobian_bar = block.jacobian.outer(speed_bar, change, block.bodies)
             response_bar: Block | None = block.pushes.outer(step, change_bar, block.bodies)
             if rows.response is None:
                 jacobian_bar, response_bar = jax.tree.map(jnp.add, jacobian_bar, response_bar), None
-            impulse_bar = set_row(bar.impulse, k, old_bar - step_bar)
-            if rows.patch is not None:
-                start, peers, window = _peers(rows, k, impulse_bar)
-                window += jnp.where(peers[:, None] & (counter(size) == 0), load_bar, 0)
-                impulse_bar = lax.dynamic_update_slice_in_dim(
-                    impulse_bar, window, start, 0, allow_negative_indices=False
+            if block.patch is not None:
+                old_bar, loads_bar = (
+                    old_bar - _on_first(load_bar, rows),
+                    set_row(loads_bar, block.patch, pooled_bar + load_bar),
                 )
             bar = bar.replace(
                 jacobian=add_row(bar.jacobian, k, jacobian_bar),
                 response=add_row(bar.response, k, response_bar),
                 coefficients=add_row(bar.coefficients, k, coefficients_bar),
-                impulse=impulse_bar,
+                impulse=set_row(bar.impulse, k, old_bar - step_bar),
             )
-            return change, block.jacobian.push(change_bar, block.bodies, speed_bar), bar
+            return change, block.jacobian.push(change_bar, block.bodies, speed_bar), (bar, loads_bar)
 
         return _over_blocks(count, first, lazy, unvisit, carry)
 
@@ -174,9 +176,15 @@ def _pull(iterations: int, problem: Problem, tape: Any, seed: Solution, _: Any, 
             change, change_bar, bars[f] = family_pass(rows, tapes[f], number, (change, change_bar, bars[f]))
         return change, change_bar, bars
 
-    bars = [
-        jax.tree.map(jnp.zeros_like, rows).replace(impulse=impulse_bar)
-        for rows, impulse_bar in zip(problem.families, seed.impulses)
-    ]
+    def blank(rows: Rows, impulse_bar: Array) -> tuple[Rows, Array | None]:
+        bar = jax.tree.map(jnp.zeros_like, rows).replace(impulse=impulse_bar)
+        return bar, None if rows.patch is None else jnp.zeros_like(rows.slack)
+
+    def finished(rows: Rows, bar: Rows, loads_bar: Array | None) -> Rows:
+        if rows.patch is None or loads_bar is None:
+            return bar
+        return bar.replace(impulse=bar.impulse + _on_first(take(loads_bar, rows.patch), rows))
+
+    bars = list(map(blank, problem.families, seed.impulses))
     _start, change_bar, bars = lax.fori_loop(0, iterations, one_sweep, (last, seed.change, bars))
-    return Problem(tuple(bars), change_bar)
+    return Problem(tuple(finished(rows, *bar) for rows, bar in zip(problem.families, bars)), change_bar)
