@@ -9,6 +9,7 @@ from jax import Array, lax
 from steel_jax.collision.broad import NEAR_SPEED
 from steel_jax.collision.candidates import Candidates
 from steel_jax.collision.points import Points
+from steel_jax.compiler.padding import inert, padded
 from steel_jax.math.indexing import choose, counter, take
 from steel_jax.math.ordering import argsort, lowest
 from steel_jax.math.spatial import Motion
@@ -41,8 +42,10 @@ def select(found: Candidates, predicted: Motion, dt: Array, capacity: int) -> Se
     ahead = jnp.where(filled, ahead, FAR)
     near = filled & (ahead < 2 * stir + dt * NEAR_SPEED)
     places, valid = take((places, filled), argsort(jnp.where(near, order.astype(ahead.dtype), -ahead)))
+    valid = padded(valid)
+    places = jnp.where(valid, places, 0)
 
-    points = found.finish(take(candidates, places)._replace(valid=valid), places)
+    points = found.finish(inert(valid, take(candidates, places))._replace(valid=valid), places)
     up = np.array([0, 0, 1], points.normal.dtype)
     return Selection(
         points._replace(gap=choose(valid, points.gap, 1.0), normal=choose(valid, points.normal, up)), dropped

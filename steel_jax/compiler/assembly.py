@@ -130,7 +130,7 @@ class Function:
 
     def loop(
         self,
-        count: int,
+        count: int | str,
         body: Callable[[str, list[str]], list[str]],
         carried: Sequence[tuple[str, str]] = (),
         start: str = "0",

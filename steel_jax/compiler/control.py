@@ -19,6 +19,8 @@ TIGHT_LOOP = 8000
 """The most entries that the operations of an innermost loop compute, if small ones among them are written out."""
 UNROLLED = 128
 """The most entries of such an operation."""
+MOST_GATHERED = 32
+"""A loop that reads at more run-time indices at once stays rolled: each takes a load for every world."""
 
 
 @contextlib.contextmanager
@@ -32,6 +34,9 @@ def _inside(builder: Builder, block: Block, unrolled: int) -> Iterator[None]:
 
 def _unrolled(body: Flat) -> int:
     if any(operation.name in ("while", "scan", "cond") for operation in body.operations):
+        return 0
+    indices = (operation.inputs[1] for operation in body.operations if operation.name == "gather")
+    if any(index.constant is None and math.prod(index.shape) > MOST_GATHERED for index in indices):
         return 0
     sizes = (math.prod(value.shape) for operation in body.operations for value in operation.outputs)
     return UNROLLED if sum(size for size in sizes if size <= UNROLLED) <= TIGHT_LOOP else 0

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from steel_jax.compiler.assembly import Function, Module, type_of
-from steel_jax.compiler.graph import Node, Operand, Shape, dense
+from steel_jax.compiler.graph import Node, Operand, dense
 from steel_jax.compiler.memory import Address, Memory, Tile
-from steel_jax.compiler.printer import Body, Printer, Turn, varies
+from steel_jax.compiler.printer import Body, Printer, Span, Turn, varies
 from steel_jax.compiler.schedule import Control, Nest, Statement, is_serial, nests
 
 MOST_DEFERRED = 24
@@ -69,9 +69,10 @@ class Thread(Printer):
     def turn(self, indices: list[str]) -> Turn:
         return _DeferringTurn(self, indices)
 
-    def rows(self, sizes: Shape, body: Body) -> None:
+    def rows(self, spans: Sequence[Span], body: Body) -> None:
         if not self._shares_rows:
-            return super().rows(sizes, body)
+            return super().rows(spans, body)
+        sizes = tuple(end for _, end in spans)  # a threaded program skips no rows
         emit, count, teams = self.function.emit, math.prod(sizes), self.block.teams
 
         def at(row: str) -> list[str]:

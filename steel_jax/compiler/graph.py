@@ -22,7 +22,7 @@ ELEMENT_MASK = (1 << ELEMENT_BITS) - 1
 EXTERNAL = frozenset({"const", "input"})
 """Nodes that are read where they are, and take no scratch memory."""
 
-_FOLDS: dict[str, Callable[..., Any]] = {
+FOLDS: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
@@ -71,6 +71,7 @@ class Node:
     | elementwise, `copy` | operands | |
     | `const`, `input`, `output` | the value of an output | the array; the buffer's number |
     | `view` | | ids of other nodes' elements, and those nodes |
+    | `padded` | the row at which loops may start, a mask | |
     | `reduce` | the term | the operation, and the axes that it removes |
     | `load` | a table's first row, an offset from it | |
     | `put` | the same, a value, whether to write it | how it combines with what is there |
@@ -83,7 +84,7 @@ class Node:
 
     __slots__ = (
         *("args", "block", "data", "domain", "dtype", "index", "op", "scalar", "shape", "size"),
-        *("home", "is_stored", "is_varying", "needs", "nest", "pitch", "slot", "users"),
+        *("fill", "home", "is_stored", "is_varying", "needs", "nest", "pitch", "slot", "start", "users"),
     )
 
     def __init__(
@@ -100,6 +101,9 @@ class Node:
         self.needs: list[tuple[Node, bool]] = []
         self.is_stored = self.is_varying = False
         self.nest: Any = None
+        self.start: Any = None
+        self.fill: Any = None
+        """See `skipping.mark_skips`."""
         self.slot = 0
         """Where it starts: in scratch memory, or for an input in its buffer."""
         self.pitch = self.size
@@ -258,7 +262,7 @@ class Graph:
                     return one
         elif (op == "sub" and args[1][0].scalar == 0) or (op == "div" and args[1][0].scalar == 1):
             return args[0]
-        if op not in _FOLDS or any(node.op != "const" for node, _, _ in args):
+        if op not in FOLDS or any(node.op != "const" for node, _, _ in args):
             return None
         values = [elements(node.data, offset, strides, domain) for node, offset, strides in args]
         if math.prod(np.broadcast_shapes(*(x.shape for x in values))) > max(_LARGEST_FOLD, *(x.size for x in values)):
@@ -266,4 +270,4 @@ class Graph:
         if op == "convert" and values[0].dtype.kind == "f" and dtype[0] == "i":
             return None  # NumPy does not saturate
         with np.errstate(all="ignore"):
-            return self.constant(_FOLDS[op](*values), dtype)
+            return self.constant(FOLDS[op](*values), dtype)

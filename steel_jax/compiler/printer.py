@@ -1,17 +1,24 @@
 """IR for the statements of a loop program, on any device."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from steel_jax.compiler.assembly import Function, suffix, type_of
 from steel_jax.compiler.graph import Node, Operand, Shape
 from steel_jax.compiler.memory import Address, Memory, Tile
 from steel_jax.compiler.rules import identity_of
 from steel_jax.compiler.schedule import Control, Nest, Statement, nests
+from steel_jax.compiler.skipping import Start
 
 STRETCH = 200
 """Loads and stores between fences. The time of LLVM's instruction scheduler grows with their square."""
+FILLED = 12
+"""Nodes whose padding one loop fills. Each keeps its value in registers."""
 
+Span = tuple[str, Any]
+"""A loop's first index and its end, which must be greater."""
 Body = Callable[[list[str], list[str]], list[str]]
 """(indices, accumulators) -> accumulators"""
 
@@ -53,25 +60,30 @@ class Printer:
     def test(self, predicate: Operand) -> str:
         return self.turn([]).read(predicate, 1)
 
-    def rows(self, sizes: Shape, body: Body) -> None:
+    def rows(self, spans: Sequence[Span], body: Body) -> None:
         """The loops whose turns are independent."""
-        self.loops(sizes, body, [])
+        self.loops(spans, body, [])
 
-    def loops(self, sizes: Shape, body: Body, carried: list[tuple[str, str]], outer: Sequence[str] = ()) -> list[str]:
-        if not sizes:
+    def loops(
+        self, spans: Sequence[Span], body: Body, carried: list[tuple[str, str]], outer: Sequence[str] = ()
+    ) -> list[str]:
+        if not spans:
             return body(list(outer), [value for _, value in carried])
 
         def turn(index: str, values: list[str]) -> list[str]:
-            return self.loops(sizes[1:], body, [(kind, v) for (kind, _), v in zip(carried, values)], [*outer, index])
+            return self.loops(spans[1:], body, [(kind, v) for (kind, _), v in zip(carried, values)], [*outer, index])
 
-        return (
-            turn("0", [value for _, value in carried]) if sizes[0] == 1 else self.function.loop(sizes[0], turn, carried)
-        )
+        first, end = spans[0]
+        return turn("0", [value for _, value in carried]) if end == 1 else self.function.loop(end, turn, carried, first)
 
     def width_of(self, node: Node) -> int:
         return self.tile.width if node.is_varying else 1
 
     def nest(self, nest: Nest) -> None:
+        spans = [("0", size) for size in nest.domain]
+        if nest.start:
+            first = self.function.emit(f"zext i32 {self.turn([]).read(nest.start.index, 1)} to i64")
+            spans[nest.start.axis] = first, nest.domain[nest.start.axis]
         sums = [node for node in nest.nodes if node.op == "reduce"]
         kept = [axis for axis in range(len(nest.domain)) if axis not in nest.reduced]
         starts = [(node.dtype, self.width_of(node), identity_of(node.data[0], node.dtype)) for node in sums]
@@ -92,14 +104,45 @@ class Printer:
                 turn.finish()
                 return [turn.values[node] for node in sums]
 
-            totals = self.loops(tuple(nest.domain[axis] for axis in nest.reduced), term, carried)
+            totals = self.loops([spans[axis] for axis in nest.reduced], term, carried)
             turn = self.turn(outer)
             for node, total in zip(sums, totals):
                 turn.store(node, total)
             turn.finish()
             return []
 
-        self.rows(tuple(nest.domain[axis] for axis in kept), row)
+        self.rows([spans[axis] for axis in kept], row)
+        fills: dict[tuple[Shape, Start], list[Node]] = defaultdict(list)
+        for node in nest.nodes:
+            if node.fill:
+                fills[node.shape, node.fill].append(node)
+        for (shape, start), nodes in fills.items():
+            self.fill(nodes, shape, start.axis, first)
+
+    def fill(self, nodes: list[Node], shape: Shape, axis: int, first: str) -> None:
+        """Copies the nodes' row `first` along `axis` to the rows before it."""
+        function, width = self.function, self.tile.width
+
+        def some(nodes: list[Node], outer: list[str], _: list[str]) -> list[str]:
+            def memory(index: str) -> Memory:
+                return Memory(function, self.tile, [*outer[:axis], index, *outer[axis:]])
+
+            def row(index: str, _: list[str]) -> list[str]:
+                target = memory(index)
+                for node, value in zip(nodes, values):
+                    target.store(target.address(node.whole()), node.dtype, value)
+                return []
+
+            source = memory(first)
+            values = [source.load(source.address(node.whole()), node.dtype, width) for node in nodes]
+            return function.loop(first, row)
+
+        def copy() -> None:
+            others = [("0", size) for other, size in enumerate(shape) if other != axis]
+            for at in range(0, len(nodes), FILLED):
+                self.rows(others, functools.partial(some, nodes[at : at + FILLED]))
+
+        function.when(lambda: function.emit(f"icmp ne i64 {first}, 0"), copy)
 
     def tile_min(self, turn: "Turn", node: Node) -> str:
         width = self.tile.width if varies(node.args[0]) else 1
@@ -192,8 +235,8 @@ class Turn:
                 return None
             if op == "fma" and node.data is not None:
                 args[node.data] = function.operate("neg", dtype, width, args[node.data])
-            if op in ("copy", "own", "carry"):
-                value = args[0]
+            if op in ("copy", "own", "carry", "padded"):
+                value = args[-1]
             elif op == "convert":
                 value = function.convert(args[0], dtype, node.dtype, width)
             else:

@@ -85,6 +85,11 @@ def _elementwise(builder: Builder, operation: Operation, *args: Tensor) -> Tenso
     return builder.map(operation.name.removesuffix("_any"), _dtype(operation), *args)
 
 
+@rule("padded")
+def _padded(builder: Builder, operation: Operation, start: Tensor, mask: Tensor) -> Tensor:
+    return mask if mask.known() is not None else builder.map("padded", "i1", start, mask)
+
+
 @rule("div", "rem")
 def _divide(builder: Builder, operation: Operation, x: Tensor, y: Tensor) -> Tensor:
     name, dtype = operation.name, x.dtype

@@ -9,6 +9,7 @@ from typing import Any
 from steel_jax.compiler.dataflow import CONTROL, IN_MEMORY, UNSCHEDULED, analyse
 from steel_jax.compiler.graph import Block, Graph, Node, Operand, Shape
 from steel_jax.compiler.registers import in_register_order
+from steel_jax.compiler.skipping import Start, mark_skips
 
 LONGEST_NEST = 1500
 """Nodes. LLVM's time grows faster than the length of straight code."""
@@ -22,6 +23,7 @@ class Nest:
     domain: Shape
     reduced: Shape
     nodes: list[Node]
+    start: Start | None = None
 
     @property
     def length(self) -> int:
@@ -70,6 +72,8 @@ def is_serial(node: Node) -> bool:
 def schedule(graph: Graph, *, threaded: bool) -> Program:
     """With `threaded`, what threads cannot share out gets a nest of its own, so that it holds up nothing else."""
     live = analyse(graph)
+    if not threaded:
+        mark_skips(live)
     members: dict[Block, list[Node]] = defaultdict(list)
     for node in live:
         if node.op not in UNSCHEDULED:
@@ -86,7 +90,7 @@ def schedule(graph: Graph, *, threaded: bool) -> Program:
             for start in range(0, len(ordered), LONGEST_NEST):
                 nodes = ordered[start : start + LONGEST_NEST]
                 reduced = next((node.data[1] for node in nodes if node.op == "reduce"), ())
-                found.append(Nest(first.domain, reduced, nodes))
+                found.append(Nest(first.domain, reduced, nodes, first.start))
                 for node in nodes:
                     node.nest = found[-1]
         return found
@@ -102,7 +106,7 @@ def _kind(node: Node, threaded: bool) -> Any:
     """Only nodes of one kind share a nest."""
     if node.op in CONTROL or (threaded and node.op == "tile_min"):
         return node
-    return node.domain, threaded and bool(node.domain) and is_serial(node)
+    return node.domain, node.start, threaded and bool(node.domain) and is_serial(node)
 
 
 def _groups(nodes: list[Node], threaded: bool) -> list[list[Node]]:

@@ -20,10 +20,9 @@ def take(table: Tree, index: Index) -> Tree:
             return leaf[index]
         if index.size == 0:
             return jnp.zeros(index.shape + leaf.shape[1:], leaf.dtype)
-        numbers = lax.GatherDimensionNumbers(tuple(range(1, leaf.ndim)), (0,), (0,))
-        flat = index.astype(np.int32).reshape(-1, 1)
-        found = lax.gather(leaf, flat, numbers, (1, *leaf.shape[1:]), mode="promise_in_bounds")
-        return found.reshape(index.shape + leaf.shape[1:])
+        numbers = lax.GatherDimensionNumbers(tuple(range(index.ndim, index.ndim + leaf.ndim - 1)), (0,), (0,))
+        starts = index.astype(np.int32)[..., None]
+        return lax.gather(leaf, starts, numbers, (1, *leaf.shape[1:]), mode="promise_in_bounds")
 
     return jax.tree.map(rows, table)
 

@@ -7,10 +7,12 @@ import numpy as np
 from jax import Array, lax
 
 from steel_jax.compiler.busy import while_busy
-from steel_jax.math.indexing import Index, choose, counter, first_true, take
+from steel_jax.math.indexing import Index, choose, counter, min_at, row, set_row, take
 
-COUNTED = 128
+COUNTED = 192
 """The longest vector that is sorted by comparing all pairs."""
+SCANNED = 48
+"""The longest that is searched by comparing with every entry."""
 BISECTIONS = 20
 
 
@@ -19,8 +21,13 @@ def argsort(x: Array) -> Array:
     x, position = lax.stop_gradient(x), counter(len(x))
     if len(x) > COUNTED:
         return _bitonic(x)
-    before = (x[None] < x[:, None]) | ((x[None] == x[:, None]) & (position[None] < position[:, None]))
-    return first_true(jnp.sum(before, -1, dtype=jnp.int32)[None] == position[:, None])
+
+    def place(taken: Array, rank: Array) -> tuple[Array, Array]:
+        """Equal entries have one rank, and take the places from there in turn."""
+        return set_row(taken, rank, row(taken, rank) + 1), rank + row(taken, rank)
+
+    _, places = lax.scan(place, jnp.zeros_like(position), jnp.sum(x < x[:, None], 1, dtype=jnp.int32))
+    return min_at(jnp.full_like(position, len(x) - 1), jnp.minimum(places, len(x) - 1), position)
 
 
 def _bitonic(x: Array) -> Array:
@@ -41,7 +48,7 @@ def _bitonic(x: Array) -> Array:
 
 def first_at_least(rising: Array, wanted: Array) -> Array:
     """For each of `wanted`, the first place in `rising` that reaches it, or the last place."""
-    if len(rising) <= COUNTED:
+    if len(rising) <= SCANNED:
         return jnp.minimum(jnp.sum(rising < wanted[:, None], 1, dtype=jnp.int32), len(rising) - 1)
 
     def halve(below: Array, width: Array) -> tuple[Array, None]:

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from steel_jax.collision.points import Points, Sides
+from steel_jax.compiler.padding import inert
 from steel_jax.dynamics.kinematics import Frames
 from steel_jax.math import rotations
 from steel_jax.math.indexing import choose, take, with_zero
@@ -125,7 +126,7 @@ def keep(
 
 def rigid_creep(normal: Array, anchor: Array, displacement: Array, held: Array, partner: Array) -> tuple[Array, Array]:
     """The shift at each held anchor and the twist, without stretch, that best fit it and its partner."""
-    other_held, other_anchor, other = take((held, anchor, displacement), partner)
+    other_held, other_anchor, other = take(inert(held, (held, anchor, displacement)), partner)
     sideways = cross(normal, other_anchor - anchor)
     twist = ratio(dot(other - displacement, sideways), dot(sideways, sideways))
     rigid = 0.5 * (displacement + other - twist[:, None] * sideways)

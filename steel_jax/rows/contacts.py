@@ -7,6 +7,7 @@ from jax import Array, lax
 
 from steel_jax.collision import materials
 from steel_jax.collision.points import Points, Sides, on_tree
+from steel_jax.compiler.padding import inert
 from steel_jax.dynamics.kinematics import body_motion
 from steel_jax.dynamics.response import Scaled, free_rows, tree_jacobian
 from steel_jax.dynamics.tree import tree_of
@@ -233,7 +234,7 @@ def contact_rows(setting: Setting, contacts: ContactSet, bias: Array, impulse: A
         coupling, rolling = inverse_mass[:, 3:, :3].reshape(-1, 9), _definite(inverse_mass[:, 4:, 4:], options.cfm)
         coefficients += [residual[:, 3:], coupling, inverse_mass[:, 4:, 3], vector(spin_gain, *rolling), contacts.arms]
     coefficients += [x[:, None] for x in (lift, give) if x is not None]
-    return Rows(
+    rows = Rows(
         law=contact_law(coupled, contacts.arms is not None, lift is not None, give is not None),
         jacobian=jacobian,
         response=contacts.response,
@@ -243,3 +244,4 @@ def contact_rows(setting: Setting, contacts: ContactSet, bias: Array, impulse: A
         impulse=impulse,
         slack=slack,
     )
+    return inert(contacts.points.valid, rows)

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
+from steel_jax.compiler.padding import inert
 from steel_jax.math.indexing import add_at, choose, with_zero
 from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import apply_transpose, reject
@@ -20,6 +21,7 @@ def remember(
     if contacts is None or impulse is None:
         return blank
     points, patches, dtype = contacts.points, contacts.patches, impulse.dtype
+    impulse = choose(points.valid, impulse, 0.0)
     friction = apply_transpose(contacts.directions[:, 1:], impulse[:, 1:3])
     fields = {
         "shapes": choose(points.valid, points.shapes, -1).astype(dtype),
@@ -49,5 +51,7 @@ def remember(
     on_bodies = with_zero(blank.body_impulse)
     for side in contacts.sides.bodies:
         on_bodies = add_at(on_bodies, points.bodies[:, side], (2 * side - 1) * fields["impulse"])
-    padded = {name: jnp.concatenate([x, getattr(blank, name)[len(x) :]]) for name, x in fields.items()}
+    padded = {
+        name: jnp.concatenate([x, getattr(blank, name)[len(x) :]]) for name, x in inert(points.valid, fields).items()
+    }
     return blank.replace(body_impulse=on_bodies[:-1], **padded)

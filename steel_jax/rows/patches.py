@@ -12,7 +12,8 @@ from jax import Array, lax
 
 from steel_jax.collision import extent, materials
 from steel_jax.collision.points import Points
-from steel_jax.math.indexing import Index, add_at, choose, counter, min_at, take
+from steel_jax.compiler.padding import inert
+from steel_jax.math.indexing import Index, add_at, choose, counter, first_true, min_at, take
 from steel_jax.math.vectors import cross, dot, norm, tangents, unit, vector
 from steel_jax.model import Model
 from steel_jax.rows.peers import peers
@@ -31,7 +32,7 @@ class Patches(NamedTuple):
     """Per contact slot."""
 
     patch: Array
-    """The first slot of the same patch."""
+    """The first slot of the same patch. The empty slots make one patch."""
     radius: Array
     is_anchor: Array
     partner: Array
@@ -76,11 +77,16 @@ def least(patch: Array, values: Array) -> Array:
     return take(min_at(values, patch, values), patch)
 
 
-def _least_member(patch: Array, members: Array, score: Array) -> tuple[Array, Array]:
+def _own_slots(points: Points) -> Array:
+    """[slot]: each one's number, but the same for all that are empty, which can then be skipped."""
+    return jnp.where(points.valid, counter(len(points.valid)), first_true(~points.valid))
+
+
+def _least_member(points: Points, patch: Array, members: Array, score: Array) -> tuple[Array, Array]:
     """[slot, column]: the least `score` among the `members` of each slot's patch, and the first slot that has it."""
     score = choose(members, lax.stop_gradient(score), jnp.inf)
     best = least(patch, score)
-    return best, least(patch, jnp.where(score > best, len(patch) - 1, counter(len(patch))[:, None]))
+    return best, least(patch, jnp.where(score > best, len(patch) - 1, _own_slots(points)[:, None]))
 
 
 def _one_shape_each(topology: Topology) -> bool:
@@ -96,7 +102,7 @@ def _group(model: Model, points: Points, sides: tuple[int, ...], radius: Array) 
         coefficients, acts = materials.friction(model, points.shapes)
         mu = jnp.where(acts, coefficients, 0)[:, :1]
     center, normal, mu = lax.stop_gradient((points.center, points.normal, mu))
-    slot, key = counter(len(radius)), jnp.where(points.valid, pair_key(model, points.shapes), -1)
+    slot, key = _own_slots(points), jnp.where(points.valid, pair_key(model, points.shapes), -1)
     same_bodies, shapes = peers(key, key), None
     if points.identity is not None or not _one_shape_each(model.topology):
         shapes = mu, shape_bounds(model, points.shapes[:, sides[0] :])
@@ -138,7 +144,7 @@ def _first_corner(points: Points, patch: Array, members: Array, offset: Array) -
         # Given contacts are Steel's own numbers, so its exact comparison can be followed.
         scores = list(jnp.unstack(points.center, axis=-1))
     for score in scores:
-        best, first = _least_member(patch, members, score[:, None])
+        best, first = _least_member(points, patch, members, score[:, None])
         members &= score <= best[:, 0]
     return first[:, 0]
 
@@ -150,9 +156,8 @@ def build(model: Model, points: Points, sides: tuple[int, ...], rubs: Array | No
     """
     radius = jnp.min(take(extent.body_radius(model), points.bodies), 1)
     patch, gap = _group(model, points, sides, radius), lax.stop_gradient(points.gap)
-    slot, members = counter(len(radius)), gap <= jnp.maximum(least(patch, gap), 0) + TOUCHING * radius
-    if rubs is not None:
-        members &= rubs
+    slot, rubs = _own_slots(points), points.valid if rubs is None else rubs
+    members = rubs & (gap <= jnp.maximum(least(patch, gap), 0) + TOUCHING * radius)
 
     def means(group: Array, values: Array) -> Array:
         """The mean over the members whose `group` is each slot."""
@@ -160,7 +165,7 @@ def build(model: Model, points: Points, sides: tuple[int, ...], rubs: Array | No
         sums = add_at(jnp.zeros_like(counted), group, counted)
         return sums[:, 1:] / jnp.maximum(lax.stop_gradient(sums[:, :1]), 1)
 
-    seed, normal = take((points.center, points.normal), patch)
+    seed, normal = take(inert(points.valid, (points.center, points.normal)), patch)
     offset = points.center - seed
     offset = offset - take(means(patch, offset), patch)
     # Steel's axis has the sign that its normal gives, and that decides which anchor inherits first.
@@ -175,7 +180,7 @@ def build(model: Model, points: Points, sides: tuple[int, ...], rubs: Array | No
         vector(difference[:, 1], spread - difference[:, 0]),
     )
     # A round or square footprint has no axis of its own, and takes the one through its first corner.
-    corner = take(vector(x, y), _first_corner(points, patch, members, offset))
+    corner = take(inert(points.valid, vector(x, y)), _first_corner(points, patch, members, offset))
     major = unit(choose(spread > ROUND_FOOTPRINT, major, -corner))
     if model.topology.friction_mix != FrictionMix.STEEL:
         # Two corners of a rectangle tie for each end. If the anchor changed slots, a tight grasp would twitch.
@@ -183,16 +188,17 @@ def build(model: Model, points: Points, sides: tuple[int, ...], rubs: Array | No
     axis = major[:, :1] * u + major[:, 1:] * v
 
     along = dot(offset, axis)
-    extremes, ends = _least_member(patch, members, vector(along, -along))
+    extremes, ends = _least_member(points, patch, members, vector(along, -along))
     low, high, first, second = extremes[:, 0], -extremes[:, 1], ends[:, 0], ends[:, 1]
     two = high - low > 1e-4 * radius
     # An anchor sits at its end of the axis, in the middle of the members near that end.
     band = jnp.maximum(1e-5 * radius, END_FRACTION * (high - low))
     across = vector(dot(offset, cross(normal, axis)), dot(offset, normal))
-    shift = means(jnp.where(along - low <= band, first, jnp.where(high - along <= band, second, slot)), across) - across
+    end = jnp.where(along - low <= band, first, jnp.where(high - along <= band, second, slot))
+    shift = choose(points.valid, means(end, across), 0.0) - across
     shift = shift[:, :1] * cross(normal, axis) + shift[:, 1:] * normal
     is_second = two & (slot == second)
-    is_anchor = (points.valid if rubs is None else rubs) & ((slot == first) | is_second)
+    is_anchor = rubs & ((slot == first) | is_second)
     return Patches(
         patch=patch,
         radius=radius,

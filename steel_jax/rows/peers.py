@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from steel_jax.compiler.tile_min import tile_any
-from steel_jax.math.indexing import argmin, counter, first_true, row, set_row, take
+from steel_jax.math.indexing import argmin, choose, counter, first_true, row, set_row, take
 
 MOST_DENSE = 32
 
@@ -60,8 +60,12 @@ class Peers(NamedTuple):
         def apart(peer: Array) -> Array:
             return distance(peer[:, None], take(table, peer[:, None]))[:, 0]
 
+        def emptied(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            """Changes nothing, but shows the compiler that it can skip the padding."""
+            return choose(self.keys < 0, (end, end, jnp.inf), carry)
+
         def advance(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            cursor, best, least = carry
+            cursor, best, least = emptied(carry)
             peer = jnp.minimum(cursor, end - 1)
             new = lax.stop_gradient(apart(peer))
             better = (cursor < end) & (take(self.among, peer) == self.keys) & (new < least)
@@ -69,7 +73,7 @@ class Peers(NamedTuple):
             return jnp.where((cursor < end) & (least > enough), take(following, peer), end), best, least
 
         carry = start, jnp.full_like(start, end), jnp.full(len(start), jnp.inf, jax.eval_shape(apart, start).dtype)
-        return lax.while_loop(lambda carry: tile_any(carry[0] < end), advance, carry)[1:]
+        return emptied(lax.while_loop(lambda carry: tile_any(carry[0] < end), advance, carry))[1:]
 
 
 def peers(keys: Array, among: Array) -> Peers:

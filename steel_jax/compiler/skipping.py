@@ -1,0 +1,121 @@
+"""Finds the nodes whose loops can start at the last row of padding.
+
+A `padded` mask is false in every row before some start, and in the start itself unless that is row 0. What is computed
+row by row from the mask, and from values that all rows share, is then the same in those rows. It is computed from the
+start on, and copied to the rows before only if something reads them. A sum or scatter leaves them out if they add
+nothing. Padding must be finite: here, unlike elsewhere, 0 times anything is taken as 0.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from steel_jax.compiler.graph import DTYPES, ELEMENT_BITS, ELEMENT_MASK, FOLDS, Node, Operand, dense, elements
+
+_OPAQUE = frozenset({"alias", "blank", "carry", "cond", "output", "own", "result", "var", "view", "while"})
+_DIFFERS = object()
+"""In place of a value in the padding: it is not the same in all rows. None: it is the same, but not known."""
+
+
+class Start(NamedTuple):
+    """The first index that is computed along one axis."""
+
+    index: Operand
+    axis: int
+
+
+class Padding(NamedTuple):
+    """A node's entries are all the same up to `start`."""
+
+    start: Start
+    value: Any
+
+
+def mark_skips(live: list[Node]) -> None:
+    """Sets each node's `start`, and `fill` where its skipped rows are read. Operands come before their users."""
+    paddings: dict[Node, Padding] = {}
+    for node in live:
+        if node.op == "padded" and node.domain:
+            paddings[node] = Padding(Start((*node.args[0][:2], ()), 0), False)
+        elif node.op not in _OPAQUE:
+            indices = {paddings[s].start.index: None for x in node.args for s in x[0].sources() if s in paddings}
+            # Where two axes have padding, as when all slots are compared, every node must choose the same.
+            starts = (Start(index, axis) for axis in range(len(node.domain)) for index in indices)
+            node.start = next((start for start in starts if _can_skip(node, start, paddings)), None)
+    for node, padding in paddings.items():
+        reads = ((user, x) for user in node.users for x in user.args if node in x[0].sources())
+        if node.start and not all(user.start and _follows(user, x, user.start, paddings) for user, x in reads):
+            node.fill = padding.start
+
+
+def _follows(user: Node, operand: Operand, start: Start, paddings: dict[Node, Padding]) -> bool:
+    """Whether row `i` of `user`, along the axis of `start`, reads only row `i` of nodes with that padding."""
+    node, offset, strides = operand
+    count, axis = user.domain[start.axis], start.axis
+    found = [paddings.get(source) for source in node.sources()]
+    for source, padding in zip(node.sources(), found):
+        if not padding or padding.start.index != start.index or source.shape[padding.start.axis] != count:
+            return False
+    pitches = {x.index: dense(x.shape)[paddings[x].start.axis] for x in node.sources()}
+    if node.op == "view":
+        ids = np.moveaxis(elements(node.data[0], offset, strides, user.domain), axis, -1)
+        owners = ids[..., :1] >> ELEMENT_BITS
+        pitch = np.vectorize(pitches.get)(owners)
+        is_first_row = (ids[..., :1] & ELEMENT_MASK) // pitch % count == 0
+        return bool(np.all(is_first_row & (ids == ids[..., :1] + pitch * np.arange(count))))
+    # No other index may carry over into that of the row.
+    pitch, others = pitches[node.index], [x for other, x in enumerate(zip(user.domain, strides)) if other != axis]
+    reach = offset % (count * pitch) + sum((size - 1) * (stride % (count * pitch)) for size, stride in others)
+    return strides[axis] == pitch and reach < pitch
+
+
+def _can_skip(node: Node, start: Start, paddings: dict[Node, Padding]) -> bool:
+    """Whether `node` may begin at `start`. If its result then has padding, that is noted."""
+    axis, follows = start.axis, [_follows(node, x, start, paddings) for x in node.args]
+    if not any(follows) or (node.op in ("load", "put") and node.args[0][2][axis]):
+        return False
+
+    def in_padding(operand: Operand, is_padded: bool) -> Any:
+        if not is_padded:
+            return _DIFFERS if operand[2][axis] else operand[0].scalar
+        first, *others = (paddings[source].value for source in operand[0].sources())
+        return first if all(other == first for other in others) else None
+
+    values = list(map(in_padding, node.args, follows))
+    if node.op == "put" or (node.op == "reduce" and axis in node.data[1]):
+        how, terms = (node.data, values[2:3]) if node.op == "put" else (node.data[0], values)
+        return any(map(_is_zero, terms)) if how == "add" else _are_same(values)
+    if (value := _value(node, values)) is _DIFFERS:
+        return False
+    removed = sum(other < axis for other in node.data[1]) if node.op == "reduce" else 0
+    paddings[node] = Padding(Start(start.index, axis - removed), value)
+    return True
+
+
+def _is_zero(value: Any) -> bool:
+    return value is not None and value is not _DIFFERS and value == 0
+
+
+def _are_same(values: list[Any]) -> bool:
+    return not any(value is _DIFFERS for value in values)
+
+
+def _value(node: Node, values: list[Any]) -> Any:
+    """What `node` is in the padding, from what its operands are."""
+    op = node.op
+    if op == "select" and values[0] is not None and values[0] is not _DIFFERS:
+        return values[1] if values[0] else values[2]
+    if op == "fma" and any(map(_is_zero, values[:2])):
+        return values[2] if values[2] is _DIFFERS or _is_zero(values[2]) else None
+    if op in ("mul", "and", "div", "reduce", "copy", "convert") and any(
+        map(_is_zero, values[: 1 if op == "div" else 2])
+    ):
+        return 0
+    if op == "select" and all(map(_is_zero, values[1:])):
+        return 0
+    if not _are_same(values):
+        return _DIFFERS
+    if op not in FOLDS or op == "convert" or any(value is None for value in values):
+        return None
+    with np.errstate(all="ignore"):
+        return FOLDS[op](*(np.asarray(value, DTYPES[x[0].dtype]) for value, x in zip(values, node.args))).item()
