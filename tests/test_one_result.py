@@ -78,14 +78,12 @@ def test_a_patch_of_many_contacts_stops_a_body_where_coulomb_does():
     scene, rough = scenes.builder(), Shape(mu=0.3)
     scene.add_ground_plane(cfg=rough)
     body = scene.add_body(xform=scenes.pose((0, 0, 0.02)))
-    for x, y in np.ndindex(4, 4):
-        place = scenes.pose((0.1 * x - 0.15, 0.1 * y - 0.15, 0))
-        scenes.add_shape(scene, body, "box", (0.05, 0.05, 0.02), xform=place, cfg=rough)
+    for angle in np.linspace(0, np.pi, 16, endpoint=False):
+        scenes.add_shape(scene, body, "box", (0.2, 0.02, 0.02), xform=scenes.pose(rpy=(0, 0, angle)), cfg=rough)
     model = model_from_newton(scene.finalize(), contact_capacity=128)
     last = run(model, start(model, qd={0: 1.5}), 240, options=sj.Options(**PLAIN))
     assert last.joint_q[0] == pytest.approx(1.5**2 / (2 * 0.3 * 9.81), rel=0.015)
-    # Steel's rule joins a shape to a seed through at most two others, so that 16 boxes make few patches.
-    assert np.count_nonzero(last.memory.held) <= 4
+    assert np.count_nonzero(last.memory.held) == 2
 
 
 @pytest.mark.slow

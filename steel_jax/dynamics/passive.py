@@ -18,9 +18,9 @@ from steel_jax.model import Model
 SPRING_INERTIA = 0.5
 """The inertia that goes with an explicit spring, in units of its stiffness times dt squared.
 
-From 1/4, symplectic Euler is stable at any stiffness: that is Newmark's trapezoidal rule. At 1/2 a swing takes at
-least four steps, and a spring that acts on one side only gives back the speed that it met. Neither damps. A swing of
-n steps takes 8 / n**2 of its time longer.
+From 1/4, symplectic Euler is stable at any stiffness: that is Newmark's trapezoidal rule. At 1/2 a spring acts with the
+mean of its stretch a step ago and a step ahead, and overshoots by 41% at most. It is not damped. A swing of n steps
+takes 8 / n**2 of its time longer.
 """
 
 

@@ -4,9 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from steel_jax.dynamics.effort import UNBOUNDED, BoundedForces
+from steel_jax.dynamics.effort import UNBOUNDED, BoundedForces, ends
 from steel_jax.dynamics.kinematics import Frames, shape_poses
-from steel_jax.dynamics.passive import SPRING_INERTIA
 from steel_jax.dynamics.response import tree_jacobian
 from steel_jax.dynamics.transmissions import Lines, dof_selector
 from steel_jax.dynamics.tree import tree_of
@@ -60,20 +59,40 @@ def _segments(model: Model, frames: Frames) -> Lines:
 
 
 def spring_dampers(model: Model, tendons: Lines, qd: Array, dt: Array | None = None) -> BoundedForces:
-    """Explicit springs and implicit damping, as on joints. With `dt`, a taut spring has `SPRING_INERTIA`.
+    """Springs, and implicit damping. Without `dt` the springs are explicit, and with it see `_stable_springs`.
 
     A cable's damping saturates as MuJoCo's does, so that its tension stays between 0 and 3 times the spring's.
     """
     topology, damping = model.topology, present(model.tendon_damping)
-    stiffness, (shortest, longest) = present(model.tendon_stiffness), present(model.tendon_rest_length).T
-    stretch = tendons.length - clamp(tendons.length, shortest, longest)
-    spring, speed = stiffness * stretch, apply(tendons.jacobian, take(qd, tree_of(topology).dofs))
+    stretch = tendons.length - clamp(tendons.length, *jnp.unstack(present(model.tendon_rest_length), axis=-1))
+    spring, speed = present(model.tendon_stiffness) * stretch, apply(tendons.jacobian, take(qd, tree_of(topology).dofs))
     low, high = jnp.full_like(spring, -UNBOUNDED), jnp.full_like(spring, UNBOUNDED)
     if np.any(cable := topology.tendon_is_cable != 0):
         most = positive(spring) * jnp.where(damping * speed > 0, 2, 1)
         saturated = damping * ratio(most, norm(vector(most, damping * speed)))
         damping, low, high = choose(cable, (saturated, -3 * positive(spring), 0.0), (damping, low, high))
-    resistance = positive(damping)
     if dt is not None:
-        resistance += jnp.where((stretch != 0) | (shortest >= longest), SPRING_INERTIA * dt * positive(stiffness), 0)
-    return BoundedForces(tendons.jacobian, -spring - damping * speed, resistance, low, high)
+        return _stable_springs(model, tendons, speed, damping, dt)
+    return BoundedForces(tendons.jacobian, -spring - damping * speed, positive(damping), low, high)
+
+
+def _stable_springs(model: Model, tendons: Lines, speed: Array, damping: Array, dt: Array) -> BoundedForces:
+    """Each spring acts with the mean of its stretch a step ago and a step ahead, which adds no energy.
+
+    For one that is never slack this is `passive.SPRING_INERTIA`. One that goes taut loses a part of its energy that
+    falls with the square of `dt`, and stops dead, as at a limit, if it is far too stiff for the step.
+    """
+    stiffness, cable = present(model.tendon_stiffness), model.topology.tendon_is_cable != 0
+    shortest, longest = ends(present(model.tendon_rest_length))
+    behind, ahead = tendons.length - dt * speed, tendons.length + dt * speed
+    pulls, has_slack = cable | (2 * ahead > shortest + longest), cable | (shortest < longest)
+    side, end = jnp.where(pulls, 1, -1), jnp.where(pulls, longest, shortest)
+    behind, ahead = side * (behind - end), side * (ahead - end)
+    # The row has one bound for spring and damper. So a slack spring waits in it only where there is no damper.
+    acts = ~has_slack | (behind > 0) | (ahead > 0) | ((damping == 0) & (stiffness > 0))
+    half = jnp.where(acts, 0.5 * stiffness, 0)
+    spring = half * (jnp.where(has_slack, positive(behind), behind) + ahead)
+    outward = jnp.where(cable, 0, jnp.where(has_slack & acts, positive(-side * damping * speed), UNBOUNDED))
+    low, high = jnp.where(pulls, -UNBOUNDED, -outward), jnp.where(pulls, outward, UNBOUNDED)
+    resistance = positive(damping) + dt * positive(half)
+    return BoundedForces(tendons.jacobian, -side * spring - damping * speed, resistance, low, high)

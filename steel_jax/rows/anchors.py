@@ -116,11 +116,11 @@ def keep(
     """Which anchors hold, their creep and their patch's twist.
 
     `friction` [slot, 3] is the solved impulse, `limit` its bound and `speed` the slip that was left. An
-    anchor lets go when its patch bears no `load`, or when it slides against saturated friction.
+    anchor lets go when its patch bears no `load` or has no friction, or when it slides against saturated friction.
     """
-    saturated = (limit > 0) & (dot(friction, friction) >= (SATURATED * limit) ** 2)
+    saturated = dot(friction, friction) >= (SATURATED * limit) ** 2
     sliding = dot(speed, friction) * dt < -1e-5 * patches.radius * limit
-    held = patches.is_anchor & (load > 0) & ~(saturated & sliding)
+    held = patches.is_anchor & (load > 0) & (limit > 0) & ~(saturated & sliding)
     return held, *rigid_creep(points.normal, patches.anchor, displacement, held, patches.partner)
 
 

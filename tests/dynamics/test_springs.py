@@ -37,11 +37,24 @@ def test_joint_springs_keep_their_amplitude_and_soft_ones_their_period():
                 np.testing.assert_allclose(q[:240, coordinate], 0.1 * np.cos(phase), atol=1e-3)
 
 
-def test_tendon_springs_are_stable_and_a_slack_one_gives_back_the_speed_that_it_met():
+@pytest.mark.parametrize("band", [1, 1e-3])
+def test_tendon_springs_gain_no_energy_and_soft_ones_lose_little(band):
     slides = "".join(BODY.format(y, f'<joint name="{y}" type="slide"/>', 0, "") for y in (0, 1))
     tendon = '<fixed stiffness="1" springlength="{}"><joint joint="{}" coef="2"/></fixed>'
-    model = converted(slides, f"{WEIGHTLESS}<tendon>{tendon.format(0, 0)}{tendon.format('-1 1', 1)}</tendon>")
-    for stiffness in (30, 1e6, 1e9):
+    model = converted(
+        slides, f"{WEIGHTLESS}<tendon>{tendon.format(0, 0)}{tendon.format(f'-{band} {band}', 1)}</tendon>"
+    )
+    for stiffness in (30, 3e3, 1e5, 1e6, 1e9):
         q, qd = swing(model.replace(tendon_stiffness=jnp.full(2, float(stiffness))), start(model, {0: 0.1}, {1: 1.3}))
         assert np.abs(q[-240:, 0]).max() > 0.099 and np.abs(q[:, 0]).max() < 0.145
-        np.testing.assert_allclose(np.abs(qd[np.abs(q[:, 1]) < 0.4, 1]), 1.3, rtol=0.1)
+        assert np.abs(qd[:, 1]).max() < 1.301 and (stiffness > 30 or np.abs(qd[-480:, 1]).max() > 1.27)
+
+
+def test_weight_on_a_slack_spring_never_bounces_higher_and_rests_at_its_sag():
+    tendon = '<tendon><fixed stiffness="1" springlength="-.3 9"><joint joint="j" coef="1"/></fixed></tendon>'
+    model = converted(BODY.format(0, '<joint name="j" type="slide"/>', 0, ""), tendon)
+    for stiffness in (2e3, 1e5, 1e6, 1e7):
+        stiff = model.replace(tendon_stiffness=jnp.full(1, stiffness))
+        assert swing(stiff, model.state())[0].max() <= 0
+        q, _ = swing(stiff.replace(tendon_damping=jnp.full(1, 20.0)), model.state())
+        assert q[-1, 0] == pytest.approx(-0.3 - 2 * 9.81 / stiffness, abs=2e-6)
