@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from steel_jax.dynamics.effort import UNBOUNDED, BoundedForces
+from steel_jax.dynamics.effort import UNBOUNDED, BoundedForces, ends
 from steel_jax.dynamics.kinematics import Frames, shape_poses
 from steel_jax.dynamics.response import tree_jacobian
 from steel_jax.dynamics.transmissions import Lines, dof_selector
@@ -58,8 +58,8 @@ def _segments(model: Model, frames: Frames) -> Lines:
     return Lines(*(put(old, rows, new) for old, new in zip(lines, choose(path.touches, bent, take(lines, rows)))))
 
 
-def spring_dampers(model: Model, tendons: Lines, qd: Array) -> BoundedForces:
-    """Explicit springs and implicit damping, as on joints.
+def spring_dampers(model: Model, tendons: Lines, qd: Array, dt: Array | None = None) -> BoundedForces:
+    """Springs, and implicit damping. Without `dt` the springs are explicit, and with it see `_stable_springs`.
 
     A cable's damping saturates as MuJoCo's does, so that its tension stays between 0 and 3 times the spring's.
     """
@@ -71,4 +71,28 @@ def spring_dampers(model: Model, tendons: Lines, qd: Array) -> BoundedForces:
         most = positive(spring) * jnp.where(damping * speed > 0, 2, 1)
         saturated = damping * ratio(most, norm(vector(most, damping * speed)))
         damping, low, high = choose(cable, (saturated, -3 * positive(spring), 0.0), (damping, low, high))
+    if dt is not None:
+        return _stable_springs(model, tendons, speed, damping, dt)
     return BoundedForces(tendons.jacobian, -spring - damping * speed, positive(damping), low, high)
+
+
+def _stable_springs(model: Model, tendons: Lines, speed: Array, damping: Array, dt: Array) -> BoundedForces:
+    """Each spring acts with the mean of its stretch a step ago and a step ahead, which adds no energy.
+
+    For one that is never slack this is `passive.SPRING_INERTIA`. One that goes taut loses a part of its energy that
+    falls with the square of `dt`, and stops dead, as at a limit, if it is far too stiff for the step.
+    """
+    stiffness, cable = present(model.tendon_stiffness), model.topology.tendon_is_cable != 0
+    shortest, longest = ends(present(model.tendon_rest_length))
+    behind, ahead = tendons.length - dt * speed, tendons.length + dt * speed
+    pulls, has_slack = cable | (2 * ahead > shortest + longest), cable | (shortest < longest)
+    side, end = jnp.where(pulls, 1, -1), jnp.where(pulls, longest, shortest)
+    behind, ahead = side * (behind - end), side * (ahead - end)
+    # The row has one bound for spring and damper. So a slack spring waits in it only where there is no damper.
+    acts = ~has_slack | (behind > 0) | (ahead > 0) | ((damping == 0) & (stiffness > 0))
+    half = jnp.where(acts, 0.5 * stiffness, 0)
+    spring = half * (jnp.where(has_slack, positive(behind), behind) + ahead)
+    outward = jnp.where(cable, 0, jnp.where(has_slack & acts, positive(-side * damping * speed), UNBOUNDED))
+    low, high = jnp.where(pulls, -UNBOUNDED, -outward), jnp.where(pulls, outward, UNBOUNDED)
+    resistance = positive(damping) + dt * positive(half)
+    return BoundedForces(tendons.jacobian, -side * spring - damping * speed, resistance, low, high)

@@ -6,15 +6,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from steel_jax.collision.points import Points, Sides
+from steel_jax.compiler.padding import inert
 from steel_jax.dynamics.kinematics import Frames
 from steel_jax.math import rotations
-from steel_jax.math.indexing import argmin, choose, take, with_zero
+from steel_jax.math.indexing import choose, take, with_zero
 from steel_jax.math.rotations import Pose
 from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import cross, dot, ratio, reject, sign, unit
 from steel_jax.model import Model
 from steel_jax.rows.patches import SAME_DIRECTION, TOUCHING, Patches, adjoin, pair_key, shape_bounds
-from steel_jax.rows.peers import namesakes
+from steel_jax.rows.peers import peers
 from steel_jax.state import Memory
 
 SATURATED = 0.95
@@ -63,12 +64,17 @@ def inherit(model: Model, memory: Memory, moved: Motion, points: Points, sides: 
     drift, slip = travel(anchor)
     shapes, _ = remembered_shapes(memory, len(memory.held))
     key, old_key = pair_key(model, points.shapes), jnp.where(memory.held > 0, pair_key(model, shapes), -1)
-    old = namesakes(key, old_key)
-    offset = lax.stop_gradient((anchor - drift)[:, None] - old.of(memory.anchor))
-    distance = jnp.where(key[:, None] == old.of(old_key), dot(offset, offset), jnp.inf)
-    taken = jnp.where(patches.is_second, take(old.slot(argmin(distance)), patches.partner), -1)
-    distance = jnp.where(old.slots == taken[:, None], jnp.inf, distance)
-    slot = old.slot(argmin(distance))
+    old, was = peers(jnp.where(patches.is_anchor, key, -1), old_key), anchor - drift
+
+    def nearest(taken: Array | None) -> tuple[Array, Array]:
+        def apart(slot: Array, old_anchor: Array) -> Array:
+            offset = was[:, None] - old_anchor
+            return dot(offset, offset) if taken is None else jnp.where(slot == taken, jnp.inf, dot(offset, offset))
+
+        return old.nearest(apart, memory.anchor)
+
+    # A patch's first anchor has the first choice.
+    slot, distance = nearest(jnp.where(patches.is_second, take(nearest(None)[0], patches.partner), -1)[:, None])
 
     old_anchor, old_normal, old_gap, creep, twist, old_shapes = take(
         (memory.anchor, memory.normal, memory.gap, memory.displacement, memory.twist, shapes), slot
@@ -85,7 +91,7 @@ def inherit(model: Model, memory: Memory, moved: Motion, points: Points, sides: 
     side = slice(sides.bodies[0], None)
     found = (
         patches.is_anchor
-        & (jnp.min(distance, 1) <= 4 * radius * radius)
+        & (distance <= 4 * radius * radius)
         & (dot(unit(old_normal + cross(turn, old_normal)), normal) >= SAME_DIRECTION)
         & (jnp.abs(opened) <= 0.1 * radius)
         & (jnp.abs(dot(offset, normal)) <= 0.05 * radius)
@@ -110,17 +116,17 @@ def keep(
     """Which anchors hold, their creep and their patch's twist.
 
     `friction` [slot, 3] is the solved impulse, `limit` its bound and `speed` the slip that was left. An
-    anchor lets go when its patch bears no `load`, or when it slides against saturated friction.
+    anchor lets go when its patch bears no `load` or has no friction, or when it slides against saturated friction.
     """
-    saturated = (limit > 0) & (dot(friction, friction) >= (SATURATED * limit) ** 2)
+    saturated = dot(friction, friction) >= (SATURATED * limit) ** 2
     sliding = dot(speed, friction) * dt < -1e-5 * patches.radius * limit
-    held = patches.is_anchor & (load > 0) & ~(saturated & sliding)
+    held = patches.is_anchor & (load > 0) & (limit > 0) & ~(saturated & sliding)
     return held, *rigid_creep(points.normal, patches.anchor, displacement, held, patches.partner)
 
 
 def rigid_creep(normal: Array, anchor: Array, displacement: Array, held: Array, partner: Array) -> tuple[Array, Array]:
     """The shift at each held anchor and the twist, without stretch, that best fit it and its partner."""
-    other_held, other_anchor, other = take((held, anchor, displacement), partner)
+    other_held, other_anchor, other = take(inert(held, (held, anchor, displacement)), partner)
     sideways = cross(normal, other_anchor - anchor)
     twist = ratio(dot(other - displacement, sideways), dot(sideways, sideways))
     rigid = 0.5 * (displacement + other - twist[:, None] * sideways)

@@ -7,6 +7,7 @@ from jax import Array, lax
 
 from steel_jax.collision import materials
 from steel_jax.collision.points import Points, Sides, on_tree
+from steel_jax.compiler.padding import inert
 from steel_jax.dynamics.kinematics import body_motion
 from steel_jax.dynamics.response import Scaled, free_rows, tree_jacobian
 from steel_jax.dynamics.tree import tree_of
@@ -233,13 +234,13 @@ def contact_rows(setting: Setting, contacts: ContactSet, bias: Array, impulse: A
 
     length = jnp.sqrt(lax.stop_gradient(jacobian.product(jacobian)[:, 0, 0]))
     slack = jnp.where(valid, lax.stop_gradient(residual[:, 0]) / (1.001 * length + 1e-12), jnp.inf)
-    patch, span, lift = None, 0, None
+    patch, lift = None, None
     if options.friction_mode == "bisection_desaxce":
         lift = jnp.where(on_tree(setting.model.topology, contacts.points), 0, contacts.friction)
         slack = jnp.where(valid & (lift > 0), -1, slack)
     if contacts.patches is not None:
         # An anchor has work as soon as any contact of its patch does.
-        patch, span = contacts.patches.patch, contacts.patches.span
+        patch = contacts.patches.patch
         slack = jnp.where(impulse[:, 0] > 0, -1, slack)
         slack = jnp.where(contacts.patches.is_anchor, patches.least(patch, slack), slack)
     lean, sliding = inverse_mass[:, 1:3, 0], _definite(inverse_mass[:, 1:3, 1:3], options.cfm)
@@ -249,14 +250,14 @@ def contact_rows(setting: Setting, contacts: ContactSet, bias: Array, impulse: A
         coupling, rolling = inverse_mass[:, 3:, :3].reshape(-1, 9), _definite(inverse_mass[:, 4:, 4:], options.cfm)
         coefficients += [residual[:, 3:], coupling, inverse_mass[:, 4:, 3], vector(spin_gain, *rolling), contacts.arms]
     coefficients += [x[:, None] for x in (lift, give) if x is not None]
-    return Rows(
+    rows = Rows(
         law=contact_law(coupled, contacts.arms is not None, lift is not None, give is not None),
         jacobian=jacobian,
         response=contacts.response,
         bodies=contacts.bodies,
         patch=patch,
-        patch_span=span,
         coefficients=jnp.concatenate(coefficients, 1),
         impulse=impulse,
         slack=slack,
     )
+    return inert(contacts.points.valid, rows)
