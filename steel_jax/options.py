@@ -41,8 +41,8 @@ class Options(Record, eq=True, kw_only=True):
     """
 
     iterations: int = static(default=12)
-    extra_iterations: int = static(default=200)
-    contact_tolerance: float = 3e-4
+    extra_iterations: int = static(default=400)
+    contact_tolerance: float = 1e-3
     baumgarte: float = 0.2
     cfm: float = 1e-6
     relaxation: float = 1.0
@@ -66,6 +66,7 @@ class Options(Record, eq=True, kw_only=True):
     steel_preelimination_limits: bool = static(default=False)
 
     friction_anchor_beta: float = 0.2
+    steady_anchors: bool = static(default=True)
     friction_mode: Literal["fixed_normal", "bisection", "bisection_desaxce", "coulomb_newton"] = static(
         default="fixed_normal"
     )
@@ -84,7 +85,7 @@ class Options(Record, eq=True, kw_only=True):
     contact_regularization: float = 0.0
     contact_compliance: bool = static(default=False)
     contact_warmstart: bool = static(default=False)
-    contact_warmstart_decay: float = 1.0
+    contact_warmstart_decay: float = 0.6
     contact_matching: Literal["latest", "sticky"] = static(default="latest")
     contact_smoothing: float = 0.0
 
@@ -111,6 +112,8 @@ class Options(Record, eq=True, kw_only=True):
             "enable_joint_friction": False,
             "enable_bilateral_preelimination": False,
             "articulated_angular_friction": False,
+            "steady_anchors": False,
+            "contact_warmstart_decay": 1.0,
             "time_of_impact": False,
             "swept_contacts": False,
             "steel_preelimination_limits": True,

@@ -46,6 +46,7 @@ class Status(Record):
     nonfinite: Array = leaf()
     buried: Array = leaf()
     invalid: Array = leaf()
+    unheld: Array = leaf()
 
 
 class State(Record):

@@ -14,10 +14,12 @@ from steel_jax.math.spatial import Motion
 from steel_jax.model import Model
 from steel_jax.rows.contacts import ContactSet, gap_bias
 from steel_jax.rows.setting import Setting
-from steel_jax.state import Contacts, State
+from steel_jax.state import Contacts, Memory, State
 
 MISSED_SPEED = 2e-3
 """[m/s]: a dropped contact would have acted if the step ends with it closing this much too fast."""
+UNHELD, SUNK = 3, 10
+"""Multiples of `Options.contact_tolerance`."""
 
 _CAUSES = {
     "invalid": (
@@ -31,6 +33,11 @@ _CAUSES = {
     "nonfinite": (
         "reached a state that is not finite. Look for NaN in the model, state and controls; otherwise use "
         "a smaller dt, or weaker springs and forces"
+    ),
+    "unheld": (
+        "had a contact or loop closure give way by millimetres. Use a smaller dt. If a light part bears a heavy one, "
+        "give it more mass or armature, or raise Options.extra_iterations. Parts that are forced into each other, "
+        "as by a mocap body, cannot be held"
     ),
     "overflow": (
         "dropped a contact that would have acted, or a pair of shapes that may touch, for want of slots. Use "
@@ -84,6 +91,19 @@ def is_buried(model: Model, state: State, contacts: ContactSet | None) -> Array:
     points = contacts.points
     depth = jnp.maximum(0.5 * jnp.min(take(extent.inner_radius(model), points.shapes), 1), 5e-3)
     return (state.memory.dt == 0) & jnp.any(points.valid & (points.gap < -depth))
+
+
+def is_unheld(setting: Setting, before: Memory, contacts: ContactSet | None, slip: Array) -> Array:
+    """Whether the solve leaves a `slip`, or the last step has sunk a contact in a way that its solve did not see."""
+    options = setting.options
+    if not options.uses("contact_tolerance"):
+        return jnp.array(False)
+    unheld = slip > UNHELD * options.contact_tolerance
+    if contacts is not None and not (options.contact_compliance or options.uses("contact_regularization")):
+        # A start may overlap, and is then pushed out.
+        allowed = jnp.maximum(SUNK * options.contact_tolerance, -jnp.min(before.gap))
+        unheld |= (before.dt > 0) & jnp.any(contacts.points.valid & (contacts.points.gap < -allowed))
+    return unheld & (setting.kick > 0)
 
 
 def is_invalid(model: Model, dt: Array, given: Contacts | None) -> Array:

@@ -186,6 +186,7 @@ def one_pass(inputs: Inputs, progress: Progress) -> Progress:
             nonfinite=status.is_nonfinite(next_q, next_qd),
             buried=status.is_buried(model, state, contacts),
             invalid=status.is_invalid(model, dt, given),
+            unheld=status.is_unheld(setting, state.memory, contacts, solved.slip),
         )
         flags = jax.tree.map(lambda old, new: (new | (old != 0)).astype(q.dtype), state.status, raised)
     after = State(next_q, next_qd, memory.replace(body_impulse=body_impulse), flags, next_act, control.mocap_q)

@@ -5,12 +5,15 @@ import numpy as np
 from jax import Array
 
 from steel_jax.dynamics.actuators import effort_range, motor_range
-from steel_jax.dynamics.effort import UNBOUNDED, BoundedForces, Effort
+from steel_jax.dynamics.effort import BoundedForces, Effort
 from steel_jax.dynamics.transmissions import dof_selector
 from steel_jax.math.indexing import take
 from steel_jax.math.vectors import positive
 from steel_jax.model import Model
 from steel_jax.state import Control
+
+NO_EFFORT_LIMIT = 1e6
+"""The effort limit that Newton gives a joint which has none."""
 
 
 def is_driven(model: Model) -> Array:
@@ -29,7 +32,7 @@ def split_bounded(model: Model, drives: Effort, actuated: Array) -> tuple[Effort
     """The drives with no limit, and those that may use what the force `actuated` [dof] leaves of one."""
     (least, most), (weakest, strongest) = effort_range(model), motor_range(model)
     low, high = jnp.maximum(least, weakest), jnp.minimum(most, strongest)
-    bounded = is_driven(model) & ((low > -UNBOUNDED) | (high < UNBOUNDED))
+    bounded = is_driven(model) & ((low > -NO_EFFORT_LIMIT) | (high < NO_EFFORT_LIMIT))
     dofs = np.flatnonzero(model.topology.dof_is_scalar)
     parts = *drives, jnp.minimum(low - actuated, 0), jnp.maximum(high - actuated, 0)
     selector = jnp.asarray(dof_selector(model.topology, dofs), actuated.dtype)

@@ -44,7 +44,7 @@ def gather(
     rows = {} if actuator_rows is None else {"actuators": actuator_rows}
 
     servo = drives.drive(model, q, qd, control, dt)
-    if topology.motors_bound_drives and options.enable_drive_bounds and topology.dof_is_scalar.any():
+    if options.enable_drive_bounds and topology.dof_is_scalar.any():
         servo, rows["bounded_drives"] = drives.split_bounded(model, servo, actuated)
     if options.drive_mode != "rows":
         limit = upper_bound(model.joint_effort_limit)

@@ -127,7 +127,8 @@ def prepare(setting: Setting, points: Points, sides: Sides, predicted: Motion, m
     friction = _friction(setting, points, rubs)
     grouped, heir, anchor, displacement = None, None, None, jnp.zeros_like(points.center)
     if options.uses("friction_anchor_beta"):
-        grouped = patches.build(model, points, sides.bodies, None if options.contact_friction_gap_max is None else rubs)
+        within = None if options.contact_friction_gap_max is None else rubs
+        grouped = patches.build(model, points, sides.bodies, within, steady=options.steady_anchors)
         heir = anchors.inherit(model, memory, moved, points, sides, grouped)
         anchor, displacement, friction = grouped.anchor, heir.displacement, friction * grouped.share
     elif options.contact_shared_anchor or options.contact_friction_shared_anchor:

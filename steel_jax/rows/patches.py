@@ -23,9 +23,9 @@ SAME_DIRECTION = 0.995
 SAME_PLANE = 0.02
 TOUCHING = 0.01
 END_FRACTION = 0.05
-ROUND_FOOTPRINT = 1e-6
+ROUND_FOOTPRINT, STEADY_ROUND_FOOTPRINT = 1e-6, 0.04
 SLANT = 0.02
-"""[rad]: how far a footprint's axis is turned in a model from a file. Steel has none."""
+"""[rad]: how far `Options.steady_anchors` turns the axes that would tie between two corners."""
 
 
 class Patches(NamedTuple):
@@ -136,11 +136,11 @@ def _group(model: Model, points: Points, sides: tuple[int, ...], radius: Array) 
     return same_bodies.first(gathers, (seeds, leader == slot), slot)[0]
 
 
-def _first_corner(points: Points, patch: Array, members: Array, offset: Array) -> Array:
+def _first_corner(points: Points, patch: Array, members: Array, offset: Array, steady: bool) -> Array:
     """[slot]: the member with the least x, then y, then z."""
     # A slant keeps rounding from deciding, which would put a jump at every box that lies along an axis.
-    scores = [dot(offset, jnp.array([1, 1e-3, 1e-6], offset.dtype))]
-    if points.identity is not None:
+    scores = [dot(offset, jnp.array([1, 3 * SLANT, 9 * SLANT**2] if steady else [1, 1e-3, 1e-6], offset.dtype))]
+    if points.identity is not None and not steady:
         # Given contacts are Steel's own numbers, so its exact comparison can be followed.
         scores = list(jnp.unstack(points.center, axis=-1))
     for score in scores:
@@ -149,7 +149,7 @@ def _first_corner(points: Points, patch: Array, members: Array, offset: Array) -
     return first[:, 0]
 
 
-def build(model: Model, points: Points, sides: tuple[int, ...], rubs: Array | None) -> Patches:
+def build(model: Model, points: Points, sides: tuple[int, ...], rubs: Array | None, *, steady: bool) -> Patches:
     """Anchors lie at the ends of the touching members' footprint, along its principal axis.
 
     Contacts outside the mask `rubs` add their load, and are no part of the footprint.
@@ -180,9 +180,9 @@ def build(model: Model, points: Points, sides: tuple[int, ...], rubs: Array | No
         vector(difference[:, 1], spread - difference[:, 0]),
     )
     # A round or square footprint has no axis of its own, and takes the one through its first corner.
-    corner = take(inert(points.valid, vector(x, y)), _first_corner(points, patch, members, offset))
-    major = unit(choose(spread > ROUND_FOOTPRINT, major, -corner))
-    if model.topology.friction_mix != FrictionMix.STEEL:
+    corner = take(inert(points.valid, vector(x, y)), _first_corner(points, patch, members, offset, steady))
+    major = unit(choose(spread > (STEADY_ROUND_FOOTPRINT if steady else ROUND_FOOTPRINT), major, -corner))
+    if steady:
         # Two corners of a rectangle tie for each end. If the anchor changed slots, a tight grasp would twitch.
         major = unit(major + SLANT * vector(-major[:, 1], major[:, 0]))
     axis = major[:, :1] * u + major[:, 1:] * v

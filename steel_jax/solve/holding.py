@@ -13,12 +13,15 @@ from jax import Array, lax
 
 from steel_jax.compiler.lowering import PLAIN
 from steel_jax.compiler.repeat import repeat
-from steel_jax.math.vectors import clamp
+from steel_jax.math.indexing import add_at, take
+from steel_jax.math.vectors import apply_transpose, clamp, ratio
 from steel_jax.solve.paced import Nesterov
 from steel_jax.solve.records import Rows
 from steel_jax.solve.sweep import Solution
 
 SWEEPS_PER_ROUND = 10
+CONVERGED = 0.02
+"""The part of the first error at which the sweeps end."""
 SETTLING_STEPS = 5
 """A steady error of speed opens a gap of this many steps' travel, against the default position correction."""
 
@@ -52,34 +55,50 @@ def slip(families: Sequence[Rows], watches: Sequence[Watch | None], solution: So
     return worst
 
 
+def residual(families: Sequence[Rows], solution: Solution) -> Array:
+    """The largest change of its own speed that one more visit would give any row."""
+    worst = jnp.zeros((), solution.change.tree.dtype)
+    for rows, old in zip(families, solution.impulses):
+        load = old[:, 0]
+        others = jnp.zeros_like(load)
+        if rows.patch is not None:
+            others = take(add_at(others, rows.patch, load), rows.patch) - load
+        step = jax.vmap(rows.law)(rows.coefficients, rows.jacobian.speed(solution.change, rows.bodies), old, others) - old
+        worst = jnp.maximum(worst, jnp.max(jnp.abs(apply_transpose(rows.jacobian.product(rows.pushes), step))))
+    return worst
+
+
 class Rounds(NamedTuple):
     sweeps: Nesterov
     result: Solution
     weight: Array
-    """Of the next round in the result. It falls to 0 as the slip does to the tolerance, so the result has no jump."""
-    slip: Array
+    """Of the next round in the result. It falls to 0 by degrees, so the result has no jump."""
+
+
+def _beyond(value: Array, bound: Array) -> Array:
+    """0 up to `bound`, and 1 from half as much again."""
+    return clamp(2 * (ratio(value, bound) - 1), 0, 1)
 
 
 def hold(
-    families: Sequence[Rows], watches: Sequence[Watch | None], solution: Solution, tolerance: Array, most: int
+    families: Sequence[Rows], watches: Sequence[Watch | None], solution: Solution, tolerance: Array, dt: Array, most: int
 ) -> tuple[Solution, Array]:
-    """`solution` after up to `most` further sweeps, which end once the `slip` is within `tolerance`, and that slip."""
+    """`solution` after up to `most` further sweeps if its `slip` is above `tolerance`, and the slip that is left.
 
-    def weight(slip: Array, tolerance: Array) -> Array:
-        return clamp(slip / tolerance - 1, 0, 1)
+    They run until all rows have converged: a stack whose friction lagged behind its load would walk.
+    """
 
-    def one_round(fixed: tuple[Sequence[Rows], Sequence[Watch | None], Array], rounds: Rounds) -> Rounds:
-        families, watches, tolerance = fixed
+    def one_round(fixed: tuple[Sequence[Rows], Array], rounds: Rounds) -> Rounds:
+        families, enough = fixed
         sweeps = lax.fori_loop(0, SWEEPS_PER_ROUND, lambda _, x: x.leapt(families).swept(families), rounds.sweeps)
         parts = rounds.result, rounds.sweeps.solution, sweeps.solution
         result = jax.tree.map(lambda result, old, new: result + rounds.weight * (new - old), *parts)
-        left = slip(families, watches, sweeps.solution)
-        return Rounds(sweeps, result, jnp.minimum(rounds.weight, weight(left, tolerance)), left)
+        return Rounds(sweeps, result, jnp.minimum(rounds.weight, _beyond(residual(families, sweeps.solution), enough)))
 
     left = slip(families, watches, solution)
     if not most:
         return solution, left
-    start = Rounds(Nesterov.start(solution), solution, weight(left, tolerance), left)
-    fixed, turns = (tuple(families), tuple(watches), tolerance), -(-most // SWEEPS_PER_ROUND)
-    last = repeat("hold", one_round, lambda rounds: rounds.weight > 0, turns, fixed, start, PLAIN)
-    return last.result, last.slip
+    start = Rounds(Nesterov.start(solution), solution, _beyond(left, tolerance))
+    fixed, turns = (tuple(families), CONVERGED * left / (SETTLING_STEPS * dt)), -(-most // SWEEPS_PER_ROUND)
+    result = repeat("hold", one_round, lambda rounds: rounds.weight > 0, turns, fixed, start, PLAIN).result
+    return result, slip(families, watches, result)

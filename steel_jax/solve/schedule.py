@@ -170,6 +170,7 @@ def solve(setting: Setting, equalities: Bilateral, contacts: ContactSet | None) 
             [watches.get(name) for name in families],
             start,
             jnp.asarray(options.contact_tolerance),
+            setting.dt,
             options.extra_iterations,
         )
         impulses = dict(zip(families, held))

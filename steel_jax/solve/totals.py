@@ -14,10 +14,11 @@ from steel_jax.math.vectors import apply, apply_transpose, cross
 from steel_jax.model import Model
 from steel_jax.rows import bilateral
 from steel_jax.rows.contacts import ContactSet
-from steel_jax.rows.patches import pooled
 from steel_jax.rows.scalar import scalar_dofs
 from steel_jax.rows.setting import Setting
+from steel_jax.solve.holding import residual
 from steel_jax.solve.schedule import Solved
+from steel_jax.solve.sweep import Solution
 
 
 class Totals(NamedTuple):
@@ -54,7 +55,9 @@ def of_solve(setting: Setting, contacts: ContactSet | None, solved: Solved) -> T
     for name in ("bounded_drives", "actuators"):
         if name in impulses:
             motor += on_tree_dofs(model, apply_transpose(setting.loads.rows[name].jacobian, impulses[name][:, 0]))
-    return Totals(contact[:-1], closure[:-1], motor, _residual(solved), jnp.zeros_like(motor))
+    families, last = ([x[name] for name in solved.swept] for x in (solved.families, impulses))
+    left = residual(families, Solution(solved.change, tuple(last)))
+    return Totals(contact[:-1], closure[:-1], motor, left, jnp.zeros_like(motor))
 
 
 def _contact_wrenches(setting: Setting, contacts: ContactSet, impulse: Array, total: Array) -> Array:
@@ -93,15 +96,3 @@ def _closure_wrenches(setting: Setting, impulse: Array, total: Array) -> Array:
         lever = point - take(setting.frames.com, unit.bodies[:, side])
         total = add_at(total, unit.bodies[:, side], (1 - 2 * side) * spatial(force, torque + cross(lever, force)))
     return total
-
-
-def _residual(solved: Solved) -> Array:
-    """The largest change of its own speed that one more visit would give any row."""
-    worst = jnp.zeros((), solved.final.dtype)
-    for name in solved.swept:
-        rows, old = solved.families[name], solved.impulses[name]
-        load = old[:, 0]
-        others = jnp.zeros_like(load) if rows.patch is None else pooled(rows.patch, load) - load
-        step = jax.vmap(rows.law)(rows.coefficients, rows.jacobian.speed(solved.change, rows.bodies), old, others) - old
-        worst = jnp.maximum(worst, jnp.max(jnp.abs(apply_transpose(rows.jacobian.product(rows.pushes), step))))
-    return worst
