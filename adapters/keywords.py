@@ -50,7 +50,7 @@ _OURS = (
     "enable_drive_bounds",
     "energy_projection",
     "extra_iterations",
-    "steady_anchors",
+    "steady_friction",
     "steel_preelimination_limits",
     "cpu_kernels",
     "gpu_kernels",

@@ -13,7 +13,7 @@ HELD = 8
 """Steps per random action."""
 
 SETTINGS: dict[str, dict[str, Any]] = {
-    "warm_stack": {"iterations": 4, "contact_warmstart": True},
+    "warm_stack": {"iterations": 4, "contact_warmstart": True, "contact_warmstart_decay": 1.0},
     "flywheel": {"drive_mode": "rows", "enable_joint_velocity_limits": True},
 }
 """Where a tutorial's subject is an option. Both we and SolverSteel get these."""

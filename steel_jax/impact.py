@@ -174,4 +174,6 @@ def cut(setting: Setting, contacts: ContactSet, waiting: Array, solved: Solved, 
 
     whole = Cut(jnp.where(clock.striking > 0, 0, clock.left), zero, zero, zero)
     needed = jnp.any(waiting) | ((clock.left < 1) & (clock.striking == 0))
-    return jax.checkpoint(lambda: lax.cond(tile_any(needed), lambda: choose(needed, cut_short(), whole), lambda: whole))()
+    return jax.checkpoint(
+        lambda: lax.cond(tile_any(needed), lambda: choose(needed, cut_short(), whole), lambda: whole)
+    )()

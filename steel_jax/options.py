@@ -42,7 +42,7 @@ class Options(Record, eq=True, kw_only=True):
 
     iterations: int = static(default=12)
     extra_iterations: int = static(default=400)
-    contact_tolerance: float = 1e-3
+    contact_tolerance: float = 1.2e-3
     baumgarte: float = 0.2
     cfm: float = 1e-6
     relaxation: float = 1.0
@@ -66,7 +66,7 @@ class Options(Record, eq=True, kw_only=True):
     steel_preelimination_limits: bool = static(default=False)
 
     friction_anchor_beta: float = 0.2
-    steady_anchors: bool = static(default=True)
+    steady_friction: bool = static(default=True)
     friction_mode: Literal["fixed_normal", "bisection", "bisection_desaxce", "coulomb_newton"] = static(
         default="fixed_normal"
     )
@@ -112,7 +112,7 @@ class Options(Record, eq=True, kw_only=True):
             "enable_joint_friction": False,
             "enable_bilateral_preelimination": False,
             "articulated_angular_friction": False,
-            "steady_anchors": False,
+            "steady_friction": False,
             "contact_warmstart_decay": 1.0,
             "time_of_impact": False,
             "swept_contacts": False,

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from steel_jax.dynamics.drives import NO_EFFORT_LIMIT
 from steel_jax.dynamics.effort import UNBOUNDED, is_speed_limit
 from steel_jax.model import Model
 from steel_jax.options import Options
@@ -17,13 +18,26 @@ def _holds(test: Callable[..., np.ndarray], *leaves: Array) -> bool:
     return not any(isinstance(x, jax.core.Tracer) for x in leaves) and bool(np.all(test(*map(np.asarray, leaves))))
 
 
+def _no_bounded_servo(model: Model) -> bool:
+    """Whether each hinge and slide either has no limit on its force, or no force that answers its motion."""
+    topology, slope = model.topology, model.actuator_gain_slope
+    direct = np.setdiff1d(np.arange(topology.actuator_count), topology.actuator_rows[:, 0])
+    unlimited = model.joint_effort_range is None and not topology.actuator_count
+    return (
+        unlimited and _holds(lambda limit: (limit <= 0) | (limit >= NO_EFFORT_LIMIT), model.joint_effort_limit)
+    ) or (
+        _holds(lambda ke, kd: (ke <= 0) & (kd <= 0), model.joint_target_ke, model.joint_target_kd)
+        and _holds(lambda bias: bias[direct, 1:] == 0, model.actuator_bias)
+        and (slope is None or _holds(lambda slope: slope[direct] == 0, slope))
+    )
+
+
 def pruned(model: Model, options: Options) -> Options:
     """Options that give this model the same results as `options`."""
     topology = model.topology
     other, tethered = ~topology.dof_is_scalar, JointType.DISTANCE in topology.joint_type
     idle = {
-        "enable_drive_bounds": not topology.motors_bound_drives
-        or _holds(lambda ke, kd: (ke <= 0) & (kd <= 0), model.joint_target_ke, model.joint_target_kd),
+        "enable_drive_bounds": _no_bounded_servo(model),
         "enable_restitution": _holds(lambda e: e <= 0, model.shape_material_restitution),
         "enable_joint_friction": _holds(
             lambda dry, load: (dry <= 0) & (load <= 0), model.joint_friction, model.joint_friction_load_coefficient

@@ -165,8 +165,8 @@ def one_pass(inputs: Inputs, progress: Progress) -> Progress:
             part, to_moving, to_final, lag = impact.cut(setting, contacts, waiting, solved, clock)
             weight = jnp.where(clock.striking > 0, 1, part)
             moving, next_qd = moving + to_moving, next_qd + (1 - weight) * (qd - next_qd) + to_final
-        next_q = within_bounds(setting, integration.advance(model, q, moving, part * dt))
-        unprojected = next_qd
+        next_q, rounding = integration.advance(model, q, state.memory.rounding, moving, part * dt)
+        next_q, unprojected = within_bounds(setting, next_q), next_qd
         if options.energy_projection:
             next_qd = projection.conserved(model, frames, qd, next_q, next_qd, part * dt)
         next_act = activation.advance(model, state.act, control.ctrl, part * dt, forces.skipped)
@@ -189,7 +189,8 @@ def one_pass(inputs: Inputs, progress: Progress) -> Progress:
             unheld=status.is_unheld(setting, state.memory, contacts, solved.slip),
         )
         flags = jax.tree.map(lambda old, new: (new | (old != 0)).astype(q.dtype), state.status, raised)
-    after = State(next_q, next_qd, memory.replace(body_impulse=body_impulse), flags, next_act, control.mocap_q)
+    memory = memory.replace(body_impulse=body_impulse, rounding=rounding)
+    after = State(next_q, next_qd, memory, flags, next_act, control.mocap_q)
 
     if options.enable_sleeping:
         with jax.named_scope("sleeping"):

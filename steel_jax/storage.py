@@ -17,8 +17,8 @@ from steel_jax.record import Record, field_kinds, field_shapes
 from steel_jax.tables import Tables
 from steel_jax.topology import Topology
 
-FORMAT_VERSION = 2
-"""2 added the tables and leaves of tendons and other features of files, and `extras`. All are absent in 1."""
+FORMAT_VERSION = 3
+"""2 added the tables and leaves of tendons and other features of files, and `extras`. 3 dropped a switch of 2's."""
 _VERSION_KEY = "steel_jax_model_version"
 
 
@@ -49,6 +49,7 @@ def load(path: str | os.PathLike[str]) -> Model:
             arrays: dict[str, Any] = dict(archive)
         version = int(arrays[_VERSION_KEY])
         if version <= FORMAT_VERSION:
+            arrays.pop("topology.motors_bound_drives", None)
             topology = Topology(**_section(arrays, "topology."))
             names = [*field_kinds(Model), *(name for name in OPTIONAL_LEAVES if name in arrays)]
             model = Model(topology=topology, extras=None, **{name: jnp.asarray(arrays[name]) for name in names})

@@ -129,8 +129,6 @@ class Topology(Tables):
     pair_shapes: np.ndarray = empty(2)
     """Those of `shape_pairs` that have friction and a margin of their own."""
     pair_friction_mode: np.ndarray = empty()
-    motors_bound_drives: int = False
-    """Whether a drive shares a joint's limit with its actuators, and can do no more than they could."""
     passive_joints: np.ndarray = empty()
     """The ball and free joints whose springs, damping, friction and armature act as in MuJoCo."""
     limited_balls: np.ndarray = empty()

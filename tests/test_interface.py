@@ -65,7 +65,7 @@ def test_model_saved_in_format_1_opens_whole_and_keeps_steels_rules(tmp_path):
     np.savez(tmp_path / "old.npz", steel_jax_model_version=1, **arrays, **{x: getattr(model, x) for x in leaves})
     opened = sj.load(tmp_path / "old.npz")
     chex.assert_trees_all_equal(opened, model)
-    assert opened.topology.friction_mix == FrictionMix.STEEL and not opened.topology.motors_bound_drives
+    assert opened.topology.friction_mix == FrictionMix.STEEL
 
 
 def test_output_fed_back_and_new_numbers_compile_once():

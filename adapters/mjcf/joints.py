@@ -157,7 +157,6 @@ def convert_joints(m: Any, joints: list[Joint], labels: Labels) -> Part:
         "passive_joints": places[_passive_joints(m)],
         "limited_balls": places[limited_balls],
         "mocap_joints": [by_body[body] for body in mocap_bodies[np.argsort(m.body_mocapid[mocap_bodies])]],
-        "motors_bound_drives": True,
     }
     leaves = {
         "joint_X_p": [joint.X_p for joint in joints],

@@ -26,6 +26,13 @@ class Actuation(NamedTuple):
     """What the sweep takes."""
     total: Array
     """[dof]: both together, if no speed changed."""
+    unlimited: Effort
+    """What those that `effort` holds would add to its force without limits, and their whole resistance."""
+
+
+def is_driven(model: Model) -> Array:
+    """[dof]: whether it has a PD drive."""
+    return model.topology.dof_is_scalar & ((model.joint_target_ke > 0) | (model.joint_target_kd > 0))
 
 
 def effort_range(model: Model) -> tuple[Array, Array]:
@@ -123,21 +130,23 @@ def actuate(
     """A servo is implicit, like a drive, unless a force range holds it. `added` [dof] shares the joints' limits."""
     topology, gear, zero = model.topology, model.actuator_gear, jnp.zeros_like(qd)
     if not topology.actuator_count and added is None:
-        return Actuation(Effort(zero, zero), None, zero)
+        return Actuation(Effort(zero, zero), None, zero, Effort(zero, zero))
     dof, swept = np.maximum(topology.actuator_dof, 0), topology.actuator_rows[:, 0]
     wanted, slope = _wanted(model, q, qd, inputs, lines, dt)
     (least, most), (low, high) = effort_range(model), ends(model.actuator_forcerange)
 
     direct = np.setdiff1d(np.arange(topology.actuator_count), swept)
     force = clamp(wanted, low, high)
-    resistance = jnp.where(force == wanted, positive(gear * gear * slope), 0)
-    total, resistance = (
-        add_at(zero, dof[direct], take(x, direct) if len(swept) else x) for x in (gear * force, resistance)
-    )
+    # The range of a joint's only motor is that joint's limit.
+    is_sole = (np.sum(dof[:, None] == topology.actuator_dof, 1) == 1) & ~take(is_driven(model), dof)
+    resistance, fits = positive(gear * gear * slope), force == wanted
+    parts = gear * force, fits * resistance, is_sole * gear * (wanted - force), (fits | is_sole) * resistance
+    total, resistance, beyond, whole = (add_at(zero, dof[direct], take(x, direct) if len(swept) else x) for x in parts)
     total = total if added is None else total + added
     if lines is None:
         held = clamp(total, least, most)
-        return Actuation(Effort(held, jnp.where(held == total, resistance, 0)), None, held)
+        effort = Effort(held, jnp.where(held == total, resistance, 0))
+        return Actuation(effort, None, held, Effort(beyond + (total - held), whole))
 
     wanted, slope, low, high, gear = take((wanted, slope, low, high, gear), swept)
     alone = _is_alone_on_joint(topology)
@@ -150,4 +159,5 @@ def actuate(
     stuck = ~alone & jnp.any((lines.jacobian != 0) & take(held != total, tree_of(topology).dofs), 1)
     known, rows = BoundedForces(lines.jacobian, wanted, jnp.where(stuck, 0, positive(slope)), low, high).split()
     explicit = held - on_tree_dofs(model, apply_transpose(lines.jacobian, force - known))
-    return Actuation(Effort(explicit, jnp.where(held == total, resistance, 0)), rows, held)
+    effort = Effort(explicit, jnp.where(held == total, resistance, 0))
+    return Actuation(effort, rows, held, Effort(beyond + (total - held), whole))

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from steel_jax.dynamics.actuators import effort_range, motor_range
+from steel_jax.dynamics.actuators import Actuation, effort_range, is_driven, motor_range
 from steel_jax.dynamics.effort import BoundedForces, Effort
 from steel_jax.dynamics.transmissions import dof_selector
 from steel_jax.math.indexing import take
@@ -16,10 +16,6 @@ NO_EFFORT_LIMIT = 1e6
 """The effort limit that Newton gives a joint which has none."""
 
 
-def is_driven(model: Model) -> Array:
-    return model.topology.dof_is_scalar & ((model.joint_target_ke > 0) | (model.joint_target_kd > 0))
-
-
 def drive(model: Model, q: Array, qd: Array, control: Control, dt: Array) -> Effort:
     """The PD drives at the end of the step, before their effort limits."""
     topology = model.topology
@@ -28,13 +24,22 @@ def drive(model: Model, q: Array, qd: Array, control: Control, dt: Array) -> Eff
     return Effort(ke * (error - dt * qd) + kd * (control.joint_target_qd - qd), positive(dt * ke + kd))
 
 
-def split_bounded(model: Model, drives: Effort, actuated: Array) -> tuple[Effort, BoundedForces]:
-    """The drives with no limit, and those that may use what the force `actuated` [dof] leaves of one."""
+def split_bounded(
+    model: Model, drives: Effort, actuation: Actuation, added: Array | None
+) -> tuple[Effort, Effort, BoundedForces]:
+    """What the mass factor takes of the drives and of the actuators, and a row for each joint that has a limit.
+
+    A row holds all that answers the joint's motion, within what the actuators' known force and `added` leave.
+    """
     (least, most), (weakest, strongest) = effort_range(model), motor_range(model)
-    low, high = jnp.maximum(least, weakest), jnp.minimum(most, strongest)
-    bounded = is_driven(model) & ((low > -NO_EFFORT_LIMIT) | (high < NO_EFFORT_LIMIT))
+    added = jnp.zeros_like(least) if added is None else added
+    low, high = jnp.maximum(least, weakest + added), jnp.minimum(most, strongest + added)
+    answers = is_driven(model) | (actuation.unlimited.resistance > 0)
+    bounded = answers & ((low > -NO_EFFORT_LIMIT) | (high < NO_EFFORT_LIMIT))
     dofs = np.flatnonzero(model.topology.dof_is_scalar)
-    parts = *drives, jnp.minimum(low - actuated, 0), jnp.maximum(high - actuated, 0)
-    selector = jnp.asarray(dof_selector(model.topology, dofs), actuated.dtype)
+    room = jnp.minimum(low - actuation.total, 0), jnp.maximum(high - actuation.total, 0)
+    parts = *map(jnp.add, drives, actuation.unlimited), *room
+    selector = jnp.asarray(dof_selector(model.topology, dofs), least.dtype)
     rows = BoundedForces(selector, *(take(jnp.where(bounded, x, 0), dofs) for x in parts))
-    return Effort(*(jnp.where(bounded, 0, x) for x in drives)), rows
+    motors = actuation.effort._replace(resistance=jnp.where(bounded, 0, actuation.effort.resistance))
+    return Effort(*(jnp.where(bounded, 0, x) for x in drives)), motors, rows

@@ -2,13 +2,13 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from steel_jax.dynamics.tree import tree_of
 from steel_jax.math import rotations
-from steel_jax.math.indexing import take
+from steel_jax.math.indexing import put, take
 from steel_jax.math.rotations import Pose
-from steel_jax.math.vectors import positive, unit
+from steel_jax.math.vectors import clamp, positive, unit
 from steel_jax.model import Model
 
 
@@ -18,8 +18,11 @@ def centres_of_mass(model: Model, joints: np.ndarray) -> Array:
     return child.point(take(model.body_com, model.topology.joint_child[joints]))
 
 
-def advance(model: Model, q: Array, qd: Array, dt: Array) -> Array:
-    """`joint_q` after moving at `qd` for `dt`. A kinematic body stays where its user put it."""
+def advance(model: Model, q: Array, rounding: Array, qd: Array, dt: Array) -> tuple[Array, Array]:
+    """`joint_q` after moving at `qd` for `dt`, and its `Memory.rounding`. A kinematic body stays where it was put.
+
+    The sums are compensated (Kahan): far from the origin, a slow step is less than float32 can add.
+    """
     topology = model.topology
     tree = tree_of(topology)
 
@@ -27,27 +30,39 @@ def advance(model: Model, q: Array, qd: Array, dt: Array) -> Array:
         return starts[joints, None] + np.arange(size)
 
     scalar = np.flatnonzero(topology.dof_is_scalar)
-    moved = [(topology.dof_coord[scalar], take(q, topology.dof_coord[scalar]) + dt * take(qd, scalar))]
+    shifted, turned = [(topology.dof_coord[scalar], dt * take(qd, scalar))], []
     if len(tree.ball_joints):
         coords = span(topology.joint_q_start, tree.ball_joints, 4)
         spin = take(qd, span(topology.joint_qd_start, tree.ball_joints, 3))
-        moved.append((coords, rotations.turn(take(q, coords), dt * spin)))
+        turned.append((coords, rotations.turn(take(q, coords), dt * spin)))
     if len(tree.free_joints):
         coords = span(topology.joint_q_start, tree.free_joints, 7)
-        pose = Pose.unpack(take(q, coords))
+        before = take(q, coords[:, 3:])
         twist = take(qd, span(topology.joint_qd_start, tree.free_joints, 6))
         com = centres_of_mass(model, tree.free_joints)
-        rotation = rotations.turn(pose.rotation, dt * twist[:, 3:])
+        rotation = rotations.turn(before, dt * twist[:, 3:])
         # The centre of mass is what moves in a straight line.
-        swing = rotations.rotate(unit(pose.rotation), com) - rotations.rotate(rotation, com)
-        moved.append((coords, Pose(pose.position + (dt * twist[:, :3] + swing), rotation).pack()))
+        swing = rotations.rotate(unit(before), com) - rotations.rotate(rotation, com)
+        shifted.append((coords[:, :3], dt * twist[:, :3] + swing))
+        turned.append((coords[:, 3:], rotation))
 
-    source = np.arange(topology.coord_count)
-    written = np.concatenate([coords.ravel() for coords, _ in moved])
-    source[written] = topology.coord_count + np.arange(len(written))
-    held = np.flatnonzero(np.repeat(topology.body_is_kinematic[topology.joint_child], np.diff(topology.joint_q_start)))
-    source[held] = held
-    return take(jnp.concatenate([q, *(values.ravel() for _, values in moved)]), source)
+    moves = ~np.repeat(topology.body_is_kinematic[topology.joint_child], np.diff(topology.joint_q_start))
+
+    def written(table: Array, coords: np.ndarray, values: Array) -> Array:
+        chosen = np.flatnonzero(moves[coords])
+        return put(table, coords.ravel()[chosen], take(values.ravel(), chosen))
+
+    next_q, next_rounding = q, jnp.zeros_like(q)
+    for coords, shift in shifted:
+        old, left = take((q, rounding), coords)
+        # The user may have moved the body since.
+        most = jnp.finfo(q.dtype).eps * jnp.abs(old)
+        shift += lax.stop_gradient(clamp(left, -most, most))
+        next_q = written(next_q, coords, old + shift)
+        next_rounding = written(next_rounding, coords, lax.stop_gradient(shift - ((old + shift) - old)))
+    for coords, values in turned:
+        next_q = written(next_q, coords, values)
+    return next_q, next_rounding
 
 
 def damp(model: Model, qd: Array, dt: Array) -> Array:

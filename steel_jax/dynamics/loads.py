@@ -40,12 +40,12 @@ def gather(
     inputs, lines = activation.inputs(model, act, control.ctrl, dt), actuator_lines(model, q, frames, tendons)
     skipped = whole_turns(model, lines, inputs)
     inputs = inputs if skipped is None else inputs - skipped
-    motors, actuator_rows, actuated = actuate(model, q, qd, inputs, lines, dt, gravcomp)
-    rows = {} if actuator_rows is None else {"actuators": actuator_rows}
+    actuation = actuate(model, q, qd, inputs, lines, dt, gravcomp)
+    motors, rows = actuation.effort, {} if actuation.rows is None else {"actuators": actuation.rows}
 
     servo = drives.drive(model, q, qd, control, dt)
     if options.enable_drive_bounds and topology.dof_is_scalar.any():
-        servo, rows["bounded_drives"] = drives.split_bounded(model, servo, actuated)
+        servo, motors, rows["bounded_drives"] = drives.split_bounded(model, servo, actuation, gravcomp)
     if options.drive_mode != "rows":
         limit = upper_bound(model.joint_effort_limit)
         motors = Effort(motors.force + clamp(servo.force, -limit, limit), motors.resistance + servo.resistance)

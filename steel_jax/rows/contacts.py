@@ -23,6 +23,8 @@ from steel_jax.state import Memory
 
 END_GAP_SLOP = 1e-6
 """[m]: a contact that ends the step this close has landed."""
+MOST_OVERSHOOT = 1.6
+"""A visit to a contact changes its normal speed by at most this many times its error. Sweeps converge below 2."""
 
 
 class ContactSet(NamedTuple):
@@ -128,7 +130,7 @@ def prepare(setting: Setting, points: Points, sides: Sides, predicted: Motion, m
     grouped, heir, anchor, displacement = None, None, None, jnp.zeros_like(points.center)
     if options.uses("friction_anchor_beta"):
         within = None if options.contact_friction_gap_max is None else rubs
-        grouped = patches.build(model, points, sides.bodies, within, steady=options.steady_anchors)
+        grouped = patches.build(model, points, sides.bodies, within, steady=options.steady_friction)
         heir = anchors.inherit(model, memory, moved, points, sides, grouped)
         anchor, displacement, friction = grouped.anchor, heir.displacement, friction * grouped.share
     elif options.contact_shared_anchor or options.contact_friction_shared_anchor:
@@ -230,7 +232,12 @@ def contact_rows(setting: Setting, contacts: ContactSet, bias: Array, impulse: A
     coupled, diagonal = options.friction_mode != "fixed_normal", inverse_mass[:, 0, 0] + options.cfm
     give = None if rigid else normal_give(setting, contacts)
     relaxation = 1.0 if coupled else options.relaxation
-    gain = jnp.where(valid, relaxation * ratio(1.0, diagonal if give is None else diagonal + give), 0)
+    diagonal = diagonal if give is None else diagonal + give
+    if options.steady_friction and not coupled:
+        # Sliding friction follows the load, and can lift a foot by more than the load did. The sweeps would then cycle.
+        by_friction = contacts.pooled(contacts.friction) * norm(inverse_mass[:, 1:3, 0])
+        diagonal = jnp.maximum(diagonal, (diagonal + by_friction) / MOST_OVERSHOOT)
+    gain = jnp.where(valid, relaxation * ratio(1.0, diagonal), 0)
     residual = contacts.speed + bias
 
     length = jnp.sqrt(lax.stop_gradient(jacobian.product(jacobian)[:, 0, 0]))

@@ -25,7 +25,7 @@ TOUCHING = 0.01
 END_FRACTION = 0.05
 ROUND_FOOTPRINT, STEADY_ROUND_FOOTPRINT = 1e-6, 0.04
 SLANT = 0.02
-"""[rad]: how far `Options.steady_anchors` turns the axes that would tie between two corners."""
+"""[rad]: how far `Options.steady_friction` turns the axes that would tie between two corners."""
 
 
 class Patches(NamedTuple):

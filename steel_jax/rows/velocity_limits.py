@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from steel_jax.dynamics.drives import is_driven
+from steel_jax.dynamics.actuators import is_driven
 from steel_jax.dynamics.effort import UNBOUNDED, is_speed_limit, upper_bound
 from steel_jax.dynamics.tree import tree_of
 from steel_jax.math.indexing import take

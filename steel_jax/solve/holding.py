@@ -63,7 +63,9 @@ def residual(families: Sequence[Rows], solution: Solution) -> Array:
         others = jnp.zeros_like(load)
         if rows.patch is not None:
             others = take(add_at(others, rows.patch, load), rows.patch) - load
-        step = jax.vmap(rows.law)(rows.coefficients, rows.jacobian.speed(solution.change, rows.bodies), old, others) - old
+        step = (
+            jax.vmap(rows.law)(rows.coefficients, rows.jacobian.speed(solution.change, rows.bodies), old, others) - old
+        )
         worst = jnp.maximum(worst, jnp.max(jnp.abs(apply_transpose(rows.jacobian.product(rows.pushes), step))))
     return worst
 
@@ -81,7 +83,12 @@ def _beyond(value: Array, bound: Array) -> Array:
 
 
 def hold(
-    families: Sequence[Rows], watches: Sequence[Watch | None], solution: Solution, tolerance: Array, dt: Array, most: int
+    families: Sequence[Rows],
+    watches: Sequence[Watch | None],
+    solution: Solution,
+    tolerance: Array,
+    dt: Array,
+    most: int,
 ) -> tuple[Solution, Array]:
     """`solution` after up to `most` further sweeps if its `slip` is above `tolerance`, and the slip that is left.
 
