@@ -39,6 +39,7 @@ MOST_TUMBLERS = 4
 """A larger pile lands somewhere in every step, and would take every pass in each."""
 LANDING_SPEED = 0.1
 """[m/s]: slower landings are solved with the step."""
+ROUNDING = 1e-5
 
 
 class Clock(NamedTuple):
@@ -136,6 +137,18 @@ def _off_chord(setting: Setting, tumble: Array, part: Array) -> Array:
     per_inertia /= lax.stop_gradient(jnp.trace(per_inertia, axis1=1, axis2=2))[:, None, None]
     had, has = (jnp.sum(solve3(per_inertia, spin) ** 2, -1) + SLOW for spin in (start, chord))
     return (jnp.sqrt(had / has) - 1)[:, None] * chord
+
+
+def impact_share(contacts: ContactSet, solved: Solved) -> Array:
+    """The part of an impact's impulses that may act.
+
+    Newton's law of restitution can add energy where there is friction (Kane's example). So an impact returns at
+    most e squared of the energy that its compression took (Stronge, Impact Mechanics).
+    """
+    impulse = solved.impulses["contacts"]
+    elasticity = jnp.max(jnp.where(impulse[:, 0] > 0, ratio(contacts.rebound, -contacts.speed[:, 0]), 0))
+    most, square = -(1 + elasticity) * jnp.sum(impulse * contacts.speed), sum(jnp.sum(x * x) for x in solved.change)
+    return jnp.where((elasticity > 0) & (most < (1 - ROUNDING) * square), positive(ratio(most, square)), 1)
 
 
 class Cut(NamedTuple):

@@ -163,7 +163,7 @@ def one_pass(inputs: Inputs, progress: Progress) -> Progress:
         moving, next_qd = solved.moving, integration.damp(model, solved.final, kick)
         if clock is not None and contacts is not None and waiting is not None:
             part, to_moving, to_final, lag = impact.cut(setting, contacts, waiting, solved, clock)
-            weight = jnp.where(clock.striking > 0, 1, part)
+            weight = jnp.where(clock.striking > 0, impact.impact_share(contacts, solved), part)
             moving, next_qd = moving + to_moving, next_qd + (1 - weight) * (qd - next_qd) + to_final
         next_q, rounding = integration.advance(model, q, state.memory.rounding, moving, part * dt)
         next_q, unprojected = within_bounds(setting, next_q), next_qd

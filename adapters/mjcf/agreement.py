@@ -140,7 +140,7 @@ def _contacts(model: Model, m: Any) -> dict[str, float]:
 
 @jax.jit
 def _run(model: Model, state: State, control: Control, dt: float, steps: int) -> State:
-    options = Options(iterations=50, enable_restitution=False)
+    options = Options(iterations=50, enable_restitution=False, energy_projection=False)
     return jax.lax.fori_loop(0, steps, lambda _, state: step(model, state, control, dt, options), state)
 
 

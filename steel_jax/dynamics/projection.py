@@ -34,12 +34,12 @@ SLOW = 1e-6
 class Branches(NamedTuple):
     """The subtrees that hang on the world, but for those whose mass matrix is constant. Floating ones come first."""
 
-    count: int
+    number: int
     bodies: np.ndarray
     of_body: np.ndarray
     """[len(bodies)]"""
     of_dof: np.ndarray
-    """[dof], or `count` for none."""
+    """[dof], or `number` for none."""
     base_dofs: np.ndarray
     """[floating branch, 6]"""
 

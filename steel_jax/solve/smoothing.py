@@ -51,7 +51,8 @@ def smoothed(setting: Setting, solved: ContactSet, impulse: Array, velocity: Arr
     # Bodies that already press on each other have no contact left to find.
     pressing = jnp.where(impulse[:, 0] > 0, pair_key(model, solved.points.shapes), -1)
     is_open = contacts.acts & (points.gap > 0) & jnp.all(pair_key(model, points.shapes)[:, None] != pressing, 1)
-    part = jnp.where(is_open, positive(ratio(options.contact_smoothing - points.gap, options.contact_smoothing)), 0)
+    distance = jnp.asarray(options.contact_smoothing)
+    part = jnp.where(is_open, positive(ratio(distance - points.gap, distance)), 0)
     # The contacts all act at once, so together they may do no more than one whole contact.
     gain = ratio(part, jnp.maximum(part.sum(), 1) * contacts.jacobian.product(contacts.jacobian)[:, 0, 0])
     push = -lax.stop_gradient(gain * setting.kick / setting.dt) * (speed + options.baumgarte * points.gap / setting.dt)

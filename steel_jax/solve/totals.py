@@ -55,8 +55,8 @@ def of_solve(setting: Setting, contacts: ContactSet | None, solved: Solved) -> T
     for name in ("bounded_drives", "actuators"):
         if name in impulses:
             motor += on_tree_dofs(model, apply_transpose(setting.loads.rows[name].jacobian, impulses[name][:, 0]))
-    families, last = ([x[name] for name in solved.swept] for x in (solved.families, impulses))
-    left = residual(families, Solution(solved.change, tuple(last)))
+    last = Solution(solved.change, tuple(impulses[name] for name in solved.swept))
+    left = residual([solved.families[name] for name in solved.swept], last)
     return Totals(contact[:-1], closure[:-1], motor, left, jnp.zeros_like(motor))
 
 
