@@ -51,7 +51,7 @@ def random_scene(rng: np.random.Generator) -> str:
         kind, place = rng.choice(["loose", "floating", "hanging"], p=[0.5, 0.35, 0.15]), rng.normal(0, 0.03, 3)
         root = "" if kind == "hanging" else "<freejoint/>" + _geom(rng)
         chain = _chain(rng, 0 if kind == "loose" else rng.integers(1, 4))
-        bodies.append(f'<body pos="{_numbers(place + (0, 0, 0.5 + 0.45 * level))}">{root}{chain}</body>')
+        bodies.append(f'<body pos="{_numbers(np.add(place, (0, 0, 0.5 + 0.45 * level)))}">{root}{chain}</body>')
     floor = '<geom type="plane" size="0 0 1"/>'
     return f'<mujoco><compiler angle="radian"/><worldbody>{floor}{"".join(bodies)}</worldbody></mujoco>'
 
@@ -99,7 +99,9 @@ def _gradient_errors(model: sj.Model, worlds: World, starts: sj.State, rng: np.r
     """[world]: along a random direction, against float64 differences. 0 where a switch lies between those."""
     with jax.enable_x64():
         model = model.astype(float)
-        worlds, starts = jax.tree.map(lambda x: np.asarray(x, float), (worlds._replace(velocity=starts.joint_qd), starts))
+        worlds, starts = jax.tree.map(
+            lambda x: np.asarray(x, float), (worlds._replace(velocity=starts.joint_qd), starts)
+        )
         direction = jax.tree.map(lambda x: x * rng.normal(size=x.shape), worlds)
         weights = rng.normal(size=model.topology.coord_count)
 

@@ -2,12 +2,14 @@
 
 import functools
 
+import jax.numpy as jnp
+import mujoco
 import newton
 import numpy as np
 import warp as wp
 from scipy.spatial import ConvexHull
 
-from steel_jax.adapters import example_path, load_model
+from steel_jax.adapters import example_path, load_model, model_from_mujoco
 from steel_jax.adapters.newton_files import level_floor, newton_builder
 
 DT = 1 / 240
@@ -229,3 +231,13 @@ def tethered():
             joints.append(scene.add_joint_revolute(body, link, axis=(0, 1, 0), damping=0.1))
         scene.add_articulation(joints)
     return scene.finalize()
+
+
+def mjcf(bodies, *, floor=True, mu=0.5, gravity=9.81, restitution=0.0, rest=""):
+    """A model of MJCF `bodies`, in the default precision."""
+    source = mujoco.MjModel.from_xml_string(f"""<mujoco><compiler angle="radian"/><option gravity="0 0 {-gravity}"/>
+        <default><geom friction="{mu}"/><default class="ghost"><geom contype="0" conaffinity="0"/></default>
+        <default class="slick"><geom condim="1" priority="1"/></default></default>
+        <worldbody>{'<geom type="plane" size="0 0 1"/>' * floor}{bodies}</worldbody>{rest}</mujoco>""")
+    model = model_from_mujoco(source).astype(jnp.zeros(()).dtype)
+    return model.replace(shape_material_restitution=jnp.full_like(model.shape_material_mu, restitution))
