@@ -17,13 +17,13 @@ from tests.scenes import DT, Shape
 PLAIN = {"enable_restitution": False}
 
 
-@pytest.mark.parametrize("size", [peers.MOST_DENSE, 200])
+@pytest.mark.parametrize("size", [3, 200])
 def test_search_among_peers_agrees_with_brute_force(size):
     @jax.jit
     def search(keys, among, mine, theirs):
         found = peers.peers(keys, among)
-        above = found.first(lambda _, its: its > mine[:, None], theirs, -1)
-        return above[0], *found.nearest(lambda _, its: jnp.abs(its - mine[:, None]), theirs)
+        above = found.first(lambda _, its: its > mine, theirs, -1)
+        return above[0], *found.nearest(lambda _, its: jnp.abs(its - mine), theirs)
 
     rng = np.random.default_rng(0)
     for kinds in (2, 15, 400):

@@ -124,12 +124,15 @@ class Memory:
         wide = self._once(f"zext {kind} {further} to {type_of('i64', width)}")
         return address._replace(lanes=("i64", self._once(f"add {type_of('i64', width)} {address.lanes[1]}, {wide}")))
 
-    def _lane_pointers(self, address: Address) -> list[str]:
+    def _pointer_vector(self, address: Address) -> str:
+        assert address.lanes is not None
+        (dtype, further), start = address.lanes, self._at(address.pointer, address.offset)
+        return self.function.emit(f"getelementptr i8, ptr {start}, {type_of(dtype, self.tile.width)} {further}")
+
+    def pointers(self, address: Address) -> list[str]:
+        """One for each lane, of an address that differs among them."""
         assert address.lanes is not None
         (dtype, further), width = address.lanes, self.tile.width
-        if self._gathers:
-            start = self._at(address.pointer, address.offset)
-            return [self.function.emit(f"getelementptr i8, ptr {start}, {type_of(dtype, width)} {further}")]
         key = address.pointer, further
         if key not in self._known:
             parts = [self._once(f"extractelement {type_of(dtype, width)} {further}, i64 {i}") for i in range(width)]
@@ -149,11 +152,11 @@ class Memory:
             else:
                 value = function.splat(function.emit(f"load {scalar}, {pointer}"), stored, width)
         elif self._gathers:
-            args = (f"<{width} x ptr>", self._lane_pointers(address)[0]), *self._all_lanes(), (kind, "poison")
+            args = (f"<{width} x ptr>", self._pointer_vector(address)), *self._all_lanes(), (kind, "poison")
             value = function.call(kind, f"llvm.masked.gather.{suffix(stored, width)}.v{width}p0", *args)
         else:
             value = "poison"
-            for lane, pointer in enumerate(self._lane_pointers(address)):
+            for lane, pointer in enumerate(self.pointers(address)):
                 one = function.emit(f"load {scalar}, ptr {pointer}")
                 value = function.emit(f"insertelement {kind} {value}, {scalar} {one}, i64 {lane}")
         if dtype != "i1" or (stored == "i32" and function.is_mask(dtype, width)):
@@ -173,10 +176,10 @@ class Memory:
             pointer = self._at(address.pointer, address.offset)
             function.lines.append(f"store {kind} {value}, {self.pointer} {pointer}{self._alignment(width)}")
         elif self._gathers:
-            args = (kind, value), (f"<{width} x ptr>", self._lane_pointers(address)[0]), *self._all_lanes()
+            args = (kind, value), (f"<{width} x ptr>", self._pointer_vector(address)), *self._all_lanes()
             function.call("void", f"llvm.masked.scatter.{suffix(dtype, width)}.v{width}p0", *args)
         else:
-            for lane, pointer in enumerate(self._lane_pointers(address)):
+            for lane, pointer in enumerate(self.pointers(address)):
                 one = function.emit(f"extractelement {kind} {value}, i64 {lane}")
                 function.lines.append(f"store {type_of(dtype)} {one}, ptr {pointer}")
 

@@ -69,6 +69,14 @@ def is_serial(node: Node) -> bool:
     return node.op == "put" or (node.op == "reduce" and not node.shape)
 
 
+def is_transfer(node: Node) -> bool:
+    """Whether `node` only copies a whole array of numbers from or to a buffer that has one for each world."""
+    if node.op != "copy" or node.dtype == "i1":
+        return node.op == "output"
+    source = node.args[0][0]
+    return source.op == "input" and source.is_varying and node.args[0] == source.whole() and node.shape == source.shape
+
+
 def schedule(graph: Graph, *, threaded: bool) -> Program:
     """With `threaded`, what threads cannot share out gets a nest of its own, so that it holds up nothing else."""
     live = analyse(graph)
@@ -106,7 +114,7 @@ def _kind(node: Node, threaded: bool) -> Any:
     """Only nodes of one kind share a nest."""
     if node.op in CONTROL or (threaded and node.op == "tile_min"):
         return node
-    return node.domain, node.start, threaded and bool(node.domain) and is_serial(node)
+    return node.domain, node.start, (bool(node.domain) and is_serial(node)) if threaded else is_transfer(node)
 
 
 def _groups(nodes: list[Node], threaded: bool) -> list[list[Node]]:

@@ -66,15 +66,14 @@ def inherit(model: Model, memory: Memory, moved: Motion, points: Points, sides: 
     key, old_key = pair_key(model, points.shapes), jnp.where(memory.held > 0, pair_key(model, shapes), -1)
     old, was = peers(jnp.where(patches.is_anchor, key, -1), old_key), anchor - drift
 
-    def nearest(taken: Array | None) -> tuple[Array, Array]:
+    def nearest(taken: Array | int) -> tuple[Array, Array]:
         def apart(slot: Array, old_anchor: Array) -> Array:
-            offset = was[:, None] - old_anchor
-            return dot(offset, offset) if taken is None else jnp.where(slot == taken, jnp.inf, dot(offset, offset))
+            return jnp.where(slot == taken, jnp.inf, dot(was - old_anchor, was - old_anchor))
 
         return old.nearest(apart, memory.anchor)
 
     # A patch's first anchor has the first choice.
-    slot, distance = nearest(jnp.where(patches.is_second, take(nearest(None)[0], patches.partner), -1)[:, None])
+    slot, distance = nearest(jnp.where(patches.is_second, take(nearest(-1)[0], patches.partner), -1))
 
     old_anchor, old_normal, old_gap, creep, twist, old_shapes = take(
         (memory.anchor, memory.normal, memory.gap, memory.displacement, memory.twist, shapes), slot

@@ -110,20 +110,20 @@ def _group(model: Model, points: Points, sides: tuple[int, ...], radius: Array) 
     def compare(seed: Array, its: Any) -> tuple[Array, Array]:
         """Whether each slot lies in the plane of an earlier `seed`, and whether their shapes touch."""
         (origin, facing, reach), its_shapes = its
-        offset = center[:, None] - origin
+        offset = center - origin
         agree = (
-            (seed < slot[:, None])
-            & (dot(normal[:, None], facing) >= SAME_DIRECTION)
+            (seed < slot)
+            & (dot(normal, facing) >= SAME_DIRECTION)
             & (jnp.abs(dot(offset, facing)) <= SAME_PLANE * reach)
             & (dot(offset, offset) <= 4 * reach * reach)
         )
         if shapes is None:
             return agree, jnp.array(True)
-        touch = adjoin((shapes[1][0][:, None], shapes[1][1][:, None]), its_shapes[1])
-        return agree & jnp.all(mu[:, None] == its_shapes[0], -1), touch
+        touch = adjoin(shapes[1], its_shapes[1])
+        return agree & jnp.all(mu == its_shapes[0], -1), touch
 
     def leads(seed: Array, its: Any) -> Array:
-        return jnp.logical_and(*compare(seed, its)) | (seed == slot[:, None])
+        return jnp.logical_and(*compare(seed, its)) | (seed == slot)
 
     seeds = (center, normal, radius), shapes
     leader, _ = same_bodies.first(leads, seeds, slot)
@@ -131,7 +131,7 @@ def _group(model: Model, points: Points, sides: tuple[int, ...], radius: Array) 
     def gathers(seed: Array, its: Any) -> Array:
         """A contact joins the first seed that its shape touches, itself or through its leader's."""
         agree, touch = compare(seed, its[0])
-        return (agree & its[1] & (touch | (take(leader, leader)[:, None] == seed))) | (seed == slot[:, None])
+        return (agree & its[1] & (touch | (take(leader, leader) == seed))) | (seed == slot)
 
     return same_bodies.first(gathers, (seeds, leader == slot), slot)[0]
 

@@ -29,10 +29,7 @@ def match(
     key, old_key = (pair[:, 0] * topology.shape_count + pair[:, 1] for pair in (jnp.asarray(points.shapes), shapes))
     if points.match is not None:
         old = peers(jnp.where(points.valid, points.match, -1), jnp.where(used, memory.identity, -1))
-        wanted = key[:, None], points.match[:, None]
-        slot, found = old.first(
-            lambda _, its: (wanted[0] == its[0]) & (wanted[1] == its[1]), (old_key, memory.identity)
-        )
+        slot, found = old.first(lambda _, its: (key == its[0]) & (points.match == its[1]), (old_key, memory.identity))
         return found, slot
     places = [center]
     if options.contact_matching == "sticky":
@@ -42,9 +39,9 @@ def match(
             places += [center - motion.at(center), center - motion.linear]
 
     def apart(_: Array, old: tuple[Array, Array]) -> Array:
-        offsets = [was[:, None] - old[0] for was in places]
+        offsets = [was - old[0] for was in places]
         distance = functools.reduce(jnp.minimum, [dot(offset, offset) for offset in offsets])
-        same = (distance <= SAME_PLACE**2) & (dot(normal[:, None], old[1]) >= SAME_DIRECTION)
+        same = (distance <= SAME_PLACE**2) & (dot(normal, old[1]) >= SAME_DIRECTION)
         return jnp.where(same, distance, jnp.inf)
 
     old = peers(jnp.where(points.valid, key, -1), jnp.where(used, old_key, -1))

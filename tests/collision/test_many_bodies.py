@@ -7,7 +7,6 @@ from examples.pile import pile
 from steel_jax.adapters import model_from_newton
 from steel_jax.collision import candidates, pairs
 from steel_jax.math import ordering
-from steel_jax.rows import peers
 from tests import scenes
 from tests.running import run, start
 
@@ -34,7 +33,6 @@ def towers(count):
 
 def test_tower_among_many_moves_as_it_does_alone_and_a_crowd_is_flagged():
     one, many, options = towers(1), towers(5), sj.Options(contact_warmstart=True, contact_warmstart_decay=0.9)
-    assert one.topology.contact_capacity <= peers.MOST_DENSE < many.topology.contact_capacity
     assert candidates.pair_budget(many.topology, pairs.grouped(many.topology)[-1]) < 100
     alone, among = (run(model, model.state(), 3, options=options) for model in (one, many))
     np.testing.assert_allclose(among.joint_qd[:24], alone.joint_qd, atol=1e-6)
