@@ -7,11 +7,11 @@ import pytest
 
 import steel_jax as sj
 from examples.pile import pile
-from steel_jax.adapters import model_from_newton
+from steel_jax.adapters import load_model, model_from_newton
 from steel_jax.pruning import pruned
 from steel_jax.rows import peers
 from tests import scenes
-from tests.running import run, start
+from tests.running import data_file, run, start
 from tests.scenes import DT, Shape
 
 PLAIN = {"enable_restitution": False}
@@ -56,6 +56,7 @@ def rafts(on_terrain):
 CROWDS = {
     "rafts": (lambda: rafts(False), 30, 300),
     "terrain": (lambda: rafts(True), 80, 200),
+    "robot": (lambda: (load_model(data_file("go2/go2.xml"), ground=True), {0: (0.3, 0.1, 0, 0, 0, 0.5)}), 48, 120),
     "pile": (lambda: (model_from_newton(pile(20, 3, rolling=False).finalize()), {}), 200, 500),
 }
 
@@ -67,10 +68,22 @@ def test_spare_capacity_changes_no_result(name):
     make, *capacities = CROWDS[name]
     (model, speeds), options = make(), sj.Options(contact_warmstart=True, **PLAIN)
     sized = [jax.tree.map(lambda x: x.astype(float), model.with_contact_capacity(n)) for n in capacities]
-    tight, spare = (run(each, start(each, qd=speeds), 100, options=options) for each in sized)
+    tight, spare = (run(each, start(each, qd=speeds), 200, options=options) for each in sized)
     assert not tight.status.overflow and np.count_nonzero(tight.memory.held) >= 2
     np.testing.assert_allclose(spare.joint_qd, tight.joint_qd, atol=1e-9)
     np.testing.assert_allclose(spare.joint_q, tight.joint_q, atol=1e-9)
+
+
+@pytest.mark.slow
+def test_ball_struck_into_a_third_meets_it_with_or_without_a_broad_phase():
+    scene = scenes.builder(gravity=(0.0, 0.0, 0.0))
+    for x, density in [(0, 1e5), (0.101, 100), (0.231, 1e3), *((5 + i, 1e3) for i in range(17))]:
+        ball = scene.add_body(xform=scenes.pose((x, 0, 0)))
+        scenes.add_shape(scene, ball, "sphere", (0.05,), cfg=Shape(density=density, restitution=1.0))
+    model, options = model_from_newton(scene.finalize()), sj.Options(time_of_impact=False)
+    sized = [model.with_contact_capacity(n) for n in (24, 100)]
+    tight, spare = (run(each, start(each, qd={0: 5.0}), 2, options=options) for each in sized)
+    np.testing.assert_allclose(tight.joint_qd, spare.joint_qd, atol=1e-5)
 
 
 @pytest.mark.slow

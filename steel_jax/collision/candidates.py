@@ -105,7 +105,9 @@ def collide(
         filled: Index = np.ones(len(chosen), bool)
         on_plane = pieces.kind[group.pairs[0, 0]] == Kind.PLANE
         if budget := pair_budget(topology, group):
-            places, filled, left_out = broad.nearby(bounds, group.pairs, budget, slack, on_plane=on_plane)
+            # With more capacity a formula has no broad phase, so that may drop only what the formula would.
+            horizon = 2 * jnp.max(gap) if isinstance(group.method, pairs.Formula) else slack
+            places, filled, left_out = broad.nearby(bounds, group.pairs, budget, horizon, on_plane=on_plane)
             (chosen, ranks), crowded = take((chosen, ranks), places), crowded | left_out
         if isinstance(group.method, pairs.Formula):
             found = jax.vmap(group.method.function)(take(solids, chosen[:, 0]), take(solids, chosen[:, 1]))

@@ -82,7 +82,7 @@ class Printer:
     def nest(self, nest: Nest) -> None:
         spans = [("0", size) for size in nest.domain]
         if nest.start:
-            first = self.function.emit(f"zext i32 {self.turn([]).read(nest.start.index, 1)} to i64")
+            first = self.function.emit(f"zext i32 {self.turn([]).read(nest.start.row, 1)} to i64")
             spans[nest.start.axis] = first, nest.domain[nest.start.axis]
         sums = [node for node in nest.nodes if node.op == "reduce"]
         kept = [axis for axis in range(len(nest.domain)) if axis not in nest.reduced]

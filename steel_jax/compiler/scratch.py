@@ -62,7 +62,7 @@ def _lifetimes(program: Program) -> dict[Node, list[int]]:
             first = clock
             if isinstance(statement, Nest):
                 touched = homes([operand for node in statement.nodes for operand in node.args])
-                touched += homes([statement.start.index] if statement.start else [])
+                touched += homes([statement.start.row] if statement.start else [])
                 touched += [node.home for node in statement.nodes if node.is_stored]
             else:
                 touched = homes(statement.predicates)

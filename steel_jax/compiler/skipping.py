@@ -18,9 +18,9 @@ _DIFFERS = object()
 
 
 class Start(NamedTuple):
-    """The first index that is computed along one axis."""
+    """The first row that is computed along one axis."""
 
-    index: Operand
+    row: Operand
     axis: int
 
 
@@ -38,7 +38,7 @@ def mark_skips(live: list[Node]) -> None:
         if node.op == "padded" and node.domain:
             paddings[node] = Padding(Start((*node.args[0][:2], ()), 0), False)
         elif node.op not in _OPAQUE:
-            indices = {paddings[s].start.index: None for x in node.args for s in x[0].sources() if s in paddings}
+            indices = {paddings[s].start.row: None for x in node.args for s in x[0].sources() if s in paddings}
             # Where two axes have padding, as when all slots are compared, every node must choose the same.
             starts = (Start(index, axis) for axis in range(len(node.domain)) for index in indices)
             node.start = next((start for start in starts if _can_skip(node, start, paddings)), None)
@@ -54,7 +54,7 @@ def _follows(user: Node, operand: Operand, start: Start, paddings: dict[Node, Pa
     count, axis = user.domain[start.axis], start.axis
     found = [paddings.get(source) for source in node.sources()]
     for source, padding in zip(node.sources(), found):
-        if not padding or padding.start.index != start.index or source.shape[padding.start.axis] != count:
+        if not padding or padding.start.row != start.row or source.shape[padding.start.axis] != count:
             return False
     pitches = {x.index: dense(x.shape)[paddings[x].start.axis] for x in node.sources()}
     if node.op == "view":
@@ -88,7 +88,7 @@ def _can_skip(node: Node, start: Start, paddings: dict[Node, Padding]) -> bool:
     if (value := _value(node, values)) is _DIFFERS:
         return False
     removed = sum(other < axis for other in node.data[1]) if node.op == "reduce" else 0
-    paddings[node] = Padding(Start(start.index, axis - removed), value)
+    paddings[node] = Padding(Start(start.row, axis - removed), value)
     return True
 
 
