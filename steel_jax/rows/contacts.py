@@ -15,7 +15,7 @@ from steel_jax.math.indexing import Index, take
 from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import apply, clamp, dot, norm, positive, ratio, tangents, vector
 from steel_jax.model import Model
-from steel_jax.rows import anchors, angular_friction, patches, softness, warm_start
+from steel_jax.rows import anchors, angular_friction, landing, patches, softness, warm_start
 from steel_jax.rows.setting import Setting
 from steel_jax.solve.contact_laws import contact_law
 from steel_jax.solve.records import Block, Rows
@@ -23,6 +23,8 @@ from steel_jax.state import Memory
 
 END_GAP_SLOP = 1e-6
 """[m]: a contact that ends the step this close has landed."""
+MOST_OVERSHOOT = 1.6
+"""A visit to a contact changes its normal speed by at most this many times its error. Sweeps converge below 2."""
 
 
 class ContactSet(NamedTuple):
@@ -49,6 +51,8 @@ class ContactSet(NamedTuple):
     slide: Array | None
     """`points.slide` as it was found, before a shared anchor took it out."""
     displacement: Array
+    approach: Array
+    """[slot, row]: the mean speed that friction leaves, because it comes before the landing. The normal's is 0."""
     rebound: Array
     """[slot]: the speed at which an impact must leave, or 0."""
     start: Array
@@ -125,7 +129,8 @@ def prepare(setting: Setting, points: Points, sides: Sides, predicted: Motion, m
     friction = _friction(setting, points, rubs)
     grouped, heir, anchor, displacement = None, None, None, jnp.zeros_like(points.center)
     if options.uses("friction_anchor_beta"):
-        grouped = patches.build(model, points, sides.bodies, None if options.contact_friction_gap_max is None else rubs)
+        within = None if options.contact_friction_gap_max is None else rubs
+        grouped = patches.build(model, points, sides.bodies, within, steady=options.steady_friction)
         heir = anchors.inherit(model, memory, moved, points, sides, grouped)
         anchor, displacement, friction = grouped.anchor, heir.displacement, friction * grouped.share
     elif options.contact_shared_anchor or options.contact_friction_shared_anchor:
@@ -144,6 +149,11 @@ def prepare(setting: Setting, points: Points, sides: Sides, predicted: Motion, m
     if arms is not None:
         speeds.append(apply(directions, sides.relative_spin(predicted, points)))
     speed = jnp.concatenate(speeds, 1)
+
+    approach = jnp.zeros_like(speed)
+    if options.time_of_impact:
+        airborne = landing.airborne_part(gap_bias(setting, points.gap), -closing, points.valid, grouped)
+        approach = jnp.pad(airborne[:, None] * speed[:, 1:], ((0, 0), (1, 0)))
 
     rebound = jnp.zeros_like(closing)
     if options.enable_restitution:
@@ -168,6 +178,7 @@ def prepare(setting: Setting, points: Points, sides: Sides, predicted: Motion, m
         anchor,
         slide,
         displacement,
+        approach,
         rebound,
         jnp.zeros_like(speed),
     )
@@ -187,7 +198,7 @@ def position_bias(setting: Setting, contacts: ContactSet) -> Array:
     normal = jnp.where(contacts.rebound > 0, -contacts.rebound, mends * closing)
     creep = apply(contacts.directions[:, 1:], contacts.displacement)
     pull = mends * setting.options.friction_anchor_beta * creep / setting.dt
-    return contacts.widened(jnp.concatenate([normal[:, None], pull], 1))
+    return contacts.widened(jnp.concatenate([normal[:, None], pull], 1)) - mends * contacts.approach
 
 
 def velocity_bias(setting: Setting, contacts: ContactSet, solved: Motion) -> Array:
@@ -206,14 +217,27 @@ def _definite(block: Array, cfm: float) -> tuple[Array, Array, Array]:
     return xx + lift, xy, yy + lift
 
 
+def _inverse_mass(contacts: ContactSet) -> Array:
+    return contacts.jacobian.product(contacts.jacobian if contacts.response is None else contacts.response)
+
+
+def normal_give(setting: Setting, contacts: ContactSet) -> Array | None:
+    diagonal = _inverse_mass(contacts)[:, 0, 0] + setting.options.cfm
+    return softness.give(setting, contacts.points, diagonal, contacts.rebound > 0)
+
+
 def contact_rows(setting: Setting, contacts: ContactSet, bias: Array, impulse: Array, *, rigid: bool = False) -> Rows:
     options, jacobian, valid = setting.options, contacts.jacobian, contacts.acts
-    pushes = jacobian if contacts.response is None else contacts.response
-    inverse_mass = jacobian.product(pushes)
+    inverse_mass = _inverse_mass(contacts)
     coupled, diagonal = options.friction_mode != "fixed_normal", inverse_mass[:, 0, 0] + options.cfm
-    give = None if rigid else softness.give(setting, contacts.points, diagonal, contacts.rebound > 0)
+    give = None if rigid else normal_give(setting, contacts)
     relaxation = 1.0 if coupled else options.relaxation
-    gain = jnp.where(valid, relaxation * ratio(1.0, diagonal if give is None else diagonal + give), 0)
+    diagonal = diagonal if give is None else diagonal + give
+    if options.steady_friction and not coupled:
+        # Sliding friction follows the load, and can lift a foot by more than the load did. The sweeps would then cycle.
+        by_friction = contacts.pooled(contacts.friction) * norm(inverse_mass[:, 1:3, 0])
+        diagonal = jnp.maximum(diagonal, (diagonal + by_friction) / MOST_OVERSHOOT)
+    gain = jnp.where(valid, relaxation * ratio(1.0, diagonal), 0)
     residual = contacts.speed + bias
 
     length = jnp.sqrt(lax.stop_gradient(jacobian.product(jacobian)[:, 0, 0]))
