@@ -61,7 +61,6 @@ def speed_rows(
     high: Array | float,
     bound: Array | float = UNBOUNDED,
     *,
-    keep: Array | float = 1.0,
     law: Law = laws.interval,
     acts: Array | None = None,
 ) -> Rows:
@@ -76,7 +75,7 @@ def speed_rows(
         jacobian=Block(axes.scaled[:, None]) if axes.bodies is None else Block(None, axes.scaled[:, None, None]),
         bodies=None if axes.bodies is None else jnp.asarray(axes.bodies[:, None], jnp.int32),
         response=None if axes.pushed is None else Block(axes.pushed[:, None]),
-        coefficients=vector(keep, gain, gain * (low - axes.speed), gain * (high - axes.speed), bound),
+        coefficients=vector(gain, gain * (low - axes.speed), gain * (high - axes.speed), bound),
         impulse=jnp.zeros_like(gain)[:, None],
         slack=lax.stop_gradient(slack),
     )

@@ -10,10 +10,10 @@ def interval(coefficients: Array, speed: Array, impulse: Array, _: Array) -> Arr
     """One row that keeps its speed within an interval, with a bounded impulse.
 
     `low` and `high` are the interval's ends times `gain`, so `x + low` is the impulse that would just reach
-    the lower end. Equal ends make an equality, and `keep` below 1 a spring.
+    the lower end. Equal ends make an equality.
     """
-    keep, gain, low, high, bound = jnp.unstack(coefficients)
-    x = keep * impulse - gain * speed
+    gain, low, high, bound = jnp.unstack(coefficients)
+    x = impulse - gain * speed
     return within(jnp.where(x + low >= 0, x + low, jnp.where(x + high < 0, x + high, 0)), bound)
 
 

@@ -31,8 +31,9 @@ def workshop():
     return model.replace(**{name: jnp.zeros_like(getattr(model, name)) for name in AT_ZERO})
 
 
-def test_slopes_at_zero_are_those_of_one_sided_differences():
-    model = workshop()
+@pytest.mark.parametrize("drive_mode", ["augmented", "rows"])
+def test_slopes_at_zero_are_those_of_one_sided_differences(drive_mode):
+    model, options = workshop(), OPTIONS.replace(drive_mode=drive_mode)
     state = start(model, {0: (0.3, -0.2)}, {0: (1, -2, 1, 2, -1, 0.5, 0.2, 0, 1, -2, 3)})
     weights = np.random.default_rng(0).normal(size=len(state.joint_qd))
 
@@ -41,9 +42,9 @@ def test_slopes_at_zero_are_those_of_one_sided_differences():
 
     @jax.jit
     def value(model):
-        return loss(sj.rollout(model, state, model.control(), DT, OPTIONS, steps=5)[0])
+        return loss(sj.rollout(model, state, model.control(), DT, options, steps=5)[0])
 
-    _, slopes, _, _ = gradient(loss, model, state, [model.control()] * 5, options=OPTIONS)
+    _, slopes, _, _ = gradient(loss, model, state, [model.control()] * 5, options=options)
     for name in AT_ZERO:
         raised = model.replace(**{name: getattr(model, name) + 1e-8})
         expected = float(value(raised) - value(model)) / 1e-8

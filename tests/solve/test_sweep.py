@@ -57,7 +57,7 @@ def problem(numbers, idle=True):
         law=laws.interval,
         jacobian=Block(numbers["axes"]),
         response=Block(0.8 * numbers["axes"]),
-        coefficients=jnp.stack([one[:4], gain, gain * ends, gain * (ends + 0.2), 0.3 * one[:4]], 1),
+        coefficients=jnp.stack([gain, gain * ends, gain * (ends + 0.2), 0.3 * one[:4]], 1),
         impulse=jnp.zeros((4, 1)),
         slack=-one[:4],
     )
