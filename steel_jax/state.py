@@ -37,6 +37,8 @@ class Memory(Record):
     quiet: Array = leaf("body")
     """For how long it could have slept [s]."""
     gravity: Array = leaf(3)
+    opening: Array = leaf()
+    """The largest error of a loop closure [m or rad]."""
     rounding: Array = leaf("coord")
     """What `joint_q` was too coarse to take of the last steps' motion."""
 

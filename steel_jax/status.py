@@ -93,17 +93,17 @@ def is_buried(model: Model, state: State, contacts: ContactSet | None) -> Array:
     return (state.memory.dt == 0) & jnp.any(points.valid & (points.gap < -depth))
 
 
-def is_unheld(setting: Setting, before: Memory, contacts: ContactSet | None, slip: Array) -> Array:
-    """Whether the solve leaves a `slip`, or the last step has sunk a contact in a way that its solve did not see."""
+def is_unheld(setting: Setting, before: Memory, now: Memory, slip: Array) -> Array:
+    """Whether the solve leaves a `slip`, or the last step went wrong in a way that its solve did not see."""
     options = setting.options
     if not options.uses("contact_tolerance"):
         return jnp.array(False)
-    unheld = slip > UNHELD * options.contact_tolerance
-    if contacts is not None and not (options.contact_compliance or options.uses("contact_regularization")):
-        # A start may overlap, and is then pushed out.
-        allowed = jnp.maximum(SUNK * options.contact_tolerance, -jnp.min(before.gap))
-        unheld |= (before.dt > 0) & jnp.any(contacts.points.valid & (contacts.points.gap < -allowed))
-    return unheld & (setting.kick > 0)
+    errors = [(before.opening, now.opening)]
+    if now.gap.size and not (options.contact_compliance or options.uses("contact_regularization")):
+        errors.append((-jnp.min(before.gap), -jnp.min(now.gap)))
+    # An error that a start has is being removed, so only one that grows counts.
+    grown = jnp.stack([new > jnp.maximum(old, SUNK * options.contact_tolerance) for old, new in errors])
+    return ((slip > UNHELD * options.contact_tolerance) | (jnp.any(grown) & (before.dt > 0))) & (setting.kick > 0)
 
 
 def is_invalid(model: Model, dt: Array, given: Contacts | None) -> Array:

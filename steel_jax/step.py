@@ -174,6 +174,7 @@ def one_pass(inputs: Inputs, progress: Progress) -> Progress:
     with jax.named_scope("memory"):
         motion = kinematics.body_motion(model, frames, solved.final)
         memory = remember(setting, contacts, solved.impulses.get("contacts"), motion, part * dt)
+        memory = memory if equalities.opening is None else memory.replace(opening=equalities.opening)
         body_impulse = state.memory.body_impulse + weight * memory.body_impulse
         if summed is not None:
             summed = summed.plus(totals.of_solve(setting, contacts, solved), weight)
@@ -186,7 +187,7 @@ def one_pass(inputs: Inputs, progress: Progress) -> Progress:
             nonfinite=status.is_nonfinite(next_q, next_qd),
             buried=status.is_buried(model, state, contacts),
             invalid=status.is_invalid(model, dt, given),
-            unheld=status.is_unheld(setting, state.memory, contacts, solved.slip),
+            unheld=status.is_unheld(setting, state.memory, memory, solved.slip),
         )
         flags = jax.tree.map(lambda old, new: (new | (old != 0)).astype(q.dtype), state.status, raised)
     memory = memory.replace(body_impulse=body_impulse, rounding=rounding)

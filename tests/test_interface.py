@@ -51,7 +51,7 @@ def test_saved_model_is_whole_and_bad_files_are_named(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="damaged"):
         sj.load(tmp_path / "cut.npz")
     monkeypatch.setattr(storage, "FORMAT_VERSION", 0)
-    with pytest.raises(ValueError, match="has format 2"):
+    with pytest.raises(ValueError, match="has format 3"):
         sj.load(path)
 
 
@@ -66,6 +66,13 @@ def test_model_saved_in_format_1_opens_whole_and_keeps_steels_rules(tmp_path):
     opened = sj.load(tmp_path / "old.npz")
     chex.assert_trees_all_equal(opened, model)
     assert opened.topology.friction_mix == FrictionMix.STEEL
+
+
+def test_model_saved_in_format_2_opens_whole(tmp_path):
+    sj.save(tmp_path / "new.npz", model := brick())
+    arrays = dict(np.load(tmp_path / "new.npz")) | {"steel_jax_model_version": 2, "topology.motors_bound_drives": 1}
+    np.savez(tmp_path / "old.npz", **arrays)
+    chex.assert_trees_all_equal(sj.load(tmp_path / "old.npz"), model)
 
 
 def test_output_fed_back_and_new_numbers_compile_once():

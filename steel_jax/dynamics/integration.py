@@ -46,7 +46,7 @@ def advance(model: Model, q: Array, rounding: Array, qd: Array, dt: Array) -> tu
         shifted.append((coords[:, :3], dt * twist[:, :3] + swing))
         turned.append((coords[:, 3:], rotation))
 
-    moves = ~np.repeat(topology.body_is_kinematic[topology.joint_child], np.diff(topology.joint_q_start))
+    moves = np.repeat(topology.body_is_kinematic[topology.joint_child] == 0, np.diff(topology.joint_q_start))
 
     def written(table: Array, coords: np.ndarray, values: Array) -> Array:
         chosen = np.flatnonzero(moves[coords])

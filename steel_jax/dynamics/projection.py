@@ -20,8 +20,8 @@ from steel_jax.dynamics.prediction import transport
 from steel_jax.dynamics.tree import tree_of
 from steel_jax.math.factor import solve3
 from steel_jax.math.indexing import add_at, put, take, with_zero
-from steel_jax.math.spatial import point_inertia
-from steel_jax.math.vectors import apply, apply_transpose, clamp, cross, diagonal, dot, positive, ratio
+from steel_jax.math.spatial import point_inertia, spatial
+from steel_jax.math.vectors import apply, apply_transpose, clamp, cross, diagonal, dot, positive, ratio, vector
 from steel_jax.model import Model
 from steel_jax.topology import Topology
 
@@ -73,87 +73,95 @@ class Bodies(NamedTuple):
         return cls(com - motion.point, motion.at(com), motion.angular, inertia)
 
 
+class Totals(NamedTuple):
+    """[branch, ...]. The angular momentum is about the root's centre of mass."""
+
+    energy: Array
+    momentum: Array
+    angular: Array
+    moment: Array
+    """The sum of mass times position."""
+
+    def about_centre(self, mass: Array) -> tuple[Array, Array, Array]:
+        """The centre of mass's velocity, and the energy and angular momentum of the motion about it."""
+        drift = self.momentum / mass
+        return drift, self.energy - 0.5 * dot(self.momentum, drift), self.angular - cross(self.moment, drift)
+
+
 def conserved(model: Model, frames: Frames, qd: Array, next_q: Array, next_qd: Array, elapsed: Array) -> Array:
     """`next_qd`, projected. The trees were at `frames` with the velocity `qd`, the time `elapsed` before."""
     count, bodies, of_body, of_dof, base_dofs = _branches(model.topology)
     if not count:
         return next_qd
-    floating, mass = len(base_dofs), take(model.body_mass, bodies)[:, None]
+    floating, mass, axes = len(base_dofs), take(model.body_mass, bodies)[:, None], take(frames.axes, base_dofs)
 
     def total(values: Array) -> Array:
         return add_at(jnp.zeros((count, *values.shape[1:]), values.dtype), of_body, values)
 
-    def of_bases(linear: Array) -> Array:
-        """[body, 3]: the linear part of each one's floating base in `linear` [dof], in world axes."""
-        vectors = apply_transpose(take(frames.axes, base_dofs[:, :3])[..., :3], take(linear, base_dofs[:, :3]))
+    def totals(at: Bodies, push: Array | float = 0.0, twist: Array | float = 0.0, work: Array | float = 0.0) -> Totals:
+        linear, own = mass * at.velocity, apply(at.inertia, at.spin)
+        energy = 0.5 * (dot(linear, at.velocity) + dot(own, at.spin)) + work
+        return Totals(
+            *map(total, (energy, linear + push, own + twist + cross(at.position, linear + push), mass * at.position))
+        )
+
+    def of_bases(values: Array) -> Array:
+        """[body, 3]: the linear part of each one's floating base in `values` [dof], in world axes."""
+        vectors = apply_transpose(axes[:, :3, :3], take(values, base_dofs[:, :3]))
         return take(with_zero(vectors), np.minimum(of_body, floating))
 
     # Velocities are taken from the base's, so that rounding does not grow with its speed.
     relative = put(next_qd, base_dofs[:, :3].ravel(), jnp.zeros(3 * floating, qd.dtype))
     start, old = (Bodies.at(model, frames, x, bodies) for x in (qd, relative))
     new = Bodies.at(model, kinematics.frames(model, next_q), relative, bodies)
+    # A body's net impulse is what changed its momentum at the old pose, plus what the inertial forces took.
     force, torque = inertial_wrenches(model, frames, qd, bodies)
     push, twist = elapsed * (force - mass * of_bases(transport(model, qd))), elapsed * torque
-
-    # A body's net impulse is what changed its momentum at the old pose, plus what the inertial forces took.
-    old_spin_momentum, new_spin_momentum = apply(old.inertia, old.spin), apply(new.inertia, new.spin)
-    work = dot(push, start.velocity - of_bases(next_qd) + old.velocity) + dot(twist, start.spin + old.spin)
-    wanted = 0.5 * total(dot(mass * old.velocity, old.velocity) + dot(old_spin_momentum, old.spin) + work)
-    energy = 0.5 * total(dot(mass * new.velocity, new.velocity) + dot(new_spin_momentum, new.spin))
+    work = 0.5 * (dot(push, start.velocity - of_bases(next_qd) + old.velocity) + dot(twist, start.spin + old.spin))
+    wanted, found, weight = totals(old, push, twist, work), totals(new), total(mass[:, 0])
     is_joint = ~tree_of(model.topology).dof_is_free
     rotors = add_at(jnp.zeros(count + 1, qd.dtype), of_dof, 0.5 * is_joint * model.joint_armature * next_qd**2)[:-1]
+
+    fixed = np.arange(floating, count)
+    scale = _scale(*take((found.energy - wanted.energy, found.energy + rotors, found.energy, weight), fixed))
     if not floating:
-        return next_qd * _per_dof(_scale(energy - wanted, energy + rotors, energy, total(mass[:, 0])), of_dof)
+        return next_qd * take(jnp.append(scale, 1), of_dof)
+    inertia = total(new.inertia + point_inertia(mass[:, 0], new.position))
+    kept, linear, spin = _floating(*take((wanted, found, weight, inertia, rotors), np.arange(floating)), elapsed)
+    scaled = next_qd * take(jnp.concatenate([kept, scale, jnp.ones(1, qd.dtype)]), of_dof)
+    linear = take(next_qd, base_dofs[:, :3]) + apply(axes[:, :3, :3], linear)
+    spin = take(scaled, base_dofs[:, 3:]) + apply(axes[:, 3:, 3:], spin)
+    return put(scaled, base_dofs.ravel(), spatial(linear, spin).ravel())
 
-    def over_floating(values: Array) -> Array:
-        return total(values)[:floating]
 
-    weight, momentum = over_floating(mass), mass * old.velocity + push
-    centre, drift = over_floating(mass * new.position) / weight, over_floating(mass * new.velocity) / weight
-    old_centre, wanted_drift = over_floating(mass * old.position) / weight, over_floating(momentum) / weight
-    angular = over_floating(new_spin_momentum + cross(new.position, mass * new.velocity))
-    angular -= weight * cross(centre, drift)
-    wanted_angular = over_floating(old_spin_momentum + twist + cross(old.position, momentum))
-    wanted_angular -= weight * cross(old_centre, wanted_drift)
-    locked = over_floating(new.inertia + point_inertia(mass[:, 0], new.position)) - point_inertia(weight[:, 0], centre)
+def _floating(
+    wanted: Totals, found: Totals, mass: Array, inertia: Array, rotors: Array, elapsed: Array
+) -> tuple[Array, Array, Array]:
+    """The factor on a floating branch's joints and spin, and what its base then gains in velocity and in spin."""
+    centre = found.moment / mass[:, None]
+    wanted_drift, wanted_energy, wanted_angular = wanted.about_centre(mass[:, None])
+    drift, energy, angular = found.about_centre(mass[:, None])
+    size = jnp.trace(inertia - point_inertia(mass, centre), axis1=1, axis2=2)
+    locked = (inertia - point_inertia(mass, centre)) / size[:, None, None]
 
     # A slender tree would answer an error of pose with a fast spin about its length, so that axis gets some inertia.
-    size = jnp.trace(locked, axis1=1, axis2=2)[:, None]
-    turn = elapsed**2 * over_floating(dot(old_spin_momentum, old.spin) + dot(mass * old.velocity, old.velocity))
-    padded = locked / size[..., None] + diagonal((1e-5 + turn[:, None] / size) * jnp.ones(3, qd.dtype))
-    added = solve3(padded, (wanted_angular - angular) / size)
-    gained = apply(locked, added)
-    angular += gained
-    direction = angular / size
-    steady = dot(direction, direction) / (dot(direction, apply(locked, direction) / size) + SLOW)
-    steady = steady[:, None] * direction
-
-    def widened(values: Array) -> Array:
-        return jnp.pad(values, (0, count - floating))
-
-    energy += widened(dot(added, angular - 0.5 * gained) - 0.5 * dot(weight * drift, drift))
-    wanted -= widened(0.5 * dot(weight * wanted_drift, wanted_drift))
-    excess, scalable = energy - wanted, energy + rotors - widened(0.5 * dot(steady, angular))
-    scale = _scale(excess, scalable, energy, total(mass[:, 0]))
+    padding = 1e-5 + 2 * elapsed**2 * energy / size
+    padded, missing = locked + diagonal(vector(padding, padding, padding)), (wanted_angular - angular) / size[:, None]
+    added = solve3(padded, missing + padding[:, None] * solve3(padded, missing))
+    angular = angular / size[:, None] + apply(locked, added)
+    energy += size * dot(added, angular - 0.5 * apply(locked, added))
+    steady = angular * (dot(angular, angular) / (dot(angular, apply(locked, angular)) + SLOW))[:, None]
+    excess, rest = energy - wanted_energy, energy + rotors - 0.5 * size * dot(steady, angular)
+    scale = _scale(excess, rest, energy, mass)
     # Where that is not enough, energy comes before angular momentum.
-    removed = (1 - scale * scale) * scalable
-    overall = _scale(positive(excess - removed), energy + rotors - removed, energy, total(mass[:, 0]))
+    removed = (1 - scale * scale) * rest
+    overall = _scale(positive(excess - removed), energy + rotors - removed, energy, mass)
     scale *= overall
-
-    kept = scale[:floating, None]
-    spin = kept * added + (overall[:floating, None] - kept) * steady
-    velocity = wanted_drift - kept * drift - cross(spin, centre)
-    axes = take(frames.axes, base_dofs)
-    linear = take(next_qd, base_dofs[:, :3]) + apply(axes[:, :3, :3], velocity)
-    base = jnp.concatenate([linear, kept * take(next_qd, base_dofs[:, 3:]) + apply(axes[:, 3:, 3:], spin)], 1)
-    return put(next_qd * _per_dof(scale, of_dof), base_dofs.ravel(), base.ravel())
+    spin = scale[:, None] * added + (overall - scale)[:, None] * steady
+    return scale, wanted_drift - scale[:, None] * drift - cross(spin, centre), spin
 
 
 def _scale(excess: Array, scalable: Array, energy: Array, mass: Array) -> Array:
     """The factor, from 1/4 to 2, on a motion of the energy `scalable` that removes `excess`."""
     part = ratio(excess, mass) / (ratio(scalable + LEAST_SHARE * energy, mass) + SLOW)
     return jnp.sqrt(clamp(1 - part, 1 / 16, 4))
-
-
-def _per_dof(scale: Array, of_dof: np.ndarray) -> Array:
-    return take(jnp.append(scale, 1), of_dof)

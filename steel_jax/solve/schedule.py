@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from steel_jax.dynamics.kinematics import body_motion
 from steel_jax.dynamics.response import Scaled, velocity_change
@@ -32,6 +32,13 @@ class Bilateral(NamedTuple):
     eliminated: tuple[str, ...]
     closure_scale: Array | None
     """[row]: what each closure's row has been multiplied by."""
+
+    @property
+    def opening(self) -> Array | None:
+        """See `Memory.opening`."""
+        if self.closure_scale is None:
+            return None
+        return lax.stop_gradient(jnp.max(jnp.abs(ratio(self.groups["closures"].error, self.closure_scale))))
 
     def block(self) -> Equalities:
         return preelimination.joined([self.groups[name] for name in self.eliminated])
