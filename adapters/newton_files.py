@@ -35,7 +35,8 @@ def newton_builder(
     # With no classes named, contype and conaffinity decide what collides, as in MuJoCo.
     for_mjcf = {"ctrl_direct": True, "parse_visuals": False, "visual_classes": (), "collider_classes": ()}
     try:
-        getattr(builder, f"add_{kind}")(str(path), xform=xform, floating=floating, **for_mjcf if kind == "mjcf" else {})
+        source = _stage_with_concave(path, concave) if kind == "usd" and concave else str(path)
+        getattr(builder, f"add_{kind}")(source, xform=xform, floating=floating, **for_mjcf if kind == "mjcf" else {})
     except ImportError as error:
         extra = "usd" if kind == "usd" else "meshes"
         raise ImportError(f'{path} needs steel_jax installed with its extra, ".[{extra}]" ({error})') from error
@@ -47,6 +48,24 @@ def newton_builder(
     if not self_collisions:
         _filter_self_collisions(builder)
     return builder
+
+
+def _stage_with_concave(path: str | os.PathLike[str], concave: Collection[str]) -> Any:
+    """The USD, with no approximation on the colliders that are named in `concave`, or whose bodies are."""
+    from pxr import Usd, UsdPhysics  # an extra
+
+    stage = Usd.Stage.Open(str(path))
+    stage.SetEditTarget(stage.GetSessionLayer())
+    colliders = stage.Traverse(Usd.TraverseInstanceProxies())
+    for place in [prim.GetPath() for prim in colliders if prim.HasAttribute("physics:approximation")]:
+        chain = map(stage.GetPrimAtPath, place.GetAncestorsRange())
+        body = next((str(prim.GetPath()) for prim in chain if prim.HasAPI(UsdPhysics.RigidBodyAPI)), "world")
+        if any(is_named(label, name) for label in (str(place), body) for name in concave):
+            # What lies within an instance cannot be edited.
+            for outer in place.GetPrefixes():
+                stage.GetPrimAtPath(outer).SetInstanceable(False)
+            stage.GetPrimAtPath(place).GetAttribute("physics:approximation").Set("none")
+    return stage
 
 
 def _make_meshes_convex(builder: Any, concave: Collection[str], *, others: bool) -> None:

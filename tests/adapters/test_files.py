@@ -67,6 +67,44 @@ def test_mesh_named_concave_keeps_its_hole(folder):
         load_model(folder / "robot.xml", concave=["rnig"])
 
 
+def usd_rings(path, approximations):
+    """A fixed ring for each name, a metre apart along x. Each is an instance, as in exported robots."""
+    from pxr import Usd, UsdGeom, UsdPhysics
+
+    ring, stage = trimesh.creation.torus(0.1, 0.03, 24, 12), Usd.Stage.CreateNew(str(path))
+    UsdGeom.SetStageUpAxis(stage, "Z")
+    UsdGeom.SetStageMetersPerUnit(stage, 1.0)
+    UsdPhysics.RigidBodyAPI.Apply(ball := UsdGeom.Sphere.Define(stage, "/ball").GetPrim())
+    UsdPhysics.CollisionAPI.Apply(ball)
+    for x, (name, approximation) in enumerate(approximations.items()):
+        stage.CreateClassPrim(f"/part{x}")
+        mesh = UsdGeom.Mesh.Define(stage, f"/part{x}/{name}")
+        mesh.CreatePointsAttr(ring.vertices)
+        mesh.CreateFaceVertexIndicesAttr(ring.faces.ravel())
+        mesh.CreateFaceVertexCountsAttr([3] * len(ring.faces))
+        UsdPhysics.CollisionAPI.Apply(mesh.GetPrim())
+        UsdPhysics.MeshCollisionAPI.Apply(mesh.GetPrim()).CreateApproximationAttr(approximation)
+        (placed := UsdGeom.Xform.Define(stage, f"/place{x}")).AddTranslateOp().Set((x, 0, 0))
+        placed.GetPrim().GetReferences().AddInternalReference(f"/part{x}")
+        placed.GetPrim().SetInstanceable(True)
+    stage.Save()
+
+
+def test_concave_changes_only_the_named_meshes_of_a_usd(tmp_path):
+    usd_rings(path := tmp_path / "rings.usda", {"open": "none", "named": "convexHull", "filled": "convexHull"})
+    written = path.read_bytes()
+
+    def hollow(**keywords):
+        topology = load_model(path, **keywords).topology
+        return [topology.shape_label[shape].split("/")[-1] for shape in np.flatnonzero(topology.shape_terrain >= 0)]
+
+    assert hollow(concave=["named"]) == ["open", "named"]
+    assert hollow() == hollow(concave=["open"]) == ["open"]
+    assert path.read_bytes() == written
+    with pytest.raises(KeyError, match="nmaed"):
+        load_model(path, concave=["nmaed"])
+
+
 def test_urdf_loads_with_an_undeclared_world_and_absent_visuals_but_not_an_absent_collider(folder):
     (folder / "urdf").mkdir()
     (path := folder / "urdf/arm.urdf").write_text(URDF.format("ring.stl"))
