@@ -8,7 +8,7 @@ import numpy as np
 import warp as wp
 
 from steel_jax import status, validate
-from steel_jax.adapters import keywords
+from steel_jax.adapters import keywords, row_counts
 from steel_jax.adapters.layout import host, write
 from steel_jax.adapters.models import converters
 from steel_jax.adapters.solver_group import SolverGroup
@@ -41,6 +41,8 @@ class SolverSteelJax(newton.solvers.SolverBase):
         self._solved: tuple[Any, int] = None, -1
         self._snapshot: str | None = None
         self._snapshot_checked = False
+        self._most_rows, self._most_contacts = np.zeros(len(row_counts.RowCounts._fields), int), 0
+        self._compliant = self._skipped = 0
         self._groups = self._convert()
         warn_of_joint_settings(model)
         for group in self._groups:
@@ -74,6 +76,20 @@ class SolverSteelJax(newton.solvers.SolverBase):
     def velocity_limits_fused(self) -> bool:
         return self.options.velocity_limits_fused
 
+    @property
+    def compliance_contact_count(self) -> int:
+        """How many contacts of the last step were compliant. It is 0 without `contact_compliance`."""
+        return self._compliant
+
+    @property
+    def compliance_skipped_contact_count(self) -> int:
+        """How many more had a stiffness, but lay beyond `contact_gap_gate` or between bodies that do not yield."""
+        return self._skipped
+
+    def constraint_row_watermarks(self) -> dict[str, int]:
+        """The most rows that Steel would have made for any world and step so far. All 0 without `row_watermark`."""
+        return row_counts.watermarks(row_counts.RowCounts(*self._most_rows), self._most_contacts)
+
     @classmethod
     def register_custom_attributes(cls, builder: Any) -> None:
         """Register the `steel:` attributes, which are the same for both solvers."""
@@ -97,7 +113,10 @@ class SolverSteelJax(newton.solvers.SolverBase):
         }
         parent_f = observables.body_parent_f if _Kind.BODY_PARENT_F in asked else None
         control = control or self.model.control(clone_variables=False)
-        for group, given in zip(self._groups, self._contacts(contacts)):
+        per_group = self._contacts(contacts)
+        if self.row_watermark or self.options.contact_compliance:
+            self._count(state_in, contacts, per_group)
+        for group, given in zip(self._groups, per_group):
             group.step(state_in, state_out, control, given, dt, self.options, parent_f)
         if _Kind.CONTACT_F in asked:
             forces = np.zeros((len(observables.contact_f), 6), np.float32)
@@ -108,6 +127,19 @@ class SolverSteelJax(newton.solvers.SolverBase):
         if _Kind.BODY_AWAKE in asked:
             self._write_awake(observables)
         return state_out
+
+    def _count(self, state: Any, contacts: Any, per_group: list[Contacts]) -> None:
+        counts = np.hstack(
+            [group.count_rows(state, given, self.options) for group, given in zip(self._groups, per_group)]
+        )
+        found = 0 if contacts is None else int(contacts.rigid_contact_count.numpy()[0])
+        if self.row_watermark:
+            self._most_rows = np.maximum(self._most_rows, counts.max(1))
+            self._most_contacts = max(self._most_contacts, found)
+        if self.options.contact_compliance:
+            self._compliant = int(row_counts.RowCounts(*counts).compliant.sum())
+            stiff = np.count_nonzero(contacts.rigid_contact_stiffness.numpy()[:found] > 0) if found else 0
+            self._skipped = int(stiff) - self._compliant
 
     def observables(self, kinds: Any, **keywords: Any) -> Any:
         """Arrays for `step` to fill. `body_awake` starts with the present flags."""

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from steel_jax.adapters import states
+from steel_jax.adapters import row_counts, states
 from steel_jax.adapters.layout import write
 from steel_jax.adapters.models import Converter
 from steel_jax.model import Model
@@ -81,17 +81,29 @@ class SolverGroup:
         self.size = max(self.size, 1 << (slots.shape[1] - 1).bit_length())
         return states.read_contacts(self.layout, contacts, states.padded(slots, self.size))
 
-    def step(
-        self, state_in: Any, state_out: Any, control: Any, given: Contacts, dt: float, options: Options, parent_f: Any
-    ) -> None:
-        layout = self.layout
+    def _refresh(self, options: Options) -> None:
         if self.converter.changed():
             old, self.batch = self.batch, self._read().with_contact_capacity(self.batch.topology.slot_count)
             if options.enable_sleeping:
                 self._wake(old)
+
+    def _coordinates(self, state: Any) -> tuple[np.ndarray, np.ndarray]:
+        return state.joint_q.numpy()[self.layout.coord], state.joint_qd.numpy()[self.layout.dof]
+
+    def count_rows(self, state: Any, given: Contacts, options: Options) -> np.ndarray:
+        """[field of `RowCounts`, world], for a step from Newton's `state`."""
+        self._refresh(options)
+        q, qd = self._coordinates(state)
+        return np.stack(row_counts.count_rows(self.batch, q, qd, given, options))
+
+    def step(
+        self, state_in: Any, state_out: Any, control: Any, given: Contacts, dt: float, options: Options, parent_f: Any
+    ) -> None:
+        layout = self.layout
+        self._refresh(options)
         options = pruned(self.batch, options)
         inputs = states.read_control(layout, control, state_in, np.zeros(self.converter.actuators.shape, np.float32))
-        q, qd = state_in.joint_q.numpy()[layout.coord], state_in.joint_qd.numpy()[layout.dof]
+        q, qd = self._coordinates(state_in)
         if not np.array_equal(q, self.state.joint_q):
             # The caller wrote coordinates, and Steel brings the input's poses up to date.
             write(state_in.body_q, layout.body, _poses(self.batch, self.state.replace(joint_q=q)))

@@ -156,6 +156,67 @@ def test_solver_leaves_a_servo_out_and_starts_awake_as_steel_does(tmp_path):
     assert seen[0] == seen[1] == ([True], [0.0])
 
 
+def stepped_together(solvers, steps):
+    """Yields each step's contacts, of which two in three are stiff. All solvers start from the last one's state."""
+    model = solvers[0].model
+    pipeline, state, after = newton.CollisionPipeline(model), model.state(), model.state()
+    contacts = pipeline.contacts()
+    for name, value in (("stiffness", 1e5), ("damping", 0), ("friction", 0)):
+        values = value * (np.arange(contacts.rigid_contact_max) % 3 > 0)
+        setattr(contacts, f"rigid_contact_{name}", wp.array(values, dtype=float))
+    newton.eval_fk(model, state.joint_q, state.joint_qd, state)
+    for _ in range(steps):
+        stiffness = contacts.rigid_contact_stiffness.numpy().copy()
+        pipeline.collide(state, contacts)
+        contacts.rigid_contact_stiffness.assign(stiffness)
+        for solver in solvers:
+            solver.step(state, after, model.control(), contacts, DT)
+        state, after = after, state
+        yield contacts
+
+
+def ball_with_speed_limit():
+    scene = scenes.builder()
+    scene.add_ground_plane()
+    ball = scene.add_body(xform=scenes.pose((0, 0, 0.1)), custom_attributes={"steel:rigid_body_max_linear_velocity": 2})
+    scenes.add_shape(scene, ball, "sphere", (0.1,))
+    return scene.finalize()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("scene", "keywords"),
+    [
+        (ants, {"enable_joint_limits": True, "joint_limit_activation_gap": 0.3, "contact_friction_gap_max": 0.01}),
+        (lambda: tutorials.gripper().finalize(), {"drive_mode": "rows", "enable_joint_velocity_limits": True}),
+        (lambda: tutorials.stack(3).finalize(), {"friction_anchor_beta": 0.0, "contact_gap_gate": 0.005}),
+        (lambda: scenes.zoo(loop=True), {"enable_joint_limits": True}),
+        (scenes.tethered, {"enable_joint_limits": True}),
+        (ball_with_speed_limit, {}),
+    ],
+)
+def test_row_watermarks_are_steels(scene, keywords):
+    model = scene()
+    solvers = ours, steel = [kind(model, row_watermark=True, **keywords) for kind in (SolverSteelJax, SolverSteel)]
+    for _ in stepped_together(solvers, 60):
+        assert ours.constraint_row_watermarks() == steel.constraint_row_watermarks()
+    assert ours.constraint_row_watermarks() != SolverSteelJax(model).constraint_row_watermarks()
+
+
+@pytest.mark.slow
+def test_compliant_and_skipped_contacts_are_those_that_steel_gives_rows_and_none():
+    """Steel has compliance only on CUDA, and chooses the same contacts without it."""
+    model, gate, seen = ants(), {"contact_gap_gate": 0.02, "friction_anchor_beta": 0.0}, []
+    solvers = ours, steel = SolverSteelJax(model, contact_compliance=True, **gate), SolverSteel(model, **gate)
+    for contacts in stepped_together(solvers, 100):
+        count = contacts.rigid_contact_count.numpy()[0]
+        stiff, has_row = contacts.rigid_contact_stiffness.numpy()[:count] > 0, steel._contact_path.numpy()[:count] >= 0
+        seen.append((ours.compliance_contact_count, ours.compliance_skipped_contact_count))
+        assert seen[-1] == (np.sum(stiff & has_row), np.sum(stiff & ~has_row))
+    assert np.all(np.max(seen, 0) > 0)
+    assert ours.constraint_row_watermarks() == steel.constraint_row_watermarks()
+
+
 def test_solver_grows_its_capacity_instead_of_dropping_contacts():
     scene = scenes.builder()
     tray = scene.add_body(xform=scenes.pose((0, 0, 0.049)))
