@@ -36,7 +36,9 @@ def default_capacity(topology: Topology, placed: np.ndarray, scales: np.ndarray,
         involved = roots[topology.shape_pairs] == root
         if own.any() and root in tree.lone_bodies:
             partners = int(involved.sum())
-            total += max(int(points[own].sum()) * min(partners // int(own.sum()), 2), min(partners, 4))
+            # Which end of a thin shape a blow brings down is not known in advance, so both need a slot.
+            faces = 2 if np.any(topology.shape_type[colliding[own]] != ShapeType.SPHERE) else 1
+            total += max(int(points[own].sum()) * min(max(partners // int(own.sum()), faces), 2), min(partners, 4))
         elif own.any():
             sides = np.concatenate([low[own], -high[own]], 1)
             level = sides <= sides.min(0) + _LEVEL * np.max(high[own].max(0) - low[own].min(0))

@@ -12,7 +12,7 @@ from steel_jax.math.indexing import argmin, choose, counter, pick
 from steel_jax.math.vectors import apply, clamp, cross, dot, ratio, sign, unit
 
 
-def box_box(first: Solid, second: Solid) -> Manifold:
+def box_box(first: Solid, second: Solid, travel: Array | float = 0.0) -> Manifold:
     origin = first.position
     first, second = (box._replace(position=box.position - origin) for box in (first, second))
     crossed = cross(first.axes[:, None], second.axes[None]).reshape(-1, 3)
@@ -26,7 +26,24 @@ def box_box(first: Solid, second: Solid) -> Manifold:
     handicap = np.repeat([0, 1e-4, 5e-4], [3, 3, 9]).astype(size.dtype)
     normal, gap = pick((axes, gaps), argmin(jnp.where(dot(axes, axes) > 0.5, handicap * size - gaps, jnp.inf)))
     manifold = _overlap(_face(first, normal), _face(second, -normal), normal, gap, size)
+    manifold = _with_far_corner(manifold, first, second, jnp.where(travel > size, travel, 0))
     return manifold._replace(center=manifold.center + origin)
+
+
+def _with_far_corner(manifold: Manifold, first: Solid, second: Solid, travel: Array) -> Manifold:
+    """The smaller box's corner opposite the deepest contact, in place of the highest, if `travel` can bring it down.
+
+    A blow on one face would only spin a fast box. Between two opposite points, its centre is held too.
+    """
+    (center, normal, gap, valid), flip = manifold, jnp.max(first.scale) < jnp.max(second.scale)
+    (small, large), outward = choose(flip, (first, second), (second, first)), choose(flip, -normal[0], normal[0])
+    near, near_gap = pick((center, gap), argmin(jnp.where(valid, gap, jnp.inf)))
+    offset = small.position - (near + 0.5 * near_gap * outward)
+    corner, far_gap = small.position + offset, near_gap + 2 * dot(offset, outward)
+    lands = jnp.all(jnp.abs(large.local(corner - far_gap * outward)) < large.scale + 0.1 * small.scale.min())
+    replaced = counter(len(gap)) == argmin(jnp.where(valid, -gap, -jnp.inf))
+    replaced &= jnp.any(valid) & lands & (travel > 0) & (far_gap < travel)
+    return choose(replaced, Manifold(corner[None] - 0.5 * far_gap * outward, normal, far_gap, True), manifold)
 
 
 class Face(NamedTuple):

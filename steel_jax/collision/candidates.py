@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from steel_jax.collision import broad, materials, pairs, searched
+from steel_jax.collision import broad, materials, pairs, searched, turning
 from steel_jax.collision.pieces import as_convex, pieces_of, placed
 from steel_jax.collision.points import Points, Sides, oriented, shape_bodies, sides_among
 from steel_jax.collision.solid import Manifold
+from steel_jax.collision.touches import Scope
 from steel_jax.dynamics.kinematics import Frames
 from steel_jax.dynamics.tree import tree_of
 from steel_jax.math.indexing import Index, choose, counter, take
@@ -22,7 +23,7 @@ from steel_jax.state import Contacts
 from steel_jax.topology import ShapeType as Kind
 from steel_jax.topology import Topology
 
-MOST_POINTS = 8
+MOST_POINTS = 16
 """Of one pair."""
 
 
@@ -31,7 +32,7 @@ class Candidates(NamedTuple):
     """Those whose shapes are the same in every world are kept apart, as their bodies are far cheaper to read."""
     sides: Sides
     crowded: Array | bool = False
-    """Whether the broad phase had no room for a pair that may touch."""
+    """Whether the broad phase had no room for a pair that may touch, or a shape none for a contact with a terrain."""
     finish: Callable[[Points, Array], Points] = lambda points, places: points
     """Gives the points chosen from these `places` the derivatives that searched ones lack."""
 
@@ -90,10 +91,12 @@ def collide(
         return None
     solids = placed(model, frames)
     shapes = as_convex(model, solids)
-    fixed_model, fixed_solids, fixed_shapes, motion, dt = lax.stop_gradient((model, solids, shapes, motion, dt))
+    fixed_model, fixed_solids, fixed_shapes, fixed_motion, fixed_dt = lax.stop_gradient(
+        (model, solids, shapes, motion, dt)
+    )
     margin = take(materials.widest_margin(fixed_model), pieces.shape)
-    bounds = broad.bounds_of(fixed_shapes, margin, take(motion, shape_bodies(topology)[pieces.shape]), dt)
-    slack, reach = broad.slack_of(bounds, dt) + farther, fixed_model.shape_gap
+    bounds = broad.bounds_of(fixed_shapes, margin, take(fixed_motion, shape_bodies(topology)[pieces.shape]), fixed_dt)
+    slack, reach = broad.slack_of(bounds, fixed_dt) + farther, fixed_model.shape_gap
     if swept:
         reach = jnp.maximum(reach, jnp.max(norm(bounds.shift) + bounds.reach - fixed_shapes.radius - margin))
     gap = take(reach, pieces.shape)
@@ -107,15 +110,19 @@ def collide(
         if budget := pair_budget(topology, group):
             places, filled, left_out = broad.nearby(bounds, group.pairs, budget, slack, on_plane=on_plane)
             (chosen, ranks), crowded = take((chosen, ranks), places), crowded | left_out
+        size, shift, swing, most = take(
+            (bounds.size, bounds.shift, bounds.reach - fixed_shapes.radius, margin + gap), chosen
+        )
+        within = jnp.minimum(norm(shift[:, 1] - shift[:, 0]) + swing.sum(1) + slack, most.sum(1))
         if isinstance(group.method, pairs.Formula):
-            found = jax.vmap(group.method.function)(take(solids, chosen[:, 0]), take(solids, chosen[:, 1]))
+            extra = (within,) if group.method.sweeps and swept else ()
+            found = jax.vmap(group.method.function)(take(solids, chosen[:, 0]), take(solids, chosen[:, 1]), *extra)
         else:
-            size, shift, swing, most = take(
-                (bounds.size, bounds.shift, bounds.reach - fixed_shapes.radius, margin + gap), chosen
-            )
             size = size.min(1) if group.method is pairs.Search.CONVEX else size[:, 1]
-            within = jnp.minimum(norm(shift[:, 1] - shift[:, 0]) + swing.sum(1) + slack, most.sum(1))
-            features.append(searched.find(fixed_model, fixed_solids, fixed_shapes, group, chosen, filled, size, within))
+            scope = Scope(size, within, within * swept)
+            kept, left_out = searched.find(fixed_model, fixed_solids, fixed_shapes, group, chosen, filled, scope)
+            features.append(kept)
+            crowded |= left_out
             found = features[-1].touches.manifold
         count = found.gap.shape[1]
         owner = take(pieces.shape, chosen)[:, None] + np.zeros((count, 1), np.int32)
@@ -126,7 +133,7 @@ def collide(
         manifold = _with_margins(model, shapes, manifold, reach)
         return oriented(topology, shapes, manifold, place, MOST_POINTS * len(pieces.pairs), **vectors)
 
-    def finish(points: Points, places: Array) -> Points:
+    def with_derivatives(points: Points, places: Array) -> Points:
         if not features:
             return points
         listed = _flat(features)
@@ -144,6 +151,10 @@ def collide(
         old = points.center, points.normal, points.gap, None if new[3] is None else 0.0
         center, normal, gap, drift = choose(points.valid & (places < count), new, old)
         return points._replace(center=center, normal=normal, gap=gap, drift=drift)
+
+    def finish(points: Points, places: Array) -> Points:
+        points = with_derivatives(points, places)
+        return turning.with_arcs(topology, frames, motion, dt, points) if swept else points
 
     parts = [as_points(*_flat(groups)) for groups in (narrowed, constant) if groups]
     ends = np.sort(topology.shape_body[topology.shape_pairs], 1)

@@ -21,7 +21,9 @@ def _ball(capsule: Solid, along: Array) -> Array:
     return capsule.position + along[..., None] * capsule.axes[2]
 
 
-def _three_balls(distance: Distance, shape: Solid, capsule: Solid, nearest: Array, low: Array, high: Array) -> Manifold:
+def _three_balls(
+    distance: Distance, shape: Solid, capsule: Solid, nearest: Array, low: Array, high: Array, travel: Array | float
+) -> Manifold:
     radius, half = capsule.scale[0], capsule.scale[1]
     along = clamp(jnp.stack([low, nearest, high]), -half, half)
     centers = _ball(capsule, along)
@@ -29,7 +31,7 @@ def _three_balls(distance: Distance, shape: Solid, capsule: Solid, nearest: Arra
     rise = jnp.stack([gap[0], gap[2]]) - gap[1]
     # On a level stretch the nearest ball is arbitrary, and the ends say it all.
     level = (low < high) & (jnp.min(rise) < 1e-4 * radius)
-    ends = (low < high) & (rise < radius)
+    ends = (low < high) & (rise < radius + travel)
     distinct = ~ends[0] | (along[2] - along[0] > 1e-3 * radius)
     return of_balls(centers, radius, gap, normal, jnp.stack([ends[0], ~level, ends[1] & distinct]))
 
@@ -88,10 +90,10 @@ def _within(start: Array, direction: Array, half: Array, half_length: Array) -> 
     return jnp.where(moves, middle - reach, -stays), jnp.where(moves, middle + reach, stays)
 
 
-def box_capsule(box: Solid, capsule: Solid) -> Manifold:
+def box_capsule(box: Solid, capsule: Solid, travel: Array | float = 0.0) -> Manifold:
     start, direction, half = box.local(capsule.position), apply(box.axes, capsule.axes[2]), capsule.scale[1]
     nearest = _nearest(box.scale, start, direction, half)
     facing = counter(3) == argmin(-jnp.abs(from_aligned_box(box.scale, start + nearest * direction)[1]))
     low, high = _within(start, direction, box.scale, half)
     low, high = jnp.max(jnp.where(facing, -half, low)), jnp.min(jnp.where(facing, half, high))
-    return _three_balls(from_box, box, capsule, nearest, low, high)
+    return _three_balls(from_box, box, capsule, nearest, low, high, travel)

@@ -57,10 +57,14 @@ class Convex(NamedTuple):
         facing = unit(self.semi_axes * apply(self.axes, normal))
         return self.placed(core, marks.vertex, choose(dot(fixed, fixed) > 0, fixed, facing[None]))
 
-    def shows_cap(self, normal: Array, within: float) -> Array:
+    def shows_cap(self, normal: Array, within: Array | float) -> Array:
         """Whether the ellipsoid is a disc that faces `normal` to `within` an angle."""
         lean = apply(self.axes[:2], normal)
         return (self.semi_axes[0] > 0) & (self.semi_axes[2] == 0) & (dot(lean, lean) < within * within)
+
+    def half_widths(self) -> Array:
+        """[3]: along the shape's own axes."""
+        return 0.5 * jnp.ptp(self.vertices, axis=0) + self.semi_axes + self.radius
 
     def middle(self) -> Array:
         """A point well inside."""

@@ -9,15 +9,18 @@ import numpy as np
 
 from steel_jax.collision import box, capsule, distance, plane
 from steel_jax.collision.pieces import pieces_of
-from steel_jax.collision.solid import Manifold, Solid
+from steel_jax.collision.solid import Manifold
 from steel_jax.collision.sphere import against_sphere
 from steel_jax.topology import ShapeType as Kind
 from steel_jax.topology import Topology
 
 
 class Formula(NamedTuple):
-    function: Callable[[Solid, Solid], Manifold]
+    function: Callable[..., Manifold]
+    """Takes two `Solid`s."""
     points: int
+    sweeps: bool = False
+    """Whether it also takes how far they may travel towards each other."""
 
 
 FORMULAS = {
@@ -30,8 +33,8 @@ FORMULAS = {
     (Kind.BOX, Kind.SPHERE): Formula(partial(against_sphere, distance.from_box), 1),
     (Kind.CYLINDER, Kind.SPHERE): Formula(partial(against_sphere, distance.from_cylinder), 1),
     (Kind.CAPSULE, Kind.CAPSULE): Formula(capsule.capsule_capsule, 2),
-    (Kind.BOX, Kind.CAPSULE): Formula(capsule.box_capsule, 3),
-    (Kind.BOX, Kind.BOX): Formula(box.box_box, 4),
+    (Kind.BOX, Kind.CAPSULE): Formula(capsule.box_capsule, 3, sweeps=True),
+    (Kind.BOX, Kind.BOX): Formula(box.box_box, 4, sweeps=True),
 }
 
 

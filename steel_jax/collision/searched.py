@@ -14,13 +14,15 @@ from steel_jax.collision.pieces import pieces_of
 from steel_jax.collision.refine import refine, refine_on_plane
 from steel_jax.collision.solid import Manifold, Solid
 from steel_jax.collision.terrain import hfield, mesh
-from steel_jax.collision.terrain.contacts import on_terrain
-from steel_jax.collision.touches import Touches
+from steel_jax.collision.terrain.contacts import FEW_POINTS, MANY_POINTS, on_terrain
+from steel_jax.collision.touches import Scope, Touches
 from steel_jax.compiler.busy import map_leading, when_busy
+from steel_jax.dynamics.tree import tree_of
 from steel_jax.math.indexing import Index, choose, take
 from steel_jax.math.vectors import apply_transpose, norm
 from steel_jax.model import Model
 from steel_jax.topology import ShapeType as Kind
+from steel_jax.topology import Topology
 
 _SURFACES = {Search.HFIELD: hfield, Search.MESH: mesh}
 
@@ -33,14 +35,22 @@ class Features(NamedTuple):
     touches: Touches
 
 
+def terrain_points(topology: Topology, group: Group) -> int:
+    """A loose body can lie on a terrain all along its length. Links hold each other up, and are many."""
+    pieces, lying = pieces_of(topology), group.pairs[:, 1]
+    loose = np.isin(topology.shape_body[pieces.shape[lying]], tree_of(topology).lone_bodies)
+    return MANY_POINTS if np.any(loose & ~pieces.are(Kind.SPHERE)[lying]) else FEW_POINTS
+
+
 def find(
-    model: Model, solids: Solid, shapes: Convex, group: Group, pairs: Index, filled: Index, size: Array, within: Array
-) -> Features:
-    """[pair, point]: the contacts of the `filled` pairs that are `within` a distance. Inputs have no derivative."""
+    model: Model, solids: Solid, shapes: Convex, group: Group, pairs: Index, filled: Index, scope: Scope
+) -> tuple[Features, Array]:
+    """[pair, point]: the contacts of the `filled` pairs, and whether any lacked room. Inputs have no derivative."""
     pieces = pieces_of(model.topology)
 
-    def one_pair(item: tuple[Array, Array, Array]) -> Touches:
-        pair, size, within = item
+    def one_pair(item: tuple[Array, Scope]) -> tuple[Touches, Array]:
+        pair, scope = item
+        (size, within, travel), crowded = scope, jnp.array(False)
         first, second = (
             take(
                 shapes._replace(vertices=shapes.vertices[:, : pieces.vertex_count[group.pairs[:, side]].max()]),
@@ -53,22 +63,28 @@ def find(
         first, second = (shape._replace(position=shape.position - origin) for shape in (first, second))
         ground = take(solids, pair[0])._replace(position=first.position)
         if group.method is Search.PLANE:
-            found = touches.on_plane(ground, second, size)
+            found = touches.on_plane(ground, second, size, travel)
         elif group.method is Search.CONVEX:
             closest = search.closest(first, second, size, within)
             if pieces.are(Kind.SPHERE)[group.pairs[:, 0]].all():
                 found = touches.of_ball(first, second, closest)
             else:
-                found = when_busy(closest.gap < within, lambda: touches.between(first, second, closest, size))
+                found = when_busy(closest.gap < within, lambda: touches.between(first, second, closest, size, travel))
         else:
             surface = _SURFACES[group.method]  # type: ignore[index]
-            found = on_terrain(surface, model, take(jnp.asarray(pieces.shape), pair[0]), ground, second, size, within)
+            number = take(jnp.asarray(pieces.shape), pair[0])
+            found, crowded = on_terrain(
+                surface, model, number, ground, second, scope, terrain_points(model.topology, group)
+            )
         center, normal, gap, valid = found.manifold
-        return found._replace(manifold=Manifold(center + origin, normal, gap, valid & (gap < within)))
+        return found._replace(manifold=Manifold(center + origin, normal, gap, valid & (gap < within))), crowded
 
-    found = map_leading(one_pair, (pairs, size, jnp.where(filled, within, -jnp.inf)), jnp.asarray(filled))
+    scope = scope._replace(within=jnp.where(filled, scope.within, -jnp.inf))
+    found, crowded = map_leading(one_pair, (pairs, scope), jnp.asarray(filled))
     count = found.manifold.gap.shape[1]
-    return Features(jnp.repeat(pairs[:, None], count, 1), jnp.repeat(size[:, None], count, 1), found)
+    return Features(jnp.repeat(pairs[:, None], count, 1), jnp.repeat(scope.size[:, None], count, 1), found), jnp.any(
+        crowded
+    )
 
 
 def exact(model: Model, solids: Solid, shapes: Convex, features: Features) -> tuple[Manifold, Array | None]:

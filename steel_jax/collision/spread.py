@@ -9,8 +9,8 @@ from steel_jax.math.indexing import argmin, counter, pick
 from steel_jax.math.ordering import argsort
 from steel_jax.math.vectors import clamp, cross, dot, norm, ratio, reject, sign, unit
 
-SPAN_PER_DEPTH, SPAN_PER_HEIGHT = 100, 1
-"""What a contact gains by each unit that it is deeper than those about it, and loses by each that it is higher."""
+LEAST_TURN, MOST_TURN = 0.01, 0.2
+"""[rad]: how far a shape is taken to turn in a step."""
 
 
 def corners(
@@ -39,28 +39,31 @@ def corners(
     return pick((chosen, valid), argsort(jnp.where(valid, sign(y) * (1 - ratio(x, jnp.abs(x) + jnp.abs(y))), 3)))
 
 
-def _novelty(features: Array, gaps: Array, ends: Array) -> Array:
+def _novelty(features: Array, gaps: Array, ends: Array, turn: Array) -> Array:
     """[point]: what each adds to the two contacts `ends`, which already hold all that lies between them."""
     (start, end), (start_gap, end_gap) = pick((features, gaps), ends)
     along = clamp(ratio(dot(features - start, end - start), dot(end - start, end - start)), 0, 1)
     below = start_gap + along * (end_gap - start_gap) - gaps
     aside = norm(features - start - along[:, None] * (end - start))
-    return aside + below * jnp.where(below > 0, SPAN_PER_DEPTH, SPAN_PER_HEIGHT)
+    return aside + below * jnp.where(below > 0, 1 / turn, 1)
 
 
-def scattered(manifold: Manifold, count: int, size: Array, least: Array) -> tuple[Array, Array]:
+def scattered(manifold: Manifold, count: int, lever: Array, travel: Array, least: Array) -> tuple[Array, Array, Array]:
     """Of points with any normals: the deepest, then in turn the one that adds most in depth, place or direction.
 
     This grows their convex hull, measured by the segments to the first two. A point must add more than `least`.
+    Returns their places, which of those are filled, and the mask of the points that would have added more.
     """
-    features = jnp.concatenate([manifold.center, size * manifold.normal], 1)
+    features = jnp.concatenate([manifold.center, lever * manifold.normal], 1)
+    turn = clamp(ratio(travel, lever) - 0.1, LEAST_TURN, MOST_TURN)
 
-    def choose_next(carry: tuple[Array, Array], turn: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    def choose_next(carry: tuple[Array, Array], number: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
         novelty, firsts = carry
-        best = argmin(jnp.where(novelty > least, jnp.where(turn > 0, -novelty, manifold.gap), jnp.inf))
-        firsts = jnp.where(turn <= counter(2), best, firsts)
-        added = jax.vmap(lambda first: _novelty(features, manifold.gap, jnp.stack([first, best])))(firsts)
+        best = argmin(jnp.where(novelty > least, jnp.where(number > 0, -novelty, manifold.gap), jnp.inf))
+        firsts = jnp.where(number <= counter(2), best, firsts)
+        added = jax.vmap(lambda first: _novelty(features, manifold.gap, jnp.stack([first, best]), turn))(firsts)
         return (jnp.minimum(novelty, added.min(0)), firsts), (best, jnp.any(novelty > least))
 
     start = jnp.where(manifold.valid, jnp.inf, 0).astype(features.dtype), jnp.zeros(2, jnp.int32)
-    return lax.scan(choose_next, start, counter(count))[1]
+    (novelty, _), (places, filled) = lax.scan(choose_next, start, counter(count))
+    return places, filled, novelty * turn

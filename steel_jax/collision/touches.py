@@ -18,11 +18,11 @@ from steel_jax.collision.simplex import has_area, nearest_weights
 from steel_jax.collision.solid import Manifold, Solid
 from steel_jax.collision.spread import corners
 from steel_jax.math.indexing import choose, counter, take
-from steel_jax.math.vectors import apply_transpose, clamp, cross, dot, norm, reject, unit
+from steel_jax.math.vectors import apply_transpose, clamp, cross, dot, norm, ratio, reject, unit
 
 RING = 6
-TILT = 0.15
-"""[rad]: how far from level a face may be and still count as one."""
+TILT, WIDE_TILT, OUTLINE_TILT = 0.15, 1.5, 8.0
+"""The slopes up to which a face counts as one: at rest, in motion, and where a step is longer than the shape."""
 FACE_ON = 2e-3
 """[rad]: a disc this level touches with its face, not its rim."""
 
@@ -44,6 +44,17 @@ def _spots(count: int) -> tuple[np.ndarray, np.ndarray]:
     return np.array(spots + crossings, np.int32), np.arange(len(spots + crossings)) >= len(spots)
 
 
+class Scope(NamedTuple):
+    """The lengths that bear on a pair's search."""
+
+    size: Array
+    """Of the smaller shape. Tolerances are parts of it."""
+    within: Array
+    """The widest gap that is of interest."""
+    travel: Array
+    """How far the shapes may come towards each other in the step, or 0 if contacts are not swept."""
+
+
 class Touches(NamedTuple):
     manifold: Manifold
     ridge: Marks
@@ -52,13 +63,16 @@ class Touches(NamedTuple):
     """[point, side, 3]: the features between which the point lies."""
 
 
-def ring(shape: Convex, normal: Array, bearings: Array) -> tuple[Array, Marks]:
-    """The polygon that a shape shows along its outward `normal`."""
+def ring(shape: Convex, normal: Array, bearings: Array, travel: Array) -> tuple[Array, Marks]:
+    """The polygon that a shape shows along its outward `normal`. It widens to the corners that `travel` can bring down."""
+    half = shape.half_widths()
+    tilt = jnp.where(travel > 2 * half.max(), OUTLINE_TILT, clamp(ratio(travel, 2 * half.min()), TILT, WIDE_TILT))
     angle = (2 * np.pi / RING * np.arange(RING) + 0.05)[:, None]
-    tilts = sum((TILT * wave(angle)).astype(normal.dtype) * axis for wave, axis in zip((np.cos, np.sin), bearings))
+    tilts = sum(tilt * wave(angle).astype(normal.dtype) * axis for wave, axis in zip((np.cos, np.sin), bearings))
     vertex, rim = shape.support(normal + tilts)[1]
     # Rounding makes the points of a cap stay on the same material as it moves.
-    marks = Marks(vertex, choose(shape.shows_cap(normal, 0.9 * TILT), unit(jnp.round(4 * rim)), 0.0))
+    cap = shape.shows_cap(normal, 0.9 * tilt / jnp.sqrt(1 + tilt * tilt))
+    marks = Marks(vertex, choose(cap, unit(jnp.round(4 * rim)), 0.0))
     return shape.at(take(shape.vertices, vertex), marks, normal), marks
 
 
@@ -75,12 +89,12 @@ def ridge_of(first: Convex, second: Convex, found: Closest) -> Marks:
     return found.marks._replace(rim=choose(flat, found.marks.rim, 0.0))
 
 
-def between(first: Convex, second: Convex, found: Closest, size: Array) -> Touches:
+def between(first: Convex, second: Convex, found: Closest, size: Array, travel: Array) -> Touches:
     # A small shape near the edge of a wide cap needs a corner of the cap's polygon beyond it.
     aside = reject(second.middle() - first.middle(), found.normal)
     bearings = bearings_of(second, found.normal, choose(norm(aside) > 0.5 * size, aside, 0.0))
-    shown = ring(first, found.normal, bearings)
-    return on_polygon(first, shown, second, found, ridge_of(first, second, found), bearings, size)
+    shown = ring(first, found.normal, bearings, travel)
+    return on_polygon(first, shown, second, found, ridge_of(first, second, found), bearings, size, travel)
 
 
 def of_ball(ball: Convex, shape: Convex, found: Closest) -> Touches:
@@ -98,6 +112,7 @@ def on_polygon(
     ridge: Marks,
     bearings: Array,
     size: Array,
+    travel: Array,
     with_closest: Array | bool = True,
     with_outline: Array | bool = True,
 ) -> Touches:
@@ -106,7 +121,7 @@ def on_polygon(
     spots, crosses = _spots(len(shown[0]))
     (low, low_marks), (high, high_marks) = (
         jax.tree.map(lambda a, b, side=side: jnp.concatenate([a, b[side]]), polygon, (found.points, ridge))
-        for side, polygon in enumerate((shown, ring(second, -normal, bearings)))
+        for side, polygon in enumerate((shown, ring(second, -normal, bearings, travel)))
     )
     low, high = take(low, spots[:, 0]), take(high, spots[:, 1])
     across = reject(high - low, normal)
@@ -138,7 +153,7 @@ def on_polygon(
     return _touches(center, normal, gap, valid, ridge, spot)
 
 
-def on_plane(plane: Solid, shape: Convex, size: Array) -> Touches:
+def on_plane(plane: Solid, shape: Convex, size: Array, travel: Array) -> Touches:
     """The plane's marks are the three vertices of its piece."""
     normal = plane.axes[2]
     bearings = bearings_of(shape, normal, jnp.zeros_like(normal))
@@ -147,7 +162,7 @@ def on_plane(plane: Solid, shape: Convex, size: Array) -> Touches:
     points, marks = jax.tree.map(
         lambda a, b: jnp.concatenate([a, b]),
         (lowest, Marks(vertex, choose(level, rim, 0.0))),
-        ring(shape, -normal, bearings),
+        ring(shape, -normal, bearings, travel),
     )
     local = plane.local(points)
     gaps = local[:, 2] - shape.radius

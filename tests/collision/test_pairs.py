@@ -13,6 +13,7 @@ from steel_jax.adapters import model_from_newton
 from steel_jax.collision import pairs, searched
 from steel_jax.collision.pieces import as_convex, pieces_of
 from steel_jax.collision.solid import Solid
+from steel_jax.collision.touches import Scope
 from steel_jax.topology import ShapeType as Kind
 from tests import scenes
 from tests.collision.brute_force import gap_along, separation
@@ -58,9 +59,8 @@ def search(method, only, pair, inputs):
     solids = jax.tree.map(lambda a, b: jax.vmap(jnp.where, (0, None, None))(is_first, a, b), *placed)
     group = next(group for group in pairs.grouped(model.topology) if group.method is method)
     shapes, size = as_convex(model, solids), jnp.full(1, 0.1, vertices.dtype)
-    found = searched.find(
-        *jax.lax.stop_gradient((model, solids, shapes)), group, pair[None], jnp.ones(1, bool), size, size
-    )
+    fixed, scope = jax.lax.stop_gradient((model, solids, shapes)), Scope(size, size, 0 * size)
+    found, _ = searched.find(*fixed, group, pair[None], jnp.ones(1, bool), scope)
     return searched.exact(model, solids, shapes, jax.tree.map(lambda x: x[0], found))[0]
 
 

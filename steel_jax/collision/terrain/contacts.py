@@ -1,6 +1,7 @@
 """A convex piece on a terrain: each nearby triangle in turn, keeping the few contacts that matter most."""
 
 from types import ModuleType
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from steel_jax.collision.convex import Convex, Marks
 from steel_jax.collision.simplex import has_area, nearest_weights
 from steel_jax.collision.solid import Manifold, Solid
 from steel_jax.collision.spread import scattered
-from steel_jax.collision.touches import Touches
+from steel_jax.collision.touches import Scope, Touches
 from steel_jax.compiler.busy import when_busy, while_busy
 from steel_jax.compiler.tile_min import tile_any
 from steel_jax.math.indexing import argmin, choose, counter, first_true, pick, take
@@ -20,17 +21,28 @@ from steel_jax.math.ordering import argsort
 from steel_jax.math.vectors import apply_transpose, clamp, cross, dot, ratio, reject, sign, unit
 from steel_jax.model import Model
 
-POINTS = 6
+FEW_POINTS, MANY_POINTS = 6, 12
+MISSED_DEPTH = 2e-3
+"""[m]: a contact this deep would have acted."""
 LEVEL = 0.9998
 """The cosine above which a normal is as good as the face's, on the triangle's edges too."""
+BACKWARDS = -0.1
+"""The cosine with the face's normal below which a normal leaves a triangle by its back."""
 STEEPEST_SEAM = 0.2
 """The least cosine between a false normal on a seam and the face's, for the face's to replace it."""
 
 
+class Kept(NamedTuple):
+    touches: Touches
+    crowded: Array
+    """Whether a contact that would have acted found no room."""
+
+
 def on_terrain(
-    surface: ModuleType, model: Model, number: Array, terrain: Solid, shape: Convex, size: Array, within: Array
-) -> Touches:
+    surface: ModuleType, model: Model, number: Array, terrain: Solid, shape: Convex, scope: Scope, count: int
+) -> Kept:
     """`surface` is `hfield` or `mesh`, and `number` the terrain's shape. Its marks are its own vertex numbers."""
+    size, within, _ = scope
     axes = jnp.concatenate([terrain.axes, -terrain.axes])
     extent = dot(shape.support(axes)[0] - terrain.position, axes) + shape.radius + within
     box = jnp.stack([-extent[3:], extent[:3]]) / terrain.scale
@@ -44,33 +56,31 @@ def on_terrain(
         local = surface.points(model, number, vertices)
         return local, terrain.position + terrain.direction(local * terrain.scale)
 
-    def visit(walk: tuple[Array, Touches]) -> tuple[Array, Touches]:
+    def visit(walk: tuple[Array, Kept]) -> tuple[Array, Kept]:
         cursor, chunk = listing.advance(walk[0])
         local, corners = placed(chunk.vertices[:, :3])
         meets = (local.max(1) >= low) & ((local.min(1) <= high) | (surface.SOLID_BELOW & (np.arange(3) == 2)))
         meets = (walk[0] >= 0) & chunk.usable & jnp.all(meets, 1)
         normals, near = when_busy(jnp.any(meets), lambda: _may_touch(corners, handedness, up, shape, within))
 
-        def collide(rest: tuple[Array, Touches]) -> tuple[Array, Touches]:
+        def collide(rest: tuple[Array, Kept]) -> tuple[Array, Kept]:
             near, kept = rest
             which = first_true(near)
             vertices, normal = pick((chunk.vertices, normals), which)
-            reach = jnp.where(jnp.any(near), within, -jnp.inf)
-            kept = _add_triangle(
-                surface, vertices, placed(vertices)[1], normal, terrain.axes[2], shape, size, reach, kept
-            )
+            own = scope._replace(within=jnp.where(jnp.any(near), within, -jnp.inf))
+            kept = _add_triangle(surface, vertices, placed(vertices)[1], normal, terrain.axes[2], shape, own, kept)
             return near & (counter(len(near)) != which), kept
 
         return cursor, while_busy(lambda rest: jnp.any(rest[0]), collide, (near & meets, walk[1]))[1]
 
-    floats = jnp.zeros((POINTS, 3), size.dtype)
-    marks = Marks(jnp.zeros((POINTS, 2, 3), jnp.int32), jnp.zeros((POINTS, 2, 3, 2), size.dtype))
-    nothing = Touches(Manifold(floats, floats, floats[:, 0], jnp.zeros(POINTS, bool)), marks, marks)
+    floats = jnp.zeros((count, 3), size.dtype)
+    marks = Marks(jnp.zeros((count, 2, 3), jnp.int32), jnp.zeros((count, 2, 3, 2), size.dtype))
+    nothing = Touches(Manifold(floats, floats, floats[:, 0], jnp.zeros(count, bool)), marks, marks)
     start = jnp.where(jnp.all(low <= high) & (within > -jnp.inf), listing.start, -1)
-    kept = while_busy(lambda walk: walk[0][0] >= 0, visit, (start, nothing))[1]
+    kept, crowded = while_busy(lambda walk: walk[0][0] >= 0, visit, (start, Kept(nothing, jnp.array(False))))[1]
     # An order by depth would shuffle at rest, and an unconverged sweep would feel that.
     along = dot(kept.manifold.center, apply_transpose(shape.axes, jnp.array([1, 0.37, 0.61], size.dtype)))
-    return take(kept, argsort(jnp.where(kept.manifold.valid, along, jnp.inf)))
+    return Kept(take(kept, argsort(jnp.where(kept.manifold.valid, along, jnp.inf))), crowded)
 
 
 def _may_touch(corners: Array, handedness: Array, up: Array, shape: Convex, within: Array) -> tuple[Array, Array]:
@@ -106,8 +116,13 @@ def _is_on_seam(vertices: Array, points: Array, found: search.Closest, size: Arr
 
 def _least_spacing(shape: Convex, size: Array) -> Array:
     """Contacts that are nearer count as one. A thin shape still needs one on each side."""
-    thinnest = jnp.min(0.5 * jnp.ptp(shape.vertices, axis=0) + shape.semi_axes) + shape.radius
-    return clamp(thinnest, 2e-3 * size, 5e-2 * size)
+    return clamp(shape.half_widths().min(), 2e-3 * size, 5e-2 * size)
+
+
+def _lever(shape: Convex, size: Array) -> Array:
+    """The distance that a blow's travel is divided by to give its turn. A narrow shape spins about its length."""
+    half = shape.half_widths()
+    return jnp.minimum(size, 8 * (half.sum() - half.min() - half.max()))
 
 
 def _add_triangle(
@@ -117,29 +132,32 @@ def _add_triangle(
     face: Array,
     up: Array,
     shape: Convex,
-    size: Array,
-    within: Array,
-    kept: Touches,
-) -> Touches:
-    triangle = Convex.of_points(points[:3])
+    scope: Scope,
+    kept: Kept,
+) -> Kept:
+    triangle, (size, within, travel) = Convex.of_points(points[:3]), scope
     found = search.closest(triangle, shape, size, within)
     lean, seam = dot(found.normal, face), _is_on_seam(vertices, points, found, size)
     lowest, (vertex, _) = shape.support(-face[None])
     spacing = _least_spacing(shape, size)
 
     def is_inside(places: Array) -> Array:
-        """Whether each of `places` [n, 3] is in the solid right under the triangle."""
-        under = jnp.min(nearest_weights(reject(points[:3] - places[:, None], up)), 1) >= -1e-3
-        return surface.SOLID_BELOW & (within > -jnp.inf) & under & (dot(places - points[0], face) < 0)
+        """Whether each of `places` [n, 3] is right under the triangle, or behind that of a mesh."""
+        across = reject(points[:3] - places[:, None], up if surface.SOLID_BELOW else face)
+        return (jnp.min(nearest_weights(across), 1) >= -1e-3) & (dot(places - points[0], face) < 0)
 
-    from_above = (found.gap < within) & (lean > jnp.where(seam, STEEPEST_SEAM, -0.1))
-    # The shortest way out for a thin part that has gone through is downwards, and no use.
-    through = surface.SOLID_BELOW & (within > -jnp.inf) & ~from_above & (dot(points[0] - lowest[0], face) > spacing)
+    from_above = (found.gap < within) & (lean > jnp.where(seam, STEEPEST_SEAM, BACKWARDS))
     middle_inside, lowest_inside = is_inside(jnp.stack([shape.middle(), lowest[0]]))
-    sunk = middle_inside | (through & lowest_inside)
+    middle_inside &= surface.SOLID_BELOW & (within > -jnp.inf)
+    # The shortest way out for a thin part that has gone through is downwards or sideways, and no use.
+    astray, depth = (within > -jnp.inf) & ~from_above, dot(points[0] - lowest[0], face)
+    if not surface.SOLID_BELOW:
+        # Behind a mesh may be open space, so only a shape that sticks in from the front is drawn back.
+        astray &= (found.gap < 0) & (dot(shape.middle() - points[0], face) > 0) & ((lean < BACKWARDS) | lowest_inside)
+    through, sunk = astray & (depth > spacing), middle_inside | (astray & lowest_inside)
     touching = sunk | from_above | through
 
-    def add() -> Touches:
+    def add() -> Kept:
         # A seam between triangles is no edge of the terrain, so there the face's own normal holds.
         marks = Marks(jnp.stack([counter(3), jnp.repeat(vertex, 3)]), jnp.zeros_like(found.marks.rim))
         level = search.Closest(face, found.gap, marks, jnp.stack([points[:3], jnp.repeat(lowest, 3, 0)]))
@@ -154,6 +172,7 @@ def _add_triangle(
             ridge,
             bearings,
             size,
+            travel,
             sunk | (from_above & ~seam),
             ~seam | (lean > LEVEL) | through,
         )
@@ -167,9 +186,12 @@ def _add_triangle(
         # Of two triangles that find one contact, that with the true normal wins.
         gap = new.manifold.gap + jnp.where(seam, 1e-4 * size, 0)
         new = Touches(new.manifold._replace(gap=gap, valid=valid), numbered(new.ridge), numbered(new.spot))
-        both = jax.tree.map(lambda a, b: jnp.concatenate([a, b]), kept, new)
-        places, valid = scattered(both.manifold, POINTS, size, spacing)
+        both = jax.tree.map(lambda a, b: jnp.concatenate([a, b]), kept.touches, new)
+        places, valid, left_out = scattered(
+            both.manifold, len(kept.touches.manifold.gap), _lever(shape, size), travel, spacing
+        )
+        crowded = kept.crowded | jnp.any((left_out > MISSED_DEPTH) & (both.manifold.gap < -MISSED_DEPTH))
         both = take(both, places)
-        return choose(touching, both._replace(manifold=both.manifold._replace(valid=valid)), kept)
+        return choose(touching, Kept(both._replace(manifold=both.manifold._replace(valid=valid)), crowded), kept)
 
     return lax.cond(tile_any(touching), add, lambda: kept)

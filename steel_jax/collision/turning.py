@@ -1,0 +1,40 @@
+"""Gaps that a turning shape closes sooner than its speed at the contact says."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from steel_jax.collision.points import Points
+from steel_jax.dynamics.kinematics import Frames
+from steel_jax.math.indexing import take
+from steel_jax.math.spatial import Motion
+from steel_jax.math.vectors import clamp, cross, dot, positive
+from steel_jax.topology import ShapeType as Kind
+from steel_jax.topology import Topology
+
+WIDEST_TURN = 1.3
+"""[rad] in a step."""
+SLOP = 5e-4
+"""[m]: smaller corrections are left out, so that those of ordinary speeds are exactly 0."""
+
+
+def with_arcs(topology: Topology, frames: Frames, motion: Motion, dt: Array, points: Points) -> Points:
+    """`points` with their gaps shortened, so that no side overshoots what it swings towards.
+
+    A rod that turns by `a` in a step reaches a ball that is the angle `a` ahead. But the nearest point of the rod
+    travels only `a / tan(a)` of that gap. Against a plane, a point on an arc always arrives later, and needs nothing.
+    """
+    flat = topology.shape_type == Kind.PLANE
+    if np.all(flat[topology.shape_pairs].any(1)):
+        return points
+    gap, sooner = points.gap, jnp.zeros_like(points.gap)
+    for side in (0, 1):
+        spin, com = take((motion.angular, frames.com), points.bodies[:, side])
+        swing = dt * cross(spin, points.normal)
+        square = clamp(dot(swing, swing), 0, WIDEST_TURN**2)
+        # A Padé approximant of a / tan(a).
+        part = (15 - 6 * square) / (15 - square)
+        closing = (2 * side - 1) * dot(swing, points.witness(side) - com)
+        sooner += (1 - part) * clamp(closing / part, 0, positive(gap))
+    sooner = jnp.where(jnp.any(take(flat, points.shapes), 1), 0, clamp(sooner - SLOP, 0, positive(gap)))
+    return points._replace(gap=gap - sooner)
