@@ -10,7 +10,7 @@ from steel_jax.collision.convex import Convex
 from steel_jax.math.indexing import Index, take
 from steel_jax.math.ordering import lowest
 from steel_jax.math.spatial import Motion
-from steel_jax.math.vectors import apply, apply_transpose, dot, norm
+from steel_jax.math.vectors import apply, apply_transpose, cross, dot, norm
 
 NEAR_SPEED = 0.5
 """[m/s]: the least change of speed for which a contact counts as near."""
@@ -28,8 +28,13 @@ class Bounds(NamedTuple):
     """The radius of a ball about it."""
     shift: Array
     """[piece, 3]: the centre's travel."""
+    swing: Array
+    """How much farther turning takes any point."""
     reach: Array
     """How far the surface may be outside the box: its radius, margin and swing."""
+
+    def farthest_travel(self) -> Array:
+        return jnp.max(norm(self.shift) + self.swing)
 
 
 class Nearby(NamedTuple):
@@ -43,15 +48,17 @@ def bounds_of(pieces: Convex, margin: Array, motion: Motion, dt: Array) -> Bound
     low, high = pieces.vertices.min(1), pieces.vertices.max(1)
     center = pieces.position + apply_transpose(pieces.axes, 0.5 * (low + high))
     half = 0.5 * (high - low) + pieces.semi_axes
-    swing = dt * norm(motion.angular) * norm(half)
-    return Bounds(
-        center, pieces.axes, half, norm(half) + pieces.radius, dt * motion.at(center), pieces.radius + margin + swing
+    # The second bound is the closer one for a rod that spins about its length.
+    swing = dt * jnp.minimum(
+        norm(motion.angular) * norm(half), dot(half, norm(cross(motion.angular[:, None], pieces.axes)))
     )
+    size, shift = norm(half) + pieces.radius, dt * motion.at(center)
+    return Bounds(center, pieces.axes, half, size, shift, swing, pieces.radius + margin + swing)
 
 
 def slack_of(bounds: Bounds, dt: Array) -> Array:
     """How much nearer than its own motion says a pair may come, when a third body strikes one of them."""
-    return jnp.max(norm(bounds.shift)) + dt * NEAR_SPEED
+    return bounds.farthest_travel() + dt * NEAR_SPEED
 
 
 def _aligned_clearance(bounds: Bounds, pairs: np.ndarray) -> Array:

@@ -98,7 +98,7 @@ def collide(
     bounds = broad.bounds_of(fixed_shapes, margin, take(fixed_motion, shape_bodies(topology)[pieces.shape]), fixed_dt)
     slack, reach = broad.slack_of(bounds, fixed_dt) + farther, fixed_model.shape_gap
     if swept:
-        reach = jnp.maximum(reach, jnp.max(norm(bounds.shift) + bounds.reach - fixed_shapes.radius - margin))
+        reach = jnp.maximum(reach, bounds.farthest_travel())
     gap = take(reach, pieces.shape)
 
     narrowed: list[tuple[Index, Manifold, Index]] = []
@@ -110,9 +110,7 @@ def collide(
         if budget := pair_budget(topology, group):
             places, filled, left_out = broad.nearby(bounds, group.pairs, budget, slack, on_plane=on_plane)
             (chosen, ranks), crowded = take((chosen, ranks), places), crowded | left_out
-        size, shift, swing, most = take(
-            (bounds.size, bounds.shift, bounds.reach - fixed_shapes.radius, margin + gap), chosen
-        )
+        size, shift, swing, most = take((bounds.size, bounds.shift, bounds.swing + margin, margin + gap), chosen)
         within = jnp.minimum(norm(shift[:, 1] - shift[:, 0]) + swing.sum(1) + slack, most.sum(1))
         if isinstance(group.method, pairs.Formula):
             extra = (within,) if group.method.sweeps and swept else ()

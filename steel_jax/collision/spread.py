@@ -51,11 +51,14 @@ def _novelty(features: Array, gaps: Array, ends: Array, turn: Array) -> Array:
 def scattered(manifold: Manifold, count: int, lever: Array, travel: Array, least: Array) -> tuple[Array, Array, Array]:
     """Of points with any normals: the deepest, then in turn the one that adds most in depth, place or direction.
 
-    This grows their convex hull, measured by the segments to the first two. A point must add more than `least`.
-    Returns their places, which of those are filled, and the mask of the points that would have added more.
+    This grows their convex hull, measured by the segments to the first two. Depth counts for most, unless the shape
+    has a `travel` that can turn it far over its `lever`. A point must be `least` aside, or deeper by a part of that.
+
+    Returns their places, which of those are filled, and for every point how far it could sink for being left out.
     """
     features = jnp.concatenate([manifold.center, lever * manifold.normal], 1)
     turn = clamp(ratio(travel, lever) - 0.1, LEAST_TURN, MOST_TURN)
+    least *= LEAST_TURN / turn
 
     def choose_next(carry: tuple[Array, Array], number: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
         novelty, firsts = carry

@@ -64,7 +64,7 @@ class Touches(NamedTuple):
 
 
 def ring(shape: Convex, normal: Array, bearings: Array, travel: Array) -> tuple[Array, Marks]:
-    """The polygon that a shape shows along its outward `normal`. It widens to the corners that `travel` can bring down."""
+    """The polygon that a shape shows along its outward `normal`, with the corners that `travel` can bring down."""
     half = shape.half_widths()
     tilt = jnp.where(travel > 2 * half.max(), OUTLINE_TILT, clamp(ratio(travel, 2 * half.min()), TILT, WIDE_TILT))
     angle = (2 * np.pi / RING * np.arange(RING) + 0.05)[:, None]

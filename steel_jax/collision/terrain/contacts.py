@@ -22,7 +22,7 @@ from steel_jax.math.vectors import apply_transpose, clamp, cross, dot, ratio, re
 from steel_jax.model import Model
 
 FEW_POINTS, MANY_POINTS = 6, 12
-MISSED_DEPTH = 2e-3
+MISSED_DEPTH = 3e-3
 """[m]: a contact this deep would have acted."""
 LEVEL = 0.9998
 """The cosine above which a normal is as good as the face's, on the triangle's edges too."""
