@@ -3,6 +3,7 @@
 import numpy as np
 
 from steel_jax.adapters import poses
+from steel_jax.collision.terrain.contacts import MANY_POINTS
 from steel_jax.dynamics.tree import tree_of
 from steel_jax.topology import ShapeType, Topology
 
@@ -25,8 +26,9 @@ def default_capacity(topology: Topology, placed: np.ndarray, scales: np.ndarray,
     terrains = topology.shape_pairs[np.any(topology.shape_terrain[topology.shape_pairs] >= 0, 1)]
     grounded = np.isin(colliding, topology.shape_pairs[np.any(topology.shape_body[topology.shape_pairs] < 0, 1)])
     rough = np.isin(colliding, terrains)
-    # Uneven ground can touch even a ball at several points.
-    points += 2 * (rough & np.isin(topology.shape_body[colliding], tree.lone_bodies))
+    # Uneven ground can touch even a ball at several points, and anything longer all along its length.
+    lying = rough & np.isin(topology.shape_body[colliding], tree.lone_bodies)
+    points = np.where(lying, np.where(points > 1, MANY_POINTS // 2, 3), points)
     parts = np.maximum(np.bincount(topology.hull_shape, minlength=topology.shape_count)[colliding], 1)
     points *= (parts + 1) // 2
     bodies, (low, high) = topology.shape_body[colliding], _bounds(topology, colliding, placed, scales, middles)

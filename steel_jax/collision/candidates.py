@@ -34,7 +34,7 @@ class Candidates(NamedTuple):
     crowded: Array | bool = False
     """Whether the broad phase had no room for a pair that may touch, or a shape none for a contact with a terrain."""
     finish: Callable[[Points, Array], Points] = lambda points, places: points
-    """Gives the points chosen from these `places` the derivatives that searched ones lack."""
+    """Gives the points chosen from these `places` the derivatives that searched ones lack, and allows for turning."""
 
     @property
     def points(self) -> Points:

@@ -21,7 +21,7 @@ from steel_jax.math.indexing import choose, counter, take
 from steel_jax.math.vectors import apply_transpose, clamp, cross, dot, norm, ratio, reject, unit
 
 RING = 6
-TILT, WIDE_TILT, OUTLINE_TILT = 0.15, 1.5, 8.0
+TILT, WIDE_TILT, OUTLINE_TILT = 0.15, 1.5, 30.0
 """The slopes up to which a face counts as one: at rest, in motion, and where a step is longer than the shape."""
 FACE_ON = 2e-3
 """[rad]: a disc this level touches with its face, not its rim."""

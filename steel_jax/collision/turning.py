@@ -12,8 +12,10 @@ from steel_jax.math.vectors import clamp, cross, dot, positive
 from steel_jax.topology import ShapeType as Kind
 from steel_jax.topology import Topology
 
-WIDEST_TURN = 1.3
-"""[rad] in a step."""
+MARGIN = 1.25
+"""On the turn, for the thickness of the shapes."""
+WIDEST_TURN = 1.4
+"""[rad] in a step. At a right angle, nothing would be left of a gap."""
 SLOP = 5e-4
 """[m]: smaller corrections are left out, so that those of ordinary speeds are exactly 0."""
 
@@ -31,7 +33,7 @@ def with_arcs(topology: Topology, frames: Frames, motion: Motion, dt: Array, poi
     for side in (0, 1):
         spin, com = take((motion.angular, frames.com), points.bodies[:, side])
         swing = dt * cross(spin, points.normal)
-        square = clamp(dot(swing, swing), 0, WIDEST_TURN**2)
+        square = clamp(MARGIN**2 * dot(swing, swing), 0, WIDEST_TURN**2)
         # A Padé approximant of a / tan(a).
         part = (15 - 6 * square) / (15 - square)
         closing = (2 * side - 1) * dot(swing, points.witness(side) - com)

@@ -1,8 +1,10 @@
-"""Shapes that go much farther in a step than a wall is thick."""
+"""Shapes that go much farther in a step than a wall is thick, by travel or by turning."""
 
 import jax
+import newton
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 import steel_jax as sj
 from steel_jax.adapters import model_from_newton
@@ -12,7 +14,7 @@ from tests.running import slow_but
 
 def before_wall(kind, size):
     scene = scenes.builder(gravity=(0.0, 0.0, 0.0))
-    scenes.add_shape(scene, -1, "box", (0.005, 5, 5))
+    scenes.add_shape(scene, -1, "box", (0.005, 50, 50))
     scenes.add_shape(scene, scene.add_body(), kind, size)
     return model_from_newton(scene.finalize())
 
@@ -35,6 +37,58 @@ def test_wall_stops_a_shape_from_any_start(kind):
         states = paths(model, q, qd, dt)
         sj.check(states)
         assert states.joint_q[..., 0].max() < -0.024
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "size", "fastest"),
+    [("box", (0.01, 0.01, 0.1), 100), ("capsule", (0.01, 0.1), 300), ("cylinder", (0.01, 0.1), 300)],
+)
+def test_wall_stops_a_rod_that_strikes_it_with_one_end(kind, size, fastest):
+    model, rng = before_wall(kind, size), np.random.default_rng(0)
+    for speed, dt, farthest in ((20, 1 / 60, -0.014), (fastest, 1 / 240, 0)):
+        places = np.c_[-0.13 - speed * dt * rng.uniform(size=100), np.zeros((100, 2))]
+        q, qd = np.c_[places, Rotation.random(100, rng=rng).as_quat()], np.tile([speed, 0, 0, 0, 0, 0], (100, 1))
+        states = paths(model, q, qd, dt)
+        sj.check(states)
+        assert states.joint_q[..., 0].max() < farthest
+
+
+def with_bat(scene, kind, **material):
+    """A rod of radius 1 cm and length 1 m, along z, on a hinge about y through its middle at the origin."""
+    size = (0.01, 0.01, 0.5) if kind == "box" else (0.01, 0.5)
+    scenes.add_shape(scene, bat := scene.add_link(), kind, size, cfg=scenes.Shape(**material))
+    scene.add_articulation([scene.add_joint_revolute(-1, bat, axis=newton.Axis.Y)])
+    return model_from_newton(scene.finalize())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "target"), [("capsule", "sphere"), ("box", "box"), ("cylinder", "box")])
+def test_spinning_rod_stops_where_it_meets_a_ball_or_a_thin_wall(kind, target):
+    scene = scenes.builder(gravity=(0.0, 0.0, 0.0))
+    size, height = ((0.02,), 0.4) if target == "sphere" else ((0.002, 1, 0.2), 0.5)
+    scenes.add_shape(scene, -1, target, size, xform=scenes.pose((0, 0, height)))
+    model = with_bat(scene, kind)
+    meets = -np.arcsin(0.03 / 0.4) if target == "sphere" else -np.arcsin(0.01 / 0.3) - np.arctan(0.002 / 0.3)
+    for spin, dt in ((50, 1 / 240), (50, 1 / 60), (200, 1 / 240)):
+        q = meets - np.linspace(0.01, min(3 * spin * dt, 2.5), 100)[:, None]
+        states = paths(model, q, np.full_like(q, spin), dt)
+        sj.check(states)
+        assert states.joint_q.max() < meets + 3e-3
+        assert states.joint_q[:, -1].min() > meets - 3e-3
+
+
+@pytest.mark.slow
+def test_wall_stops_a_shape_in_the_step_in_which_a_spinning_rod_throws_it():
+    """The rod's centre is still. The puck, on a rail, is 3 cm from the wall."""
+    scene = scenes.builder(gravity=(0.0, 0.0, 0.0))
+    scenes.add_shape(scene, -1, "box", (0.002, 1, 0.01), xform=scenes.pose((0.092, 0, 0.45)))
+    scenes.add_shape(scene, puck := scene.add_link(), "ellipsoid", (0.025, 0.03, 0.02), cfg=scenes.Shape(mu=0.0))
+    rail = scene.add_joint_prismatic(-1, puck, axis=newton.Axis.X, parent_xform=scenes.pose((0.035, 0, 0.45)))
+    scene.add_articulation([rail])
+    q = np.c_[np.zeros(20), -np.linspace(0, 0.1, 20)]
+    states = paths(with_bat(scene, "capsule", mu=0.0), q, np.tile([0, 60], (20, 1)), 1 / 240)
+    np.testing.assert_allclose(states.joint_q[..., 0].max(1), 0.03, atol=2e-3)
 
 
 @pytest.mark.slow

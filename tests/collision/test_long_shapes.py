@@ -1,8 +1,8 @@
 """Shapes that span many triangles of a terrain, against the height of the terrain under points of their surface."""
 
-import functools
-
 import jax
+import jax.numpy as jnp
+import newton
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
@@ -14,18 +14,25 @@ from tests.scenes import DT
 
 pytestmark = pytest.mark.slow
 
-SIDE, CELL, WORLDS, STEPS = 6.0, 0.06, 16, 360
-HEIGHT = 0.8
-SIZES = {"plank": (0.5, 0.04, 0.005), "lath": (0.7, 0.01, 0.003), "plate": (0.3, 0.25, 0.01), "pole": (0.02, 0.5)}
+SIDE, CELL, WORLDS, STEPS = 6.0, 0.06, 8, 240
+SHAPES = {
+    "plank": ("box", (0.5, 0.04, 0.005)),
+    "lath": ("box", (0.7, 0.01, 0.003)),
+    "plate": ("box", (0.3, 0.25, 0.01)),
+    "pole": ("capsule", (0.02, 0.5)),
+    "dowel": ("cylinder", (0.01, 0.6)),
+}
+HILLS = scenes.hills(SIDE, CELL, 0.04)
 
 
 def surface_points(name):
-    if name == "pole":
-        (radius, half), turn = SIZES[name], np.linspace(0, 2 * np.pi, 24)[:, None]
+    kind, size = SHAPES[name]
+    if kind != "box":
+        (radius, half), turn = size, np.linspace(0, 2 * np.pi, 24)[:, None]
         points = np.broadcast_arrays(radius * np.cos(turn), radius * np.sin(turn), np.linspace(-half, half, 41))
         return np.stack(points, -1).reshape(-1, 3)
     grid = np.meshgrid(np.linspace(-1, 1, 41), np.linspace(-1, 1, 9), [-1, 1])
-    return np.stack(grid, -1).reshape(-1, 3) * SIZES[name]
+    return np.stack(grid, -1).reshape(-1, 3) * size
 
 
 def height_under(heights, points):
@@ -40,42 +47,74 @@ def height_under(heights, points):
 
 
 @jax.jit
-def dropped(model, poses):
-    def drop(pose):
-        return sj.rollout(
-            model,
-            model.state().replace(joint_q=pose),
-            model.control(),
-            DT,
-            steps=STEPS,
-            record=lambda state: state.joint_q,
-        )
+def released(model, poses, velocities):
+    def release(q, qd):
+        state = model.state().replace(joint_q=q, joint_qd=qd)
+        return sj.rollout(model, state, model.control(), DT, steps=STEPS, record=lambda state: state.joint_q)
 
-    return jax.vmap(drop)(poses)
+    return jax.vmap(release)(poses, jnp.broadcast_to(velocities, (len(poses), 6)))
 
 
-@functools.cache
-def depths(name, bumps):
-    """[world, step] [m], of drops in random poses."""
-    heights, scene = scenes.hills(SIDE, CELL, bumps), scenes.builder()
-    scenes.add_terrain(scene, scenes.terrain("hfield", heights, SIDE))
-    scenes.add_shape(scene, scene.add_body(), "capsule" if name == "pole" else "box", SIZES[name])
-    poses = np.c_[np.zeros((WORLDS, 2)), np.full(WORLDS, HEIGHT), Rotation.random(WORLDS, rng=0).as_quat()]
-    last, path = dropped(model_from_newton(scene.finalize()), poses.astype("f"))
-    sj.check(last)
+def alone_on(ground, name):
+    scene = scenes.builder()
+    scene.add_ground_plane() if ground is None else scenes.add_terrain(scene, ground)
+    scenes.add_shape(scene, scene.add_body(), *SHAPES[name])
+    return model_from_newton(scene.finalize())
+
+
+def depths(surface, name, bumpy, poses):
+    """[world, step] [m]. Flat ground is the hills scaled down, and so needs no program of its own."""
+    model = alone_on(None if surface == "plane" else scenes.terrain(surface, HILLS, SIDE), name)
+    model = model.replace(shape_scale=model.shape_scale.at[0, 2].multiply(max(bumpy, 1e-9)))
+    last, path = released(model, poses.astype("f"), 0.0)
     path = np.reshape(path, (-1, 7))
     points = path[:, None, :3] + surface_points(name) @ Rotation.from_quat(path[:, 3:]).inv().as_matrix()
-    return (height_under(heights, points) - points[..., 2]).reshape(WORLDS, STEPS, -1).max(2)
+    return last, (height_under(bumpy * HILLS, points) - points[..., 2]).reshape(WORLDS, STEPS, -1).max(2)
 
 
-@pytest.mark.parametrize("name", ["plate", "pole"])
-def test_dropped_shape_does_not_sink_into_flat_ground(name):
-    assert depths(name, 0.0).max() < 1e-3
+@pytest.mark.parametrize(
+    ("surface", "name"), [*(("hfield", name) for name in SHAPES), ("mesh", "lath"), ("plane", "lath")]
+)
+def test_dropped_shape_does_not_sink_and_raises_no_flag(surface, name):
+    places = np.random.default_rng(0).uniform(-0.5, 0.5, (WORLDS, 2))
+    poses = np.c_[places, np.full(WORLDS, 0.8), Rotation.random(WORLDS, rng=0).as_quat()]
+    for bumpy, most in ((False, 1e-3), (True, 4e-3))[: 1 if surface == "plane" else 2]:
+        last, depth = depths(surface, name, bumpy, poses)
+        sj.check(last)
+        assert depth.max() < most and np.median(depth.max(1)) < 1e-3
 
 
-@pytest.mark.parametrize("bumps", [0.0, 0.04])
-@pytest.mark.parametrize("name", SIZES)
-def test_part_that_a_step_takes_under_the_surface_comes_back_up(name, bumps):
-    depth = depths(name, bumps)
-    assert depth.max() < np.sqrt(2 * 9.81 * HEIGHT) * DT
-    assert depth[:, -1].max() < 1e-3
+@pytest.mark.parametrize("surface", ["hfield", "mesh"])
+def test_end_that_is_under_the_surface_comes_back_up(surface):
+    rng, half = np.random.default_rng(0), SHAPES["lath"][1][0]
+    pitch, sunk = rng.uniform(0.05, 1.2, WORLDS), rng.uniform(0.01, 0.03, WORLDS)
+    turn = Rotation.from_euler("xyz", np.c_[rng.uniform(-3, 3, WORLDS), pitch, rng.uniform(-3, 3, WORLDS)])
+    poses = np.c_[np.zeros((WORLDS, 2)), half * np.sin(pitch) - sunk, turn.as_quat()]
+    assert depths(surface, "lath", False, poses)[1][:, 30:].max() < 1e-3
+
+
+def test_plate_slides_over_the_edge_of_a_step_as_on_a_plane():
+    """It reaches over the riser, and starts a little sunk and tilted, as a resting shape is."""
+    corners = np.array([(x, y, z) for x, z in ((-3, 0), (0, 0), (0, -1)) for y in (-3, 3)], float)
+    model = alone_on(newton.Mesh(corners, [0, 2, 3, 0, 3, 1, 2, 4, 5, 2, 5, 3], compute_inertia=False), "plate")
+    model, rng = model.replace(shape_material_mu=0 * model.shape_material_mu), np.random.default_rng(0)
+    turn = Rotation.from_rotvec(rng.uniform(-3e-4, 3e-4, (WORLDS, 3)))
+    poses = np.c_[rng.uniform(0.005, 0.02, WORLDS), rng.uniform(-1, 1, WORLDS), np.full(WORLDS, 0.0098), turn.as_quat()]
+    last, _ = released(model, poses.astype("f"), np.array([-1, 0, 0, 0, 0, 0], "f"))
+    np.testing.assert_allclose(last.joint_qd[:, 0], -1, atol=0.01)
+
+
+def test_contact_that_finds_no_room_on_a_terrain_is_flagged():
+    """A link keeps six contacts. This one starts pressed onto many peaks, each of another height."""
+    heights, scene = np.zeros((21, 21)), scenes.builder()
+    heights[::2, ::2] = 0.1 + 0.02 * np.random.default_rng(0).uniform(size=(11, 11))
+    scenes.add_terrain(scene, scenes.terrain("hfield", heights, 2.0))
+    scenes.add_shape(scene, link := scene.add_link(), "box", (0.9, 0.9, 0.2))
+    scene.add_articulation([scene.add_joint_prismatic(-1, link, axis=(0, 0, 1))])
+    model = model_from_newton(scene.finalize()).with_contact_capacity(32)
+
+    def overflow(height):
+        state = model.state().replace(joint_q=jnp.full(1, height))
+        return sj.step(model, state, model.control(), DT).status.overflow
+
+    assert overflow(0.3) and not overflow(0.32)

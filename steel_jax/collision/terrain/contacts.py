@@ -1,5 +1,6 @@
 """A convex piece on a terrain: each nearby triangle in turn, keeping the few contacts that matter most."""
 
+from collections.abc import Callable
 from types import ModuleType
 from typing import NamedTuple
 
@@ -103,15 +104,16 @@ def _may_touch(corners: Array, handedness: Array, up: Array, shape: Convex, with
     return normals, has_area(edges[:, 0], edges[:, 1]) & (gap - shape.radius < within)
 
 
-def _is_on_seam(vertices: Array, points: Array, found: search.Closest, size: Array) -> Array:
-    """Whether the normal leans over an edge, at the contact, more than the neighbour there falls away."""
+def _blocked(vertices: Array, points: Array, found: search.Closest, size: Array) -> Array:
+    """The cosine between the normal and the neighbour that it leans over, at the contact. It is 0 if there is none."""
     corners = points[:3]
     edges = unit(jnp.roll(corners, -1, 0) - corners)
     outward = -unit(reject(jnp.roll(corners, 1, 0) - corners, edges))
     wings = unit(reject(points[3:] - corners, edges))
     weights = nearest_weights(reject(found.points[1] - found.points[0], found.normal))
     at_edge = dot(apply_transpose(found.points[0], weights) - corners, outward) > -1e-3 * size
-    return jnp.any(at_edge & (vertices[3:] >= 0) & (dot(outward, found.normal) > 0) & (dot(wings, found.normal) > 1e-4))
+    leans_over = at_edge & (vertices[3:] >= 0) & (dot(outward, found.normal) > 0)
+    return jnp.max(jnp.where(leans_over, dot(wings, found.normal), 0))
 
 
 def _least_spacing(shape: Convex, size: Array) -> Array:
@@ -137,24 +139,27 @@ def _add_triangle(
 ) -> Kept:
     triangle, (size, within, travel) = Convex.of_points(points[:3]), scope
     found = search.closest(triangle, shape, size, within)
-    lean, seam = dot(found.normal, face), _is_on_seam(vertices, points, found, size)
+    lean, blocked = dot(found.normal, face), _blocked(vertices, points, found, size)
+    seam = blocked > 1e-4
     lowest, (vertex, _) = shape.support(-face[None])
     spacing = _least_spacing(shape, size)
 
-    def is_inside(places: Array) -> Array:
-        """Whether each of `places` [n, 3] is right under the triangle, or behind that of a mesh."""
+    def depth_of(places: Array) -> tuple[Array, Array]:
+        """How far each of `places` [n, 3] is behind the triangle's plane, and whether it is in line with it."""
         across = reject(points[:3] - places[:, None], up if surface.SOLID_BELOW else face)
-        return (jnp.min(nearest_weights(across), 1) >= -1e-3) & (dot(places - points[0], face) < 0)
+        return dot(points[0] - places, face), (jnp.min(nearest_weights(across), 1) >= -1e-3) & (within > -jnp.inf)
 
     from_above = (found.gap < within) & (lean > jnp.where(seam, STEEPEST_SEAM, BACKWARDS))
-    middle_inside, lowest_inside = is_inside(jnp.stack([shape.middle(), lowest[0]]))
-    middle_inside &= surface.SOLID_BELOW & (within > -jnp.inf)
-    # The shortest way out for a thin part that has gone through is downwards or sideways, and no use.
-    astray, depth = (within > -jnp.inf) & ~from_above, dot(points[0] - lowest[0], face)
+    (middle_depth, depth), (middle_in_line, in_line) = depth_of(jnp.stack([shape.middle(), lowest[0]]))
+    buried = surface.SOLID_BELOW & middle_in_line & (middle_depth > 0)
+    # For a thin part that touches or has gone through, the search may find a way out downwards or sideways.
+    astray = (within > -jnp.inf) & ~from_above
     if not surface.SOLID_BELOW:
         # Behind a mesh may be open space, so only a shape that sticks in from the front is drawn back.
-        astray &= (found.gap < 0) & (dot(shape.middle() - points[0], face) > 0) & ((lean < BACKWARDS) | lowest_inside)
-    through, sunk = astray & (depth > spacing), middle_inside | (astray & lowest_inside)
+        # One that rests on the top of a step is not in its riser, and is told by having a way out.
+        trapped = (found.gap < 0) & ((lean < BACKWARDS) | (blocked > 0.5))
+        astray &= (middle_depth < 0) & ((depth < spacing) | trapped)
+    through, sunk = astray & (depth > spacing), buried | (astray & in_line & (depth > -within))
     touching = sunk | from_above | through
 
     def add() -> Kept:
@@ -182,16 +187,24 @@ def _add_triangle(
             return marks._replace(vertex=jnp.stack([own, marks.vertex[:, 1]], 1))
 
         valid = touching & new.manifold.valid & (new.manifold.gap < within)
-        valid &= from_above | middle_inside | is_inside(new.manifold.center)
+        behind, lined_up = depth_of(new.manifold.center)
+        valid &= from_above | buried | (lined_up & ((behind > 0) | ~through))
         # Of two triangles that find one contact, that with the true normal wins.
         gap = new.manifold.gap + jnp.where(seam, 1e-4 * size, 0)
         new = Touches(new.manifold._replace(gap=gap, valid=valid), numbered(new.ridge), numbered(new.spot))
-        both = jax.tree.map(lambda a, b: jnp.concatenate([a, b]), kept.touches, new)
-        places, valid, left_out = scattered(
-            both.manifold, len(kept.touches.manifold.gap), _lever(shape, size), travel, spacing
-        )
-        crowded = kept.crowded | jnp.any((left_out > MISSED_DEPTH) & (both.manifold.gap < -MISSED_DEPTH))
-        both = take(both, places)
-        return choose(touching, Kept(both._replace(manifold=both.manifold._replace(valid=valid)), crowded), kept)
+        return _updated_if(jnp.any(valid), lambda: _merged(kept, new, shape, scope), kept)
 
-    return lax.cond(tile_any(touching), add, lambda: kept)
+    return _updated_if(touching, add, kept)
+
+
+def _merged(kept: Kept, new: Touches, shape: Convex, scope: Scope) -> Kept:
+    both = jax.tree.map(lambda a, b: jnp.concatenate([a, b]), kept.touches, new)
+    lever, spacing = _lever(shape, scope.size), _least_spacing(shape, scope.size)
+    places, valid, error = scattered(both.manifold, len(kept.touches.manifold.gap), lever, scope.travel, spacing)
+    crowded = kept.crowded | jnp.any(jnp.minimum(error, -both.manifold.gap) > MISSED_DEPTH)
+    both = take(both, places)
+    return Kept(both._replace(manifold=both.manifold._replace(valid=valid)), crowded)
+
+
+def _updated_if(needed: Array, update: Callable[[], Kept], kept: Kept) -> Kept:
+    return lax.cond(tile_any(needed), lambda: choose(needed, update(), kept), lambda: kept)
