@@ -43,7 +43,7 @@ def _with_far_corner(manifold: Manifold, first: Solid, second: Solid, travel: Ar
     lands = jnp.all(jnp.abs(large.local(corner - far_gap * outward)) < large.scale + 0.1 * small.scale.min())
     replaced = counter(len(gap)) == argmin(jnp.where(valid, -gap, -jnp.inf))
     replaced &= jnp.any(valid) & lands & (travel > 0) & (far_gap < travel)
-    return choose(replaced, Manifold(corner[None] - 0.5 * far_gap * outward, normal, far_gap, True), manifold)
+    return choose(replaced, Manifold(corner[None] - 0.5 * far_gap * outward, normal, far_gap, replaced), manifold)
 
 
 class Face(NamedTuple):
