@@ -11,6 +11,7 @@ _RANGES: dict[str, tuple[float, float, str]] = {
     "joint_limit_activation_gap": (0, math.inf, "a number from 0"),
     "velocity_limit_activation_fraction": (0, math.inf, "a number from 0"),
     "contact_friction_gap_max": (-math.inf, math.inf, "a number or None"),
+    "contact_tolerance": (sys.float_info.min, math.inf, "a number above 0"),
     "contact_regularization": (0, 1e6, "a number from 0 to 1e6"),
     **dict.fromkeys(
         ("sleep_linear_threshold", "sleep_angular_threshold", "sleep_quiet_time"),
@@ -22,6 +23,7 @@ _OFF = {
     "friction_anchor_beta": 0.0,
     "contact_regularization": 0.0,
     "contact_smoothing": 0.0,
+    "contact_tolerance": math.inf,
     "velocity_limit_activation_fraction": math.inf,
 }
 """Given as plain numbers, these values leave a feature's code out."""
@@ -39,8 +41,8 @@ class Options(Record, eq=True, kw_only=True):
     """
 
     iterations: int = static(default=12)
-    extra_iterations: int = static(default=200)
-    contact_tolerance: float = 5e-4
+    extra_iterations: int = static(default=400)
+    contact_tolerance: float = 1.2e-3
     baumgarte: float = 0.2
     cfm: float = 1e-6
     relaxation: float = 1.0
@@ -64,6 +66,7 @@ class Options(Record, eq=True, kw_only=True):
     steel_preelimination_limits: bool = static(default=False)
 
     friction_anchor_beta: float = 0.2
+    steady_friction: bool = static(default=True)
     friction_mode: Literal["fixed_normal", "bisection", "bisection_desaxce", "coulomb_newton"] = static(
         default="fixed_normal"
     )
@@ -82,7 +85,7 @@ class Options(Record, eq=True, kw_only=True):
     contact_regularization: float = 0.0
     contact_compliance: bool = static(default=False)
     contact_warmstart: bool = static(default=False)
-    contact_warmstart_decay: float = 1.0
+    contact_warmstart_decay: float = 0.6
     contact_matching: Literal["latest", "sticky"] = static(default="latest")
     contact_smoothing: float = 0.0
 
@@ -101,7 +104,7 @@ class Options(Record, eq=True, kw_only=True):
     def steel(cls, **changes: Any) -> "Options":
         """The defaults of `newton.solvers.SolverSteel`, with `changes`."""
         steel: dict[str, Any] = {
-            "extra_iterations": 0,
+            "contact_tolerance": math.inf,
             "energy_projection": False,
             "enable_drive_bounds": False,
             "enable_joint_limits": False,
@@ -109,6 +112,8 @@ class Options(Record, eq=True, kw_only=True):
             "enable_joint_friction": False,
             "enable_bilateral_preelimination": False,
             "articulated_angular_friction": False,
+            "steady_friction": False,
+            "contact_warmstart_decay": 1.0,
             "time_of_impact": False,
             "swept_contacts": False,
             "steel_preelimination_limits": True,

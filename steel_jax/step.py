@@ -12,7 +12,7 @@ from steel_jax.collision import candidates, materials, selection
 from steel_jax.compiler.kernel import call_kernel
 from steel_jax.compiler.lowering import Backend
 from steel_jax.compiler.repeat import repeat
-from steel_jax.dynamics import activation, integration, kinematics, loads, prediction, projection
+from steel_jax.dynamics import activation, integration, kinematics, loads, passive, prediction, projection
 from steel_jax.math.indexing import choose
 from steel_jax.model import Model
 from steel_jax.options import Options
@@ -119,6 +119,7 @@ def one_pass(inputs: Inputs, progress: Progress) -> Progress:
     """A whole step, or with a clock the part of one up to a bounce, or the bounce itself."""
     (model, control, dt, options, given), (state, clock, summed) = inputs, progress
     q, topology, model = state.joint_q, model.topology, model.posed(control.mocap_q)
+    model = passive.with_spring_inertia(model, dt) if options.energy_projection else model
     kick = dt
     if clock is not None:
         # No time passes in an impact: forces do nothing, and errors of position wait.
@@ -161,11 +162,11 @@ def one_pass(inputs: Inputs, progress: Progress) -> Progress:
         part = weight = jnp.ones_like(dt)
         moving, next_qd = solved.moving, integration.damp(model, solved.final, kick)
         if clock is not None and contacts is not None and waiting is not None:
-            part, lag = impact.cut(setting, contacts, waiting, solved, clock)
+            part, to_moving, to_final, lag = impact.cut(setting, contacts, waiting, solved, clock)
             weight = jnp.where(clock.striking > 0, 1, part)
-            moving, next_qd = moving - (1 - part) * lag, next_qd + (1 - weight) * (qd - next_qd)
-        next_q = within_bounds(setting, integration.advance(model, q, moving, part * dt))
-        unprojected = next_qd
+            moving, next_qd = moving + to_moving, next_qd + (1 - weight) * (qd - next_qd) + to_final
+        next_q, rounding = integration.advance(model, q, state.memory.rounding, moving, part * dt)
+        next_q, unprojected = within_bounds(setting, next_q), next_qd
         if options.energy_projection:
             next_qd = projection.conserved(model, frames, qd, next_q, next_qd, part * dt)
         next_act = activation.advance(model, state.act, control.ctrl, part * dt, forces.skipped)
@@ -185,9 +186,11 @@ def one_pass(inputs: Inputs, progress: Progress) -> Progress:
             nonfinite=status.is_nonfinite(next_q, next_qd),
             buried=status.is_buried(model, state, contacts),
             invalid=status.is_invalid(model, dt, given),
+            unheld=status.is_unheld(setting, state.memory, contacts, solved.slip),
         )
         flags = jax.tree.map(lambda old, new: (new | (old != 0)).astype(q.dtype), state.status, raised)
-    after = State(next_q, next_qd, memory.replace(body_impulse=body_impulse), flags, next_act, control.mocap_q)
+    memory = memory.replace(body_impulse=body_impulse, rounding=rounding)
+    after = State(next_q, next_qd, memory, flags, next_act, control.mocap_q)
 
     if options.enable_sleeping:
         with jax.named_scope("sleeping"):

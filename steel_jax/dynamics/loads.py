@@ -40,12 +40,12 @@ def gather(
     inputs, lines = activation.inputs(model, act, control.ctrl, dt), actuator_lines(model, q, frames, tendons)
     skipped = whole_turns(model, lines, inputs)
     inputs = inputs if skipped is None else inputs - skipped
-    motors, actuator_rows, actuated = actuate(model, q, qd, inputs, lines, dt, gravcomp)
-    rows = {} if actuator_rows is None else {"actuators": actuator_rows}
+    actuation = actuate(model, q, qd, inputs, lines, dt, gravcomp)
+    motors, rows = actuation.effort, {} if actuation.rows is None else {"actuators": actuation.rows}
 
     servo = drives.drive(model, q, qd, control, dt)
-    if topology.motors_bound_drives and options.enable_drive_bounds and topology.dof_is_scalar.any():
-        servo, rows["bounded_drives"] = drives.split_bounded(model, servo, actuated)
+    if options.enable_drive_bounds and topology.dof_is_scalar.any():
+        servo, motors, rows["bounded_drives"] = drives.split_bounded(model, servo, actuation, gravcomp)
     if options.drive_mode != "rows":
         limit = upper_bound(model.joint_effort_limit)
         motors = Effort(motors.force + clamp(servo.force, -limit, limit), motors.resistance + servo.resistance)
@@ -55,7 +55,9 @@ def gather(
     if gravcomp is not None:
         force -= gravcomp  # `body_f` has it too
     if tendons is not None:
-        known, rows["tendon_dampers"] = spring_dampers(model, tendons, qd).split()
+        known, rows["tendon_dampers"] = spring_dampers(
+            model, tendons, qd, dt if options.energy_projection else None
+        ).split()
         force += on_tree_dofs(model, apply_transpose(tendons.jacobian, known))
     body_f = medium.with_medium(model, frames, qd, control.body_f)
     return Loads(Effort(force, motors.resistance + springs.resistance), motors, servo, body_f, rows, tendons, skipped)

@@ -7,6 +7,7 @@ from jax import Array, lax
 
 from steel_jax.collision import materials
 from steel_jax.collision.points import Points, Sides, on_tree
+from steel_jax.compiler.padding import inert
 from steel_jax.dynamics.kinematics import body_motion
 from steel_jax.dynamics.response import Scaled, free_rows, tree_jacobian
 from steel_jax.dynamics.tree import tree_of
@@ -22,6 +23,8 @@ from steel_jax.state import Memory
 
 END_GAP_SLOP = 1e-6
 """[m]: a contact that ends the step this close has landed."""
+MOST_OVERSHOOT = 1.6
+"""A visit to a contact changes its normal speed by at most this many times its error. Sweeps converge below 2."""
 
 
 class ContactSet(NamedTuple):
@@ -126,7 +129,8 @@ def prepare(setting: Setting, points: Points, sides: Sides, predicted: Motion, m
     friction = _friction(setting, points, rubs)
     grouped, heir, anchor, displacement = None, None, None, jnp.zeros_like(points.center)
     if options.uses("friction_anchor_beta"):
-        grouped = patches.build(model, points, sides.bodies, None if options.contact_friction_gap_max is None else rubs)
+        within = None if options.contact_friction_gap_max is None else rubs
+        grouped = patches.build(model, points, sides.bodies, within, steady=options.steady_friction)
         heir = anchors.inherit(model, memory, moved, points, sides, grouped)
         anchor, displacement, friction = grouped.anchor, heir.displacement, friction * grouped.share
     elif options.contact_shared_anchor or options.contact_friction_shared_anchor:
@@ -213,25 +217,38 @@ def _definite(block: Array, cfm: float) -> tuple[Array, Array, Array]:
     return xx + lift, xy, yy + lift
 
 
+def _inverse_mass(contacts: ContactSet) -> Array:
+    return contacts.jacobian.product(contacts.jacobian if contacts.response is None else contacts.response)
+
+
+def normal_give(setting: Setting, contacts: ContactSet) -> Array | None:
+    diagonal = _inverse_mass(contacts)[:, 0, 0] + setting.options.cfm
+    return softness.give(setting, contacts.points, diagonal, contacts.rebound > 0)
+
+
 def contact_rows(setting: Setting, contacts: ContactSet, bias: Array, impulse: Array, *, rigid: bool = False) -> Rows:
     options, jacobian, valid = setting.options, contacts.jacobian, contacts.acts
-    pushes = jacobian if contacts.response is None else contacts.response
-    inverse_mass = jacobian.product(pushes)
+    inverse_mass = _inverse_mass(contacts)
     coupled, diagonal = options.friction_mode != "fixed_normal", inverse_mass[:, 0, 0] + options.cfm
-    give = None if rigid else softness.give(setting, contacts.points, diagonal, contacts.rebound > 0)
+    give = None if rigid else normal_give(setting, contacts)
     relaxation = 1.0 if coupled else options.relaxation
-    gain = jnp.where(valid, relaxation * ratio(1.0, diagonal if give is None else diagonal + give), 0)
+    diagonal = diagonal if give is None else diagonal + give
+    if options.steady_friction and not coupled:
+        # Sliding friction follows the load, and can lift a foot by more than the load did. The sweeps would then cycle.
+        by_friction = contacts.pooled(contacts.friction) * norm(inverse_mass[:, 1:3, 0])
+        diagonal = jnp.maximum(diagonal, (diagonal + by_friction) / MOST_OVERSHOOT)
+    gain = jnp.where(valid, relaxation * ratio(1.0, diagonal), 0)
     residual = contacts.speed + bias
 
     length = jnp.sqrt(lax.stop_gradient(jacobian.product(jacobian)[:, 0, 0]))
     slack = jnp.where(valid, lax.stop_gradient(residual[:, 0]) / (1.001 * length + 1e-12), jnp.inf)
-    patch, span, lift = None, 0, None
+    patch, lift = None, None
     if options.friction_mode == "bisection_desaxce":
         lift = jnp.where(on_tree(setting.model.topology, contacts.points), 0, contacts.friction)
         slack = jnp.where(valid & (lift > 0), -1, slack)
     if contacts.patches is not None:
         # An anchor has work as soon as any contact of its patch does.
-        patch, span = contacts.patches.patch, contacts.patches.span
+        patch = contacts.patches.patch
         slack = jnp.where(impulse[:, 0] > 0, -1, slack)
         slack = jnp.where(contacts.patches.is_anchor, patches.least(patch, slack), slack)
     lean, sliding = inverse_mass[:, 1:3, 0], _definite(inverse_mass[:, 1:3, 1:3], options.cfm)
@@ -241,14 +258,14 @@ def contact_rows(setting: Setting, contacts: ContactSet, bias: Array, impulse: A
         coupling, rolling = inverse_mass[:, 3:, :3].reshape(-1, 9), _definite(inverse_mass[:, 4:, 4:], options.cfm)
         coefficients += [residual[:, 3:], coupling, inverse_mass[:, 4:, 3], vector(spin_gain, *rolling), contacts.arms]
     coefficients += [x[:, None] for x in (lift, give) if x is not None]
-    return Rows(
+    rows = Rows(
         law=contact_law(coupled, contacts.arms is not None, lift is not None, give is not None),
         jacobian=jacobian,
         response=contacts.response,
         bodies=contacts.bodies,
         patch=patch,
-        patch_span=span,
         coefficients=jnp.concatenate(coefficients, 1),
         impulse=impulse,
         slack=slack,
     )
+    return inert(contacts.points.valid, rows)

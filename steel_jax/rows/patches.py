@@ -4,35 +4,35 @@ A patch's figures are gathered at its first slot, and read back from there by th
 are Steel's, as fractions of the smaller body's radius.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from steel_jax.collision import extent, materials
 from steel_jax.collision.points import Points
+from steel_jax.compiler.padding import inert
 from steel_jax.math.indexing import Index, add_at, choose, counter, first_true, min_at, take
 from steel_jax.math.vectors import cross, dot, norm, tangents, unit, vector
 from steel_jax.model import Model
-from steel_jax.rows.peers import neighbours, one_shape_each, patch_span
-from steel_jax.topology import FrictionMix
+from steel_jax.rows.peers import peers
+from steel_jax.topology import FrictionMix, Topology
 
 SAME_DIRECTION = 0.995
 SAME_PLANE = 0.02
 TOUCHING = 0.01
 END_FRACTION = 0.05
-ROUND_FOOTPRINT = 1e-6
+ROUND_FOOTPRINT, STEADY_ROUND_FOOTPRINT = 1e-6, 0.04
 SLANT = 0.02
-"""[rad]: how far a footprint's axis is turned in a model from a file. Steel has none."""
+"""[rad]: how far `Options.steady_friction` turns the axes that would tie between two corners."""
 
 
 class Patches(NamedTuple):
     """Per contact slot."""
 
     patch: Array
-    """The first slot of the same patch."""
-    span: int
-    """How many slots apart the contacts of a patch can be."""
+    """The first slot of the same patch. The empty slots make one patch."""
     radius: Array
     is_anchor: Array
     partner: Array
@@ -77,71 +77,87 @@ def least(patch: Array, values: Array) -> Array:
     return take(min_at(values, patch, values), patch)
 
 
-def _least_member(patch: Array, members: Array, score: Array) -> tuple[Array, Array]:
+def _own_slots(points: Points) -> Array:
+    """[slot]: each one's number, but the same for all that are empty, which can then be skipped."""
+    return jnp.where(points.valid, counter(len(points.valid)), first_true(~points.valid))
+
+
+def _least_member(points: Points, patch: Array, members: Array, score: Array) -> tuple[Array, Array]:
     """[slot, column]: the least `score` among the `members` of each slot's patch, and the first slot that has it."""
     score = choose(members, lax.stop_gradient(score), jnp.inf)
     best = least(patch, score)
-    return best, least(patch, jnp.where(score > best, len(patch) - 1, counter(len(patch))[:, None]))
+    return best, least(patch, jnp.where(score > best, len(patch) - 1, _own_slots(points)[:, None]))
 
 
-def _group(model: Model, points: Points, sides: tuple[int, ...], radius: Array, span: int) -> Array:
+def _one_shape_each(topology: Topology) -> bool:
+    """Whether no body collides with more than one shape or hull."""
+    owners = topology.shape_body[np.concatenate([np.unique(topology.shape_pairs), topology.hull_shape])]
+    return bool(np.bincount(owners[owners >= 0]).max(initial=0) <= 1)
+
+
+def _group(model: Model, points: Points, sides: tuple[int, ...], radius: Array) -> Array:
     """[slot]: the first slot of each one's patch."""
-    peers, slot = neighbours(len(radius), span), counter(len(radius))
     mu = take(model.shape_material_mu, points.shapes)
     if model.topology.friction_mix != FrictionMix.STEEL:
         coefficients, acts = materials.friction(model, points.shapes)
         mu = jnp.where(acts, coefficients, 0)[:, :1]
     center, normal, mu = lax.stop_gradient((points.center, points.normal, mu))
-    key = jnp.where(points.valid, pair_key(model, points.shapes), -1 - slot)
-    # Row: the member. Column: the seed that it may join.
-    offset, ahead = center[:, None] - peers.of(center), slot[:, None] - peers.slots
-    facing, reach = peers.of((normal, radius))
-    agree = (
-        (key[:, None] == peers.of(key))
-        & (ahead >= 0)
-        & (ahead <= span)
-        & (dot(normal[:, None], facing) >= SAME_DIRECTION)
-        & (jnp.abs(dot(offset, facing)) <= SAME_PLANE * reach)
-        & (dot(offset, offset) <= 4 * reach * reach)
-    )
+    slot, key = _own_slots(points), jnp.where(points.valid, pair_key(model, points.shapes), -1)
+    same_bodies, shapes = peers(key, key), None
+    if points.identity is not None or not _one_shape_each(model.topology):
+        shapes = mu, shape_bounds(model, points.shapes[:, sides[0] :])
 
-    def first(mask: Array) -> Array:
-        return peers.slot(first_true(mask | (ahead == 0)))
+    def compare(seed: Array, its: Any) -> tuple[Array, Array]:
+        """Whether each slot lies in the plane of an earlier `seed`, and whether their shapes touch."""
+        (origin, facing, reach), its_shapes = its
+        offset = center[:, None] - origin
+        agree = (
+            (seed < slot[:, None])
+            & (dot(normal[:, None], facing) >= SAME_DIRECTION)
+            & (jnp.abs(dot(offset, facing)) <= SAME_PLANE * reach)
+            & (dot(offset, offset) <= 4 * reach * reach)
+        )
+        if shapes is None:
+            return agree, jnp.array(True)
+        touch = adjoin((shapes[1][0][:, None], shapes[1][1][:, None]), its_shapes[1])
+        return agree & jnp.all(mu[:, None] == its_shapes[0], -1), touch
 
-    touch: Array | bool = True
-    if points.identity is not None or not one_shape_each(model.topology):
-        agree &= jnp.all(mu[:, None] == peers.of(mu), -1)
-        bounds = shape_bounds(model, points.shapes[:, sides[0] :])
-        touch = adjoin((bounds[0][:, None], bounds[1][:, None]), peers.of(bounds))
-    leader = first(agree & touch)
-    # A contact joins the first seed that its shape touches, itself or through its leader's.
-    return first(agree & peers.of(leader == slot) & (touch | (take(leader, leader)[:, None] == peers.slots)))
+    def leads(seed: Array, its: Any) -> Array:
+        return jnp.logical_and(*compare(seed, its)) | (seed == slot[:, None])
+
+    seeds = (center, normal, radius), shapes
+    leader, _ = same_bodies.first(leads, seeds, slot)
+
+    def gathers(seed: Array, its: Any) -> Array:
+        """A contact joins the first seed that its shape touches, itself or through its leader's."""
+        agree, touch = compare(seed, its[0])
+        return (agree & its[1] & (touch | (take(leader, leader)[:, None] == seed))) | (seed == slot[:, None])
+
+    return same_bodies.first(gathers, (seeds, leader == slot), slot)[0]
 
 
-def _first_corner(points: Points, patch: Array, members: Array, offset: Array) -> Array:
+def _first_corner(points: Points, patch: Array, members: Array, offset: Array, steady: bool) -> Array:
     """[slot]: the member with the least x, then y, then z."""
     # A slant keeps rounding from deciding, which would put a jump at every box that lies along an axis.
-    scores = [dot(offset, jnp.array([1, 1e-3, 1e-6], offset.dtype))]
-    if points.identity is not None:
+    scores = [dot(offset, jnp.array([1, 3 * SLANT, 9 * SLANT**2] if steady else [1, 1e-3, 1e-6], offset.dtype))]
+    if points.identity is not None and not steady:
         # Given contacts are Steel's own numbers, so its exact comparison can be followed.
         scores = list(jnp.unstack(points.center, axis=-1))
     for score in scores:
-        best, first = _least_member(patch, members, score[:, None])
+        best, first = _least_member(points, patch, members, score[:, None])
         members &= score <= best[:, 0]
     return first[:, 0]
 
 
-def build(model: Model, points: Points, sides: tuple[int, ...], rubs: Array | None) -> Patches:
+def build(model: Model, points: Points, sides: tuple[int, ...], rubs: Array | None, *, steady: bool) -> Patches:
     """Anchors lie at the ends of the touching members' footprint, along its principal axis.
 
     Contacts outside the mask `rubs` add their load, and are no part of the footprint.
     """
     radius = jnp.min(take(extent.body_radius(model), points.bodies), 1)
-    span = patch_span(model.topology, len(radius))
-    patch, gap = _group(model, points, sides, radius, span), lax.stop_gradient(points.gap)
-    slot, members = counter(len(radius)), gap <= jnp.maximum(least(patch, gap), 0) + TOUCHING * radius
-    if rubs is not None:
-        members &= rubs
+    patch, gap = _group(model, points, sides, radius), lax.stop_gradient(points.gap)
+    slot, rubs = _own_slots(points), points.valid if rubs is None else rubs
+    members = rubs & (gap <= jnp.maximum(least(patch, gap), 0) + TOUCHING * radius)
 
     def means(group: Array, values: Array) -> Array:
         """The mean over the members whose `group` is each slot."""
@@ -149,7 +165,7 @@ def build(model: Model, points: Points, sides: tuple[int, ...], rubs: Array | No
         sums = add_at(jnp.zeros_like(counted), group, counted)
         return sums[:, 1:] / jnp.maximum(lax.stop_gradient(sums[:, :1]), 1)
 
-    seed, normal = take((points.center, points.normal), patch)
+    seed, normal = take(inert(points.valid, (points.center, points.normal)), patch)
     offset = points.center - seed
     offset = offset - take(means(patch, offset), patch)
     # Steel's axis has the sign that its normal gives, and that decides which anchor inherits first.
@@ -164,27 +180,27 @@ def build(model: Model, points: Points, sides: tuple[int, ...], rubs: Array | No
         vector(difference[:, 1], spread - difference[:, 0]),
     )
     # A round or square footprint has no axis of its own, and takes the one through its first corner.
-    corner = take(vector(x, y), _first_corner(points, patch, members, offset))
-    major = unit(choose(spread > ROUND_FOOTPRINT, major, -corner))
-    if model.topology.friction_mix != FrictionMix.STEEL:
+    corner = take(inert(points.valid, vector(x, y)), _first_corner(points, patch, members, offset, steady))
+    major = unit(choose(spread > (STEADY_ROUND_FOOTPRINT if steady else ROUND_FOOTPRINT), major, -corner))
+    if steady:
         # Two corners of a rectangle tie for each end. If the anchor changed slots, a tight grasp would twitch.
         major = unit(major + SLANT * vector(-major[:, 1], major[:, 0]))
     axis = major[:, :1] * u + major[:, 1:] * v
 
     along = dot(offset, axis)
-    extremes, ends = _least_member(patch, members, vector(along, -along))
+    extremes, ends = _least_member(points, patch, members, vector(along, -along))
     low, high, first, second = extremes[:, 0], -extremes[:, 1], ends[:, 0], ends[:, 1]
     two = high - low > 1e-4 * radius
     # An anchor sits at its end of the axis, in the middle of the members near that end.
     band = jnp.maximum(1e-5 * radius, END_FRACTION * (high - low))
     across = vector(dot(offset, cross(normal, axis)), dot(offset, normal))
-    shift = means(jnp.where(along - low <= band, first, jnp.where(high - along <= band, second, slot)), across) - across
+    end = jnp.where(along - low <= band, first, jnp.where(high - along <= band, second, slot))
+    shift = choose(points.valid, means(end, across), 0.0) - across
     shift = shift[:, :1] * cross(normal, axis) + shift[:, 1:] * normal
     is_second = two & (slot == second)
-    is_anchor = (points.valid if rubs is None else rubs) & ((slot == first) | is_second)
+    is_anchor = rubs & ((slot == first) | is_second)
     return Patches(
         patch=patch,
-        span=span,
         radius=radius,
         is_anchor=is_anchor,
         partner=jnp.where(two, jnp.where(is_second, first, second), slot),
