@@ -27,8 +27,8 @@ def _no_bounded_servo(model: Model) -> bool:
         unlimited and _holds(lambda limit: (limit <= 0) | (limit >= NO_EFFORT_LIMIT), model.joint_effort_limit)
     ) or (
         _holds(lambda ke, kd: (ke <= 0) & (kd <= 0), model.joint_target_ke, model.joint_target_kd)
-        and _holds(lambda bias: bias[direct, 1:] == 0, model.actuator_bias)
-        and (slope is None or _holds(lambda slope: slope[direct] == 0, slope))
+        and _holds(lambda bias: bias[..., direct, 1:] == 0, model.actuator_bias)
+        and (slope is None or _holds(lambda slope: slope[..., direct] == 0, slope))
     )
 
 
