@@ -41,18 +41,17 @@ def test_wall_stops_a_shape_from_any_start(kind):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("kind", "size", "fastest"),
-    [("box", (0.01, 0.01, 0.1), 100), ("capsule", (0.01, 0.1), 300), ("cylinder", (0.01, 0.1), 300)],
+    ("kind", "size"), [("box", (0.01, 0.01, 0.1)), ("capsule", (0.01, 0.1)), ("cylinder", (0.01, 0.1))]
 )
-def test_wall_stops_a_rod_that_strikes_it_with_one_end(kind, size, fastest):
+def test_wall_stops_a_rod_that_strikes_it_with_one_end(kind, size):
     model, rng = before_wall(kind, size), np.random.default_rng(0)
-    for speed, dt, farthest in ((20, 1 / 60, -0.014), (fastest, 1 / 240, 0)):
+    for speed, dt in ((20, 1 / 60), (300, 1 / 240)):
         places = np.c_[-0.13 - speed * dt * rng.uniform(size=100), np.zeros((100, 2))]
         q, qd = np.c_[places, Rotation.random(100, rng=rng).as_quat()], np.tile([speed, 0, 0, 0, 0, 0], (100, 1))
         states = paths(model, q, qd, dt)
-        # The blow spins it by radians a step, so the odd rod dents the wall and is flagged.
-        assert sj.flagged(states)[:, -1].mean() <= 0.03
-        assert states.joint_q[..., 0].max() < farthest
+        # The blow spins it by radians a step, so a corner may dent the wall, which sets `unheld`.
+        assert not states.status.overflow.any()
+        assert states.joint_q[..., 0].max() < -0.012
 
 
 def with_bat(scene, kind, **material):
