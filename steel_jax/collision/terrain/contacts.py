@@ -1,6 +1,8 @@
 """A convex piece on a terrain: each nearby triangle in turn, keeping the few contacts that matter most."""
 
+from collections.abc import Callable
 from types import ModuleType
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +14,7 @@ from steel_jax.collision.convex import Convex, Marks
 from steel_jax.collision.simplex import has_area, nearest_weights
 from steel_jax.collision.solid import Manifold, Solid
 from steel_jax.collision.spread import scattered
-from steel_jax.collision.touches import Touches
+from steel_jax.collision.touches import Scope, Touches
 from steel_jax.compiler.busy import when_busy, while_busy
 from steel_jax.compiler.tile_min import tile_any
 from steel_jax.math.indexing import argmin, choose, counter, first_true, pick, take
@@ -20,17 +22,28 @@ from steel_jax.math.ordering import argsort
 from steel_jax.math.vectors import apply_transpose, clamp, cross, dot, ratio, reject, sign, unit
 from steel_jax.model import Model
 
-POINTS = 6
+FEW_POINTS, MANY_POINTS = 6, 12
+MISSED_DEPTH = 3e-3
+"""[m]: a contact this deep would have acted."""
 LEVEL = 0.9998
 """The cosine above which a normal is as good as the face's, on the triangle's edges too."""
+BACKWARDS = -0.1
+"""The cosine with the face's normal below which a normal leaves a triangle by its back."""
 STEEPEST_SEAM = 0.2
 """The least cosine between a false normal on a seam and the face's, for the face's to replace it."""
 
 
+class Kept(NamedTuple):
+    touches: Touches
+    crowded: Array
+    """Whether a contact that would have acted found no room."""
+
+
 def on_terrain(
-    surface: ModuleType, model: Model, number: Array, terrain: Solid, shape: Convex, size: Array, within: Array
-) -> Touches:
+    surface: ModuleType, model: Model, number: Array, terrain: Solid, shape: Convex, scope: Scope, count: int
+) -> Kept:
     """`surface` is `hfield` or `mesh`, and `number` the terrain's shape. Its marks are its own vertex numbers."""
+    size, within, _ = scope
     axes = jnp.concatenate([terrain.axes, -terrain.axes])
     extent = dot(shape.support(axes)[0] - terrain.position, axes) + shape.radius + within
     box = jnp.stack([-extent[3:], extent[:3]]) / terrain.scale
@@ -44,33 +57,31 @@ def on_terrain(
         local = surface.points(model, number, vertices)
         return local, terrain.position + terrain.direction(local * terrain.scale)
 
-    def visit(walk: tuple[Array, Touches]) -> tuple[Array, Touches]:
+    def visit(walk: tuple[Array, Kept]) -> tuple[Array, Kept]:
         cursor, chunk = listing.advance(walk[0])
         local, corners = placed(chunk.vertices[:, :3])
         meets = (local.max(1) >= low) & ((local.min(1) <= high) | (surface.SOLID_BELOW & (np.arange(3) == 2)))
         meets = (walk[0] >= 0) & chunk.usable & jnp.all(meets, 1)
         normals, near = when_busy(jnp.any(meets), lambda: _may_touch(corners, handedness, up, shape, within))
 
-        def collide(rest: tuple[Array, Touches]) -> tuple[Array, Touches]:
+        def collide(rest: tuple[Array, Kept]) -> tuple[Array, Kept]:
             near, kept = rest
             which = first_true(near)
             vertices, normal = pick((chunk.vertices, normals), which)
-            reach = jnp.where(jnp.any(near), within, -jnp.inf)
-            kept = _add_triangle(
-                surface, vertices, placed(vertices)[1], normal, terrain.axes[2], shape, size, reach, kept
-            )
+            own = scope._replace(within=jnp.where(jnp.any(near), within, -jnp.inf))
+            kept = _add_triangle(surface, vertices, placed(vertices)[1], normal, terrain.axes[2], shape, own, kept)
             return near & (counter(len(near)) != which), kept
 
         return cursor, while_busy(lambda rest: jnp.any(rest[0]), collide, (near & meets, walk[1]))[1]
 
-    floats = jnp.zeros((POINTS, 3), size.dtype)
-    marks = Marks(jnp.zeros((POINTS, 2, 3), jnp.int32), jnp.zeros((POINTS, 2, 3, 2), size.dtype))
-    nothing = Touches(Manifold(floats, floats, floats[:, 0], jnp.zeros(POINTS, bool)), marks, marks)
+    floats = jnp.zeros((count, 3), size.dtype)
+    marks = Marks(jnp.zeros((count, 2, 3), jnp.int32), jnp.zeros((count, 2, 3, 2), size.dtype))
+    nothing = Touches(Manifold(floats, floats, floats[:, 0], jnp.zeros(count, bool)), marks, marks)
     start = jnp.where(jnp.all(low <= high) & (within > -jnp.inf), listing.start, -1)
-    kept = while_busy(lambda walk: walk[0][0] >= 0, visit, (start, nothing))[1]
+    kept, crowded = while_busy(lambda walk: walk[0][0] >= 0, visit, (start, Kept(nothing, jnp.array(False))))[1]
     # An order by depth would shuffle at rest, and an unconverged sweep would feel that.
     along = dot(kept.manifold.center, apply_transpose(shape.axes, jnp.array([1, 0.37, 0.61], size.dtype)))
-    return take(kept, argsort(jnp.where(kept.manifold.valid, along, jnp.inf)))
+    return Kept(take(kept, argsort(jnp.where(kept.manifold.valid, along, jnp.inf))), crowded)
 
 
 def _may_touch(corners: Array, handedness: Array, up: Array, shape: Convex, within: Array) -> tuple[Array, Array]:
@@ -93,21 +104,27 @@ def _may_touch(corners: Array, handedness: Array, up: Array, shape: Convex, with
     return normals, has_area(edges[:, 0], edges[:, 1]) & (gap - shape.radius < within)
 
 
-def _is_on_seam(vertices: Array, points: Array, found: search.Closest, size: Array) -> Array:
-    """Whether the normal leans over an edge, at the contact, more than the neighbour there falls away."""
+def _blocked(vertices: Array, points: Array, found: search.Closest, size: Array) -> Array:
+    """The cosine between the normal and the neighbour that it leans over, at the contact. It is 0 if there is none."""
     corners = points[:3]
     edges = unit(jnp.roll(corners, -1, 0) - corners)
     outward = -unit(reject(jnp.roll(corners, 1, 0) - corners, edges))
     wings = unit(reject(points[3:] - corners, edges))
     weights = nearest_weights(reject(found.points[1] - found.points[0], found.normal))
     at_edge = dot(apply_transpose(found.points[0], weights) - corners, outward) > -1e-3 * size
-    return jnp.any(at_edge & (vertices[3:] >= 0) & (dot(outward, found.normal) > 0) & (dot(wings, found.normal) > 1e-4))
+    leans_over = at_edge & (vertices[3:] >= 0) & (dot(outward, found.normal) > 0)
+    return jnp.max(jnp.where(leans_over, dot(wings, found.normal), 0))
 
 
 def _least_spacing(shape: Convex, size: Array) -> Array:
     """Contacts that are nearer count as one. A thin shape still needs one on each side."""
-    thinnest = jnp.min(0.5 * jnp.ptp(shape.vertices, axis=0) + shape.semi_axes) + shape.radius
-    return clamp(thinnest, 2e-3 * size, 5e-2 * size)
+    return clamp(shape.half_widths().min(), 2e-3 * size, 5e-2 * size)
+
+
+def _lever(shape: Convex, size: Array) -> Array:
+    """The distance that a blow's travel is divided by to give its turn. A narrow shape spins about its length."""
+    half = shape.half_widths()
+    return jnp.minimum(size, 8 * (half.sum() - half.min() - half.max()))
 
 
 def _add_triangle(
@@ -117,29 +134,35 @@ def _add_triangle(
     face: Array,
     up: Array,
     shape: Convex,
-    size: Array,
-    within: Array,
-    kept: Touches,
-) -> Touches:
-    triangle = Convex.of_points(points[:3])
+    scope: Scope,
+    kept: Kept,
+) -> Kept:
+    triangle, (size, within, travel) = Convex.of_points(points[:3]), scope
     found = search.closest(triangle, shape, size, within)
-    lean, seam = dot(found.normal, face), _is_on_seam(vertices, points, found, size)
+    lean, blocked = dot(found.normal, face), _blocked(vertices, points, found, size)
+    seam = blocked > 1e-4
     lowest, (vertex, _) = shape.support(-face[None])
     spacing = _least_spacing(shape, size)
 
-    def is_inside(places: Array) -> Array:
-        """Whether each of `places` [n, 3] is in the solid right under the triangle."""
-        under = jnp.min(nearest_weights(reject(points[:3] - places[:, None], up)), 1) >= -1e-3
-        return surface.SOLID_BELOW & (within > -jnp.inf) & under & (dot(places - points[0], face) < 0)
+    def depth_of(places: Array) -> tuple[Array, Array]:
+        """How far each of `places` [n, 3] is behind the triangle's plane, and whether it is in line with it."""
+        across = reject(points[:3] - places[:, None], up if surface.SOLID_BELOW else face)
+        return dot(points[0] - places, face), (jnp.min(nearest_weights(across), 1) >= -1e-3) & (within > -jnp.inf)
 
-    from_above = (found.gap < within) & (lean > jnp.where(seam, STEEPEST_SEAM, -0.1))
-    # The shortest way out for a thin part that has gone through is downwards, and no use.
-    through = surface.SOLID_BELOW & (within > -jnp.inf) & ~from_above & (dot(points[0] - lowest[0], face) > spacing)
-    middle_inside, lowest_inside = is_inside(jnp.stack([shape.middle(), lowest[0]]))
-    sunk = middle_inside | (through & lowest_inside)
+    from_above = (found.gap < within) & (lean > jnp.where(seam, STEEPEST_SEAM, BACKWARDS))
+    (middle_depth, depth), (middle_in_line, in_line) = depth_of(jnp.stack([shape.middle(), lowest[0]]))
+    buried = surface.SOLID_BELOW & middle_in_line & (middle_depth > 0)
+    # For a thin part that touches or has gone through, the search may find a way out downwards or sideways.
+    astray = (within > -jnp.inf) & ~from_above
+    if not surface.SOLID_BELOW:
+        # Behind a mesh may be open space, so only a shape that sticks in from the front is drawn back.
+        # One that rests on the top of a step is not in its riser, and is told by having a way out.
+        trapped = (found.gap < 0) & ((lean < BACKWARDS) | (blocked > 0.5))
+        astray &= (middle_depth < 0) & ((depth < spacing) | trapped)
+    through, sunk = astray & (depth > spacing), buried | (astray & in_line & (depth > -within))
     touching = sunk | from_above | through
 
-    def add() -> Touches:
+    def add() -> Kept:
         # A seam between triangles is no edge of the terrain, so there the face's own normal holds.
         marks = Marks(jnp.stack([counter(3), jnp.repeat(vertex, 3)]), jnp.zeros_like(found.marks.rim))
         level = search.Closest(face, found.gap, marks, jnp.stack([points[:3], jnp.repeat(lowest, 3, 0)]))
@@ -154,6 +177,7 @@ def _add_triangle(
             ridge,
             bearings,
             size,
+            travel,
             sunk | (from_above & ~seam),
             ~seam | (lean > LEVEL) | through,
         )
@@ -163,13 +187,24 @@ def _add_triangle(
             return marks._replace(vertex=jnp.stack([own, marks.vertex[:, 1]], 1))
 
         valid = touching & new.manifold.valid & (new.manifold.gap < within)
-        valid &= from_above | middle_inside | is_inside(new.manifold.center)
+        behind, lined_up = depth_of(new.manifold.center)
+        valid &= from_above | buried | (lined_up & ((behind > 0) | ~through))
         # Of two triangles that find one contact, that with the true normal wins.
         gap = new.manifold.gap + jnp.where(seam, 1e-4 * size, 0)
         new = Touches(new.manifold._replace(gap=gap, valid=valid), numbered(new.ridge), numbered(new.spot))
-        both = jax.tree.map(lambda a, b: jnp.concatenate([a, b]), kept, new)
-        places, valid = scattered(both.manifold, POINTS, size, spacing)
-        both = take(both, places)
-        return choose(touching, both._replace(manifold=both.manifold._replace(valid=valid)), kept)
+        return _updated_if(jnp.any(valid), lambda: _merged(kept, new, shape, scope), kept)
 
-    return lax.cond(tile_any(touching), add, lambda: kept)
+    return _updated_if(touching, add, kept)
+
+
+def _merged(kept: Kept, new: Touches, shape: Convex, scope: Scope) -> Kept:
+    both = jax.tree.map(lambda a, b: jnp.concatenate([a, b]), kept.touches, new)
+    lever, spacing = _lever(shape, scope.size), _least_spacing(shape, scope.size)
+    places, valid, error = scattered(both.manifold, len(kept.touches.manifold.gap), lever, scope.travel, spacing)
+    crowded = kept.crowded | jnp.any(jnp.minimum(error, -both.manifold.gap) > MISSED_DEPTH)
+    both = take(both, places)
+    return Kept(both._replace(manifold=both.manifold._replace(valid=valid)), crowded)
+
+
+def _updated_if(needed: Array, update: Callable[[], Kept], kept: Kept) -> Kept:
+    return lax.cond(tile_any(needed), lambda: choose(needed, update(), kept), lambda: kept)
