@@ -15,6 +15,7 @@ from steel_jax.options import Options
 from steel_jax.outputs import forward_kinematics
 from steel_jax.pruning import pruned
 from steel_jax.state import Contacts, Control, State
+from steel_jax.status import nan_if_stopped
 from steel_jax.step import step
 from steel_jax.worlds import on_devices, vmap_worlds
 
@@ -32,6 +33,8 @@ def _step(
     def one_world(model: Model, state: State, control: Control, contacts: Contacts | None) -> Any:
         args = model, state, control, dt, options, contacts if model.topology.shape_count else None
         after, seen = observe(*args) if with_forces else (step(*args), None)
+        # As in Steel, a world shows its NaN, and goes on from any state that the caller writes over it.
+        after = nan_if_stopped(after).replace(status=after.status.replace(nonfinite=0 * after.status.nonfinite))
         bodies = forward_kinematics(model, after)
         return after, bodies.body_q, bodies.body_qd, seen and seen.body_parent_f
 

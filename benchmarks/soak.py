@@ -35,7 +35,8 @@ def soak(model: sj.Model, push: np.ndarray) -> str:
         state = state.replace(status=state.status.replace(overflow=0 * state.status.overflow))
         peaks.append(peak_bytes() / 1e6)
     repeats = np.array_equal(advance(start, keys[0]).joint_q, ends[0])
-    return f"{np.isfinite(ends).all()} | {repeats} | {peaks[-1] - peaks[9]:.0f} | {overflows} of {CALLS * WORLDS}"
+    finite = not state.status.nonfinite.any()
+    return f"{finite} | {repeats} | {peaks[-1] - peaks[9]:.0f} | {overflows} of {CALLS * WORLDS}"
 
 
 def main() -> None:

@@ -68,9 +68,17 @@ class Clock(NamedTuple):
 
 
 def _tumbling_shapes(topology: Topology) -> np.ndarray:
-    """[shape]: whether its landings are taken in passes. How a ball is turned makes no difference to one."""
-    loose = np.isin(topology.shape_body, tree_of(topology).lone_bodies) & (topology.shape_type != ShapeType.SPHERE)
-    loose &= np.isin(np.arange(topology.shape_count), topology.shape_pairs)
+    """[shape]: whether its landings are taken in passes.
+
+    How a ball is turned makes no difference to one. It needs passes only to fly close past other things, where the
+    tangent plane of a distant contact would stop it.
+    """
+    pairs, shapes = topology.shape_pairs, np.arange(topology.shape_count)
+    loose = np.isin(topology.shape_body, tree_of(topology).lone_bodies)
+    obstacle = loose | ((topology.shape_body < 0) & ~np.isin(topology.shape_type, (ShapeType.PLANE, ShapeType.HFIELD)))
+    loose &= np.where(
+        topology.shape_type == ShapeType.SPHERE, np.isin(shapes, pairs[obstacle[pairs].all(1)]), np.isin(shapes, pairs)
+    )
     return loose & (len(np.unique(topology.shape_body[loose])) <= MOST_TUMBLERS)
 
 

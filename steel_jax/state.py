@@ -10,7 +10,7 @@ class Memory(Record):
     """What the solver keeps of the last step, per contact slot, in world axes at that step's start."""
 
     dt: Array = leaf()
-    """The last step's length, or 0 before the first."""
+    """The last step's length, or 0 before the first. Infinite once `Status.nonfinite` is set."""
     body_q: Array = leaf("body", 7)
     body_impulse: Array = leaf("body", 3)
     """From all contacts in the step [N s]."""

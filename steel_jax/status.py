@@ -9,7 +9,7 @@ from jax import Array
 
 from steel_jax.collision import extent
 from steel_jax.collision.candidates import Candidates
-from steel_jax.math.indexing import take
+from steel_jax.math.indexing import choose, take
 from steel_jax.math.spatial import Motion
 from steel_jax.model import Model
 from steel_jax.rows.contacts import ContactSet, gap_bias
@@ -20,6 +20,8 @@ MISSED_SPEED = 2e-3
 """[m/s]: a dropped contact would have acted if the step ends with it closing this much too fast."""
 UNHELD, SUNK = 3, 10
 """Multiples of `Options.contact_tolerance`."""
+BLOWN_UP = 1e15
+"""A larger number counts as infinite: its square would overflow in the user's code."""
 
 _CAUSES = {
     "invalid": (
@@ -31,8 +33,8 @@ _CAUSES = {
         "load_model(..., ground=True) lifts a robot, and self_collisions=False ignores its own overlaps"
     ),
     "nonfinite": (
-        "reached a state that is not finite. Look for NaN in the model, state and controls; otherwise use "
-        "a smaller dt, or weaker springs and forces"
+        "reached a state that is not finite, and stopped before it. Look for NaN in the model, state and "
+        "controls; otherwise use a smaller dt, or weaker springs and forces"
     ),
     "unheld": (
         "had a contact or loop closure give way by millimetres. Use a smaller dt. If a light part bears a heavy one, "
@@ -80,8 +82,27 @@ def missed_contact(setting: Setting, found: Candidates | None, dropped: Array | 
     return found.crowded | (jnp.any(dropped & (speed < -MISSED_SPEED)) & (setting.kick > 0))
 
 
-def is_nonfinite(q: Array, qd: Array) -> Array:
-    return ~(jnp.all(jnp.isfinite(q)) & jnp.all(jnp.isfinite(qd)))
+def is_nonfinite(*values: Array | None) -> Array:
+    return ~jnp.all(jnp.abs(jnp.concatenate(jax.tree.leaves(values))) < BLOWN_UP)
+
+
+def stopped_if_nonfinite(before: State, after: State) -> State:
+    """A NaN in the state would reach the gradient of a policy that all worlds share, so a world stops short of one."""
+
+    def shown(state: State) -> tuple[Array, Array, Array | None, Array]:
+        return state.joint_q, state.joint_qd, state.act, state.memory.body_impulse
+
+    stopped = after.status.nonfinite != 0
+    q, qd, act, impulse = choose(stopped, shown(before), shown(after))
+    # A kernel passes no gradient through a result that is not finite.
+    memory = after.memory.replace(body_impulse=impulse, dt=jnp.where(stopped, jnp.inf, after.memory.dt))
+    return after.replace(joint_q=q, joint_qd=qd, act=act, memory=memory)
+
+
+def nan_if_stopped(state: State) -> State:
+    """For those who look for NaN and not at the flags."""
+    q, qd = (jnp.where(state.status.nonfinite != 0, jnp.nan, x) for x in (state.joint_q, state.joint_qd))
+    return state.replace(joint_q=q, joint_qd=qd)
 
 
 def is_buried(model: Model, state: State, contacts: ContactSet | None) -> Array:

@@ -184,7 +184,7 @@ def one_pass(inputs: Inputs, progress: Progress) -> Progress:
             next_qd, clock = next_qd + (then.lag - clock.lag), then
         raised = Status(
             overflow=status.missed_contact(setting, found, dropped, motion),
-            nonfinite=status.is_nonfinite(next_q, next_qd),
+            nonfinite=status.is_nonfinite(next_q, next_qd, next_act),
             buried=status.is_buried(model, state, contacts),
             invalid=status.is_invalid(model, dt, given),
             unheld=status.is_unheld(setting, state.memory, memory, solved.slip),
@@ -196,4 +196,4 @@ def one_pass(inputs: Inputs, progress: Progress) -> Progress:
     if options.enable_sleeping:
         with jax.named_scope("sleeping"):
             after = sleeping.settled(setting, contacts.points if contacts else None, state.memory, after, part * dt)
-    return Progress(after, clock, summed)
+    return Progress(status.stopped_if_nonfinite(state, after), clock, summed)

@@ -15,6 +15,7 @@ from steel_jax.model import Model
 from steel_jax.options import Options
 from steel_jax.rollout import rollout
 from steel_jax.state import State
+from steel_jax.status import nan_if_stopped
 from steel_jax.sysid.data import Trajectory, Window, cut
 from steel_jax.sysid.parameters import Parameter, System
 from steel_jax.sysid.sensors import Sensor
@@ -132,6 +133,7 @@ class Problem:
         state = perturb(model, state, start * self.start_units.astype(start.dtype)) if start.size else state
 
         def record(state: State) -> Any:
+            state = nan_if_stopped(state)
             return (
                 {name: jnp.ravel(x.read(model, state)) for name, x in self.sensors.items()},
                 state.joint_q,

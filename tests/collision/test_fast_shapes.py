@@ -54,6 +54,18 @@ def test_wall_stops_a_rod_that_strikes_it_with_one_end(kind, size):
         assert states.joint_q[..., 0].max() < -0.012
 
 
+@pytest.mark.slow
+def test_ball_flies_close_past_another_untouched():
+    scene = scenes.builder(gravity=(0.0, 0.0, 0.0))
+    for x in (-1, 0):
+        scenes.add_shape(scene, scene.add_body(xform=scenes.pose((x, 0, 0))), "sphere", (0.03,))
+    model = model_from_newton(scene.finalize())
+    for speed, dt, clear in ((20, 1 / 60, 0.05), (5, 1 / 240, 0.002)):
+        q, qd = np.tile(model.joint_q, (20, 1)), np.tile([speed] + 11 * [0], (20, 1))
+        q[:, 0], q[:, 1] = -speed * dt * np.linspace(2, 3, 20), 0.06 + clear
+        np.testing.assert_allclose(paths(model, q, qd, dt).joint_qd[:, -1], qd, atol=1e-3 * speed)
+
+
 def with_bat(scene, kind, **material):
     """A rod of radius 1 cm and length 1 m, along z, on a hinge about y through its middle at the origin."""
     size = (0.01, 0.01, 0.5) if kind == "box" else (0.01, 0.5)

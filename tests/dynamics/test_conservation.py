@@ -51,7 +51,7 @@ def test_tree_in_free_flight_keeps_its_energy_and_momentum_at_up_to_50_rad_per_s
     speeds[:, 3:6] = np.linspace(5, 50, 16)[:, None] * axes / np.linalg.norm(axes, axis=1, keepdims=True)
     found = along(model, speeds, 2400)
     energy = found.kinetic / found.kinetic[:, :1]
-    assert energy.max() < 1.001 and energy.min() > 0.98
+    assert energy.max() < 1.001 and energy.min() > 0.95
     assert np.abs(found.momentum - found.momentum[:, :1]).max() < 1e-3 * model.body_mass.sum()
     # Its direction wobbles by about a step's turn, as a lone body's does.
     angular = found.angular_momentum

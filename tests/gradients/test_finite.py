@@ -116,6 +116,24 @@ def test_a_world_of_nan_is_flagged_and_touches_no_other_value_or_gradient():
     assert not sj.flagged(sj.reset(last, sj.flagged(last), model.state())).any()
 
 
+def test_a_world_that_blows_up_stops_and_spoils_no_policy_in_a_users_own_scan():
+    model = model_from_newton(scenes.dropped("sphere", (0.1,), 0.11))
+
+    def loss(weights, pushes):
+        def turn(state, push):
+            return sj.step(model, state, model.control().replace(joint_f=weights @ state.joint_qd + push), DT), None
+
+        last = jax.lax.scan(turn, model.state(), pushes)[0]
+        return jnp.sum(last.joint_q), last
+
+    pushes, weights = np.random.default_rng(0).normal(size=(4, 10, 6)).astype("f"), -0.1 * jnp.eye(6)
+    pushes[1, 4, 0], pushes[2, 4, 0] = np.nan, 1e30
+    slopes, last = jax.jit(jax.vmap(jax.grad(loss, has_aux=True), (None, 0)))(weights, pushes)
+    np.testing.assert_array_equal(last.status.nonfinite, [0, 1, 1, 0])
+    assert all_finite((slopes, last.joint_q, last.joint_qd))
+    np.testing.assert_array_equal(np.any(slopes != 0, (1, 2)), [True, False, False, True])
+
+
 def test_no_nan_appears_under_debug_nans():
     model = model_from_newton(scenes.dropped("sphere", (0.125,), 0.125))
     with jax.debug_nans():
