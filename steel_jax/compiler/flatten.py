@@ -31,6 +31,8 @@ class Operation:
     params: Mapping[str, Any]
     inputs: list[Value]
     outputs: list[Value]
+    origin: tuple[JaxprEqn, ...] = ()
+    """The calls that it was inlined from, and its own equation."""
 
 
 class Flat:
@@ -55,7 +57,7 @@ class Flat:
             _FLATTENED[jaxpr] = Flat(jaxpr)
         return _FLATTENED[jaxpr]
 
-    def _inline(self, closed: Any, args: list[Value]) -> list[Value]:
+    def _inline(self, closed: Any, args: list[Value], calls: tuple[JaxprEqn, ...] = ()) -> list[Value]:
         jaxpr = getattr(closed, "jaxpr", closed)
         values = {
             var: Value(var.aval.shape, var.aval.dtype, np.asarray(constant, var.aval.dtype))
@@ -72,16 +74,16 @@ class Flat:
         for eqn in jaxpr.eqns:
             inputs, name = [read(var) for var in eqn.invars], eqn.primitive.name
             if name == KERNEL and not any(eqn.params["batched"]):
-                outputs = self._inline(eqn.params["kernel"].jaxpr(True), inputs)
+                outputs = self._inline(eqn.params["kernel"].jaxpr(True), inputs, (*calls, eqn))
             elif name in _CALLS:
-                outputs = self._inline(eqn.params.get("jaxpr") or eqn.params["call_jaxpr"], inputs)
+                outputs = self._inline(eqn.params.get("jaxpr") or eqn.params["call_jaxpr"], inputs, (*calls, eqn))
             else:
-                outputs = self._record(eqn, inputs)
+                outputs = self._record(eqn, inputs, calls)
             values.update(zip(eqn.outvars, outputs))
         return [read(var) for var in jaxpr.outvars]
 
-    def _record(self, eqn: JaxprEqn, inputs: list[Value]) -> list[Value]:
-        operation = Operation(eqn.primitive.name, eqn.params, inputs, [])
+    def _record(self, eqn: JaxprEqn, inputs: list[Value], calls: tuple[JaxprEqn, ...]) -> list[Value]:
+        operation = Operation(eqn.primitive.name, eqn.params, inputs, [], (*calls, eqn))
         avals: list[Any] = [var.aval for var in eqn.outvars]
         operation.outputs = [Value(aval.shape, aval.dtype, None, operation) for aval in avals]
         self.operations.append(operation)

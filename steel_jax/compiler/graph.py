@@ -83,7 +83,7 @@ class Node:
     """
 
     __slots__ = (
-        *("args", "block", "data", "domain", "dtype", "index", "op", "scalar", "shape", "size"),
+        *("args", "block", "data", "domain", "dtype", "index", "op", "origin", "scalar", "shape", "size"),
         *("fill", "home", "is_stored", "is_varying", "needs", "nest", "pitch", "slot", "start", "users"),
     )
 
@@ -96,6 +96,8 @@ class Node:
         self.scalar: Any = None
         """The value of a constant with one element."""
         self.users: list[Node]
+        self.origin: tuple[Any, ...] = ()
+        """The equations that it comes from, outermost first. Only a profile reads them."""
         self.home = self
         """The node whose memory holds this one."""
         self.needs: list[tuple[Node, bool]] = []
@@ -146,6 +148,7 @@ class Graph:
         self.root = Block(None)
         self.block = self.tile = Block(self.root)
         self.outputs: list[Node] = []
+        self.origin: tuple[Any, ...] = ()
         self._known: dict[Any, Node] = {}
 
     def add(
@@ -153,6 +156,7 @@ class Graph:
     ) -> Node:
         """A new node, even if there is an equal one."""
         node = Node(len(self.nodes), op, dtype, domain, args, block or self.placement(args), data)
+        node.origin = self.origin
         self.nodes.append(node)
         return node
 

@@ -45,7 +45,7 @@ def graph_of(jaxpr: Any, batched: Sequence[bool]) -> Graph:
 
 
 def evaluate(builder: Builder, flat: Flat, args: Sequence[Tensor]) -> list[Tensor]:
-    tensors = dict(zip(flat.inputs, args, strict=True))
+    tensors, outer = dict(zip(flat.inputs, args, strict=True)), builder.graph.origin
 
     def read(value: Any) -> Tensor:
         if value not in tensors:
@@ -58,13 +58,14 @@ def evaluate(builder: Builder, flat: Flat, args: Sequence[Tensor]) -> list[Tenso
                 f"steel_jax's compiler has no rule for the JAX primitive {operation.name!r}; "
                 "Options(cpu_kernels=False) runs a step as plain JAX, where every primitive and effect works"
             )
-        outputs = operation.outputs
+        outputs, builder.graph.origin = operation.outputs, outer + operation.origin
         if len(outputs) == 1 and 0 in outputs[0].shape and operation.name not in ("cond", "scan", "while"):
             results = builder.constant(np.zeros(outputs[0].shape), dtype_name(outputs[0].dtype))
         else:
             builder.reduced = outputs[0].reduced if outputs else ()
             results = RULES[operation.name](builder, operation, *map(read, operation.inputs))
         tensors.update(zip(outputs, results if isinstance(results, list) else [results], strict=True))
+    builder.graph.origin = outer
     return list(map(read, flat.outputs))
 
 
