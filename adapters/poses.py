@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from steel_jax.dynamics.tree import tree_of
+from steel_jax.dynamics.tree import jumps, tree_of
 from steel_jax.topology import Topology
 
 IDENTITY = np.array([0, 0, 0, 0, 0, 0, 1.0])
@@ -59,6 +59,6 @@ def body_poses(
     motion[:, 3:] /= np.linalg.norm(motion[:, 3:], axis=1, keepdims=True)
     before, after = np.vstack([joint_X_p, IDENTITY]), inverse(np.vstack([joint_X_c, IDENTITY]))
     poses = compose(compose(before[links.before], motion), after[links.after])
-    for jump in tree.link_jumps:
+    for jump in jumps(links.parent):
         poses = compose(poses[jump], poses)
     return poses[tree.body_link]

@@ -12,7 +12,7 @@ from steel_jax.collision.distance import from_aligned_box, from_box, from_capsul
 from steel_jax.collision.solid import Manifold, Solid, of_balls
 from steel_jax.collision.sphere import Distance
 from steel_jax.math.indexing import argmin, counter
-from steel_jax.math.vectors import apply, clamp, cross, dot, ratio, sign, unit
+from steel_jax.math.vectors import apply, clamp, cross, dot, positive, ratio, sign, unit
 
 BISECTIONS = 20
 
@@ -72,9 +72,15 @@ def _nearest(box: Array, start: Array, direction: Array, half: Array) -> Array:
 
     def halve(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         along, width = carry
-        return along - width * sign(slope(along, *fixed)), 0.5 * width
+        box, start, direction = fixed
+        point = start + along * direction
+        # Only the slope's sign counts, so the normal needs no length.
+        excess = jnp.abs(point) - box
+        outward = jnp.where(jnp.max(excess) > 0, positive(excess), excess >= jnp.max(excess))
+        return along - width * sign(dot(sign(point) * outward, direction)), 0.5 * width
 
-    along, width = lax.fori_loop(0, BISECTIONS, halve, (jnp.zeros_like(half), 0.5 * lax.stop_gradient(half)))
+    along, width = jnp.zeros_like(half), 0.5 * lax.stop_gradient(half)
+    along, width = lax.fori_loop(0, BISECTIONS, halve, (along, width), unroll=True)
     # One Newton step finishes the root and gives it the implicit function's derivative.
     curvature = jax.jvp(lambda t: slope(t, *fixed), (along,), (jnp.ones_like(along),))[1]
     step = ratio(slope(along, box, start, direction), curvature, 1e-6)

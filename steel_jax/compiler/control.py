@@ -120,6 +120,12 @@ def scan(evaluate: Evaluate, builder: Builder, operation: Operation, *args: Tens
     end = sum(outer.shape == inner.shape for outer, inner in zip(args, body.inputs))
     fixed, start, scanned = args[: end - carried], args[end - carried : end], args[end:]
     step, first, last = (-1, length - 1, -1) if operation.params["reverse"] else (1, 0, length)
+    if length and (operation.params["unroll"] == 0 or operation.params["unroll"] >= length):
+        carry, turns = list(start), []
+        for index in range(first, last, step):
+            results = evaluate(builder, body, [*fixed, *carry, *(x.rearranged(x.ids[index]) for x in scanned)])
+            carry, turns = results[:carried], [*turns, results[carried:]]
+        return carry + [rows[0].rearranged(np.stack([x.ids for x in rows])[::step]) for rows in zip(*turns)]
     zero, always = builder.constant(0, "i32"), builder.constant(True, "i1")
 
     def row(table: Tensor, index: Tensor) -> windows.Window:

@@ -7,10 +7,17 @@ from jax import Array, lax
 from steel_jax.dynamics.kinematics import Frames, sum_over_ancestors, world_inertia
 from steel_jax.dynamics.tree import Tree, tree_of
 from steel_jax.math.factor import inverse_root
-from steel_jax.math.indexing import add_at, add_row, counter, row, take
+from steel_jax.math.indexing import add_at, add_row, counter, row, take, with_zero
 from steel_jax.math.spatial import cross_motion, spatial, spatial_inertia
-from steel_jax.math.vectors import apply, cross, dot, outer
+from steel_jax.math.vectors import apply, cross, dot
 from steel_jax.model import Model
+
+UNROLLED_DEPTH = 24
+"""Up to this many ancestors, the walk along them is straight code, which keeps its wrench in registers."""
+_ROWS, _COLUMNS = np.triu_indices(6)
+_SYMMETRIC = np.zeros((6, 6), int)
+"""Where each entry of a symmetric matrix is in its upper triangle."""
+_SYMMETRIC[_ROWS, _COLUMNS] = _SYMMETRIC[_COLUMNS, _ROWS] = np.arange(len(_ROWS))
 
 
 def inertial_wrenches(
@@ -49,27 +56,35 @@ def body_loads(
 def factor(tree: Tree, axes: Array, inertia: Array, bias: Array, added: Array, force: Array) -> tuple[Array, Array]:
     """`W` [n, n] with `W @ W.T` the inverse mass matrix of the tree DOFs, and their acceleration.
 
-    This is the inward pass of the articulated-body algorithm (Featherstone, chapter 7). It carries a unit
-    force on every DOF beside the real ones: what is left of force r at DOF d, over the root of that DOF's
-    articulated inertia, is `W[r, d]`. `added` is the inertia that armature and implicit forces add.
+    First comes the inward pass of the articulated-body algorithm (Featherstone, chapter 7). Then a unit force on each
+    DOF r goes up its ancestors: what is left of it at DOF d, over the root of that DOF's articulated inertia, is
+    `W[r, d]`. `added` is the inertia that armature and implicit forces add.
     """
-    count = len(tree.dofs)
-    place = counter(count)
-    loads = jnp.concatenate([inertia, bias[:, None]], 1)
-    loads = add_at(jnp.zeros((count + 1, 7, 6), loads.dtype), tree.body_place[tree.bodies], loads)
+    count, lineage = len(tree.dofs), tree.lineage
+    loads = jnp.concatenate([take(inertia.reshape(-1, 36).T, 6 * _ROWS + _COLUMNS).T, bias], 1)
+    loads = add_at(jnp.zeros((count + 1, loads.shape[1]), loads.dtype), tree.body_place[tree.bodies], loads)
 
-    def inward(carry: tuple[Array, Array], dof: tuple[Array, ...]) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-        loads, passed = carry
-        here, parent, end, axis, added, force = dof
+    def inward(loads: Array, dof: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array, Array]]:
+        here, parent, axis, added, force = dof
         load = row(loads, here)
-        along = apply(load, axis)
-        scale = inverse_root(dot(along[:6], axis) + added)
-        along = scale * jnp.append(along[:6], along[6] - force)
-        left = jnp.where(place == here, 1, jnp.where((here < place) & (place < end), -apply(passed, axis), 0))
-        loads = add_row(loads, parent, load - outer(along, along[:6]))
-        return (loads, passed + outer(scale * left, along[:6])), (scale * left, -along[6])
+        along = apply(take(load, _SYMMETRIC), axis)
+        scale = inverse_root(dot(along, axis) + added)
+        along, drive = scale * along, scale * (force - dot(load[-6:], axis))
+        taken = jnp.concatenate([take(along, _ROWS) * take(along, _COLUMNS), -drive * along])
+        return add_row(loads, parent, load - taken), (scale, along, drive)
 
-    tables = (place, jnp.asarray(tree.place_parent, jnp.int32), jnp.asarray(tree.place_end, jnp.int32))
-    start = (loads, jnp.zeros((count, 6), loads.dtype))
-    columns, drive = lax.scan(inward, start, (*tables, axes, added, force), reverse=True)[1]
-    return columns.T, apply(columns.T, drive)
+    dofs = counter(count), jnp.asarray(tree.place_parent, jnp.int32), axes, added, force
+    scale, along, drive = lax.scan(inward, loads, dofs, reverse=True)[1]
+    pivots = with_zero((-scale[:, None] * axes, along))
+
+    def upward(wrench: Array, ancestors: Array) -> tuple[Array, Array]:
+        axis, along = take(pivots, ancestors)
+        left = dot(wrench, axis)
+        return wrench + left[:, None] * along, left
+
+    above = lineage[1:].astype(np.int32)
+    entries = lax.scan(upward, scale[:, None] * along, above, unroll=len(above) <= UNROLLED_DEPTH)[1]
+    source = np.full((count, count + 1), lineage.size)
+    source[np.arange(count), lineage] = np.arange(lineage.size).reshape(lineage.shape)
+    root = take(with_zero(jnp.concatenate([scale, entries.ravel()])), source[:, :count])
+    return root, apply(root, drive)

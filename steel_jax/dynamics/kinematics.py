@@ -1,13 +1,14 @@
-"""Poses and velocities of bodies from joint coordinates, by pointer jumping: log(depth) array steps."""
+"""Poses and velocities of bodies from joint coordinates."""
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from steel_jax.dynamics.tree import Tree, tree_of
 from steel_jax.math import rotations
-from steel_jax.math.indexing import add_at, choose, take, with_zero
+from steel_jax.math.indexing import add_at, choose, row, set_row, take, with_zero
 from steel_jax.math.rotations import Pose, with_identity
 from steel_jax.math.spatial import Motion, spatial
 from steel_jax.math.vectors import cross, product, transpose, unit
@@ -39,9 +40,7 @@ def frames(model: Model, joint_q: Array) -> Frames:
     )
     before = take(with_identity(Pose.unpack(model.joint_X_p)), links.before)
     after = take(with_identity(Pose.unpack(model.joint_X_c).inverse()), links.after)
-    poses = before.compose(motion).compose(after)
-    for jump in tree.link_jumps:
-        poses = take(poses, jump).compose(poses)
+    poses = _in_world(tree, before.compose(motion).compose(after))
 
     body = take(poses, tree.body_link)
     com = body.point(with_zero(model.body_com))
@@ -55,8 +54,18 @@ def frames(model: Model, joint_q: Array) -> Frames:
     return Frames(body, com, origin, spatial(choose(linear, direction, turning), choose(linear, 0.0, direction)))
 
 
+def _in_world(tree: Tree, poses: Pose) -> Pose:
+    """The links' poses from those in their parents, in one pass down the tree."""
+
+    def outward(poses: Pose, link: Array) -> tuple[Pose, None]:
+        return set_row(poses, link[0], row(poses, link[1]).compose(row(poses, link[0]))), None
+
+    links = np.c_[tree.carried_links, tree.links.parent[tree.carried_links]].astype(np.int32)
+    return lax.scan(outward, poses, links)[0] if len(links) else poses
+
+
 def sum_over_ancestors(tree: Tree, per_dof: Array) -> Array:
-    """[dof + 1, ...]: the sum over each DOF and all between it and the world."""
+    """[dof + 1, ...]: the sum over each DOF and all between it and the world, by pointer jumping."""
     total = with_zero(per_dof)
     for jump in tree.dof_jumps:
         total = total + take(total, jump)

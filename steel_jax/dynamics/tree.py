@@ -28,13 +28,21 @@ class Links(NamedTuple):
     """[link, 7]: the coordinates of a free or ball joint; two past the end reads 1."""
 
 
-def _jumps(parent: np.ndarray) -> list[np.ndarray]:
+def jumps(parent: np.ndarray) -> list[np.ndarray]:
     """Each node's ancestors 1, 2, 4, ... levels up. The last node is the root, and its own parent."""
-    jumps = []
+    found = []
     while np.any(parent != len(parent) - 1):
-        jumps.append(parent)
+        found.append(parent)
         parent = parent[parent]
-    return jumps
+    return found
+
+
+def _lineage(parent: np.ndarray) -> np.ndarray:
+    """[level, node]: each node itself, its parent, and so on. The last node is the root, and its own parent."""
+    levels = [np.arange(len(parent) - 1)]
+    while np.any(parent[levels[-1]] != len(parent) - 1):
+        levels.append(parent[levels[-1]])
+    return np.array(levels)
 
 
 def _depth_first(topology: Topology) -> list[int]:
@@ -105,7 +113,7 @@ class Tree:
             chain = [self.body_dof[parent], *topology.dofs(joint)]
             self.dof_parent[chain[1:]] = chain[:-1]
             self.body_dof[child] = chain[-1]
-        self.dof_jumps, self.body_jumps = _jumps(self.dof_parent), _jumps(body_parent)
+        self.dof_jumps, self.body_jumps = jumps(self.dof_parent), jumps(body_parent)
         self.dof_body = topology.joint_child[topology.dof_joint]
         self.body_yields = ~np.append(topology.dof_is_kinematic, True)[self.body_dof]
         """Whether an impulse can move each body. Only roots are kinematic, so its last DOF decides."""
@@ -140,6 +148,10 @@ class Tree:
             self.place_end[parent] = max(self.place_end[parent], self.place_end[place])
         self.place_end = self.place_end[:count]
         self.blocks = _blocks(self.place_end)
+        self.lineage = _lineage(np.append(self.place_parent, count))
+        """[level, place]: the tree DOFs that move each one's link, from itself up, and then `len(dofs)`."""
+        self.is_moved_by = (np.arange(count) <= np.arange(count)[:, None]) & (np.arange(count)[:, None] < self.place_end)
+        """[place, place]: the same as a mask. It is the pattern of the mass factor."""
         self.body_place = self.dof_place[self.body_dof]
         self.bodies = np.flatnonzero(self.body_place < count)
 
@@ -173,7 +185,9 @@ class Tree:
         self.links = Links(*map(np.array, zip(*links)))
         for table in (self.links.parent, self.body_link, self.dof_link):
             table[table < 0] = len(links) - 1
-        self.link_jumps = _jumps(self.links.parent)
+        depth = np.sum(_lineage(self.links.parent) < len(links) - 1, 0)
+        self.carried_links = np.argsort(depth, kind="stable")[np.sum(depth == 1) :]
+        """Those on another link, level by level, so that one seldom waits for the one before."""
 
     def _describe_dofs(self, topology: Topology) -> None:
         joint, dof = topology.dof_joint, np.arange(topology.dof_count)

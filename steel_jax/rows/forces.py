@@ -36,4 +36,5 @@ def implicit_rows(setting: Setting, axes: Axes, start: Array, effort: Effort, lo
         coefficients=vector(1 - yielding, yielding * dt * resistance, offset, dt * low, dt * high),
         impulse=jnp.zeros_like(offset)[:, None],
         slack=jnp.where((low == 0) & (high == 0), jnp.inf, -1).astype(offset.dtype),
+        spans=axes.spans,
     )

@@ -12,7 +12,8 @@ from steel_jax.math.indexing import take
 from steel_jax.math.vectors import apply, dot, norm, ratio, vector
 from steel_jax.rows.setting import Setting
 from steel_jax.solve import laws
-from steel_jax.solve.records import Block, Law, Rows
+from steel_jax.solve.records import Block, Law, Rows, Span
+from steel_jax.solve.spans import spans_of
 
 
 class Axes(NamedTuple):
@@ -26,13 +27,16 @@ class Axes(NamedTuple):
     """[m, tree DOF]: `scaled` after pre-elimination."""
     bodies: np.ndarray | None = None
     """[m]: for rows on lone free bodies, which."""
+    spans: tuple[Span, ...] = ()
 
     @property
     def inverse_mass(self) -> Array:
         return dot(self.scaled, self.scaled if self.pushed is None else self.pushed)
 
     def eliminated(self, setting: Setting) -> "Axes":
-        return self if setting.elimination is None else self._replace(pushed=setting.elimination.project(self.scaled))
+        if setting.elimination is None:
+            return self
+        return self._replace(pushed=setting.elimination.project(self.scaled), spans=())
 
 
 def scalar_dofs(setting: Setting) -> np.ndarray:
@@ -40,8 +44,9 @@ def scalar_dofs(setting: Setting) -> np.ndarray:
 
 
 def dof_axes(setting: Setting, dofs: np.ndarray) -> Axes:
-    scaled = take(setting.response.tree, tree_of(setting.model.topology).dof_place[dofs])
-    return Axes(scaled, take(setting.predicted, dofs)).eliminated(setting)
+    tree = tree_of(setting.model.topology)
+    scaled, pattern = take((setting.response.tree, tree.is_moved_by), tree.dof_place[dofs])
+    return Axes(scaled, take(setting.predicted, dofs), spans=spans_of(pattern)).eliminated(setting)
 
 
 def tree_axes(setting: Setting, jacobian: Array) -> Axes:
@@ -78,4 +83,5 @@ def speed_rows(
         coefficients=vector(gain, gain * (low - axes.speed), gain * (high - axes.speed), bound),
         impulse=jnp.zeros_like(gain)[:, None],
         slack=lax.stop_gradient(slack),
+        spans=axes.spans,
     )

@@ -5,7 +5,7 @@ import functools
 import jax.numpy as jnp
 from jax import Array, lax
 
-from steel_jax.math.vectors import TINY, apply, norm, ratio, root, within
+from steel_jax.math.vectors import TINY, apply, norm, ratio, within
 from steel_jax.solve.records import Law
 
 DISK_NEWTON_STEPS = 3
@@ -131,16 +131,12 @@ def disk(xx: Array, xy: Array, yy: Array, bx: Array, by: Array, radius: Array) -
     |y| = 1 otherwise. 1 / |y| is concave in shift, so Newton's method climbs to the root from a lower bound
     (Moré and Sorensen, 1983). No eigenbasis is used: it has no derivative where A is isotropic.
     """
-    size = lax.stop_gradient(root(bx * bx + by * by))
+    size = lax.stop_gradient(jnp.abs(bx) + jnp.abs(by))
     total = size + lax.stop_gradient(radius * (xx + yy))
     idle = total < 1e-10
     scale = 1 / jnp.where(idle, 1, total)
     bx, by = bx * scale, by * scale
     xx, xy, yy = (jnp.where(idle, rest, radius * scale * a) for a, rest in ((xx, 1), (xy, 0), (yy, 1)))
-
-    def inverse(shift: Array, x: Array, y: Array) -> tuple[Array, Array]:
-        per_determinant = 1 / ((xx + shift) * (yy + shift) - xy * xy)
-        return ((yy + shift) * x - xy * y) * per_determinant, ((xx + shift) * y - xy * x) * per_determinant
 
     # By Jensen's inequality |y| >= |b| / (shift + the Rayleigh quotient of b).
     # No small number is a divisor, here or below: its powers would overflow in higher derivatives.
@@ -148,13 +144,20 @@ def disk(xx: Array, xy: Array, yy: Array, bx: Array, by: Array, radius: Array) -
     square = jnp.where(slips, bx * bx + by * by, 1)
     shift = jnp.sqrt(square) - (xx * bx * bx + 2 * xy * bx * by + yy * by * by) / square
     shift = jnp.where(slips & (shift > 0), shift, 0)
+
+    # Cramer's rule gives y = (x, y) / determinant. Left undivided, a step waits for one division and not for four.
+    unit = 1 / lax.stop_gradient((xx + shift) * (yy + shift) - xy * xy)
+
+    def cramer(shift: Array) -> tuple[Array, Array, Array]:
+        x, y = (yy + shift) * bx - xy * by, (xx + shift) * by - xy * bx
+        return unit * x, unit * y, unit * ((xx + shift) * (yy + shift) - xy * xy)
+
     for _ in range(DISK_NEWTON_STEPS):
-        x, y = inverse(shift, bx, by)
-        slope_x, slope_y = inverse(shift, x, y)
+        x, y, determinant = cramer(shift)
+        square, slope = x * x + y * y, unit * ((yy + shift) * (x * x) - 2 * xy * (x * y) + (xx + shift) * (y * y))
         # Coming from below the root, |y| is this small only at a shift of 0, which then stays.
-        inside = x * x + y * y < 0.25
-        square, slope = (jnp.where(inside, 1, part) for part in (x * x + y * y, x * slope_x + y * slope_y))
-        shift = shift + (jnp.sqrt(square) - 1) * square / slope
+        square, slope = (jnp.where(square < 0.25, 0.25, part) for part in (square, slope))
+        shift = shift + (jnp.sqrt(square) - determinant) * (square / slope)
         shift = jnp.where(shift > 0, shift, 0)
-    x, y = inverse(shift, bx, by)
-    return radius * x, radius * y
+    x, y, determinant = cramer(shift)
+    return radius / determinant * x, radius / determinant * y

@@ -106,6 +106,7 @@ def hold(
     if not most:
         return solution, left
     start = Rounds(Nesterov.start(solution), solution, _beyond(left, tolerance))
-    fixed, turns = (tuple(families), CONVERGED * left / (SETTLING_STEPS * dt)), -(-most // SWEEPS_PER_ROUND)
+    whole = tuple(rows.replace(spans=()) for rows in families)  # these sweeps are rare, so their code is kept short
+    fixed, turns = (whole, CONVERGED * left / (SETTLING_STEPS * dt)), -(-most // SWEEPS_PER_ROUND)
     result = repeat("hold", one_round, lambda rounds: rounds.weight > 0, turns, fixed, start, PLAIN).result
     return result, slip(families, watches, result)

@@ -1,6 +1,7 @@
 """The one record that every constraint family hands to the sweep."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -11,6 +12,12 @@ from steel_jax.record import Record, static
 
 Law = Callable[[Array, Array, Array, Array], Array]
 """(coefficients, change of speed [r], impulse [r], the rest of the patch's load) -> new impulse [r]"""
+
+
+class Span(NamedTuple):
+    start: int
+    stop: int
+    columns: tuple[int, ...]
 
 
 class Block(Record):
@@ -82,6 +89,8 @@ class Rows(Record):
     """[k, side]: the free bodies of `Block.free`."""
     patch: Array | None = None
     """[k]: blocks with one number, below k, pool the impulses of their first rows."""
+    spans: tuple[Span, ...] = static(default=())
+    """If given, runs of blocks that cover them all, in which the tree part is zero outside some columns."""
 
     @property
     def pushes(self) -> Block:

@@ -1,6 +1,7 @@
 """Projected Gauss-Seidel as one primitive, with an adjoint that walks the velocity back."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from steel_jax.compiler.lowering import PLAIN
 from steel_jax.compiler.tile_min import tile_min
 from steel_jax.dynamics.response import Scaled
 from steel_jax.math.indexing import add_at, add_row, first_true, row, set_row, take
+from steel_jax.solve import spans
 from steel_jax.solve.records import Block, Rows
 
 
@@ -37,16 +39,18 @@ class Tape(NamedTuple):
 
 def sweep(families: Sequence[Rows], change: Scaled, iterations: int) -> Solution:
     """`iterations` passes over the families in order, each row applying its impulse at once."""
-    problem = Problem(tuple(families), change)
     if not families or not iterations:
         return Solution(change, tuple(rows.impulse for rows in families))
-    return call_kernel(
+    parts = [spans.split(rows) for rows in families]
+    change, impulses = call_kernel(
         "sweep",
         functools.partial(_forward, iterations),
-        problem,
+        Problem(tuple(itertools.chain(*parts)), change),
         PLAIN,  # a compiled step takes it in, whatever this says
         adjoint=Adjoint(functools.partial(_run, iterations, True), functools.partial(_pull, iterations)),
     )
+    solved = iter(impulses)
+    return Solution(change, tuple(jnp.concatenate([next(solved) for _ in each]) for each in parts))
 
 
 def _forward(iterations: int, problem: Problem, lazy: bool) -> Solution:
@@ -106,11 +110,13 @@ def _run(iterations: int, record: bool, problem: Problem, lazy: bool) -> tuple[S
         change, impulses, slacks, tapes = (carry[0], *map(list, carry[1:]))
         number = number.astype(jnp.int32)
         for f, rows in enumerate(families):
-            reach = jnp.sqrt(sum(jnp.sum(jnp.square(part)) for part in lax.stop_gradient(change)))
+            own = spans.narrowed(rows, change)
+            reach = jnp.sqrt(sum(jnp.sum(jnp.square(part)) for part in lax.stop_gradient(own)))
             slacks[f] = jnp.where(slacks[f] <= reach, -1, slacks[f])  # once busy, busy for good
             first = first_true(slacks[f] < 0, len(rows.impulse))
             visits = tapes[f].visits if record else None
-            change, impulses[f], visits = family_pass(rows, number, first, (change, impulses[f], visits))
+            own, impulses[f], visits = family_pass(rows, number, first, (own, impulses[f], visits))
+            change = spans.widened(rows, change, own)
             if record:
                 tapes[f] = Tape(set_row(tapes[f].first, number, first.astype(dtype)), visits)
         return change, impulses, slacks, tapes
@@ -173,7 +179,9 @@ def _pull(iterations: int, problem: Problem, tape: Any, seed: Solution, _: Any, 
         change, change_bar, bars = carry[0], carry[1], list(carry[2])
         number = iterations - 1 - i.astype(jnp.int32)
         for f, rows in reversed(list(enumerate(problem.families))):
-            change, change_bar, bars[f] = family_pass(rows, tapes[f], number, (change, change_bar, bars[f]))
+            own, own_bar = spans.narrowed(rows, change), spans.narrowed(rows, change_bar)
+            own, own_bar, bars[f] = family_pass(rows, tapes[f], number, (own, own_bar, bars[f]))
+            change, change_bar = spans.widened(rows, change, own), spans.widened(rows, change_bar, own_bar)
         return change, change_bar, bars
 
     def blank(rows: Rows, impulse_bar: Array) -> tuple[Rows, Array | None]:

@@ -1,0 +1,55 @@
+"""Sparse rows as dense runs. A joint's row is zero outside the DOFs that move it, and a limb's rows share those."""
+
+import itertools
+
+import jax
+import numpy as np
+
+from steel_jax.dynamics.response import Scaled
+from steel_jax.math.indexing import put, take
+from steel_jax.solve.records import Block, Rows, Span
+
+MOST_SPANS = 8
+LOOP_COST = 24
+"""The entries that a further span must save, for the loop that it takes."""
+
+
+def spans_of(pattern: np.ndarray) -> tuple[Span, ...]:
+    """For rows that are zero outside `pattern` [row, column]. They are cut, in turn, where that saves most."""
+
+    def areas(rows: np.ndarray) -> np.ndarray:
+        """Of each leading run."""
+        return np.arange(1, len(rows) + 1) * np.logical_or.accumulate(rows).sum(1)
+
+    def best_cut(start: int, stop: int) -> tuple[int, int]:
+        heads, tails = areas(pattern[start:stop]), areas(pattern[start:stop][::-1])[::-1]
+        saved = heads[-1] - heads - np.append(tails[1:], 0)
+        return int(saved.max()), start + 1 + int(saved.argmax())
+
+    cuts = [0, len(pattern)]
+    while len(cuts) <= MOST_SPANS:
+        saved, cut = max(itertools.starmap(best_cut, itertools.pairwise(cuts)))
+        if saved < LOOP_COST:
+            break
+        cuts = sorted([*cuts, cut])
+    return tuple(Span(a, b, tuple(np.flatnonzero(pattern[a:b].any(0)).tolist())) for a, b in itertools.pairwise(cuts))
+
+
+def split(rows: Rows) -> list[Rows]:
+    """A family for each span, only as wide as its columns."""
+
+    def part(span: Span) -> Rows:
+        run = jax.tree.map(lambda x: x[span.start : span.stop], rows)
+        return run.replace(jacobian=Block(take(run.jacobian.tree.T, np.array(span.columns)).T), spans=(span,))
+
+    return [part(span) for span in rows.spans] or [rows]
+
+
+def narrowed(rows: Rows, change: Scaled) -> Scaled:
+    """The entries of `change` that one of `split`'s families acts on."""
+    return Scaled(take(change.tree, np.array(rows.spans[0].columns)), change.free[:0]) if rows.spans else change
+
+
+def widened(rows: Rows, change: Scaled, own: Scaled) -> Scaled:
+    """`change` with the entries of `narrowed` replaced."""
+    return change._replace(tree=put(change.tree, np.array(rows.spans[0].columns), own.tree)) if rows.spans else own
