@@ -100,7 +100,10 @@ def sampled(run: Callable[[], Any], seconds: float) -> tuple[Counter[int], int, 
 def profile(case: Case, name_of: Callable[[Node], str], *, gradient: bool) -> dict[str, tuple[float, float]]:
     """The µs of one core, and the thousands of operations, in a world's step."""
     NESTS.clear()
-    with mock.patch.object(cpu, "TransposingPrinter", CountingPrinter), mock.patch.object(toolchain, "cores", lambda: 1):
+    with (
+        mock.patch.object(cpu, "TransposingPrinter", CountingPrinter),
+        mock.patch.object(toolchain, "cores", lambda: 1),
+    ):
         trial = ours.prepare(case, WORLDS, STEPS, gradient=gradient)
     trial.run()
     seen, runs, seconds = sampled(trial.run, 3.0)

@@ -9,6 +9,7 @@ from jax import Array
 
 from steel_jax.collision import extent
 from steel_jax.collision.candidates import Candidates
+from steel_jax.compiler.busy import when_busy
 from steel_jax.math.indexing import choose, take
 from steel_jax.math.spatial import Motion
 from steel_jax.model import Model
@@ -78,8 +79,11 @@ def check(state: State) -> None:
 def missed_contact(setting: Setting, found: Candidates | None, dropped: Array | None, solved: Motion) -> Array:
     if found is None or dropped is None:
         return jnp.array(found is not None and found.crowded)
-    speed = found.parting(solved) + gap_bias(setting, found.points.gap)
-    return found.crowded | (jnp.any(dropped & (speed < -MISSED_SPEED)) & (setting.kick > 0))
+
+    def would_act() -> Array:
+        return jnp.any(dropped & (found.speeds(solved)[0] + gap_bias(setting, found.points.gap) < -MISSED_SPEED))
+
+    return found.crowded | (when_busy(jnp.any(dropped), would_act) & (setting.kick > 0))
 
 
 def is_nonfinite(*values: Array | None) -> Array:

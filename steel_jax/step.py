@@ -137,7 +137,8 @@ def one_pass(inputs: Inputs, progress: Progress) -> Progress:
         setting, equalities = schedule.with_equalities(setting)
 
     with jax.named_scope("collision"):
-        motion = kinematics.body_motion(model, frames, predicted)
+        expected = schedule.expected_velocity(setting) if options.swept_contacts else predicted
+        motion = kinematics.body_motion(model, frames, expected)
         if given is None:
             found = candidates.collide(model, frames, motion, dt, swept=options.swept_contacts)
         else:
@@ -151,6 +152,7 @@ def one_pass(inputs: Inputs, progress: Progress) -> Progress:
             points, dropped = selection.select(found, motion, dt, topology.contact_capacity)
             points = materials.with_surface_velocity(model, frames, points)
         with jax.named_scope("contacts"):
+            motion = kinematics.body_motion(model, frames, predicted)
             contacts = contact_rows.prepare(setting, points, found.sides, motion, state.memory)
             if clock is not None:
                 contacts, waiting = impact.withhold(setting, contacts, clock)

@@ -16,6 +16,8 @@ NEAR_SPEED = 0.5
 """[m/s]: the least change of speed for which a contact counts as near."""
 SHORTLIST = 3
 """How many pairs per place in the budget the cheaper test passes on."""
+MANY_PAIRS = 64
+"""More get that test first. The number does not follow the budget, so that spare room changes no result."""
 
 
 class Bounds(NamedTuple):
@@ -86,13 +88,14 @@ def _clearance(bounds: Bounds, pairs: Index, on_plane: bool) -> Array:
 
 
 def nearby(bounds: Bounds, pairs: np.ndarray, budget: int, slack: Array, *, on_plane: bool) -> Nearby:
-    """The nearest `budget` of `pairs` that come within `slack`, in their own order."""
+    """The nearest `budget` of `pairs` that come within `slack`, in their own order, after any padding."""
 
     def nearest(clearance: Array, among: Nearby, count: int) -> Nearby:
         places, filled, left_out = lowest(clearance, among.filled & (clearance < slack), count)
         return Nearby(take(among.places, places), filled, among.crowded | jnp.any(left_out & (clearance < 0)))
 
     found = Nearby(np.arange(len(pairs), dtype=np.int32), np.ones(len(pairs), bool), False)
-    if not on_plane and len(pairs) > 2 * SHORTLIST * budget:
-        found = nearest(_aligned_clearance(bounds, pairs), found, SHORTLIST * budget)
+    if not on_plane and len(pairs) > MANY_PAIRS:
+        room = SHORTLIST * budget if len(pairs) > 2 * SHORTLIST * budget else len(pairs)
+        found = nearest(_aligned_clearance(bounds, pairs), found, room)
     return nearest(_clearance(bounds, take(pairs, found.places), on_plane), found, budget)

@@ -1,5 +1,6 @@
 """Every point at which shapes might touch in this step, found here or given."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from steel_jax.collision.pieces import as_convex, pieces_of, placed
 from steel_jax.collision.points import Points, Sides, oriented, shape_bodies, sides_among
 from steel_jax.collision.solid import Manifold
 from steel_jax.collision.touches import Scope
+from steel_jax.compiler.tile_min import tile_any
 from steel_jax.dynamics.kinematics import Frames
 from steel_jax.dynamics.tree import tree_of
 from steel_jax.math.indexing import Index, choose, counter, take
@@ -25,27 +27,36 @@ from steel_jax.topology import Topology
 
 MOST_POINTS = 16
 """Of one pair."""
+FEW_DEAR_PAIRS, FEW_CHEAP_PAIRS = 6, 144
+"""Up to so many pairs of one formula have no broad phase."""
 
 
 class Candidates(NamedTuple):
     parts: list[Points]
-    """Those whose shapes are the same in every world are kept apart, as their bodies are far cheaper to read."""
+    """[point] where the shapes are the same in every world, and [pair, point] after a broad phase."""
     sides: Sides
     crowded: Array | bool = False
     """Whether the broad phase had no room for a pair that may touch, or a shape none for a contact with a terrain."""
     finish: Callable[[Points, Array], Points] = lambda points, places: points
     """Gives the points chosen from these `places` the derivatives that searched ones lack, and allows for turning."""
+    horizon: Array | None = None
+    """If given, how far a contact at rest is looked for. `select` adds what motion and blows can close."""
 
     @property
     def points(self) -> Points:
-        return _joined(self.parts)
+        return _joined([_flat([part]) if part.gap.ndim == 2 else part for part in self.parts])
 
     def within(self, gap: float) -> "Candidates":
         return self._replace(parts=[part._replace(valid=part.valid & (part.gap <= gap)) for part in self.parts])
 
-    def parting(self, motion: Motion) -> Array:
-        """[point]: how fast each gap opens."""
-        return _joined([dot(part.normal, self.sides.relative(motion, part)) for part in self.parts])
+    def speeds(self, motion: Motion) -> tuple[Array, Array]:
+        """[point]: how fast each gap opens, and the whole speed of one side against the other."""
+
+        def of(part: Points) -> tuple[Array, Array]:
+            velocity = self.sides.relative(motion, part)
+            return dot(part.normal, velocity), norm(velocity)
+
+        return _joined([_flat([jax.vmap(of)(part)]) if part.gap.ndim == 2 else of(part) for part in self.parts])
 
 
 def pair_budget(topology: Topology, group: pairs.Group) -> int | None:
@@ -55,9 +66,11 @@ def pair_budget(topology: Topology, group: pairs.Group) -> int | None:
     if pieces_of(topology).kind[group.pairs[0, 0]] == Kind.PLANE:
         return None
     # A formula of one or two points costs less than a test of boxes.
-    dear = group.method.points > 2
+    dear, count = group.method.points > 2, len(group.pairs)
     budget = max(topology.contact_capacity // (2 if dear else 1), 24)
-    return budget if len(group.pairs) > (1.5 if dear else 6) * budget else None
+    if count <= (FEW_DEAR_PAIRS if dear else FEW_CHEAP_PAIRS):
+        return None
+    return budget if count > (1.5 if dear else 6) * budget else count
 
 
 def _joined(parts: list[Any]) -> Any:
@@ -84,7 +97,7 @@ def collide(
 ) -> Candidates | None:
     """The contacts that may act within `dt` of the bodies' `motion`, or `farther`. None if there is no pair.
 
-    A shape looks no farther than its `shape_gap`, or if `swept`, than the fastest shape travels if that is more.
+    A shape looks as far as its `shape_gap`. If `swept`, it looks as far as its own motion or a blow can take it.
     """
     topology, pieces = model.topology, pieces_of(model.topology)
     if not len(pieces.pairs):
@@ -101,16 +114,15 @@ def collide(
         reach = jnp.maximum(reach, bounds.farthest_travel())
     gap = take(reach, pieces.shape)
 
-    narrowed: list[tuple[Index, Manifold, Index]] = []
-    constant, features, crowded = narrowed.copy(), [], jnp.array(False)
+    groups: list[tuple[Index, Manifold, Index]] = []
+    features, crowded = [], jnp.array(False)
     for group in pairs.grouped(topology):
         chosen, ranks = group.pairs, group.ranks
         filled: Index = np.ones(len(chosen), bool)
         on_plane = pieces.kind[group.pairs[0, 0]] == Kind.PLANE
         if budget := pair_budget(topology, group):
-            # With more capacity a formula has no broad phase, so that may drop only what the formula would.
-            horizon = 2 * jnp.max(gap) if isinstance(group.method, pairs.Formula) else slack
-            places, filled, left_out = broad.nearby(bounds, group.pairs, budget, horizon, on_plane=on_plane)
+            widest = 2 * jnp.max(gap) if isinstance(group.method, pairs.Formula) and not swept else slack
+            places, filled, left_out = broad.nearby(bounds, group.pairs, budget, widest, on_plane=on_plane)
             (chosen, ranks), crowded = take((chosen, ranks), places), crowded | left_out
         size, shift, swing, most = take((bounds.size, bounds.shift, bounds.swing + margin, margin + gap), chosen)
         within = jnp.minimum(norm(shift[:, 1] - shift[:, 0]) + swing.sum(1) + slack, most.sum(1))
@@ -123,11 +135,11 @@ def collide(
             kept, left_out = searched.find(fixed_model, fixed_solids, fixed_shapes, group, chosen, filled, scope)
             features.append(kept)
             crowded |= left_out
-            found = features[-1].touches.manifold
+            found = choose(filled, kept.touches.manifold, jax.tree.map(jnp.zeros_like, kept.touches.manifold))
         count = found.gap.shape[1]
         owner = take(pieces.shape, chosen)[:, None] + np.zeros((count, 1), np.int32)
         place = MOST_POINTS * ranks[:, None] + np.arange(count, dtype=np.int32)
-        (narrowed if budget else constant).append((owner, found._replace(valid=found.valid & filled[:, None]), place))
+        groups.append((owner, found._replace(valid=found.valid & filled[:, None]), place))
 
     def as_points(shapes: Index, manifold: Manifold, place: Index, **vectors: Any) -> Points:
         manifold = _with_margins(model, shapes, manifold, reach)
@@ -136,9 +148,8 @@ def collide(
     def with_derivatives(points: Points, places: Array) -> Points:
         if not features:
             return points
-        listed = _flat(features)
-        count = len(listed.size)
-        wanted = jnp.minimum(places, count - 1)
+        count = sum(x.size.size for x in features)
+        wanted, is_searched = jnp.minimum(places, count - 1), points.valid & (places < count)
 
         def exact(kept: searched.Features) -> tuple[Array, Array, Array, Array | None]:
             manifold, carried = searched.exact(model, solids, shapes, kept)
@@ -146,19 +157,33 @@ def collide(
             new = as_points(owner, manifold, unordered, drift=None if carried is None else -carried)
             return new.center, new.normal, new.gap, new.drift
 
-        # Whichever are fewer are worked out: the searched points, or the slots.
-        new = take(exact(listed), wanted) if count < len(places) else exact(take(listed, wanted))
-        old = points.center, points.normal, points.gap, None if new[3] is None else 0.0
-        center, normal, gap, drift = choose(points.valid & (places < count), new, old)
+        def refined() -> Any:
+            # Whichever are fewer are worked out: the searched points, or the slots.
+            listed = _flat(features)
+            return choose(
+                is_searched, take(exact(listed), wanted) if count < len(places) else exact(take(listed, wanted)), old
+            )
+
+        old = (
+            points.center,
+            points.normal,
+            points.gap,
+            jnp.zeros_like(points.center) if topology.mesh_velocity_count else None,
+        )
+        new = jax.checkpoint(lambda: lax.cond(tile_any(is_searched), refined, lambda: jax.tree.map(jnp.copy, old)))()
+        center, normal, gap, drift = choose(points.valid, new, old)
         return points._replace(center=center, normal=normal, gap=gap, drift=drift)
 
     def finish(points: Points, places: Array) -> Points:
         points = with_derivatives(points, places)
         return turning.with_arcs(topology, frames, motion, dt, points) if swept else points
 
-    parts = [as_points(*_flat(groups)) for groups in (narrowed, constant) if groups]
+    parts = []
+    for is_constant, run in itertools.groupby(groups, lambda group: isinstance(group[0], np.ndarray)):
+        parts += [as_points(*_flat(list(run)))] if is_constant else [jax.vmap(as_points)(*group) for group in run]
     ends = np.sort(topology.shape_body[topology.shape_pairs], 1)
-    return Candidates(parts, sides_among(topology, *ends.T), crowded, finish)
+    horizon = broad.NEAR_SPEED * fixed_dt + farther if swept else None
+    return Candidates(parts, sides_among(topology, *ends.T), crowded, finish, horizon)
 
 
 def given(model: Model, frames: Frames, contacts: Contacts) -> Candidates:

@@ -16,7 +16,7 @@ from steel_jax.collision.solid import Manifold, Solid
 from steel_jax.collision.terrain import hfield, mesh
 from steel_jax.collision.terrain.contacts import FEW_POINTS, MANY_POINTS, on_terrain
 from steel_jax.collision.touches import Scope, Touches
-from steel_jax.compiler.busy import map_leading, when_busy
+from steel_jax.compiler.busy import map_filled, when_busy
 from steel_jax.dynamics.tree import tree_of
 from steel_jax.math.indexing import Index, choose, take
 from steel_jax.math.vectors import apply_transpose, norm
@@ -80,7 +80,7 @@ def find(
         return found._replace(manifold=Manifold(center + origin, normal, gap, valid & (gap < within))), crowded
 
     scope = scope._replace(within=jnp.where(filled, scope.within, -jnp.inf))
-    found, crowded = map_leading(one_pair, (pairs, scope), jnp.asarray(filled))
+    found, crowded = map_filled(one_pair, (pairs, scope), jnp.asarray(filled))
     count = found.manifold.gap.shape[1]
     return Features(jnp.repeat(pairs[:, None], count, 1), jnp.repeat(scope.size[:, None], count, 1), found), jnp.any(
         crowded

@@ -42,6 +42,8 @@ class Compiled(NamedTuple):
     """See `Program.buffers`."""
     packs: list[list[int]]
     """Inputs that are passed as one, in the place of the first."""
+    copied: list[int]
+    """The inputs that a tile has read whole before it writes a result, so that one can take their place."""
     world_bytes: int
     """Of scratch memory."""
     operations: int
@@ -102,4 +104,4 @@ def build(jaxpr: Any, batched: Sequence[bool], target: Target) -> Compiled:
         )
         code = toolchain.translate_all(itertools.chain(modules, [entry]), target.machine)
     operations = sum(nest.length * math.prod(nest.domain) for nest in nests(program.tile))
-    return Compiled(code, program.buffers, packs, slots * SLOT_BYTES, operations)
+    return Compiled(code, program.buffers, packs, program.copied, slots * SLOT_BYTES, operations)

@@ -1,5 +1,6 @@
-"""Loops that stop when no world of a tile has work left. They have no derivative."""
+"""Loops and branches that stop when no world of a tile has work left. The loops have no derivative."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -20,18 +21,30 @@ def while_busy(busy: Callable[[Carry], Array], body: Callable[[Carry], Carry], s
     )
 
 
-def map_leading(function: Callable[[Any], Any], items: Any, filled: Array) -> Any:
-    """`function` on each of `items` where the leading mask `filled` holds, and zeros for the rest."""
+def map_filled(function: Callable[[Any], Any], items: Any, filled: Array) -> Any:
+    """`function` on each of `items` where the mask `filled` holds, as it does for the last ones, and zeros for the rest."""
     one = jax.jit(function)
     blank = jax.tree.map(
         lambda x: jnp.zeros((len(filled), *x.shape), x.dtype), one.eval_shape(row(items, jnp.int32(0)))
     )
 
-    def visit(i: Array, results: Any) -> Any:
+    def visit(turn: Array, results: Any) -> Any:
+        i = len(filled) - 1 - turn
         result = one(row(items, i))
         return set_row(results, i, choose(row(filled, i), result, jax.tree.map(jnp.zeros_like, result)))
 
     return lax.fori_loop(jnp.int32(0), -tile_min(-jnp.sum(filled, dtype=jnp.int32)), visit, blank)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def where_busy(function: Callable[..., Carry], busy: Array, value: Carry, *args: Any) -> Carry:
+    """`function(value, *args)` where `busy`, and `value` elsewhere. Its derivatives do the work in any case."""
+    return lax.cond(tile_any(busy), lambda value: choose(busy, function(value, *args), value), lambda x: x, value)
+
+
+@where_busy.defjvp
+def _slope(function: Callable[..., Any], primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> Any:
+    return jax.jvp(lambda value, *args: choose(primals[0], function(value, *args), value), primals[1:], tangents[1:])
 
 
 def when_busy(busy: Array, function: Callable[[], Any]) -> Any:

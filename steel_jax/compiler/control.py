@@ -19,7 +19,7 @@ TIGHT_LOOP = 8000
 """The most entries that the operations of an innermost loop compute, if small ones among them are written out."""
 UNROLLED = 128
 """The most entries of such an operation."""
-MOST_GATHERED = 32
+MOST_GATHERED = 8
 """A loop that reads at more run-time indices at once stays rolled: each takes a load for every world."""
 
 
@@ -27,18 +27,35 @@ MOST_GATHERED = 32
 def _inside(builder: Builder, block: Block, unrolled: int) -> Iterator[None]:
     outer = builder.graph.block, builder.unrolled
     builder.graph.block, builder.unrolled, builder.reduced = block, unrolled, ()
+    builder.graph.stretch += 1
     yield
+    builder.graph.stretch += 1
     block.is_open = False
     builder.graph.block, builder.unrolled = outer
 
 
-def _unrolled(body: Flat) -> int:
-    if any(operation.name in ("while", "scan", "cond") for operation in body.operations):
-        return 0
-    indices = (operation.inputs[1] for operation in body.operations if operation.name == "gather")
+def _only_branch(operation: Operation) -> Flat | None:
+    """The second of two branches, if the first only hands back some of its arguments."""
+    idle, *others = map(Flat.of, operation.params["branches"])
+    return others[0] if len(others) == 1 and set(idle.outputs) <= set(idle.inputs) else None
+
+
+def _unrolled(body: Flat, fixed: Sequence[Tensor]) -> int:
+    """`fixed` are the leading arguments of a loop's `body`, which no turn changes."""
+    operations = list(body.operations)
+    constants = {
+        value for value, x in zip(body.inputs, fixed) if x.dtype[0] == "i" and x.size and x.known() is not None
+    }
+    for operation in operations:
+        if operation.name == "cond" and (branch := _only_branch(operation)):
+            operations += branch.operations
+            constants.update(inner for inner, outer in zip(branch.inputs, operation.inputs[1:]) if outer in constants)
+        elif operation.name in ("while", "scan", "cond"):
+            return 0
+    indices = {operation.inputs[1] for operation in operations if operation.name == "gather"} - constants
     if any(index.constant is None and math.prod(index.shape) > MOST_GATHERED for index in indices):
         return 0
-    sizes = (math.prod(value.shape) for operation in body.operations for value in operation.outputs)
+    sizes = (math.prod(value.shape) for operation in operations for value in operation.outputs)
     return UNROLLED if sum(size for size in sizes if size <= UNROLLED) <= TIGHT_LOOP else 0
 
 
@@ -50,6 +67,8 @@ def _is_table(value: Value) -> bool:
     if operation.name in ("while", "scan"):
         body = Flat.of(operation.params.get("body_jaxpr") or operation.params["jaxpr"])
         return _is_table(body.outputs[operation.outputs.index(value)])
+    if operation.name == "cond" and (branch := _only_branch(operation)):
+        return _is_table(branch.outputs[operation.outputs.index(value)])
     return is_update(operation)
 
 
@@ -73,9 +92,11 @@ def _loop(
     is_table: Sequence[bool],
     unrolled: int,
     turn: Callable[[list[Tensor]], list[Tensor]],
+    *,
+    is_in_place: bool = False,
 ) -> list[Tensor]:
     """Apply `turn` while the first of the carried values holds."""
-    graph, outer, body = builder.graph, builder.graph.block, Block(builder.graph.block)
+    graph, outer, body = builder.graph, builder.graph.block, Block(builder.graph.block, is_in_place=is_in_place)
     layouts, variables, now = {}, {}, list(start)
     with _inside(builder, body, unrolled):
         for place, (x, table) in enumerate(zip(start, is_table, strict=True)):
@@ -110,7 +131,8 @@ def while_loop(evaluate: Evaluate, builder: Builder, operation: Operation, *args
     def turn(now: list[Tensor]) -> list[Tensor]:
         return tested(evaluate(builder, body, [*args[split:end], *now[1:]]))
 
-    return _loop(builder, tested(args[end:]), [False, *map(_is_table, body.outputs)], _unrolled(body), turn)[1:]
+    is_table = [False, *map(_is_table, body.outputs)]
+    return _loop(builder, tested(args[end:]), is_table, _unrolled(body, args[split:end]), turn)[1:]
 
 
 def scan(evaluate: Evaluate, builder: Builder, operation: Operation, *args: Tensor) -> list[Tensor]:
@@ -151,13 +173,28 @@ def scan(evaluate: Evaluate, builder: Builder, operation: Operation, *args: Tens
 
     state = [always, builder.constant(first, "i32"), *start, *map(blank, operation.outputs[carried:])]
     is_table = [False, False, *map(_is_table, body.outputs[:carried]), *[True] * (len(body.outputs) - carried)]
-    return (_loop(builder, state, is_table, _unrolled(body), turn) if length else state)[2:]
+    return (_loop(builder, state, is_table, _unrolled(body, fixed), turn) if length else state)[2:]
 
 
 def cond(evaluate: Evaluate, builder: Builder, operation: Operation, index: Tensor, *args: Tensor) -> list[Tensor]:
     graph, branches = builder.graph, [Flat.of(jaxpr) for jaxpr in operation.params["branches"]]
     if (known := index.known() if len(branches) > 1 else 0) is not None:
         return evaluate(builder, branches[np.clip(known, 0, len(branches) - 1)], args)
+    if branch := _only_branch(operation):
+        # As a loop of no turn or one, it updates its values in place, and costs nothing where it is skipped.
+        places = [branches[0].inputs.index(value) for value in branches[0].outputs]
+
+        def turn(now: list[Tensor]) -> list[Tensor]:
+            varied = dict(zip(places, now[1:]))
+            return [
+                builder.constant(False, "i1"),
+                *evaluate(builder, branch, [varied.get(*x) for x in enumerate(args)]),
+            ]
+
+        start = [builder.map("ge", "i1", index, builder.constant(1, index.dtype)), *(args[place] for place in places)]
+        return _loop(
+            builder, start, [False, *map(_is_table, branch.outputs)], builder.unrolled, turn, is_in_place=True
+        )[1:]
     tests = ["le", *["eq"] * (len(branches) - 2), "ge"]
     predicates = [builder.map(op, "i1", index, builder.constant(i, index.dtype)) for i, op in enumerate(tests)]
     builder.reduced = ()

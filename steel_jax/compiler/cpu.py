@@ -42,7 +42,7 @@ def modules(program: Program, width: int, *, is_arm: bool) -> Iterator[Module]:
         printer = _printer(Module(is_arm=is_arm), width)
         printer.statements(part)
         printer.function.lines.append("ret void")
-        parameters = ", ".join(f"{kind}{' noalias' * (kind == 'ptr')} {name}" for kind, name in _arguments(part))
+        parameters = ", ".join(f"{kind}{' noalias' * (name == '%scratch')} {name}" for kind, name in _arguments(part))
         printer.function.finish(f'void @part{number}({parameters}) nounwind "min-legal-vector-width"="512"')
         yield printer.function.module
     yield main

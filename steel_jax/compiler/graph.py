@@ -54,11 +54,13 @@ _LARGEST_FOLD = 1 << 14
 class Block:
     """What runs once per call (the root), once per tile of worlds, once per turn of a loop, or in one branch."""
 
-    def __init__(self, parent: "Block | None", *, is_branch: bool = False) -> None:
+    def __init__(self, parent: "Block | None", *, is_branch: bool = False, is_in_place: bool = False) -> None:
         self.parent = parent
         self.depth: int = 0 if parent is None else parent.depth + 1
-        self.floor: Block | None = self if is_branch else parent and parent.floor
+        self.floor: Block | None = self if is_branch or is_in_place else parent and parent.floor
         """The innermost branch. Work stays in it, since the branch is there to skip that work."""
+        self.table_floor: Block | None = self if is_branch else parent and parent.table_floor
+        """The same for copies of tables. They leave a branch that updates in place, which is often taken."""
         self.is_open = True
         self.owner: Node | None = None
 
@@ -149,28 +151,30 @@ class Graph:
         self.block = self.tile = Block(self.root)
         self.outputs: list[Node] = []
         self.origin: tuple[Any, ...] = ()
+        self.stretch = 0
+        """Counts the starts and ends of blocks. Loading an entry again costs less than keeping it across one."""
         self._known: dict[Any, Node] = {}
 
     def add(
         self, op: str, dtype: str, domain: Shape, args: Sequence[Operand], block: Block | None = None, data: Any = None
     ) -> Node:
         """A new node, even if there is an equal one."""
-        node = Node(len(self.nodes), op, dtype, domain, args, block or self.placement(args), data)
+        node = Node(len(self.nodes), op, dtype, domain, args, block or self.placement(op, args), data)
         node.origin = self.origin
         self.nodes.append(node)
         return node
 
-    def placement(self, args: Sequence[Operand]) -> Block:
+    def placement(self, op: str, args: Sequence[Operand]) -> Block:
         block = self.root
         for node, _, _ in args:
             if node.block.depth > block.depth:
                 block = node.block
-        floor = self.block.floor
+        floor = self.block.table_floor if op == "copy" else self.block.floor
         return floor if floor and 0 < block.depth < floor.depth else block
 
     def shared(self, op: str, dtype: str, domain: Shape, args: Sequence[Operand], data: Any = None) -> Node:
         """The one node of this kind that the current block can see."""
-        key = (op, dtype, domain, data, *args)
+        key = (op, dtype, domain, data, self.stretch if op == "load" and not domain else None, *args)
         node = self._known.get(key)
         if node is None or not node.block.is_open:
             node = self._known[key] = self.add(op, dtype, domain, args, None, data)

@@ -70,7 +70,10 @@ def launch(kernel: "Kernel", args: Sequence[Array], batched: Sequence[bool], tar
     else:
         threads = max(min(cores, tiles, tiles * code.operations // OPERATIONS_PER_THREAD), 1)
         written.append(jax.ShapeDtypeStruct((threads, tile_bytes + ALIGNMENT), np.uint8))
-        found = iter(jax.ffi.ffi_call(name, written)(*read))
+        # In a rollout, XLA would otherwise copy each result back to where the next step reads it.
+        carried = [number for number, empty in zip(kernel.carried, results) if empty is None]
+        aliases = {code.buffers.index(number): place for place, number in enumerate(carried) if number in code.copied}
+        found = iter(jax.ffi.ffi_call(name, written, input_output_aliases=aliases)(*read))
     return [next(found) if empty is None else empty for empty in results]
 
 

@@ -53,6 +53,8 @@ class Program:
     tile: list[Statement]
     buffers: list[int]
     """The numbers of the inputs that it reads, and then of the outputs that it writes."""
+    copied: list[int]
+    """Those inputs that are read only by a copy, before any output is written."""
 
 
 def nests(statements: Sequence[Statement]) -> Iterator[Nest]:
@@ -82,6 +84,7 @@ def schedule(graph: Graph, *, threaded: bool) -> Program:
     live = analyse(graph)
     if not threaded:
         mark_skips(live)
+    copies = [] if threaded else _read_first(live)
     members: dict[Block, list[Node]] = defaultdict(list)
     for node in live:
         if node.op not in UNSCHEDULED:
@@ -104,10 +107,19 @@ def schedule(graph: Graph, *, threaded: bool) -> Program:
         return found
 
     buffers = sorted({node.data for node in live if node.op in ("input", "output")})
-    program = Program(statements(graph.root), statements(graph.tile), buffers)
+    program = Program(statements(graph.root), statements(graph.tile), buffers, [x.args[0][0].data for x in copies])
     for node in live:
         node.is_stored |= node.op in IN_MEMORY or any(user.nest is not node.nest for user in node.users)
     return program
+
+
+def _read_first(live: list[Node]) -> list[Node]:
+    """Makes each output wait for the copies of inputs of its size, and returns the copies."""
+    copies = [node for node in live if node.op == "copy" and is_transfer(node) and node.args[0][0].users == [node]]
+    for node in live:
+        if node.op == "output":
+            node.needs += [(copy, False) for copy in copies if copy.size == node.size]
+    return copies
 
 
 def _kind(node: Node, threaded: bool) -> Any:

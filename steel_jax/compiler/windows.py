@@ -72,19 +72,22 @@ def _corner(table: Tensor, window: Window) -> Tensor:
     return table.rearranged(np.broadcast_to(table.ids[tuple(window.coordinates)], window.shape))
 
 
-def _strides(table: Tensor, axes: Shape) -> list[int] | None:
-    """How far apart in memory the entries are along each of `axes`, if that is the same everywhere and not negative."""
-    ids, strides = compressed(table.ids), []
+def _strides(table: Tensor, window: Window) -> list[Any] | None:
+    """How far apart in memory each of the window's entries lies along each indexed axis, if evenly and forwards."""
+    ids, axes, strides = compressed(table.ids), tuple(window.starts), []
     for axis in axes:
-        steps = np.diff(ids, axis=axis)
-        strides.append(steps.item(0) if steps.size else 0)
-        if strides[-1] < 0 or (steps != strides[-1]).any() or np.diff(ids >> ELEMENT_BITS, axis=axis).any():
+        steps = np.diff(ids, axis=axis) if ids.shape[axis] > 1 else np.zeros_like(ids)
+        first = steps[tuple(slice(1) if other in axes else slice(None) for other in range(ids.ndim))]
+        if (first < 0).any() or (steps != first).any() or np.diff(ids >> ELEMENT_BITS, axis=axis).any():
             return None
+        strides.append(
+            np.broadcast_to(first, table.shape)[tuple(window.coordinates)] if np.ptp(first) else first.item(0)
+        )
     owners = np.unique(ids.take([0], axes[0]) >> ELEMENT_BITS).tolist()
     return None if len(owners) > 1 and any(table.graph.nodes[i].op in EXTERNAL for i in owners) else strides
 
 
-def _offset(builder: Builder, window: Window, strides: list[int]) -> Tensor:
+def _offset(builder: Builder, window: Window, strides: list[Any]) -> Tensor:
     offset = builder.constant(0, "i32")
     for (start, most), stride in zip(window.starts.values(), strides):
         for op, bound in (("max", 0), ("min", most)):
@@ -100,15 +103,15 @@ def read(builder: Builder, table: Tensor, window: Window) -> Tensor:
     if not window.starts:
         return _corner(table, window)
     indexed = tuple(window.starts)
-    if (strides := _strides(table, indexed)) is None:
+    if (strides := _strides(table, window)) is None:
         axes = loop_axes(table.shape, required=tuple(sorted(indexed)))
         pairs = zip(table.columns(axes), builder.copied("copy", table, axes).columns(axes))
         kept = [old if old[0].op not in {"view", *EXTERNAL} and old[1:] == new[1:] else new for old, new in pairs]
         table = Tensor.of_columns(graph, table.dtype, table.shape, axes, kept)
-        strides = _strides(table, indexed)
+        strides = _strides(table, window)
         assert strides is not None
     corner = _corner(table, window)
-    if not any(strides):
+    if not any(map(np.any, strides)):
         return corner
     offset = _offset(builder, window, strides)
     axes = builder.axes_for(window.shape, [offset])

@@ -39,8 +39,15 @@ class Response(NamedTuple):
 
     def scale(self, tree: Tree, jacobian: Array) -> Array:
         """[..., tree DOF]: `jacobian @ W`, over the blocks of `W` that are not zero."""
+        if jacobian.ndim > 2 and jacobian.shape[1] > 3:
+            return jnp.concatenate([self.scale(tree, part) for part in in_threes(jacobian)], 1)
         parts = [apply_transpose(self.tree[rows, columns], jacobian[..., rows]) for rows, columns in tree.blocks]
         return jnp.concatenate(parts, -1)
+
+
+def in_threes(rows: Array) -> list[Array]:
+    """[k, r, ...] cut along r, so that the sums of a product stay in registers."""
+    return [rows[:, first : first + 3] for first in range(0, rows.shape[1], 3)]
 
 
 def per_dof(model: Model, on_tree: Array, on_free: Array) -> Array:
@@ -70,15 +77,30 @@ def velocity_change(model: Model, response: Response, change: Scaled) -> Array:
 
 
 def tree_jacobian(
-    model: Model, frames: Frames, body: Index, point: Array, force: Array, torque: Array | float = 0.0
+    model: Model,
+    frames: Frames,
+    body: Index,
+    point: Array,
+    force: Array,
+    torque: Array | float = 0.0,
+    against: Index | None = None,
 ) -> Array:
-    """[k, r, tree DOF]: the generalised force of wrenches [k, r, 3] at `point` [k, r, 3] on `body` [k]."""
+    """[k, r, tree DOF]: the generalised force of wrenches [k, r, 3] at `point` [k, r, 3] on `body` [k].
+
+    The bodies `against` take the opposite wrenches. That needs a model with one tree.
+    """
     tree = tree_of(model.topology)
-    moment = torque + cross(point - take(frames.origin, body)[:, None], force)
+    origin = take(frames.origin, body)[:, None] if against is None else frames.origin[tree.bodies[0]]
+    moment = torque + cross(point - origin, force)
     power = apply(take(frames.axes, tree.dofs), jnp.concatenate([force, moment], -1))
-    place = take(tree.body_place.astype(np.int32), body)[:, None]
-    moves = (counter(len(tree.dofs)) <= place) & (place < tree.place_end.astype(np.int32))
-    return jnp.where(moves[:, None], power, 0)
+
+    def moves(body: Index) -> Array:
+        place = take(tree.body_place.astype(np.int32), body)[:, None]
+        return (counter(len(tree.dofs)) <= place) & (place < tree.place_end.astype(np.int32))
+
+    if against is None:
+        return jnp.where(moves(body)[:, None], power, 0)
+    return (moves(body).astype(power.dtype) - moves(against))[:, None] * power
 
 
 def free_rows(

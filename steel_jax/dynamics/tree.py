@@ -1,12 +1,13 @@
 """Index tables that turn a topology's trees into array operations. All NumPy, built once per topology."""
 
 import functools
-import itertools
 from typing import NamedTuple
 
 import numpy as np
 
 from steel_jax.topology import JointType, Topology, Transmission
+
+WIDEST_BLOCK, BLOCK_COST = 4, 8
 
 
 class Links(NamedTuple):
@@ -67,27 +68,21 @@ def _pulled_bodies(topology: Topology) -> np.ndarray:
     return np.array(sorted(bodies - {-1}), int)
 
 
-def _blocks(ends: np.ndarray, most: int = 5) -> list[tuple[slice, slice]]:
-    """A few blocks (rows, columns) that cover a matrix whose column d is zero outside rows d to `ends[d]`.
+def _blocks(ends: np.ndarray) -> list[tuple[slice, slice]]:
+    """Blocks (rows, columns) of least area that cover a matrix whose column d is zero outside rows d to `ends[d]`.
 
-    That is the pattern of the mass factor. Columns are split where it saves most, while that is worth a loop.
+    That is the pattern of the mass factor. A block is narrow, so that a product's sums stay in registers.
     """
-
-    def area(first: int, last: int) -> int:
-        return int(ends[first:last].max() - first) * (last - first)
-
-    cuts = [0, len(ends)]
-    while len(cuts) <= most:
-        splits = [
-            (area(a, b) - area(a, cut) - area(cut, b), cut)
-            for a, b in itertools.pairwise(cuts)
-            for cut in range(a + 1, b)
-        ]
-        saved, cut = max(splits, default=(0, 0))
-        if saved < 48:
-            break
-        cuts = sorted([*cuts, cut])
-    return [(slice(a, int(ends[a:b].max(initial=0))), slice(a, b)) for a, b in itertools.pairwise(cuts)]
+    best: list[tuple[int, list[tuple[slice, slice]]]] = [(0, [])]
+    for stop in range(1, len(ends) + 1):
+        options = []
+        for start in range(max(stop - WIDEST_BLOCK, 0), stop):
+            end = int(ends[start:stop].max())
+            # Each row of a block also costs the loads of the other factor.
+            cost = best[start][0] + (end - start) * (stop - start + 1) + BLOCK_COST
+            options.append((cost, [*best[start][1], (slice(start, end), slice(start, stop))]))
+        best.append(min(options, key=lambda option: option[0]))
+    return best[-1][1]
 
 
 class Tree:
@@ -150,7 +145,9 @@ class Tree:
         self.blocks = _blocks(self.place_end)
         self.lineage = _lineage(np.append(self.place_parent, count))
         """[level, place]: the tree DOFs that move each one's link, from itself up, and then `len(dofs)`."""
-        self.is_moved_by = (np.arange(count) <= np.arange(count)[:, None]) & (np.arange(count)[:, None] < self.place_end)
+        self.is_moved_by = (np.arange(count) <= np.arange(count)[:, None]) & (
+            np.arange(count)[:, None] < self.place_end
+        )
         """[place, place]: the same as a mask. It is the pattern of the mass factor."""
         self.body_place = self.dof_place[self.body_dof]
         self.bodies = np.flatnonzero(self.body_place < count)

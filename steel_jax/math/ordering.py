@@ -7,8 +7,12 @@ import numpy as np
 from jax import Array, lax
 
 from steel_jax.compiler.busy import while_busy
-from steel_jax.math.indexing import Index, choose, counter, min_at, row, set_row, take
+from steel_jax.compiler.padding import padded
+from steel_jax.compiler.tile_min import tile_any
+from steel_jax.math.indexing import Index, choose, counter, first_true, min_at, row, set_row, take
 
+UNROLLED = 6
+"""The longest vector that is sorted without a loop."""
 COUNTED = 192
 """The longest vector that is sorted by comparing all pairs."""
 SCANNED = 48
@@ -21,6 +25,9 @@ def argsort(x: Array) -> Array:
     x, position = lax.stop_gradient(x), counter(len(x))
     if len(x) > COUNTED:
         return _bitonic(x)
+    if len(x) <= UNROLLED:
+        earlier = jnp.where(position < position[:, None], x <= x[:, None], x < x[:, None])
+        return first_true(jnp.sum(earlier, 1, dtype=jnp.int32) == position[:, None])
 
     def place(taken: Array, rank: Array) -> tuple[Array, Array]:
         """Equal entries have one rank, and take the places from there in turn."""
@@ -56,7 +63,7 @@ def first_at_least(rising: Array, wanted: Array) -> Array:
         return jnp.where(take(rising, further - 1) < wanted, further, below), None
 
     widths = 1 << np.arange(len(rising).bit_length(), dtype=np.int32)[::-1]
-    return jnp.minimum(lax.scan(halve, jnp.zeros(wanted.shape, jnp.int32), jnp.asarray(widths))[0], len(rising) - 1)
+    return jnp.minimum(lax.scan(halve, jnp.zeros(wanted.shape, jnp.int32), widths, unroll=True)[0], len(rising) - 1)
 
 
 class _Bracket(NamedTuple):
@@ -68,11 +75,29 @@ class _Bracket(NamedTuple):
 
 
 def lowest(score: Array, usable: Index, count: int) -> tuple[Array, Array, Array]:
-    """The places of the `count` usable entries of least score, in their own order.
+    """The places of the `count` usable entries of least score, in their own order, after any padding.
 
-    Also gives which of those places are filled, and the mask of the usable entries left out.
+    Also gives the `padded` mask of the places that are filled, and the mask of the usable entries left out.
     """
-    score = jnp.where(usable, lax.stop_gradient(score), jnp.inf)
+    chosen = usable = jnp.asarray(usable)
+    if count < len(score):
+        crowded, score = jnp.sum(usable, dtype=jnp.int32) > count, lax.stop_gradient(score)
+        chosen = lax.cond(
+            tile_any(crowded), lambda: choose(crowded, _least(score, usable, count), usable), lambda: usable
+        )
+
+    def add(total: Array, one: Array) -> tuple[Array, Array]:
+        return total + one, total + one
+
+    total, running = lax.scan(add, jnp.zeros((), score.dtype), chosen.astype(score.dtype))
+    wanted = total + jnp.arange(1 - count, 1, dtype=score.dtype)
+    filled = padded(wanted > 0)
+    return jnp.where(filled, first_at_least(running, jnp.where(filled, wanted, 0)), 0), filled, usable & ~chosen
+
+
+def _least(score: Array, usable: Array, count: int) -> Array:
+    """The mask of the `count` least scores, by bisection of a threshold, if more are usable."""
+    score = jnp.where(usable, score, jnp.inf)
 
     def below(level: Array | float) -> Array:
         return jnp.sum(score < level, dtype=score.dtype)
@@ -92,12 +117,8 @@ def lowest(score: Array, usable: Index, count: int) -> tuple[Array, Array, Array
     )
 
     # All that are below `low` fit. The earliest of the ties with it take the room that is left.
-    def admit(used: tuple[Array, Array], value: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-        room, total = used
+    def admit(room: Array, value: Array) -> tuple[Array, Array]:
         tie = (value >= low) & (value <= high) & (room > 0)
-        chosen = tie | (value < low)
-        return (room - tie, total + chosen), (total + chosen, chosen)
+        return room - tie, tie | (value < low)
 
-    (_, total), (running, chosen) = lax.scan(admit, (count - taken, zero), score)
-    wanted = jnp.arange(1, count + 1, dtype=score.dtype)
-    return first_at_least(running, wanted), wanted <= total, ~chosen & usable
+    return lax.scan(admit, count - taken, score)[1]

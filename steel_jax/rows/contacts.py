@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from steel_jax.collision import materials
@@ -11,7 +12,7 @@ from steel_jax.compiler.padding import inert
 from steel_jax.dynamics.kinematics import body_motion
 from steel_jax.dynamics.response import Scaled, free_rows, tree_jacobian
 from steel_jax.dynamics.tree import tree_of
-from steel_jax.math.indexing import Index, take
+from steel_jax.math.indexing import Index, choose, take
 from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import apply, clamp, dot, norm, positive, ratio, tangents, vector
 from steel_jax.model import Model
@@ -98,8 +99,13 @@ def _jacobian(
 
     tree, free, bodies = None, None, None
     if sides.tree:
-        parts = [tree_jacobian(model, frames, *wrenches(side)) for side in sides.tree]
-        tree = setting.response.scale(tree_of(model.topology), sum(parts[1:], parts[0]))
+        links = tree_of(model.topology)
+        opposite = len(sides.tree) == 2 and anchor is not None and points.slide is None
+        if opposite and len(np.unique(links.body_root[links.bodies])) == 1:
+            parts = [tree_jacobian(model, frames, *wrenches(1), against=points.bodies[:, 0])]
+        else:
+            parts = [tree_jacobian(model, frames, *wrenches(side)) for side in sides.tree]
+        tree = setting.response.scale(links, sum(parts[1:], parts[0]))
     if sides.free:
         rows, indices = zip(*(free_rows(model, frames, setting.response, *wrenches(side)) for side in sides.free))
         free, bodies = jnp.stack(rows, 2), jnp.stack(indices, 1)
@@ -243,12 +249,13 @@ def contact_rows(setting: Setting, contacts: ContactSet, bias: Array, impulse: A
     length = jnp.sqrt(lax.stop_gradient(jacobian.product(jacobian)[:, 0, 0]))
     slack = jnp.where(valid, lax.stop_gradient(residual[:, 0]) / (1.001 * length + 1e-12), jnp.inf)
     patch, lift = None, None
+    closing, pooling = jnp.where(valid, -residual[:, 0], -jnp.inf), jnp.full_like(slack, jnp.inf)
     if options.friction_mode == "bisection_desaxce":
         lift = jnp.where(on_tree(setting.model.topology, contacts.points), 0, contacts.friction)
-        slack = jnp.where(valid & (lift > 0), -1, slack)
+        slack, closing = choose(valid & (lift > 0), (-1.0, jnp.inf), (slack, closing))
     if contacts.patches is not None:
         # An anchor has work as soon as any contact of its patch does.
-        patch = contacts.patches.patch
+        patch, pooling = contacts.patches.patch, jnp.where(contacts.patches.is_anchor, 0, pooling)
         slack = jnp.where(impulse[:, 0] > 0, -1, slack)
         slack = jnp.where(contacts.patches.is_anchor, patches.least(patch, slack), slack)
     lean, sliding = inverse_mass[:, 1:3, 0], _definite(inverse_mass[:, 1:3, 1:3], options.cfm)
@@ -267,5 +274,6 @@ def contact_rows(setting: Setting, contacts: ContactSet, bias: Array, impulse: A
         coefficients=jnp.concatenate(coefficients, 1),
         impulse=impulse,
         slack=slack,
+        wakes=lax.stop_gradient(vector(closing, pooling)),
     )
     return inert(contacts.points.valid, rows)

@@ -5,6 +5,7 @@ import functools
 import jax.numpy as jnp
 from jax import Array, lax
 
+from steel_jax.compiler.busy import where_busy
 from steel_jax.math.vectors import TINY, apply, norm, ratio, within
 from steel_jax.solve.records import Law
 
@@ -145,19 +146,26 @@ def disk(xx: Array, xy: Array, yy: Array, bx: Array, by: Array, radius: Array) -
     shift = jnp.sqrt(square) - (xx * bx * bx + 2 * xy * bx * by + yy * by * by) / square
     shift = jnp.where(slips & (shift > 0), shift, 0)
 
-    # Cramer's rule gives y = (x, y) / determinant. Left undivided, a step waits for one division and not for four.
-    unit = 1 / lax.stop_gradient((xx + shift) * (yy + shift) - xy * xy)
+    problem = xx, xy, yy, bx, by, 1 / lax.stop_gradient((xx + shift) * (yy + shift) - xy * xy)
+    x, y, determinant = _cramer(shift, *problem)
+    shift = where_busy(_newton, (radius > 0) & (x * x + y * y > determinant * determinant), shift, *problem)
+    x, y, determinant = _cramer(shift, *problem)
+    return radius / determinant * x, radius / determinant * y
 
-    def cramer(shift: Array) -> tuple[Array, Array, Array]:
-        x, y = (yy + shift) * bx - xy * by, (xx + shift) * by - xy * bx
-        return unit * x, unit * y, unit * ((xx + shift) * (yy + shift) - xy * xy)
 
+def _cramer(shift: Array, xx: Array, xy: Array, yy: Array, bx: Array, by: Array, unit: Array) -> tuple[Array, ...]:
+    """The solution of (A + shift I) y = b as two numerators and the determinant, all times `unit`."""
+    xx, yy = xx + shift, yy + shift
+    return unit * (yy * bx - xy * by), unit * (xx * by - xy * bx), unit * (xx * yy - xy * xy)
+
+
+def _newton(shift: Array, xx: Array, xy: Array, yy: Array, bx: Array, by: Array, unit: Array) -> Array:
+    """With y left undivided, a step waits for one division and not for four."""
     for _ in range(DISK_NEWTON_STEPS):
-        x, y, determinant = cramer(shift)
+        x, y, determinant = _cramer(shift, xx, xy, yy, bx, by, unit)
         square, slope = x * x + y * y, unit * ((yy + shift) * (x * x) - 2 * xy * (x * y) + (xx + shift) * (y * y))
         # Coming from below the root, |y| is this small only at a shift of 0, which then stays.
         square, slope = (jnp.where(square < 0.25, 0.25, part) for part in (square, slope))
         shift = shift + (jnp.sqrt(square) - determinant) * (square / slope)
         shift = jnp.where(shift > 0, shift, 0)
-    x, y, determinant = cramer(shift)
-    return radius / determinant * x, radius / determinant * y
+    return shift

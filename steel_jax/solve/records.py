@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from steel_jax.dynamics.response import Scaled
+from steel_jax.dynamics.response import Scaled, in_threes
 from steel_jax.math.indexing import add_at, take
 from steel_jax.record import Record, static
 
@@ -41,7 +41,7 @@ class Block(Record):
         """`change` after an impulse [r] along one block's rows."""
         tree, free = change
         if self.tree is not None:
-            tree = tree + jnp.sum(self.tree * impulse[:, None], 0)
+            tree = sum(jnp.unstack(self.tree * impulse[:, None]), tree)
         if self.free is not None and bodies is not None:
             free = add_at(free, bodies, jnp.sum(self.free * impulse[:, None, None], 0))
         return Scaled(tree, free)
@@ -64,8 +64,12 @@ class Block(Record):
 
     def product(self, other: "Block") -> Array:
         """[k, r, r]: the speed along each row of a block per unit impulse along each of `other`'s."""
+
+        def dots(a: Array, b: Array) -> Array:
+            return jnp.sum(a[:, :, None] * b[:, None], tuple(range(3, a.ndim + 1)))
+
         parts = [
-            jnp.sum(a[:, :, None] * b[:, None], tuple(range(3, a.ndim + 1)))
+            jnp.block([[dots(x, y) for y in in_threes(b)] for x in in_threes(a)])
             for a, b in ((self.tree, other.tree), (self.free, other.free))
             if a is not None and b is not None
         ]
@@ -89,6 +93,9 @@ class Rows(Record):
     """[k, side]: the free bodies of `Block.free`."""
     patch: Array | None = None
     """[k]: blocks with one number, below k, pool the impulses of their first rows."""
+    wakes: Array | None = None
+    """[k, 2]: a block with no impulse needs a visit only if its first row's change of speed is below the first
+    number, or its patch's load above the second. Worth testing where a visit is dear."""
     spans: tuple[Span, ...] = static(default=())
     """If given, runs of blocks that cover them all, in which the tree part is zero outside some columns."""
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -74,11 +75,26 @@ def with_equalities(setting: Setting) -> tuple[Setting, Bilateral]:
     return setting._replace(elimination=preelimination.eliminate(setting, equalities.block())), equalities
 
 
+def _motors(setting: Setting) -> dict[str, Rows | None]:
+    forces = {name: force_rows(setting, name) for name in ("bounded_drives", "actuators", "tendon_dampers")}
+    return {"drives": drives(setting), **forces}
+
+
+def expected_velocity(setting: Setting) -> Array:
+    """[dof]: the predicted velocity lacks the motors that are rows. This has each as if it acted alone."""
+    change = zero = setting.response.zero()
+    for rows in filter(None, _motors(setting).values()):
+        alone = jax.vmap(rows.law)(rows.coefficients, rows.impulse, rows.impulse, rows.impulse[:, 0])
+        change = rows.pushes.push_all(change, rows.bodies, alone)
+    if change is zero:
+        return setting.predicted
+    return setting.predicted + velocity_change(setting.model, setting.response, change)
+
+
 def _families(setting: Setting, equalities: Bilateral, contacts: Rows | None) -> dict[str, Rows]:
     """Every family, in the order of Steel's sweep."""
     families = {
-        "drives": drives(setting),
-        **{name: force_rows(setting, name) for name in ("bounded_drives", "actuators", "tendon_dampers")},
+        **_motors(setting),
         **{
             name: group.rows(setting, eliminated=name in equalities.eliminated)
             for name, group in equalities.groups.items()

@@ -27,9 +27,8 @@ def _slope(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple
 def _within_reach(setting: Setting, solved: ContactSet) -> ContactSet:
     """The contacts out to the smoothing distance. A search of their own leaves the solved ones as they are."""
     model, topology = setting.model, setting.model.topology
-    if solved.points.identity is not None or not any(
-        candidates.pair_budget(topology, group) for group in grouped(topology)
-    ):
+    narrowed = setting.options.swept_contacts or any(candidates.pair_budget(topology, x) for x in grouped(topology))
+    if solved.points.identity is not None or not narrowed:
         return solved
     motion = body_motion(model, setting.frames, setting.predicted)
     distance = lax.stop_gradient(setting.options.contact_smoothing)

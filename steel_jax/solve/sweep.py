@@ -11,11 +11,15 @@ from jax import Array, lax
 
 from steel_jax.compiler.kernel import Adjoint, call_kernel
 from steel_jax.compiler.lowering import PLAIN
-from steel_jax.compiler.tile_min import tile_min
+from steel_jax.compiler.tile_min import tile_any, tile_min
 from steel_jax.dynamics.response import Scaled
 from steel_jax.math.indexing import add_at, add_row, first_true, row, set_row, take
+from steel_jax.math.vectors import vector
 from steel_jax.solve import spans
 from steel_jax.solve.records import Block, Rows
+
+ROUNDING = 1e-4
+"""Of a speed: more than two sums of it can differ by."""
 
 
 class Problem(NamedTuple):
@@ -34,7 +38,7 @@ class Tape(NamedTuple):
     first: Array
     """[sweep]: the first block that was not idle."""
     visits: Array
-    """[sweep * k, 2 r + 1]: the speed, impulse and pooled load that the law saw."""
+    """[sweep * k, 2 r + 2]: the speed, impulse and pooled load that the law saw, and 1 if it acted."""
 
 
 def sweep(families: Sequence[Rows], change: Scaled, iterations: int) -> Solution:
@@ -66,6 +70,34 @@ def _over_blocks(count: int, first: Array, lazy: bool, body: Callable[[Array, An
     )
 
 
+def _if_any(busy: Array, visit: Callable[[Any], Any], carry: Any) -> Any:
+    return lax.cond(tile_any(busy), visit, lambda carry: carry, carry)
+
+
+def _other_load(block: Rows, loads: Array | None, old: Array) -> Array:
+    """What the other blocks of the patch bear."""
+    if block.patch is None:
+        return jnp.zeros((), old.dtype)
+    load = row(loads, block.patch) - old[0]
+    return load - lax.stop_gradient(jnp.minimum(load, 0))  # only rounding takes it below 0
+
+
+def _is_woken(block: Rows, speed: Array, old: Array, load: Array) -> Array | bool:
+    return block.wakes is None or (speed < block.wakes[0]) | (load > block.wakes[1]) | jnp.any(old != 0)
+
+
+def _may_act(rows: Rows, k: Array, change: Scaled, impulses: Array, loads: Array | None) -> Array:
+    """Whether block `k` is woken, or nearly. That takes no sum if it has an impulse in any world of the tile."""
+
+    def by_speed(_: Array) -> Array:
+        block, old = row((rows, impulses), k)
+        speed = block.jacobian.speed(change, block.bodies)[0]
+        return jnp.array(_is_woken(block, speed - ROUNDING * (1 + jnp.abs(speed)), old, _other_load(block, loads, old)))
+
+    loaded = jnp.any(row(impulses, k) != 0)
+    return lax.cond(~tile_any(loaded), by_speed, lambda loaded: loaded, loaded)
+
+
 def _patch_loads(rows: Rows) -> Array | None:
     """[k]: each patch's load, at its number. The visits keep it as a running sum."""
     return None if rows.patch is None else add_at(jnp.zeros_like(rows.slack), rows.patch, rows.impulse[:, 0])
@@ -89,20 +121,23 @@ def _run(iterations: int, record: bool, problem: Problem, lazy: bool) -> tuple[S
         start = tile_min(first) if lazy else 0
 
         def visit(i: Array, carry: tuple) -> tuple:
-            change, (impulses, loads), visits = carry
             k = start + i
+            if not lazy or rows.wakes is None:
+                return solve(k, carry)
+            return _if_any(_may_act(rows, k, carry[0], *carry[1]), functools.partial(solve, k), carry)
+
+        def solve(k: Array, carry: tuple) -> tuple:
+            change, (impulses, loads), visits = carry
             block, old = row((rows, impulses), k)
-            speed = block.jacobian.speed(change, block.bodies)
-            load = jnp.zeros((), dtype)
-            if block.patch is not None:
-                load = row(loads, block.patch) - old[0]
-                load -= lax.stop_gradient(jnp.minimum(load, 0))  # only rounding takes it below 0
-            new = _update(block, k >= first, block.coefficients, speed, old, load)
+            speed, load = block.jacobian.speed(change, block.bodies), _other_load(block, loads, old)
+            busy = (k >= first) & _is_woken(block, speed[0], old, load)
+            new = _update(block, busy, block.coefficients, speed, old, load)
             if block.patch is not None:
                 loads = set_row(loads, block.patch, load + new[0])
             if record:
-                visits = set_row(visits, number * count + k, jnp.concatenate([speed, old, load[None]]))
-            return block.pushes.push(change, block.bodies, new - old), (set_row(impulses, k, new), loads), visits
+                visits = set_row(visits, number * count + k, jnp.concatenate([speed, old, vector(load, busy)]))
+            # Reading the rows again costs less than keeping them through the law.
+            return row(rows.pushes, k).push(change, block.bodies, new - old), (set_row(impulses, k, new), loads), visits
 
         return _over_blocks(count, first, lazy, visit, carry)
 
@@ -123,7 +158,7 @@ def _run(iterations: int, record: bool, problem: Problem, lazy: bool) -> tuple[S
 
     def blank(rows: Rows) -> Tape:
         count, size = rows.impulse.shape
-        return Tape(jnp.zeros(iterations, dtype), jnp.zeros((iterations * count, 2 * size + 1), dtype))
+        return Tape(jnp.zeros(iterations, dtype), jnp.zeros((iterations * count, 2 * size + 2), dtype))
 
     start = (
         problem.change,
@@ -144,11 +179,17 @@ def _pull(iterations: int, problem: Problem, tape: Any, seed: Solution, _: Any, 
         first = row(tape.first, number).astype(jnp.int32)
 
         def unvisit(i: Array, carry: tuple) -> tuple:
-            change, change_bar, (bar, loads_bar) = carry
             k = count - 1 - i
+            busy = row(tape.visits, number * count + k)[-1] > 0
+            if not lazy or rows.wakes is None:
+                return undo(k, busy, carry)
+            return _if_any(busy, functools.partial(undo, k, busy), carry)
+
+        def undo(k: Array, busy: Array, carry: tuple) -> tuple:
+            change, change_bar, (bar, loads_bar) = carry
             block, seen = row(rows, k), row(tape.visits, number * count + k)
-            speed, old, load = seen[:size], seen[size:-1], seen[-1]
-            new, pull = jax.vjp(functools.partial(_update, block, k >= first), block.coefficients, speed, old, load)
+            speed, old, load = seen[:size], seen[size:-2], seen[-2]
+            new, pull = jax.vjp(functools.partial(_update, block, busy), block.coefficients, speed, old, load)
             step = new - old
             step_bar = block.pushes.speed(change_bar, block.bodies)
             if block.patch is not None:
