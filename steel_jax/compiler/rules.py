@@ -81,9 +81,24 @@ def _dtype(operation: Operation) -> str:
     return dtype_name(operation.outputs[0].dtype)
 
 
-@rule(*"abs add add_any and ceil eq floor ge gt le lt max min mul ne neg not or sqrt sub tile_min xor".split())
+@rule(*"abs add and ceil eq floor ge gt le lt max min mul ne neg not or sqrt sub tile_min xor".split())
 def _elementwise(builder: Builder, operation: Operation, *args: Tensor) -> Tensor:
-    return builder.map(operation.name.removesuffix("_any"), _dtype(operation), *args)
+    return builder.map(operation.name, _dtype(operation), *args)
+
+
+@rule("add_any")
+def _add_cotangents(builder: Builder, operation: Operation, x: Tensor, y: Tensor) -> Tensor:
+    """That of a slice is mostly zeros. So only the box in which both have entries is added."""
+    if (x.axes is not None and y.axes is not None) or not x.shape:
+        return builder.map("add", x.dtype, x, y)
+    in_x, in_y = ~x.zeros(), ~y.zeros()
+    ids, both = np.where(in_y, y.ids, x.ids), np.nonzero(in_x & in_y)
+    if len(both[0]):
+        box = tuple(slice(places.min(), places.max() + 1) for places in both)
+        if ids[box].shape == ids.shape:
+            return builder.map("add", x.dtype, x, y)
+        ids[box] = builder.map("add", x.dtype, x.rearranged(x.ids[box]), y.rearranged(y.ids[box])).ids
+    return x.rearranged(ids)
 
 
 @rule("padded")

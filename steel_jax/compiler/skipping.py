@@ -48,20 +48,26 @@ def mark_skips(live: list[Node]) -> None:
             node.fill = padding.start
 
 
+def _is_one_constant(node: Node) -> bool:
+    """Whether it is the copy through which a view reads a constant, such as the zeros of a sparse array."""
+    return node.op == "copy" and not node.domain and node.args[0][0].scalar is not None
+
+
 def _follows(user: Node, operand: Operand, start: Start, paddings: dict[Node, Padding]) -> bool:
     """Whether row `i` of `user`, along the axis of `start`, reads only row `i` of nodes with that padding."""
     node, offset, strides = operand
     count, axis = user.domain[start.axis], start.axis
-    found = [paddings.get(source) for source in node.sources()]
-    for source, padding in zip(node.sources(), found):
+    pitches = {source.index: 0 for source in node.sources() if node.op == "view" and _is_one_constant(source)}
+    for source in (source for source in node.sources() if source.index not in pitches):
+        padding = paddings.get(source)
         if not padding or padding.start.row != start.row or source.shape[padding.start.axis] != count:
             return False
-    pitches = {x.index: dense(x.shape)[paddings[x].start.axis] for x in node.sources()}
+        pitches[source.index] = dense(source.shape)[padding.start.axis]
     if node.op == "view":
         ids = np.moveaxis(elements(node.data[0], offset, strides, user.domain), axis, -1)
         owners = ids[..., :1] >> ELEMENT_BITS
         pitch = np.vectorize(pitches.get)(owners)
-        is_first_row = (ids[..., :1] & ELEMENT_MASK) // pitch % count == 0
+        is_first_row = (ids[..., :1] & ELEMENT_MASK) // np.maximum(pitch, 1) % count == 0
         return bool(np.all(is_first_row & (ids == ids[..., :1] + pitch * np.arange(count))))
     # No other index may carry over into that of the row.
     pitch, others = pitches[node.index], [x for other, x in enumerate(zip(user.domain, strides)) if other != axis]
@@ -78,7 +84,9 @@ def _can_skip(node: Node, start: Start, paddings: dict[Node, Padding]) -> bool:
     def in_padding(operand: Operand, is_padded: bool) -> Any:
         if not is_padded:
             return _DIFFERS if operand[2][axis] else operand[0].scalar
-        first, *others = (paddings[source].value for source in operand[0].sources())
+        first, *others = (
+            x.args[0][0].scalar if _is_one_constant(x) else paddings[x].value for x in operand[0].sources()
+        )
         return first if all(other == first for other in others) else None
 
     values = list(map(in_padding, node.args, follows))

@@ -94,6 +94,11 @@ class Tensor:
         values = self.graph.values(compressed(self.ids), self.dtype)
         return None if values is None else np.broadcast_to(values, self.shape)
 
+    def zeros(self) -> np.ndarray:
+        """The mask of the entries that are the constant 0."""
+        zero = self.graph.table(np.zeros(1, DTYPES[self.dtype]), self.dtype)
+        return self.ids == zero.index << ELEMENT_BITS
+
     @property
     def ids(self) -> np.ndarray:
         if self._ids is None:

@@ -132,7 +132,13 @@ def write(builder: Builder, table: Tensor, window: Window, values: Tensor, how: 
     graph, settled = builder.graph, _settled(window)
     if not settled.starts:
         places = np.broadcast_to(np.ravel_multi_index(settled.coordinates, table.shape), window.shape)
-        if len(np.unique(places)) == places.size:
+        is_unique = len(np.unique(places)) == places.size
+        if not is_unique and how != "set" and places.size <= builder.unrolled and np.all(inside.known()):
+            ids, new = table.ids.flatten(), values.broadcast(window.shape).ids
+            for place, value in zip(places.ravel().tolist(), new.ravel()):
+                ids[place] = builder.map(how, table.dtype, table.rearranged(ids[place]), values.rearranged(value)).ids
+            return table.rearranged(ids.reshape(table.shape))
+        if is_unique:
             old = _corner(table, settled)
             new = values if how == "set" else builder.map(how, table.dtype, old, values)
             ids = table.ids.flatten()

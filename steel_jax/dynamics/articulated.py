@@ -1,5 +1,6 @@
 """The trees' bias forces and inverse mass matrix, without ever forming the mass matrix."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -64,14 +65,17 @@ def factor(tree: Tree, axes: Array, inertia: Array, bias: Array, added: Array, f
     loads = jnp.concatenate([take(inertia.reshape(-1, 36).T, 6 * _ROWS + _COLUMNS).T, bias], 1)
     loads = add_at(jnp.zeros((count + 1, loads.shape[1]), loads.dtype), tree.body_place[tree.bodies], loads)
 
-    def inward(loads: Array, dof: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array, Array]]:
-        here, parent, axis, added, force = dof
-        load = row(loads, here)
+    @jax.checkpoint
+    def through_joint(load: Array, axis: Array, added: Array, force: Array) -> tuple[Array, tuple[Array, ...]]:
         along = apply(take(load, _SYMMETRIC), axis)
         scale = inverse_root(dot(along, axis) + added)
         along, drive = scale * along, scale * (force - dot(load[-6:], axis))
         taken = jnp.concatenate([take(along, _ROWS) * take(along, _COLUMNS), -drive * along])
-        return add_row(loads, parent, load - taken), (scale, along, drive)
+        return load - taken, (scale, along, drive)
+
+    def inward(loads: Array, dof: tuple[Array, ...]) -> tuple[Array, tuple[Array, ...]]:
+        passed, pivot = through_joint(row(loads, dof[0]), *dof[2:])
+        return add_row(loads, dof[1], passed), pivot
 
     dofs = counter(count), jnp.asarray(tree.place_parent, jnp.int32), axes, added, force
     scale, along, drive = lax.scan(inward, loads, dofs, reverse=True)[1]

@@ -55,11 +55,13 @@ class Block(Record):
             free = add_at(free, bodies.ravel(), jnp.sum(self.free * impulse[..., None, None], 1).reshape(-1, 6))
         return Scaled(tree, free)
 
-    def outer(self, weights: Array, change: Scaled, bodies: Array | None) -> "Block":
-        """The derivative of `weights @ speed(change)` with respect to one block."""
+    def plus_outer(self, weights: Array, change: Scaled, bodies: Array | None) -> "Block":
+        """One block, plus the derivative of `weights @ speed(change)` with respect to it."""
         return Block(
-            None if self.tree is None else weights[:, None] * change.tree,
-            None if bodies is None else weights[:, None, None] * take(change.free, bodies),
+            None if self.tree is None else self.tree + weights[:, None] * change.tree,
+            None
+            if self.free is None or bodies is None
+            else self.free + weights[:, None, None] * take(change.free, bodies),
         )
 
     def product(self, other: "Block") -> Array:

@@ -16,7 +16,7 @@ from steel_jax.dynamics.response import Scaled
 from steel_jax.math.indexing import add_at, add_row, first_true, row, set_row, take
 from steel_jax.math.vectors import vector
 from steel_jax.solve import spans
-from steel_jax.solve.records import Block, Rows
+from steel_jax.solve.records import Rows
 
 ROUNDING = 1e-4
 """Of a speed: more than two sums of it can differ by."""
@@ -197,18 +197,20 @@ def _pull(iterations: int, problem: Problem, tape: Any, seed: Solution, _: Any, 
                 step_bar += _on_first(pooled_bar, rows)
             coefficients_bar, speed_bar, old_bar, load_bar = pull(row(bar.impulse, k) + step_bar)
             change = block.pushes.push(change, block.bodies, -step)
-            jacobian_bar = block.jacobian.outer(speed_bar, change, block.bodies)
-            response_bar: Block | None = block.pushes.outer(step, change_bar, block.bodies)
-            if rows.response is None:
-                jacobian_bar, response_bar = jax.tree.map(jnp.add, jacobian_bar, response_bar), None
+            jacobian_bar, response_bar = row((bar.jacobian, bar.response), k)
+            jacobian_bar = jacobian_bar.plus_outer(speed_bar, change, block.bodies)
+            if response_bar is None:
+                jacobian_bar = jacobian_bar.plus_outer(step, change_bar, block.bodies)
+            else:
+                response_bar = response_bar.plus_outer(step, change_bar, block.bodies)
             if block.patch is not None:
                 old_bar, loads_bar = (
                     old_bar - _on_first(load_bar, rows),
                     set_row(loads_bar, block.patch, pooled_bar + load_bar),
                 )
             bar = bar.replace(
-                jacobian=add_row(bar.jacobian, k, jacobian_bar),
-                response=add_row(bar.response, k, response_bar),
+                jacobian=set_row(bar.jacobian, k, jacobian_bar),
+                response=set_row(bar.response, k, response_bar),
                 coefficients=add_row(bar.coefficients, k, coefficients_bar),
                 impulse=set_row(bar.impulse, k, old_bar - step_bar),
             )
