@@ -34,15 +34,20 @@ class Case(NamedTuple):
     push: np.ndarray
     """[dof]: the size of the random forces in a scene with no actuators."""
     folder: Path
+    commands: np.ndarray | None = None
+    """[2, actuator]: the range of the random `ctrl`, if not from -1 to 1."""
 
     @classmethod
     def load(cls, folder: Path, name: str) -> "Case":
         with np.load(folder / f"{name}.inputs.npz") as inputs:
-            return cls(name, sj.load(folder / f"{name}.npz"), inputs["starts"], inputs["push"], folder)
+            return cls(
+                name, sj.load(folder / f"{name}.npz"), inputs["starts"], inputs["push"], folder, inputs.get("commands")
+            )
 
     def save(self) -> None:
         sj.save(self.folder / f"{self.name}.npz", self.model)
-        np.savez(self.folder / f"{self.name}.inputs.npz", starts=self.starts, push=self.push)
+        commands: dict[str, Any] = {} if self.commands is None else {"commands": self.commands}
+        np.savez(self.folder / f"{self.name}.inputs.npz", starts=self.starts, push=self.push, **commands)
 
     @property
     def mujoco_file(self) -> str:
@@ -62,6 +67,8 @@ class Case(NamedTuple):
             return np.repeat(random.uniform(-1, 1, (worlds, -(-steps // HELD), size)), HELD, 1)[:, :steps]
 
         ctrl, joint_f = held(self.model.topology.actuator_count), held(len(self.push)) * self.push
+        if self.commands is not None:
+            ctrl = self.commands.mean(0) + 0.5 * ctrl * np.diff(self.commands, axis=0)
         return Actions(ctrl.astype(np.float32), joint_f.astype(np.float32))
 
 

@@ -39,7 +39,7 @@ def _best(records: list[Record]) -> dict[tuple[int, str, str], Record]:
     for record in sorted(records, key=lambda r: -r.get("us", np.inf)):
         if (engine := record["engine"].split(",")[0]) in FORWARD[1:] and not record["engine"].endswith("gradient"):
             found[record["worlds"], engine, record["scene"]] = record
-    return {key: record for key, record in found.items() if "tiles" not in key[1]}
+    return {key: record for key, record in found.items() if not key[1].endswith(("32", "128", "rollout", "batch"))}
 
 
 def write_as_they_come(records: Iterable[Record], figures: Path) -> None:

@@ -62,7 +62,7 @@ class Candidates(NamedTuple):
 def pair_budget(topology: Topology, group: pairs.Group) -> int | None:
     """How many of a group's pairs reach the narrow phase, or None for all without a broad phase."""
     if isinstance(group.method, pairs.Search):
-        return min(max(2 * topology.contact_capacity // 3, 32), len(group.pairs))
+        return min(max(4 * topology.contact_capacity // 3, 32), len(group.pairs))
     if pieces_of(topology).kind[group.pairs[0, 0]] == Kind.PLANE:
         return None
     # A formula of one or two points costs less than a test of boxes.
@@ -83,6 +83,14 @@ def _joined(parts: list[Any]) -> Any:
 def _flat(groups: list[Any]) -> Any:
     """Groups of [pair, point, ...] as [point, ...]."""
     return _joined(jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), groups))
+
+
+def _among(groups: list[searched.Features], places: Array) -> searched.Features:
+    """`take(_joined(groups), places)`, without the copy that joins them. Places beyond read the last."""
+    first, *others = groups
+    found = take(first, jnp.minimum(places, len(first.size) - 1))
+    later = places - len(first.size)
+    return choose(later < 0, found, _among(others, jnp.maximum(later, 0))) if others else found
 
 
 def _with_margins(model: Model, shapes: Index, manifold: Manifold, reach: Array) -> Manifold:
@@ -145,32 +153,25 @@ def collide(
         manifold = _with_margins(model, shapes, manifold, reach)
         return oriented(topology, shapes, manifold, place, MOST_POINTS * len(pieces.pairs), **vectors)
 
+    def exact(kept: searched.Features) -> tuple[Array, Array, Array, Array | None]:
+        manifold, carried = searched.exact(model, solids, shapes, kept)
+        owner, unordered = take(pieces.shape, kept.pieces), np.zeros(len(kept.size), np.int32)
+        new = as_points(owner, manifold, unordered, drift=None if carried is None else -carried)
+        return new.center, new.normal, new.gap, new.drift
+
     def with_derivatives(points: Points, places: Array) -> Points:
         if not features:
             return points
-        count = sum(x.size.size for x in features)
-        wanted, is_searched = jnp.minimum(places, count - 1), points.valid & (places < count)
-
-        def exact(kept: searched.Features) -> tuple[Array, Array, Array, Array | None]:
-            manifold, carried = searched.exact(model, solids, shapes, kept)
-            owner, unordered = take(pieces.shape, kept.pieces), np.zeros(len(kept.size), np.int32)
-            new = as_points(owner, manifold, unordered, drift=None if carried is None else -carried)
-            return new.center, new.normal, new.gap, new.drift
+        count, drift = sum(x.size.size for x in features), 0 * points.center if topology.mesh_velocity_count else None
+        is_searched, old = points.valid & (places < count), (points.center, points.normal, points.gap, drift)
 
         def refined() -> Any:
             # Whichever are fewer are worked out: the searched points, or the slots.
-            listed = _flat(features)
-            return choose(
-                is_searched, take(exact(listed), wanted) if count < len(places) else exact(take(listed, wanted)), old
-            )
+            if count < len(places):
+                return choose(is_searched, take(exact(_flat(features)), jnp.minimum(places, count - 1)), old)
+            return choose(is_searched, exact(_among([_flat([x]) for x in features], places)), old)
 
-        old = (
-            points.center,
-            points.normal,
-            points.gap,
-            jnp.zeros_like(points.center) if topology.mesh_velocity_count else None,
-        )
-        new = jax.checkpoint(lambda: lax.cond(tile_any(is_searched), refined, lambda: jax.tree.map(jnp.copy, old)))()
+        new = jax.checkpoint(lambda: lax.cond(tile_any(is_searched), refined, lambda: old))()
         center, normal, gap, drift = choose(points.valid, new, old)
         return points._replace(center=center, normal=normal, gap=gap, drift=drift)
 
@@ -179,8 +180,9 @@ def collide(
         return turning.with_arcs(topology, frames, motion, dt, points) if swept else points
 
     parts = []
-    for is_constant, run in itertools.groupby(groups, lambda group: isinstance(group[0], np.ndarray)):
-        parts += [as_points(*_flat(list(run)))] if is_constant else [jax.vmap(as_points)(*group) for group in run]
+    for is_constant, alike in itertools.groupby(groups, lambda group: isinstance(group[0], np.ndarray)):
+        run = list(alike)
+        parts += [as_points(*_flat(run))] if is_constant else [jax.vmap(as_points)(*group) for group in run]
     ends = np.sort(topology.shape_body[topology.shape_pairs], 1)
     horizon = broad.NEAR_SPEED * fixed_dt + farther if swept else None
     return Candidates(parts, sides_among(topology, *ends.T), crowded, finish, horizon)

@@ -68,7 +68,7 @@ def refine(
     """The centre, normal, gap and the spot's weights. `cores` [2, side, 3, 3] are the vertices of both marks."""
     fixed = lax.stop_gradient((shapes, cores[0]))
     # From the root itself, one more step has the root's derivative.
-    normal = lax.fori_loop(0, 2, lambda _, normal: _newton_step(*fixed, ridge, normal, size), normal)
+    normal = lax.fori_loop(0, 2, lambda _, normal: _newton_step(*fixed, ridge, normal, size), normal, unroll=True)
     normal = _newton_step(shapes, cores[0], ridge, normal, size)
     low, high = _points(shapes, cores[1], spot, normal)
     weights = nearest_weights(reject(high - low, normal))

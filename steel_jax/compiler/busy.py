@@ -1,6 +1,7 @@
 """Loops and branches that stop when no world of a tile has work left. The loops have no derivative."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from steel_jax.compiler.tile_min import tile_any, tile_min
-from steel_jax.math.indexing import choose, row, set_row
+from steel_jax.math.indexing import choose, row
 
 Carry = TypeVar("Carry")
 
@@ -22,18 +23,23 @@ def while_busy(busy: Callable[[Carry], Array], body: Callable[[Carry], Carry], s
 
 
 def map_filled(function: Callable[[Any], Any], items: Any, filled: Array) -> Any:
-    """`function` on each of `items` where the mask `filled` holds, as it does for the last ones, and zeros for the rest."""
-    one = jax.jit(function)
-    blank = jax.tree.map(
-        lambda x: jnp.zeros((len(filled), *x.shape), x.dtype), one.eval_shape(row(items, jnp.int32(0)))
-    )
+    """`function` on each of `items` where the trailing mask `filled` holds, and zeros for the rest."""
+    one, count = jax.jit(function), len(filled)
+    types = one.eval_shape(row(items, jnp.int32(0)))
+    # The results' own rows are stacked, so that a later gather from all of them needs no copy.
+    blank = jax.tree.map(lambda x: jnp.zeros((count * math.prod(x.shape[:1]), *x.shape[1:]), x.dtype), types)
 
-    def visit(turn: Array, results: Any) -> Any:
-        i = len(filled) - 1 - turn
-        result = one(row(items, i))
-        return set_row(results, i, choose(row(filled, i), result, jax.tree.map(jnp.zeros_like, result)))
+    def visit(turn: Array, tables: Any) -> Any:
+        i = count - 1 - turn
 
-    return lax.fori_loop(jnp.int32(0), -tile_min(-jnp.sum(filled, dtype=jnp.int32)), visit, blank)
+        def written(table: Array, result: Array) -> Array:
+            rows = jnp.atleast_1d(jnp.where(row(filled, i), result, jnp.zeros_like(result)))
+            return lax.dynamic_update_slice_in_dim(table, rows, i * len(rows), 0, allow_negative_indices=False)
+
+        return jax.tree.map(written, tables, one(row(items, i)))
+
+    tables = lax.fori_loop(jnp.int32(0), -tile_min(-jnp.sum(filled, dtype=jnp.int32)), visit, blank)
+    return jax.tree.map(lambda table, x: table.reshape(count, *x.shape), tables, types)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

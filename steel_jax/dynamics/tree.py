@@ -40,7 +40,7 @@ def jumps(parent: np.ndarray) -> list[np.ndarray]:
 
 def _lineage(parent: np.ndarray) -> np.ndarray:
     """[level, node]: each node itself, its parent, and so on. The last node is the root, and its own parent."""
-    levels = [np.arange(len(parent) - 1)]
+    levels = [np.arange(len(parent) - 1), parent[:-1]]
     while np.any(parent[levels[-1]] != len(parent) - 1):
         levels.append(parent[levels[-1]])
     return np.array(levels)

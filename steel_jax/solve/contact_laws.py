@@ -141,10 +141,10 @@ def disk(xx: Array, xy: Array, yy: Array, bx: Array, by: Array, radius: Array) -
 
     # By Jensen's inequality |y| >= |b| / (shift + the Rayleigh quotient of b).
     # No small number is a divisor, here or below: its powers would overflow in higher derivatives.
-    slips = size * scale > 1e-4
-    square = jnp.where(slips, bx * bx + by * by, 1)
-    shift = jnp.sqrt(square) - (xx * bx * bx + 2 * xy * bx * by + yy * by * by) / square
-    shift = jnp.where(slips & (shift > 0), shift, 0)
+    square, form = bx * bx + by * by, xx * bx * bx + 2 * xy * bx * by + yy * by * by
+    slips = (size * scale > 1e-4) & (square * square * square > form * form)
+    square = jnp.where(slips, square, 1)
+    shift = jnp.where(slips, jnp.sqrt(square) - form / square, 0)
 
     problem = xx, xy, yy, bx, by, 1 / lax.stop_gradient((xx + shift) * (yy + shift) - xy * xy)
     x, y, determinant = _cramer(shift, *problem)

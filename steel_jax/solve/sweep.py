@@ -142,19 +142,20 @@ def _run(iterations: int, record: bool, problem: Problem, lazy: bool) -> tuple[S
         return _over_blocks(count, first, lazy, visit, carry)
 
     def one_sweep(number: Array, carry: tuple) -> tuple:
-        change, impulses, slacks, tapes = (carry[0], *map(list, carry[1:]))
+        change, impulses, firsts, tapes = (carry[0], *map(list, carry[1:]))
         number = number.astype(jnp.int32)
         for f, rows in enumerate(families):
             own = spans.narrowed(rows, change)
             reach = jnp.sqrt(sum(jnp.sum(jnp.square(part)) for part in lax.stop_gradient(own)))
-            slacks[f] = jnp.where(slacks[f] <= reach, -1, slacks[f])  # once busy, busy for good
-            first = first_true(slacks[f] < 0, len(rows.impulse))
+            # Once busy, busy for good. The test for infinity shows the compiler that it can skip the padding.
+            woken = (rows.slack <= reach) & (rows.slack < jnp.inf)
+            first = firsts[f] = jnp.minimum(firsts[f], first_true(woken, len(woken)))
             visits = tapes[f].visits if record else None
             own, impulses[f], visits = family_pass(rows, number, first, (own, impulses[f], visits))
             change = spans.widened(rows, change, own)
             if record:
                 tapes[f] = Tape(set_row(tapes[f].first, number, first.astype(dtype)), visits)
-        return change, impulses, slacks, tapes
+        return change, impulses, firsts, tapes
 
     def blank(rows: Rows) -> Tape:
         count, size = rows.impulse.shape
@@ -163,7 +164,7 @@ def _run(iterations: int, record: bool, problem: Problem, lazy: bool) -> tuple[S
     start = (
         problem.change,
         [(rows.impulse, _patch_loads(rows)) for rows in families],
-        [jnp.where(jnp.any(rows.impulse != 0, -1), -1, lax.stop_gradient(rows.slack)) for rows in families],
+        [first_true(jnp.any(rows.impulse != 0, -1), len(rows.impulse)) for rows in families],
         [blank(rows) for rows in families if record],
     )
     change, impulses, _, tapes = lax.fori_loop(0, iterations, one_sweep, start)

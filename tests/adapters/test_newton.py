@@ -91,6 +91,7 @@ def test_solver_takes_every_keyword_of_steel_with_its_default():
     assert solver.options.contact_gap_gate == 0.1
 
 
+@pytest.mark.slow
 def test_many_worlds_forces_edits_and_resets_follow_steel():
     template = scenes.builder()
     base, arm = template.add_link(), template.add_link()

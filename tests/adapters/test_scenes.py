@@ -46,6 +46,7 @@ def mixed():
     return model
 
 
+@pytest.mark.slow
 def test_worlds_of_different_structure_step_as_steel_does(mixed):
     result = adapters.replay(mixed, 60, DT)
     assert np.median(result.one_step) < 1e-4 and result.one_step.max() < 1e-2

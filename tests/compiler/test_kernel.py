@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from jax import lax
 
+from steel_jax.compiler.busy import where_busy
 from steel_jax.compiler.kernel import call_kernel
 from steel_jax.compiler.lowering import PLAIN, Backend
 from steel_jax.compiler.repeat import repeat
@@ -25,6 +26,10 @@ def plain(weights, x):
         at = jnp.remainder(3 * argsort(lax.stop_gradient(x)), size)
         spread += (add_at(jnp.zeros((size, 3)), at, table) * min_at(jnp.full((size, 3), 0.1), at, table))[-4:]
     total, partial = lax.scan(lambda total, row: (0.9 * total + row, jnp.max(row)), jnp.zeros(3), table, reverse=True)
+    total = lax.scan(lambda total, row: (total * row + 0.5, total), total, table[:4], reverse=True, unroll=True)[1].sum(
+        0
+    )
+    total = where_busy(jnp.arctan2, x[0] > 1, total, table[5])
     return jnp.sum(spread.T.reshape(2, 6)[:, 1:], 0) * jnp.cos(total[0]), jnp.sum(
         table[:, None] * table[None]
     ) + jnp.arctan2(partial, 2.0)

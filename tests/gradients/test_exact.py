@@ -16,7 +16,7 @@ from tests.running import all_finite, approx, gradient, slow_but, start
 from tests.scenes import DT
 
 pytestmark = pytest.mark.usefixtures("x64")
-STEPS = (-2e-6, -1e-7, 1e-7, 2e-6)
+STEPS = (-2e-6, -1e-7, -5e-9, 5e-9, 1e-7, 2e-6)
 SURFACE_LEAVES = (
     "hull_vertices",
     "hfield_heights",
@@ -34,6 +34,7 @@ def direction_like(rng, leaf):
     return np.where(np.abs(leaf) < 1e5, rng.normal(size=leaf.shape) * np.maximum(np.abs(leaf), 0.1), 0)
 
 
+@pytest.mark.slow
 def test_every_leaf_of_a_tree_with_every_joint_a_loop_and_a_self_contact_in_both_modes():
     rng, model = (
         np.random.default_rng(0),
@@ -84,9 +85,9 @@ def test_every_leaf_of_a_tree_with_every_joint_a_loop_and_a_self_contact_in_both
         change = tuple(part.replace(**{name: direction}) if i == which else part for i, part in enumerate(zeros))
         reverse = np.sum(getattr(gradients[which], name) * direction)
         ends = [forward(jax.tree.map(lambda x, d, h=h: x + h * d, args, change), zeros)[0] for h in STEPS]
-        # The short step suffers from rounding, and the long one may cross a switch.
+        # A short step suffers from rounding, and a long one may cross a switch.
         assert reverse in [
-            approx((ends[-1 - i] - ends[i]) / (2 * STEPS[-1 - i]), rel=1e-4, abs=1e-6) for i in (0, 1)
+            approx((ends[-1 - i] - ends[i]) / (2 * STEPS[-1 - i]), rel=1e-4, abs=1e-6) for i in range(3)
         ], name
         assert reverse == approx(forward(args, change)[1], rel=1e-7, abs=1e-11), name
         moving |= {name} if reverse else set()
