@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import mujoco
 import newton
 import numpy as np
+import warp as wp
 
 import steel_jax as sj
 from benchmarks.cases import DT
@@ -222,6 +223,7 @@ def errors(scene: Scene, engine: Callable[[Scene], list[Run]]) -> dict[str, floa
 
 
 def main() -> None:
+    wp.config.log_level = wp.LOG_WARNING
     print("| Error in | steel_jax | MuJoCo C | SolverSteel |\n|---|---|---|---|")
     for scene in SCENES:
         found = [errors(scene, engine) for engine in (ours, mujoco_c, steel)]

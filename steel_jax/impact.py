@@ -24,7 +24,7 @@ from steel_jax.dynamics.tree import tree_of
 from steel_jax.math.factor import solve3
 from steel_jax.math.indexing import add_at, choose, put, take
 from steel_jax.math.spatial import spatial
-from steel_jax.math.vectors import cross, dot, positive, ratio, root, transpose
+from steel_jax.math.vectors import clamp, cross, dot, norm, positive, ratio, root, transpose
 from steel_jax.options import Options
 from steel_jax.rows.contacts import END_GAP_SLOP, ContactSet, restitution
 from steel_jax.rows.setting import Setting
@@ -91,6 +91,27 @@ def _parting(setting: Setting, contacts: ContactSet, qd: Array) -> Array:
     return dot(contacts.points.normal, contacts.sides.relative(motion, contacts.points))
 
 
+def _swing(setting: Setting, contacts: ContactSet) -> Array:
+    """[slot] in m: how far a loose body's corner, on its arc, stays above a plane beyond what its speed says.
+
+    This is the term (dJ/dt) v dt² / 2. Without it, a corner that is leaving is held for one more step, and the slopes of
+    its motion are off however short the step is. Shapes that roll have no such corner.
+    """
+    model, topology, points = setting.model, setting.model.topology, contacts.points
+    kinds = topology.shape_type
+    cornered = _tumbling_shapes(topology) & np.isin(kinds, (ShapeType.BOX, ShapeType.CONVEX_MESH, ShapeType.CAPSULE))
+    floor = (kinds == ShapeType.PLANE) & (topology.shape_body < 0)
+    if not (cornered.any() and floor.any()):
+        return jnp.zeros_like(points.gap)
+    ground, shape = points.shapes[:, 0], points.shapes[:, 1]
+    radius = take(jnp.where(kinds == ShapeType.CAPSULE, model.shape_scale[:, 0], 0), shape)
+    spin, com = take((body_motion(model, setting.frames, setting.qd).angular, setting.frames.com), points.bodies[:, 1])
+    turn, lever = setting.dt * spin, points.witness(1) + radius[:, None] * points.normal - com
+    # The series holds for small turns only.
+    rise = 0.5 * dot(points.normal, cross(turn, cross(turn, lever))) / (1 + 4 * dot(turn, turn))
+    return jnp.where(points.valid & take(floor, ground) & take(cornered, shape), rise, 0)
+
+
 def withhold(setting: Setting, contacts: ContactSet, clock: Clock) -> tuple[ContactSet, Array]:
     """The contacts that act in this pass, and the mask of those that wait for their time."""
     points, striking, incoming = contacts.points, clock.striking > 0, -_parting(setting, contacts, setting.qd)
@@ -102,7 +123,10 @@ def withhold(setting: Setting, contacts: ContactSet, clock: Clock) -> tuple[Cont
 
     fastest = lax.stop_gradient(jnp.max(jnp.where(bounces | lands, incoming, 0)))
     touching = points.gap <= SIMULTANEOUS * setting.dt * fastest + END_GAP_SLOP
+    # A corner that rises faster than it falls is free in any case. The bound limits how deep a stopped one can go.
+    most = setting.dt**2 * norm(setting.model.gravity)
     return contacts._replace(
+        swing=clamp(_swing(setting, contacts), -most, most),
         acts=contacts.acts & jnp.where(striking, touching, ~waiting),
         rebound=jnp.where(striking, jnp.where(bounces, elasticity * incoming, 0), contacts.rebound),
         start=jnp.where(striking | waiting[:, None], 0, contacts.start),
@@ -187,6 +211,7 @@ def cut(setting: Setting, contacts: ContactSet, waiting: Array, solved: Solved, 
         lag = _lag(setting, applied, solved.change)
         slope = lag + on_spins(tumble)
         travel, bend = (-setting.dt * _parting(setting, contacts, x) for x in (solved.moving - slope, slope))
+        bend -= _swing(setting, contacts)
         lands = waiting & (gap < clock.left * (travel + clock.left * bend))
         arrival = ratio(2 * gap, travel + root(travel * travel + 4 * bend * gap))
         part = jnp.minimum(jnp.min(jnp.where(lands, arrival, jnp.inf)), clock.left)

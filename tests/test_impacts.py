@@ -102,15 +102,20 @@ CUBE = '<body pos="0 0 .3" euler=".9 .3 .1"><freejoint/><geom type="box" size=".
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("bodies", "coord", "speeds", "seconds", "rate", "bounds"),
-    [(LEG, 1, (0.6,), 0.35, 240, (0.04, 0.12)), (CUBE, 2, (1, 0, 0, 2, 4, 1), 0.24, 960, (0.02, 0.02))],
-    ids=["leg", "cube"],
+    ("bodies", "mu", "coord", "speeds", "seconds", "rate", "bounds"),
+    [
+        (LEG, 1.0, 1, (0.6,), 0.35, 240, (0.04, 0.12)),
+        (CUBE, 1.0, 2, (1, 0, 0, 2, 4, 1), 0.24, 960, (0.02, 0.02)),
+        (CUBE, 0.3, 2, (1, 0, 0, 2, 4, 1), 0.25, 3840, (0.02, 0.05)),
+        (CUBE, 0.0, 2, (1, 0, 0, 2, 4, 1), 0.25, 960, (0.02, 0.05)),
+    ],
+    ids=["leg", "cube", "sliding cube", "cube without friction"],
 )
 def test_gradient_of_a_landing_is_the_slope_of_the_finely_stepped_motion(
-    x64, bodies, coord, speeds, seconds, rate, bounds
+    x64, bodies, mu, coord, speeds, seconds, rate, bounds
 ):
-    """Without landings at their time, the median errors are 34% and 110%."""
-    model, heights = mjcf(bodies, mu=1.0), np.linspace(0, 0.009, 32)
+    """Without landings at their time, the first two median errors are 34% and 110%."""
+    model, heights = mjcf(bodies, mu=mu), np.linspace(0, 0.009, 32)
     state = start(model, qd={0: speeds})
     curve = np.polyfit(heights, slopes(model, state, coord, heights, seconds, 1 / 96_000)[0], 2)
     expected = 2 * curve[0] * heights[:, None] + curve[1]

@@ -64,7 +64,7 @@ def inherit(model: Model, memory: Memory, moved: Motion, points: Points, sides: 
     drift, slip = travel(anchor)
     shapes, _ = remembered_shapes(memory, len(memory.held))
     key, old_key = pair_key(model, points.shapes), jnp.where(memory.held > 0, pair_key(model, shapes), -1)
-    old, was = peers(jnp.where(patches.is_anchor, key, -1), old_key), anchor - drift
+    old, was = peers(jnp.where(patches.remembers, key, -1), old_key), anchor - drift
 
     def nearest(taken: Array | int) -> tuple[Array, Array]:
         def apart(slot: Array, old_anchor: Array) -> Array:
@@ -89,7 +89,7 @@ def inherit(model: Model, memory: Memory, moved: Motion, points: Points, sides: 
     reach = jnp.sum(take(model.shape_gap, points.shapes), 1)
     side = slice(sides.bodies[0], None)
     found = (
-        patches.is_anchor
+        patches.remembers
         & (distance <= 4 * radius * radius)
         & (dot(unit(old_normal + cross(turn, old_normal)), normal) >= SAME_DIRECTION)
         & (jnp.abs(opened) <= 0.1 * radius)

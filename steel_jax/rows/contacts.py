@@ -58,6 +58,8 @@ class ContactSet(NamedTuple):
     """[slot]: the speed at which an impact must leave, or 0."""
     start: Array
     """[slot, row]: warm-start impulses."""
+    swing: Array | float = 0.0
+    """[slot]: what turning adds to the gap within the step; see `impact`."""
 
     def widened(self, leading: Array) -> Array:
         """[slot, row], from the values of the leading rows."""
@@ -136,7 +138,8 @@ def prepare(setting: Setting, points: Points, sides: Sides, predicted: Motion, m
     grouped, heir, anchor, displacement = None, None, None, jnp.zeros_like(points.center)
     if options.uses("friction_anchor_beta"):
         within = None if options.contact_friction_gap_max is None else rubs
-        grouped = patches.build(model, points, sides.bodies, within, steady=options.steady_friction)
+        spin = sides.relative_spin(body_motion(model, setting.frames, setting.qd), points)
+        grouped = patches.build(model, points, sides.bodies, within, spin if options.steady_friction else None)
         heir = anchors.inherit(model, memory, moved, points, sides, grouped)
         anchor, displacement, friction = grouped.anchor, heir.displacement, friction * grouped.share
     elif options.contact_shared_anchor or options.contact_friction_shared_anchor:
@@ -201,6 +204,7 @@ def position_bias(setting: Setting, contacts: ContactSet) -> Array:
     """[slot, row]: the speeds that close gaps, undo penetration and creep, and bounce."""
     mends = setting.kick / setting.dt
     closing = softness.bias(setting, contacts.points, gap_bias(setting, contacts.points.gap))
+    closing += contacts.swing / setting.dt
     normal = jnp.where(contacts.rebound > 0, -contacts.rebound, mends * closing)
     creep = apply(contacts.directions[:, 1:], contacts.displacement)
     pull = mends * setting.options.friction_anchor_beta * creep / setting.dt

@@ -24,6 +24,8 @@ SAME_PLANE = 0.02
 TOUCHING = 0.01
 END_FRACTION = 0.05
 ROUND_FOOTPRINT, STEADY_ROUND_FOOTPRINT = 1e-6, 0.04
+TUMBLING = 1.0
+"""[rad/s]: faster, a body moves its load from corner to corner, and each corner's friction has to follow its own."""
 SLANT = 0.02
 """[rad]: how far `Options.steady_friction` turns the axes that would tie between two corners."""
 
@@ -35,6 +37,8 @@ class Patches(NamedTuple):
     """The first slot of the same patch. The empty slots make one patch."""
     radius: Array
     is_anchor: Array
+    remembers: Array
+    """Whether it is an anchor that takes over creep from the last step."""
     partner: Array
     """The slot of the patch's other anchor, or the slot itself."""
     is_second: Array
@@ -95,14 +99,14 @@ def _one_shape_each(topology: Topology) -> bool:
     return bool(np.bincount(owners[owners >= 0]).max(initial=0) <= 1)
 
 
-def _group(model: Model, points: Points, sides: tuple[int, ...], radius: Array) -> Array:
+def _group(model: Model, points: Points, sides: tuple[int, ...], radius: Array, pools: Array) -> Array:
     """[slot]: the first slot of each one's patch."""
     mu = take(model.shape_material_mu, points.shapes)
     if model.topology.friction_mix != FrictionMix.STEEL:
         coefficients, acts = materials.friction(model, points.shapes)
         mu = jnp.where(acts, coefficients, 0)[:, :1]
     center, normal, mu = lax.stop_gradient((points.center, points.normal, mu))
-    slot, key = _own_slots(points), jnp.where(points.valid, pair_key(model, points.shapes), -1)
+    slot, key = _own_slots(points), jnp.where(pools, pair_key(model, points.shapes), -1)
     same_bodies, shapes = peers(key, key), None
     if points.identity is not None or not _one_shape_each(model.topology):
         shapes = mu, shape_bounds(model, points.shapes[:, sides[0] :])
@@ -149,13 +153,16 @@ def _first_corner(points: Points, patch: Array, members: Array, offset: Array, s
     return first[:, 0]
 
 
-def build(model: Model, points: Points, sides: tuple[int, ...], rubs: Array | None, *, steady: bool) -> Patches:
+def build(model: Model, points: Points, sides: tuple[int, ...], rubs: Array | None, spin: Array | None) -> Patches:
     """Anchors lie at the ends of the touching members' footprint, along its principal axis.
 
-    Contacts outside the mask `rubs` add their load, and are no part of the footprint.
+    Contacts outside the mask `rubs` add their load, and are no part of the footprint. `spin` [slot, 3], of one side
+    against the other, is given for `Options.steady_friction`.
     """
+    steady = spin is not None
+    pools = points.valid if spin is None else points.valid & (dot(spin, spin) < TUMBLING**2)
     radius = jnp.min(take(extent.body_radius(model), points.bodies), 1)
-    patch, gap = _group(model, points, sides, radius), lax.stop_gradient(points.gap)
+    patch, gap = _group(model, points, sides, radius, pools), lax.stop_gradient(points.gap)
     slot, rubs = _own_slots(points), points.valid if rubs is None else rubs
     members = rubs & (gap <= jnp.maximum(least(patch, gap), 0) + TOUCHING * radius)
 
@@ -203,6 +210,7 @@ def build(model: Model, points: Points, sides: tuple[int, ...], rubs: Array | No
         patch=patch,
         radius=radius,
         is_anchor=is_anchor,
+        remembers=is_anchor & pools,
         partner=jnp.where(two, jnp.where(is_second, first, second), slot),
         is_second=is_second,
         anchor=points.center + choose(two & is_anchor, shift, 0.0),

@@ -147,7 +147,7 @@ def _watches(setting: Setting, equalities: Bilateral, contacts: ContactSet | Non
             -per_speed * (contacts.speed[:, 0] + bias),
             per_speed,
             jnp.zeros_like(bias) if give is None else per_speed * give,
-            contacts.points.gap - dt * bias,
+            contacts.points.gap + contacts.swing - dt * bias,
             jnp.zeros_like(bias),
         )
     if equalities.closure_scale is not None:
