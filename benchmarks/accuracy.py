@@ -77,7 +77,7 @@ def _percent(found: Any, right: float) -> float:
     return 100 * abs(float(found) / right - 1)
 
 
-def _drift(values: np.ndarray) -> float:
+def _drift(values: Any) -> float:
     """[%]: the largest change from the start."""
     values = np.reshape(values, (len(values), -1))
     return float(100 * np.linalg.norm(values - values[0], axis=1).max() / np.linalg.norm(values[0]))

@@ -50,7 +50,7 @@ def random_scene(rng: np.random.Generator) -> str:
     for level in range(rng.integers(1, 4)):
         kind, place = rng.choice(["loose", "floating", "hanging"], p=[0.5, 0.35, 0.15]), rng.normal(0, 0.03, 3)
         root = "" if kind == "hanging" else "<freejoint/>" + _geom(rng)
-        chain = _chain(rng, 0 if kind == "loose" else rng.integers(1, 4))
+        chain = _chain(rng, 0 if kind == "loose" else int(rng.integers(1, 4)))
         bodies.append(f'<body pos="{_numbers(np.add(place, (0, 0, 0.5 + 0.45 * level)))}">{root}{chain}</body>')
     floor = '<geom type="plane" size="0 0 1"/>'
     return f'<mujoco><compiler angle="radian"/><worldbody>{floor}{"".join(bodies)}</worldbody></mujoco>'
@@ -111,7 +111,9 @@ def _gradient_errors(model: sj.Model, worlds: World, starts: sj.State, rng: np.r
         def loss(shift: jax.Array, world: World, direction: World, start: sj.State) -> jax.Array:
             varied = jax.tree.map(lambda x, change: x + shift * change, world, direction).model(model)
             start = start.replace(joint_qd=varied.joint_qd)
-            return weights @ sj.rollout(varied, start, model.control(), DT, steps=GRADIENT_STEPS)[0].joint_q
+            return (
+                jnp.asarray(weights) @ sj.rollout(varied, start, model.control(), DT, steps=GRADIENT_STEPS)[0].joint_q
+            )
 
         found = [loss(np.full(len(worlds.density), h), worlds, direction, starts) for h in (-1e-7, 0, 1e-7)]
         (low, _), (middle, slope), (high, _) = jax.tree.map(np.asarray, found)

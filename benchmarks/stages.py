@@ -97,7 +97,7 @@ def sampled(run: Callable[[], Any], seconds: float) -> tuple[Counter[int], int, 
     return seen, 5 * runs, each
 
 
-def profile(case: Case, name_of: Callable[[Node], str], *, gradient: bool) -> dict[str, tuple[float, float]]:
+def profile(case: Case, name_of: Callable[[Node], str], *, gradient: bool) -> dict[str, np.ndarray]:
     """The µs of one core, and the thousands of operations, in a world's step."""
     NESTS.clear()
     with (
@@ -114,7 +114,7 @@ def profile(case: Case, name_of: Callable[[Node], str], *, gradient: bool) -> di
         for name, count in Counter(map(name_of, nest.nodes)).items():
             cost = count * np.array([per_sample * seen[number] / nest.length, per_turn * COUNTERS[number]])
             totals[name] = totals.get(name, 0) + cost
-    return {name: tuple(cost) for name, cost in (totals | {"total": sum(totals.values(), np.zeros(2))}).items()}
+    return totals | {"total": sum(totals.values(), np.zeros(2))}
 
 
 def main() -> None:

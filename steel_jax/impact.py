@@ -94,8 +94,8 @@ def _parting(setting: Setting, contacts: ContactSet, qd: Array) -> Array:
 def _swing(setting: Setting, contacts: ContactSet) -> Array:
     """[slot] in m: how far a loose body's corner, on its arc, stays above a plane beyond what its speed says.
 
-    This is the term (dJ/dt) v dt² / 2. Without it, a corner that is leaving is held for one more step, and the slopes of
-    its motion are off however short the step is. Shapes that roll have no such corner.
+    This is the term (dJ/dt) v dt² / 2. Without it, a corner that is leaving is held for one more step, and the
+    slopes of its motion are off however short the step is. Shapes that roll have no such corner.
     """
     model, topology, points = setting.model, setting.model.topology, contacts.points
     kinds = topology.shape_type
@@ -179,7 +179,8 @@ def impact_share(contacts: ContactSet, solved: Solved) -> Array:
     """
     impulse = solved.impulses["contacts"]
     elasticity = jnp.max(jnp.where(impulse[:, 0] > 0, ratio(contacts.rebound, -contacts.speed[:, 0]), 0))
-    most, square = -(1 + elasticity) * jnp.sum(impulse * contacts.speed), sum(jnp.sum(x * x) for x in solved.change)
+    most = -(1 + elasticity) * jnp.sum(impulse * contacts.speed)
+    square = jnp.sum(solved.change.tree**2) + jnp.sum(solved.change.free**2)
     return jnp.where((elasticity > 0) & (most < (1 - ROUNDING) * square), positive(ratio(most, square)), 1)
 
 

@@ -10,7 +10,7 @@ from steel_jax.collision.broad import NEAR_SPEED
 from steel_jax.collision.candidates import Candidates
 from steel_jax.collision.points import Points
 from steel_jax.compiler.padding import inert
-from steel_jax.math.indexing import choose, take
+from steel_jax.math.indexing import Index, choose, take
 from steel_jax.math.ordering import argsort, lowest
 from steel_jax.math.spatial import Motion
 
@@ -48,6 +48,6 @@ def select(found: Candidates, predicted: Motion, dt: Array, capacity: int) -> Se
     return Selection(points, dropped if len(ahead) > capacity else None)
 
 
-def _steel_order(ahead: Array, order: Array, valid: Array, near: Array) -> Array:
+def _steel_order(ahead: Array, order: Index, valid: Array, near: Array) -> Array:
     """Distant contacts lead, since they almost never act and the sweep can then skip them."""
     return argsort(jnp.where(valid, jnp.where(ahead < near, order.astype(ahead.dtype), -ahead), -FAR))

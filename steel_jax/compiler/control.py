@@ -143,7 +143,7 @@ def scan(evaluate: Evaluate, builder: Builder, operation: Operation, *args: Tens
     fixed, start, scanned = args[: end - carried], args[end - carried : end], args[end:]
     step, first, last = (-1, length - 1, -1) if operation.params["reverse"] else (1, 0, length)
     if length and (operation.params["unroll"] == 0 or operation.params["unroll"] >= length):
-        carry, turns = list(start), []
+        carry, turns = list(start), list[list[Tensor]]()
         for index in range(first, last, step):
             results = evaluate(builder, body, [*fixed, *carry, *(x.rearranged(x.ids[index]) for x in scanned)])
             carry, turns = results[:carried], [*turns, results[carried:]]
@@ -180,7 +180,7 @@ def cond(evaluate: Evaluate, builder: Builder, operation: Operation, index: Tens
     graph, branches = builder.graph, [Flat.of(jaxpr) for jaxpr in operation.params["branches"]]
     if (known := index.known() if len(branches) > 1 else 0) is not None:
         return evaluate(builder, branches[np.clip(known, 0, len(branches) - 1)], args)
-    if branch := _only_branch(operation):
+    if only := _only_branch(operation):
         # As a loop of no turn or one, it updates its values in place, and costs nothing where it is skipped.
         places = [branches[0].inputs.index(value) for value in branches[0].outputs]
 
@@ -188,13 +188,13 @@ def cond(evaluate: Evaluate, builder: Builder, operation: Operation, index: Tens
             varied = dict(zip(places, now[1:]))
             return [
                 builder.constant(False, "i1"),
-                *evaluate(builder, branch, [varied.get(*x) for x in enumerate(args)]),
+                *evaluate(builder, only, [varied.get(*x) for x in enumerate(args)]),
             ]
 
         start = [builder.map("ge", "i1", index, builder.constant(1, index.dtype)), *(args[place] for place in places)]
-        return _loop(
-            builder, start, [False, *map(_is_table, branch.outputs)], builder.unrolled, turn, is_in_place=True
-        )[1:]
+        return _loop(builder, start, [False, *map(_is_table, only.outputs)], builder.unrolled, turn, is_in_place=True)[
+            1:
+        ]
     tests = ["le", *["eq"] * (len(branches) - 2), "ge"]
     predicates = [builder.map(op, "i1", index, builder.constant(i, index.dtype)) for i, op in enumerate(tests)]
     builder.reduced = ()

@@ -134,8 +134,8 @@ def write(builder: Builder, table: Tensor, window: Window, values: Tensor, how: 
         places = np.broadcast_to(np.ravel_multi_index(settled.coordinates, table.shape), window.shape)
         is_unique = len(np.unique(places)) == places.size
         if not is_unique and how != "set" and places.size <= builder.unrolled and np.all(inside.known()):
-            ids, new = table.ids.flatten(), values.broadcast(window.shape).ids
-            for place, value in zip(places.ravel().tolist(), new.ravel()):
+            ids, terms = table.ids.flatten(), values.broadcast(window.shape).ids
+            for place, value in zip(places.ravel().tolist(), terms.ravel()):
                 ids[place] = builder.map(how, table.dtype, table.rearranged(ids[place]), values.rearranged(value)).ids
             return table.rearranged(ids.reshape(table.shape))
         if is_unique:

@@ -86,7 +86,7 @@ def factor(tree: Tree, axes: Array, inertia: Array, bias: Array, added: Array, f
         left = dot(wrench, axis)
         return wrench + left[:, None] * along, left
 
-    above = lineage[1:].astype(np.int32)
+    above = jnp.asarray(lineage[1:], jnp.int32)
     entries = lax.scan(upward, scale[:, None] * along, above, unroll=len(above) <= UNROLLED_DEPTH)[1]
     source = np.full((count, count + 1), lineage.size)
     source[np.arange(count), lineage] = np.arange(lineage.size).reshape(lineage.shape)

@@ -62,7 +62,7 @@ def first_at_least(rising: Array, wanted: Array) -> Array:
         further = jnp.minimum(below + width, len(rising))
         return jnp.where(take(rising, further - 1) < wanted, further, below), None
 
-    widths = 1 << np.arange(len(rising).bit_length(), dtype=np.int32)[::-1]
+    widths = jnp.asarray(1 << np.arange(len(rising).bit_length(), dtype=np.int32)[::-1])
     return jnp.minimum(lax.scan(halve, jnp.zeros(wanted.shape, jnp.int32), widths, unroll=True)[0], len(rising) - 1)
 
 

@@ -76,7 +76,7 @@ def _if_any(busy: Array, visit: Callable[[Any], Any], carry: Any) -> Any:
 
 def _other_load(block: Rows, loads: Array | None, old: Array) -> Array:
     """What the other blocks of the patch bear."""
-    if block.patch is None:
+    if block.patch is None or loads is None:
         return jnp.zeros((), old.dtype)
     load = row(loads, block.patch) - old[0]
     return load - lax.stop_gradient(jnp.minimum(load, 0))  # only rounding takes it below 0
