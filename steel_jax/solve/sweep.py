@@ -17,9 +17,7 @@ from steel_jax.math.indexing import add_at, add_row, first_true, row, set_row, t
 from steel_jax.math.vectors import vector
 from steel_jax.solve import spans
 from steel_jax.solve.records import Rows
-
-ROUNDING = 1e-4
-"""Of a speed: more than two sums of it can differ by."""
+from steel_jax.solve.waking import is_woken, may_act, other_load
 
 
 class Problem(NamedTuple):
@@ -74,30 +72,6 @@ def _if_any(busy: Array, visit: Callable[[Any], Any], carry: Any) -> Any:
     return lax.cond(tile_any(busy), visit, lambda carry: carry, carry)
 
 
-def _other_load(block: Rows, loads: Array | None, old: Array) -> Array:
-    """What the other blocks of the patch bear."""
-    if block.patch is None or loads is None:
-        return jnp.zeros((), old.dtype)
-    load = row(loads, block.patch) - old[0]
-    return load - lax.stop_gradient(jnp.minimum(load, 0))  # only rounding takes it below 0
-
-
-def _is_woken(block: Rows, speed: Array, old: Array, load: Array) -> Array | bool:
-    return block.wakes is None or (speed < block.wakes[0]) | (load > block.wakes[1]) | jnp.any(old != 0)
-
-
-def _may_act(rows: Rows, k: Array, change: Scaled, impulses: Array, loads: Array | None) -> Array:
-    """Whether block `k` is woken, or nearly. That takes no sum if it has an impulse in any world of the tile."""
-
-    def by_speed(_: Array) -> Array:
-        block, old = row((rows, impulses), k)
-        speed = block.jacobian.speed(change, block.bodies)[0]
-        return jnp.array(_is_woken(block, speed - ROUNDING * (1 + jnp.abs(speed)), old, _other_load(block, loads, old)))
-
-    loaded = jnp.any(row(impulses, k) != 0)
-    return lax.cond(~tile_any(loaded), by_speed, lambda loaded: loaded, loaded)
-
-
 def _patch_loads(rows: Rows) -> Array | None:
     """[k]: each patch's load, at its number. The visits keep it as a running sum."""
     return None if rows.patch is None else add_at(jnp.zeros_like(rows.slack), rows.patch, rows.impulse[:, 0])
@@ -124,13 +98,13 @@ def _run(iterations: int, record: bool, problem: Problem, lazy: bool) -> tuple[S
             k = start + i
             if not lazy or rows.wakes is None:
                 return solve(k, carry)
-            return _if_any(_may_act(rows, k, carry[0], *carry[1]), functools.partial(solve, k), carry)
+            return _if_any(may_act(rows, k, carry[0], *carry[1]), functools.partial(solve, k), carry)
 
         def solve(k: Array, carry: tuple) -> tuple:
             change, (impulses, loads), visits = carry
             block, old = row((rows, impulses), k)
-            speed, load = block.jacobian.speed(change, block.bodies), _other_load(block, loads, old)
-            busy = (k >= first) & _is_woken(block, speed[0], old, load)
+            speed, load = block.jacobian.speed(change, block.bodies), other_load(block, loads, old)
+            busy = (k >= first) & is_woken(block, speed[0], old, load)
             new = _update(block, busy, block.coefficients, speed, old, load)
             if block.patch is not None:
                 loads = set_row(loads, block.patch, load + new[0])
