@@ -125,7 +125,7 @@ def _friction(setting: Setting, points: Points, rubs: Array) -> Array:
 
 def prepare(setting: Setting, points: Points, sides: Sides, predicted: Motion, memory: Memory) -> ContactSet:
     model, options, dt = setting.model, setting.options, setting.dt
-    moved = anchors.body_displacement(setting.frames, memory)
+    moved, start = anchors.body_displacement(setting.frames, memory), body_motion(model, setting.frames, setting.qd)
     if options.contact_warmstart:
         found, slot = warm_start.match(memory, moved, points, sides, options, model.topology)
         if options.contact_matching == "sticky" and points.identity is None:
@@ -138,7 +138,7 @@ def prepare(setting: Setting, points: Points, sides: Sides, predicted: Motion, m
     grouped, heir, anchor, displacement = None, None, None, jnp.zeros_like(points.center)
     if options.uses("friction_anchor_beta"):
         within = None if options.contact_friction_gap_max is None else rubs
-        spin = sides.relative_spin(body_motion(model, setting.frames, setting.qd), points)
+        spin = sides.relative_spin(start, points)
         grouped = patches.build(model, points, sides.bodies, within, spin if options.steady_friction else None)
         heir = anchors.inherit(model, memory, moved, points, sides, grouped)
         anchor, displacement, friction = grouped.anchor, heir.displacement, friction * grouped.share
@@ -159,15 +159,14 @@ def prepare(setting: Setting, points: Points, sides: Sides, predicted: Motion, m
         speeds.append(apply(directions, sides.relative_spin(predicted, points)))
     speed = jnp.concatenate(speeds, 1)
 
-    approach = jnp.zeros_like(speed)
+    approach, incoming = jnp.zeros_like(speed), dot(points.normal, sides.relative(start, points))
     if options.time_of_impact:
-        airborne = landing.airborne_part(gap_bias(setting, points.gap), -closing, points.valid, grouped)
+        airborne = landing.airborne_part(gap_bias(setting, points.gap), -incoming, -closing, points.valid, grouped)
         approach = jnp.pad(airborne[:, None] * speed[:, 1:], ((0, 0), (1, 0)))
 
     rebound = jnp.zeros_like(closing)
     if options.enable_restitution:
         # The speed at the step's start decides, so that this step's forces make no impact of a rest.
-        incoming = dot(points.normal, sides.relative(body_motion(model, setting.frames, setting.qd), points))
         lands = jnp.minimum(points.gap, points.gap + dt * closing) <= END_GAP_SLOP
         fires = points.valid & lands & (incoming < -options.restitution_velocity_threshold)
         rebound = jnp.where(fires, -restitution(model, points) * incoming, 0)

@@ -17,10 +17,15 @@ SLOWEST = 5e-3
 """[m/s]: a slower contact is pressed shut by its neighbours, so its own speed does not tell when it lands."""
 
 
-def airborne_part(gap_speed: Array, closing: Array, valid: Array, patches: Patches | None) -> Array:
-    """[slot]: `theta`, from the speed that just closes each gap and the one that it has. A patch lands as one."""
+def airborne_part(gap_speed: Array, incoming: Array, closing: Array, valid: Array, patches: Patches | None) -> Array:
+    """[slot]: `theta`, from the speed that just closes each gap. A patch lands as one.
+
+    `incoming` is a gap's speed at the step's start, and `closing` that with the step's forces. What only those press
+    shut, as in a grasp, was never in the air.
+    """
     closing = positive(closing)
     part = clamp(gap_speed * closing / (closing * closing + SLOWEST**2), 0, 1)
+    part *= clamp(incoming / SLOWEST - 1, 0, 1)
     if patches is None:
         return part
     arrival = lax.stop_gradient(jnp.where(valid, gap_speed / jnp.maximum(closing, SLOWEST), jnp.inf))

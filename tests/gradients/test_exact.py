@@ -81,7 +81,8 @@ def test_every_leaf_of_a_tree_with_every_joint_a_loop_and_a_self_contact_in_both
     args, moving = (model, controls), set()
     zeros = jax.tree.map(jnp.zeros_like, args)
     for which, name in [(i, name) for i, kind in enumerate((sj.Model, sj.Control)) for name in field_kinds(kind)]:
-        direction = direction_like(rng, getattr(args[which], name))
+        # The inertias are about a hundredth of the least change that `direction_like` makes.
+        direction = direction_like(rng, getattr(args[which], name)) * (0.01 if name == "body_inertia" else 1)
         change = tuple(part.replace(**{name: direction}) if i == which else part for i, part in enumerate(zeros))
         reverse = np.sum(getattr(gradients[which], name) * direction)
         ends = [forward(jax.tree.map(lambda x, d, h=h: x + h * d, args, change), zeros)[0] for h in STEPS]
