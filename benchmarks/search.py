@@ -115,7 +115,7 @@ def _gradient_errors(model: sj.Model, worlds: World, starts: sj.State, rng: np.r
                 jnp.asarray(weights) @ sj.rollout(varied, start, model.control(), DT, steps=GRADIENT_STEPS)[0].joint_q
             )
 
-        found = [loss(np.full(len(worlds.density), h), worlds, direction, starts) for h in (-1e-7, 0, 1e-7)]
+        found = [loss(np.full(len(worlds.density), h, float), worlds, direction, starts) for h in (-1e-7, 0, 1e-7)]
         (low, _), (middle, slope), (high, _) = jax.tree.map(np.asarray, found)
     scale = np.abs(slope) + 1e-3
     smooth = np.abs(high - 2 * middle + low) / 1e-7 < GRADIENT_ERROR * scale

@@ -116,9 +116,9 @@ def arm_problem(lengths: Sequence[int] = RUNS) -> sysid.Problem:
     guesses = arm_guesses()
     parameters = [sysid.mass(*LINKS, guess=guesses.pop("body_mass"))]
     parameters += [sysid.parameter(field, *JOINTS, guess=guess) for field, guess in guesses.items()]
-    return sysid.Problem(
-        model, parameters, {"angles": sysid.joint_positions(noise=ANGLE_NOISE)}, trajectories, DT, fit_starts=False
-    )
+    # The data are simulated, so they hold the errors of plain Euler steps.
+    sensors, options = {"angles": sysid.joint_positions(noise=ANGLE_NOISE)}, sj.Options(energy_projection=False)
+    return sysid.Problem(model, parameters, sensors, trajectories, DT, options, fit_starts=False)
 
 
 def box_problem(count: int = 12) -> sysid.Problem:

@@ -43,8 +43,9 @@ def test_sticky_matching_holds_the_stack_too(simulate):
 )
 def test_arm_on_its_stop(simulate, schedule, degrees, height):
     run = simulate(scenes.arm(), 2.0, row_schedule=schedule, **row_schedule.ARM)
-    print(row_schedule.degrees_past_stop(run)[-1])
-    assert row_schedule.degrees_past_stop(run)[-1] == approx(degrees, rel=0.02, abs=1e-3)
+    # With the box a micrometre aside, Steel's own arm wanders between 1.49 and 1.71 degrees.
+    print(mean := np.mean(row_schedule.degrees_past_stop(run)[-240:]))
+    assert mean == approx(degrees, rel=0.02, abs=1e-3)
     assert run.body_q[-1, 1, 2] == approx(height, rel=0.02)
 
 
