@@ -38,9 +38,9 @@ _CAUSES = {
         "controls; otherwise use a smaller dt, or weaker springs and forces"
     ),
     "unheld": (
-        "had a contact or loop closure give way by millimetres. Use a smaller dt. If a light part bears a heavy one, "
-        "give it more mass or armature, or raise Options.extra_iterations. Parts that are forced into each other, "
-        "as by a mocap body, cannot be held"
+        "had a contact or loop closure give way by millimetres, or a link whip too fast for its contact. Use a "
+        "smaller dt. If a light part bears a heavy one, give it more mass or armature, or raise "
+        "Options.extra_iterations. Parts that are forced into each other, as by a mocap body, cannot be held"
     ),
     "overflow": (
         "dropped a contact that would have acted, or a pair of shapes that may touch, for want of slots. Use "
@@ -118,8 +118,8 @@ def is_buried(model: Model, state: State, contacts: ContactSet | None) -> Array:
     return (state.memory.dt == 0) & jnp.any(points.valid & (points.gap < -depth))
 
 
-def is_unheld(setting: Setting, before: Memory, now: Memory, slip: Array) -> Array:
-    """Whether the solve leaves a `slip`, or the last step went wrong in a way that its solve did not see."""
+def is_unheld(setting: Setting, before: Memory, now: Memory, slip: Array, whips: Array) -> Array:
+    """Whether the solve leaves a `slip`, or a step went wrong in a way that its solve did not see."""
     options = setting.options
     if not options.uses("contact_tolerance"):
         return jnp.array(False)
@@ -128,7 +128,8 @@ def is_unheld(setting: Setting, before: Memory, now: Memory, slip: Array) -> Arr
         errors.append((-jnp.min(before.gap), -jnp.min(now.gap)))
     # An error that a start has is being removed, so only one that grows counts.
     grown = jnp.stack([new > jnp.maximum(old, SUNK * options.contact_tolerance) for old, new in errors])
-    return ((slip > UNHELD * options.contact_tolerance) | (jnp.any(grown) & (before.dt > 0))) & (setting.kick > 0)
+    gives_way = (slip > UNHELD * options.contact_tolerance) | (jnp.any(grown) & (before.dt > 0))
+    return (gives_way | whips) & (setting.kick > 0)
 
 
 def is_invalid(model: Model, dt: Array, given: Contacts | None) -> Array:

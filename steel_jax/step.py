@@ -168,9 +168,9 @@ def one_pass(inputs: Inputs, progress: Progress) -> Progress:
             weight = jnp.where(clock.striking > 0, impact.impact_share(contacts, solved), part)
             moving, next_qd = moving + to_moving, next_qd + (1 - weight) * (qd - next_qd) + to_final
         next_q, rounding = integration.advance(model, q, state.memory.rounding, moving, part * dt)
-        next_q, unprojected = within_bounds(setting, next_q), next_qd
+        next_q, unprojected, whips = within_bounds(setting, next_q), next_qd, jnp.array(False)
         if options.energy_projection:
-            next_qd = projection.conserved(model, frames, qd, next_q, next_qd, part * dt)
+            next_qd, whips = projection.conserved(model, frames, qd, next_q, next_qd, part * dt)
         next_act = activation.advance(model, state.act, control.ctrl, part * dt, forces.skipped)
 
     with jax.named_scope("memory"):
@@ -189,7 +189,7 @@ def one_pass(inputs: Inputs, progress: Progress) -> Progress:
             nonfinite=status.is_nonfinite(next_q, next_qd, next_act),
             buried=status.is_buried(model, state, contacts),
             invalid=status.is_invalid(model, dt, given),
-            unheld=status.is_unheld(setting, state.memory, memory, solved.slip),
+            unheld=status.is_unheld(setting, state.memory, memory, solved.slip, whips),
         )
         flags = jax.tree.map(lambda old, new: (new | (old != 0)).astype(q.dtype), state.status, raised)
     memory = memory.replace(body_impulse=body_impulse, rounding=rounding)

@@ -29,6 +29,8 @@ LEAST_SHARE = 1e-4
 """Motion with less of a tree's energy than this is hardly scaled: its energy is lost in rounding."""
 SLOW = 1e-6
 """A squared speed, in SI units, that is added to divisors. It keeps every derivative finite at rest."""
+MOST_OWED = 0.1
+"""[J/kg]: the energy of a fall of a centimetre."""
 
 
 class Branches(NamedTuple):
@@ -88,11 +90,17 @@ class Totals(NamedTuple):
         return drift, self.energy - 0.5 * dot(self.momentum, drift), self.angular - cross(self.moment, drift)
 
 
-def conserved(model: Model, frames: Frames, qd: Array, next_q: Array, next_qd: Array, elapsed: Array) -> Array:
-    """`next_qd`, projected. The trees were at `frames` with the velocity `qd`, the time `elapsed` before."""
+def conserved(
+    model: Model, frames: Frames, qd: Array, next_q: Array, next_qd: Array, elapsed: Array
+) -> tuple[Array, Array]:
+    """`next_qd` projected, and whether a tree has more momentum than its energy allows for.
+
+    The trees were at `frames` with the velocity `qd`, the time `elapsed` before. A link that turns by radians in that
+    time gets false inertial forces, and a contact that answers them gives the tree such a momentum.
+    """
     count, bodies, of_body, of_dof, base_dofs = _branches(model.topology)
     if not count:
-        return next_qd
+        return next_qd, jnp.array(False)
     floating, mass, axes = len(base_dofs), take(model.body_mass, bodies)[:, None], take(frames.axes, base_dofs)
 
     def total(values: Array) -> Array:
@@ -125,13 +133,14 @@ def conserved(model: Model, frames: Frames, qd: Array, next_q: Array, next_qd: A
     fixed = np.arange(floating, count)
     scale = _scale(*take((found.energy - wanted.energy, found.energy + rotors, found.energy, weight), fixed))
     if not floating:
-        return next_qd * take(jnp.append(scale, 1), of_dof)
+        return next_qd * take(jnp.append(scale, 1), of_dof), jnp.array(False)
     inertia = total(new.inertia + point_inertia(mass[:, 0], new.position))
     kept, linear, spin = _floating(*take((wanted, found, weight, inertia, rotors), np.arange(floating)), elapsed)
     scaled = next_qd * take(jnp.concatenate([kept, scale, jnp.ones(1, qd.dtype)]), of_dof)
     linear = take(next_qd, base_dofs[:, :3]) + apply(axes[:, :3, :3], linear)
     spin = take(scaled, base_dofs[:, 3:]) + apply(axes[:, 3:, 3:], spin)
-    return put(scaled, base_dofs.ravel(), spatial(linear, spin).ravel())
+    owed = -(wanted.about_centre(weight[:, None])[1] + rotors)[:floating]
+    return put(scaled, base_dofs.ravel(), spatial(linear, spin).ravel()), jnp.any(owed > MOST_OWED * weight[:floating])
 
 
 def _floating(
