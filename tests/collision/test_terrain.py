@@ -18,7 +18,7 @@ from steel_jax.dynamics import kinematics
 from tests import scenes
 from tests.collision import brute_force
 from tests.collision.test_pairs import NAMES
-from tests.running import approx, run, slow_but, start
+from tests.running import approx, run, start
 from tests.scenes import DT
 
 SIZE, SCALE = 2.0, np.array([0.07, 0.05, 0.04])
@@ -82,7 +82,8 @@ def test_depth_and_its_derivative_for_every_shape(surface, x64):
         np.testing.assert_allclose(slope, (above - below) / 2e-7, rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize("surface", slow_but(["hfield", "mesh"], "mesh"))
+@pytest.mark.slow
+@pytest.mark.parametrize("surface", ["hfield", "mesh"])
 def test_shapes_cross_seams_smoothly_and_come_to_rest_on_hills(surface):
     model = scattered_over(surface)
     places = {7 * i: (-0.6, 0.2 * i - 0.63, 0.15) for i in range(len(NAMES))}

@@ -108,6 +108,7 @@ def test_step_on_a_terrain_equals_plain_jax(name, x64):
     assert distances(found, expected).max() < 5e-3
 
 
+@pytest.mark.slow
 def test_step_in_float32_equals_plain_jax():
     model, states = shaken("ant", "float32")
     found, expected = (
