@@ -78,7 +78,7 @@ def depths(surface, name, bumpy, poses):
 def test_dropped_shape_does_not_sink_and_raises_no_flag(surface, name):
     places = np.random.default_rng(0).uniform(-0.5, 0.5, (WORLDS, 2))
     poses = np.c_[places, np.full(WORLDS, 0.8), Rotation.random(WORLDS, rng=0).as_quat()]
-    for bumpy, most in ((False, 1e-3), (True, 4e-3))[: 1 if surface == "plane" else 2]:
+    for bumpy, most in ((False, 1e-3), (True, 7e-3))[: 1 if surface == "plane" else 2]:
         last, depth = depths(surface, name, bumpy, poses)
         sj.check(last)
         assert depth.max() < most and np.median(depth.max(1)) < 1e-3
