@@ -128,7 +128,7 @@ def conserved(
     work = 0.5 * (dot(push, start.velocity - of_bases(next_qd) + old.velocity) + dot(twist, start.spin + old.spin))
     wanted, found, weight = totals(old, push, twist, work), totals(new), total(mass[:, 0])
     is_joint = ~tree_of(model.topology).dof_is_free
-    rotors = add_at(jnp.zeros(count + 1, qd.dtype), of_dof, 0.5 * is_joint * model.joint_armature * next_qd**2)[:-1]
+    rotors = add_at(jnp.zeros(count + 1, qd.dtype), of_dof, 0.5 * model.joint_armature * next_qd**2 * is_joint)[:-1]
 
     fixed = np.arange(floating, count)
     scale = _scale(*take((found.energy - wanted.energy, found.energy + rotors, found.energy, weight), fixed))

@@ -16,6 +16,9 @@ from steel_jax.compiler.build import Target, build
 from steel_jax.compiler.kernel import call_kernel
 from steel_jax.compiler.lowering import Backend
 from steel_jax.compiler.toolchain import Machine
+from steel_jax.impact import Clock, needs_passes
+from steel_jax.step import Progress, checked, one_pass
+from steel_jax.validate import in_precision
 from tests import scenes
 from tests.collision.test_terrain import scattered_over
 from tests.running import slow_but, start
@@ -213,6 +216,22 @@ def test_ptxas_accepts_the_gpu_program(name):
     block = gpu.block_for(1024, 132)
     (ptx,) = compiled_for(Target("gpu", gpu.MACHINE, *block), name)
     assert assembled(ptx)[0] * block.threads <= 1 << 16
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SCENES)
+def test_float32_model_stays_float32_where_float64_is_enabled(name):
+    model = SCENES[name]().astype("float32")
+    with jax.enable_x64():
+        after = jax.eval_shape(lambda model: one_pass(*traced_pass(model)), model)
+    assert {str(x.dtype) for x in jax.tree.leaves(after)} == {"float32"}
+
+
+def traced_pass(model):
+    inputs = checked(model, model.state(), model.control(), DT, None, None)
+    inputs, state = in_precision(model, model.state(), (inputs, model.state()))
+    clock = Clock.start(state.joint_qd) if needs_passes(model.topology, inputs.options) else None
+    return inputs, Progress(state, clock, None)
 
 
 @pytest.mark.slow
