@@ -53,8 +53,13 @@ def _slope(function: Callable[..., Any], primals: tuple[Any, ...], tangents: tup
     return jax.jvp(lambda value, *args: choose(primals[0], function(value, *args), value), primals[1:], tangents[1:])
 
 
+def updated_if(busy: Array, update: Callable[[], Carry], value: Carry) -> Carry:
+    """`update()` where `busy`, and `value` elsewhere."""
+    return lax.cond(tile_any(busy), lambda: choose(busy, update(), value), lambda: value)
+
+
 def when_busy(busy: Array, function: Callable[[], Any]) -> Any:
     """`function()` where `busy`, and zeros elsewhere."""
     once = jax.jit(function)
     blank = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), once.eval_shape())
-    return lax.cond(tile_any(busy), lambda: choose(busy, once(), blank), lambda: blank)
+    return updated_if(busy, once, blank)

@@ -6,9 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from steel_jax.compiler.busy import while_busy
+from steel_jax.compiler.busy import updated_if, while_busy
 from steel_jax.compiler.padding import padded
-from steel_jax.compiler.tile_min import tile_any
 from steel_jax.math.indexing import Index, choose, counter, first_true, min_at, row, set_row, take
 
 UNROLLED = 6
@@ -82,9 +81,7 @@ def lowest(score: Array, usable: Index, count: int) -> tuple[Array, Array, Array
     chosen = usable = jnp.asarray(usable)
     if count < len(score):
         crowded, score = jnp.sum(usable, dtype=jnp.int32) > count, lax.stop_gradient(score)
-        chosen = lax.cond(
-            tile_any(crowded), lambda: choose(crowded, _least(score, usable, count), usable), lambda: usable
-        )
+        chosen = updated_if(crowded, lambda: _least(score, usable, count), usable)
 
     def add(total: Array, one: Array) -> tuple[Array, Array]:
         return total + one, total + one

@@ -1,13 +1,12 @@
 """A convex piece on a terrain: each nearby triangle in turn, keeping the few contacts that matter most."""
 
-from collections.abc import Callable
 from types import ModuleType
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from steel_jax.collision import search, touches
 from steel_jax.collision.convex import Convex, Marks
@@ -15,8 +14,7 @@ from steel_jax.collision.simplex import has_area, nearest_weights
 from steel_jax.collision.solid import Manifold, Solid
 from steel_jax.collision.spread import scattered
 from steel_jax.collision.touches import Scope, Touches
-from steel_jax.compiler.busy import when_busy, while_busy
-from steel_jax.compiler.tile_min import tile_any
+from steel_jax.compiler.busy import updated_if, when_busy, while_busy
 from steel_jax.math.indexing import argmin, choose, counter, first_true, pick, take
 from steel_jax.math.ordering import argsort
 from steel_jax.math.vectors import apply_transpose, clamp, cross, dot, ratio, reject, sign, unit
@@ -192,9 +190,9 @@ def _add_triangle(
         # Of two triangles that find one contact, that with the true normal wins.
         gap = new.manifold.gap + jnp.where(seam, 1e-4 * size, 0)
         new = Touches(new.manifold._replace(gap=gap, valid=valid), numbered(new.ridge), numbered(new.spot))
-        return _updated_if(jnp.any(valid), lambda: _merged(kept, new, shape, scope), kept)
+        return updated_if(jnp.any(valid), lambda: _merged(kept, new, shape, scope), kept)
 
-    return _updated_if(touching, add, kept)
+    return updated_if(touching, add, kept)
 
 
 def _merged(kept: Kept, new: Touches, shape: Convex, scope: Scope) -> Kept:
@@ -204,7 +202,3 @@ def _merged(kept: Kept, new: Touches, shape: Convex, scope: Scope) -> Kept:
     crowded = kept.crowded | jnp.any(jnp.minimum(error, -both.manifold.gap) > MISSED_DEPTH)
     both = take(both, places)
     return Kept(both._replace(manifold=both.manifold._replace(valid=valid)), crowded)
-
-
-def _updated_if(needed: Array, update: Callable[[], Kept], kept: Kept) -> Kept:
-    return lax.cond(tile_any(needed), lambda: choose(needed, update(), kept), lambda: kept)
