@@ -21,9 +21,12 @@ def assert_slopes_match_differences(loss, inputs):
     slopes = both(inputs)[1]
     for name, value in inputs.items():
         direction = direction_like(rng, value) if np.ndim(value) else value
-        low, high = (both(inputs | {name: value + h * direction})[0] for h in (-1e-7, 1e-7))
-        assert abs(high - low) > 1e-13, name
-        assert np.sum(slopes[name] * direction) == approx((high - low) / 2e-7, rel=1e-4, abs=3e-8), name
+        slope = np.sum(slopes[name] * direction)
+        # The loss has 1e-13 of rounding, so a faint input needs a longer step.
+        step = 1e-7 / np.clip(abs(slope), 1e-2, 1)
+        low, high = (both(inputs | {name: value + h * direction})[0] for h in (-step, step))
+        assert abs(high - low) > 1e-6 * step, name
+        assert slope == approx((high - low) / (2 * step), rel=1e-4, abs=3e-8), name
 
 
 MODES = {
