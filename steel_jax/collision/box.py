@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -9,7 +10,7 @@ from jax import Array, lax
 from steel_jax.collision.solid import Manifold, Solid
 from steel_jax.collision.spread import corners
 from steel_jax.math.indexing import argmin, choose, counter, pick
-from steel_jax.math.vectors import apply, clamp, cross, dot, ratio, sign, unit
+from steel_jax.math.vectors import apply, apply_transpose, clamp, cross, dot, left, ratio, reject, sign, unit
 
 
 def box_box(first: Solid, second: Solid, travel: Array | float = 0.0) -> Manifold:
@@ -66,36 +67,39 @@ def _face(box: Solid, towards: Array) -> Face:
 
 def _overlap(first: Face, second: Face, normal: Array, gap: Array, size: Array) -> Manifold:
     """Up to four corners of the faces' overlap, seen along `normal`, on which the shapes are `gap` apart."""
-    tolerance = 1e-4 * size
+    tolerance, along = 1e-4 * size, unit(reject(first.edges[0], normal))
+    frame = jnp.stack([along, cross(normal, along), normal])
+    first, second = jax.tree.map(lambda x: apply(frame, x), (first, second))
 
     def outside(face: Face, side: int, points: Array) -> Array:
         """[point, edge]: how far each point is beyond each edge."""
-        return dot(points[:, None] - face.vertices, side * unit(cross(face.edges, normal)))
+        outward = -side * unit(left(face.edges[:2]))
+        both = dot(points[:, None], outward)
+        return jnp.concatenate([both, -both], 1) - dot(face.vertices[:, :2], jnp.concatenate([outward, -outward]))
 
     # The corners are the first face's edges cut to the second, and the second's vertices within the first.
-    following = jnp.roll(first.vertices, -1, 0)
-    start = outside(second, -1, first.vertices)
+    own, others = first.vertices[:, :2], second.vertices[:, :2]
+    start = outside(second, -1, own)
     end = jnp.roll(start, -1, 0)
-    crossing = clamp(ratio(start, start - end, 1e-3 * tolerance), 0, 1)
+    crossing = ratio(start, start - end, 1e-3 * tolerance)
     enter = jnp.max(jnp.where(start > tolerance, crossing, 0), 1)
     leave = jnp.min(jnp.where(end > tolerance, crossing, 1), 1)
-    cut = first.vertices[:, None] + jnp.stack([enter, leave], 1)[..., None] * (following - first.vertices)[:, None]
-    cut = cut.reshape(-1, 3)
-    points = jnp.concatenate([cut, second.vertices])
-    miss = jnp.concatenate([jnp.max(outside(second, -1, cut), 1), jnp.max(outside(first, 1, second.vertices), 1)])
+    parts = clamp(jnp.stack([enter, leave], 1), 0, 1)
+    cut = (own[:, None] + parts[..., None] * (jnp.roll(own, -1, 0) - own)[:, None]).reshape(-1, 2)
+    points = jnp.concatenate([cut, others])
+    miss = jnp.concatenate([jnp.max(outside(second, -1, cut), 1), jnp.max(outside(first, 1, others), 1)])
 
     def height(face: Face) -> Array:
-        return dot(face.vertices[0] - points, face.normal) / dot(normal, face.normal)
+        slope = face.normal[:2] / face.normal[2]
+        return (face.vertices[0, 2] + dot(face.vertices[0, :2], slope)) - dot(points, slope)
 
     low, high = height(first), height(second)
     gaps = jnp.where((miss > tolerance) & (high - low < gap), gap, high - low)
-    centers = points + 0.5 * (low + high)[:, None] * normal
     # Boxes that are apart can be closest just outside the overlap; then the point that comes nearest stands in.
     fault = jnp.maximum(miss, 0) + jnp.maximum(gaps - gap, 0)
     nearest = (counter(len(fault)) == argmin(fault)) & (miss <= 0.1 * size)
     usable = (miss <= tolerance) | nearest
     gaps = jnp.where(nearest, jnp.minimum(gaps, gap + 10 * tolerance), gaps)
-    bearings = jnp.stack([first.edges[0], cross(first.normal, first.edges[0])])
-    chosen, valid = corners(*lax.stop_gradient((centers, gaps, usable, bearings, normal, size)))
-    center, gaps = pick((centers, gaps), chosen)
-    return Manifold(center, jnp.broadcast_to(normal, center.shape), gaps, valid)
+    chosen, valid = corners(*lax.stop_gradient((points, gaps, usable, size)))
+    center, gaps = pick((jnp.concatenate([points, 0.5 * (low + high)[:, None]], 1), gaps), chosen)
+    return Manifold(apply_transpose(frame, center), jnp.broadcast_to(normal, center.shape), gaps, valid)

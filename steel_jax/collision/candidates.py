@@ -14,10 +14,12 @@ from steel_jax.collision.pieces import as_convex, pieces_of, placed
 from steel_jax.collision.points import Points, Sides, oriented, shape_bodies, sides_among
 from steel_jax.collision.solid import Manifold
 from steel_jax.collision.touches import Scope
+from steel_jax.compiler.padding import inert
 from steel_jax.compiler.tile_min import tile_any
 from steel_jax.dynamics.kinematics import Frames
 from steel_jax.dynamics.tree import tree_of
 from steel_jax.math.indexing import Index, choose, counter, take
+from steel_jax.math.ordering import compacted
 from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import dot, norm, reject, vector
 from steel_jax.model import Model
@@ -153,7 +155,9 @@ def collide(
         manifold = _with_margins(model, shapes, manifold, reach)
         return oriented(topology, shapes, manifold, place, MOST_POINTS * len(pieces.pairs), **vectors)
 
-    def exact(kept: searched.Features) -> tuple[Array, Array, Array, Array | None]:
+    def exact(places: Array, filled: Array) -> tuple[Array, Array, Array, Array | None]:
+        kept = _among([_flat([x]) for x in features], places)
+        kept = choose(filled, kept, jax.tree.map(jnp.zeros_like, kept))
         manifold, carried = searched.exact(model, solids, shapes, kept)
         owner, unordered = take(pieces.shape, kept.pieces), np.zeros(len(kept.size), np.int32)
         new = as_points(owner, manifold, unordered, drift=None if carried is None else -carried)
@@ -166,10 +170,10 @@ def collide(
         is_searched, old = points.valid & (places < count), (points.center, points.normal, points.gap, drift)
 
         def refined() -> Any:
-            # Whichever are fewer are worked out: the searched points, or the slots.
-            if count < len(places):
-                return choose(is_searched, take(exact(_flat(features)), jnp.minimum(places, count - 1)), old)
-            return choose(is_searched, exact(_among([_flat([x]) for x in features], places)), old)
+            if len(features) == len(groups):
+                return choose(is_searched, exact(places, points.valid), old)
+            slots, filled, rows = compacted(is_searched, min(count, len(places)))
+            return choose(is_searched, take(inert(filled, exact(take(places, slots), filled)), rows), old)
 
         new = jax.checkpoint(lambda: lax.cond(tile_any(is_searched), refined, lambda: old))()
         center, normal, gap, drift = choose(points.valid, new, old)

@@ -4,7 +4,6 @@ Any ball on the capsule's axis is part of it, so each gives a true contact. Thre
 and the two ends of the stretch that lies along the other shape, on which a capsule rests.
 """
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -12,9 +11,7 @@ from steel_jax.collision.distance import from_aligned_box, from_box, from_capsul
 from steel_jax.collision.solid import Manifold, Solid, of_balls
 from steel_jax.collision.sphere import Distance
 from steel_jax.math.indexing import argmin, counter
-from steel_jax.math.vectors import apply, clamp, cross, dot, positive, ratio, sign, unit
-
-BISECTIONS = 20
+from steel_jax.math.vectors import apply, clamp, cross, dot, ratio, sign, unit
 
 
 def _ball(capsule: Solid, along: Array) -> Array:
@@ -60,32 +57,28 @@ def capsule_capsule(first: Solid, capsule: Solid) -> Manifold:
 
 
 def _nearest(box: Array, start: Array, direction: Array, half: Array) -> Array:
-    """Where within `half` of its `start` a line is nearest to a box of those half sizes, in whose frame it is given.
+    """Where within `half` of its `start` a line is nearest to a box of those half sizes, in whose frame it is given."""
+    # Mirrored, every coordinate grows along the line.
+    start, direction = sign(direction) * start, sign(direction) * direction
+    enters, leaves = (lax.stop_gradient((side * box - start) / jnp.maximum(direction, 1e-12)) for side in (-1, 1))
 
-    The distance is convex along the line, so its slope can be bisected.
-    """
+    # Outside, the squared distance is a parabola between the places where the line crosses the faces' planes.
+    points = start + jnp.stack([enters, leaves])[..., None] * direction
+    slopes = dot(points - jnp.clip(points, -box, box), direction)
+    is_before, is_after = slopes[0] > 0, slopes[1] < 0
+    weights = jnp.where(is_before | is_after, direction, 0)
+    outside = clamp(
+        ratio(dot(weights, jnp.where(is_before, -box, box) - start), dot(weights, direction)),
+        jnp.max(jnp.where(is_after, leaves, jnp.where(is_before, -jnp.inf, enters))),
+        jnp.min(jnp.where(is_before, enters, jnp.where(is_after, jnp.inf, leaves))),
+    )
 
-    def slope(along: Array, box: Array, start: Array, direction: Array) -> Array:
-        return dot(from_aligned_box(box, start + along * direction)[1], direction)
-
-    fixed = lax.stop_gradient((box, start, direction))
-
-    def halve(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        along, width = carry
-        box, start, direction = fixed
-        point = start + along * direction
-        # Only the slope's sign counts, so the normal needs no length.
-        excess = jnp.abs(point) - box
-        outward = jnp.where(jnp.max(excess) > 0, positive(excess), excess >= jnp.max(excess))
-        return along - width * sign(dot(sign(point) * outward, direction)), 0.5 * width
-
-    along, width = jnp.zeros_like(half), 0.5 * lax.stop_gradient(half)
-    along, width = lax.fori_loop(0, BISECTIONS, halve, (along, width), unroll=True)
-    # One Newton step finishes the root and gives it the implicit function's derivative.
-    curvature = jax.jvp(lambda t: slope(t, *fixed), (along,), (jnp.ones_like(along),))[1]
-    step = ratio(slope(along, box, start, direction), curvature, 1e-6)
-    at_end = jnp.abs(along) > half - 4 * width
-    return jnp.where(at_end, sign(along) * half, along - jnp.where(jnp.abs(step) < 1e-3 * half, step, 0))
+    # Inside, it is deepest where a face that it moves away from is as near as one that it comes to.
+    behind, ahead, speed = -box - start, start - box, direction[:, None] + direction
+    levels = ratio(behind[:, None] * direction + ahead * direction[:, None], speed, 1e-4)
+    level = jnp.max(jnp.where(speed > 1e-4, levels, -jnp.inf))
+    ends = jnp.where(direction > 1e-4, ratio(jnp.stack([behind, ahead]) - level, direction, 1e-4), -jnp.inf).max(1)
+    return clamp(jnp.where(jnp.max(enters) <= jnp.min(leaves), 0.5 * (ends[0] - ends[1]), outside), -half, half)
 
 
 def _within(start: Array, direction: Array, half: Array, half_length: Array) -> tuple[Array, Array]:

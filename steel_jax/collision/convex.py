@@ -3,10 +3,15 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
+from jax.typing import DTypeLike
 
-from steel_jax.math.indexing import argmin, choose, counter, take
+from steel_jax.math.indexing import argmin, choose, take
 from steel_jax.math.vectors import apply, apply_transpose, dot, norm, unit
+
+RIM_STEPS = 8192
+"""From the middle of a disc to its rim, in a packed mark."""
 
 
 class Marks(NamedTuple):
@@ -15,6 +20,18 @@ class Marks(NamedTuple):
     vertex: Array
     rim: Array
     """[..., 2]: a fixed unit radius of the vertex's disc, or zero for the point that faces the normal."""
+
+    def packed(self) -> Array:
+        """One integer each: the vertex, or for a point on a rim a number below 0. Discs are at vertex 0 or 1."""
+        x, y = jnp.unstack((RIM_STEPS * self.rim + (RIM_STEPS + 0.5)).astype(jnp.int32), axis=-1)
+        return jnp.where(dot(self.rim, self.rim) > 0, ~(self.vertex + 2 * (x + 4 * RIM_STEPS * y)), self.vertex)
+
+    @classmethod
+    def unpacked(cls, packed: Array, dtype: DTypeLike) -> "Marks":
+        bits = ~packed
+        steps = jnp.stack([lax.div(bits, np.int32(size)) & (4 * RIM_STEPS - 1) for size in (2, 8 * RIM_STEPS)], -1)
+        rim = unit((steps - RIM_STEPS).astype(dtype))
+        return choose(packed < 0, cls(bits & 1, rim), cls(packed, jnp.zeros_like(rim)))
 
 
 class Convex(NamedTuple):
@@ -41,8 +58,10 @@ class Convex(NamedTuple):
         """The farthest points along `directions` [n, 3], and their marks as points of a disc."""
         local = apply(self.axes, directions)
         stretched = self.semi_axes * local
-        bare = self.pointed & (counter(len(self.vertices)) > 0)
-        vertex = argmin(jnp.where(bare, norm(stretched)[:, None], 0) - dot(local[:, None], self.vertices))
+        vertex = argmin(dot(-local[:, None], self.vertices))
+        if len(self.vertices) > 1:
+            at_tip = dot(local, self.vertices[1] - self.vertices[0]) > norm(stretched)
+            vertex = jnp.where(self.pointed, at_tip, vertex)
         outward = unit(stretched, jnp.array([1, 0, 0], local.dtype))
         return self.placed(take(self.vertices, vertex), vertex, outward), Marks(vertex, outward[:, :2])
 

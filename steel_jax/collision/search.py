@@ -52,8 +52,13 @@ class _Progress(NamedTuple):
     turns: Array
 
 
-def closest(first: Convex, second: Convex, size: Array, within: Array) -> Closest:
-    """The closest features of two shapes. The search stops early once the gap is known to exceed `within`."""
+def closest(
+    first: Convex, second: Convex, size: Array, within: Array, guess: tuple[Closest, Array] | None = None
+) -> Closest:
+    """The closest features of two shapes. The search stops early once the gap is known to exceed `within`.
+
+    A `guess` has features with their true gap along its normal, and the direction to try next. A deep one is not used.
+    """
     dtype, radii = size.dtype, first.radius + second.radius
     precise, middle = dtype == np.float64, first.middle() - second.middle()
     most = 64 if precise else 24
@@ -82,7 +87,9 @@ def closest(first: Convex, second: Convex, size: Array, within: Array) -> Closes
         target = choose(apart, 0.0, foot + STAND_OFF * size * up)
         corners, direction, distance = nearest_feature(points[:, 0] - points[:, 1] - target)
         slack = distance - jnp.where(apart, -best.reach, STAND_OFF * size)
-        done = ((slack < tolerance) & ~on_ray) | (-best.reach - radii > within)
+        # The normal's error goes with the slack over the distance.
+        converged = slack < tolerance * jnp.maximum(distance / (STAND_OFF * size), 1)
+        done = (converged & ~on_ray) | (-best.reach - radii > within)
         on_ray &= (slack > 1e-3 * size) & (now.turns < most // 2)
         direction = choose(dot(direction, direction) > 0.5, direction, best.normal)
         return _Progress(
@@ -92,8 +99,17 @@ def closest(first: Convex, second: Convex, size: Array, within: Array) -> Closes
     unknown = _Plane(ray, jnp.full((), np.finfo(dtype).max, dtype))
     blank = Marks(jnp.zeros((3, 2), jnp.int32), jnp.zeros((3, 2, 2), dtype))
     start = _Progress(ray, jnp.zeros((3, 2, 3), dtype), blank, unknown, unknown, jnp.array(True), jnp.zeros((), dtype))
+    if guess is not None:
+        known, direction = guess
+        marks, points = _swapped((known.marks, known.points))
+        plane = _Plane(known.normal, -known.gap - radii)
+        warm = _Progress(direction, points, marks, plane, unknown, jnp.array(False), jnp.ones((), dtype))
+        start = choose(plane.reach < STAND_OFF * size, warm, start)
     # A world that is not finite has no work, so it cannot hold up its neighbours.
     start = start._replace(turns=jnp.where(jnp.isfinite(tolerance) & (within > -jnp.inf), start.turns, most))
     end = while_busy(lambda now: now.turns < most, turn, start)
-    marks, points = jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), (end.marks, end.points))
-    return Closest(end.best.normal, -end.best.reach - radii, marks, points)
+    return Closest(end.best.normal, -end.best.reach - radii, *_swapped((end.marks, end.points)))
+
+
+def _swapped(features: tuple[Marks, Array]) -> tuple[Marks, Array]:
+    return jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), features)

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from steel_jax.collision import search, touches
-from steel_jax.collision.convex import Convex
+from steel_jax.collision.convex import Convex, Marks
 from steel_jax.collision.pairs import Group, Search, grouped
 from steel_jax.collision.pieces import pieces_of
 from steel_jax.collision.refine import refine, refine_on_plane
@@ -45,7 +45,10 @@ def terrain_points(topology: Topology, group: Group) -> int:
 def find(
     model: Model, solids: Solid, shapes: Convex, group: Group, pairs: Index, filled: Index, scope: Scope
 ) -> tuple[Features, Array]:
-    """[pair, point]: the contacts of the `filled` pairs, and whether any lacked room. Inputs have no derivative."""
+    """[pair, point]: the contacts of the `filled` pairs, and whether any lacked room.
+
+    Inputs have no derivative. The rows of the other pairs may hold anything.
+    """
     pieces = pieces_of(model.topology)
 
     def one_pair(item: tuple[Array, Scope]) -> tuple[Touches, Array]:
@@ -82,15 +85,15 @@ def find(
     scope = scope._replace(within=jnp.where(filled, scope.within, -jnp.inf))
     found, crowded = map_filled(one_pair, (pairs, scope), jnp.asarray(filled))
     count = found.manifold.gap.shape[1]
-    return Features(jnp.repeat(pairs[:, None], count, 1), jnp.repeat(scope.size[:, None], count, 1), found), jnp.any(
-        crowded
-    )
+    features = Features(jnp.repeat(pairs[:, None], count, 1), jnp.repeat(scope.size[:, None], count, 1), found)
+    return features, jnp.any(crowded & filled)
 
 
 def exact(model: Model, solids: Solid, shapes: Convex, features: Features) -> tuple[Manifold, Array | None]:
     """The searched points with their derivatives, and the velocity of the first piece's surface at each."""
     topology, pieces = model.topology, pieces_of(model.topology)
-    (rough, ridge, spot), pair = features.touches, features.pieces
+    (rough, *marks), pair = features.touches, features.pieces
+    ridge, spot = (Marks.unpacked(x, features.size.dtype) for x in marks)
     vertices = jnp.stack([ridge.vertex, spot.vertex], 1)
     count = shapes.vertices.shape[1]
     cores = take(shapes.vertices.reshape(-1, 3), pair[:, None, :, None] * count + jnp.clip(vertices, 0, count - 1))

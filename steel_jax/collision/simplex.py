@@ -7,10 +7,11 @@ import numpy as np
 from jax import Array
 
 from steel_jax.math.indexing import argmin, choose, pick, take
-from steel_jax.math.vectors import apply_transpose, clamp, cross, dot, ratio, sign, unit, vector
+from steel_jax.math.vectors import cross, dot, ratio, sign, unit, vector
 
 _FACES = np.array(list(itertools.combinations(range(4), 3)), np.int32)
 _EDGES = np.array([(i, j, j) for i, j in itertools.combinations(range(4), 2)], np.int32)
+_FACE_EDGES = np.array([(0, 1, 3), (0, 2, 4), (1, 2, 5), (3, 4, 5)], np.int32)
 
 
 def has_area(first: Array, second: Array, least: float = 1e-5) -> Array:
@@ -35,18 +36,26 @@ def nearest_weights(points: Array) -> Array:
 
 def nearest_feature(points: Array) -> tuple[Array, Array, Array]:
     """Of the hull of four points: three that span its nearest feature, the way from there, and its distance."""
-    faces, edges = take(points, _FACES), take(points, _EDGES[:, :2])
-    weights, line = nearest_weights(faces), edges[:, 1] - edges[:, 0]
-    along = clamp(ratio(-dot(edges[:, 0], line), dot(line, line), 1e-24), 0, 1)
-    nearest = jnp.concatenate([apply_transpose(faces, weights), edges[:, 0] + along[:, None] * line])
-    square = dot(nearest, nearest)
+    start = take(points, _EDGES[:, 0])
+    lines = take(points, _EDGES[:, 1]) - start
+    along = jnp.clip(ratio(-dot(start, lines), dot(lines, lines), 1e-24), 0, 1)
+    on_edges = start + along[:, None] * lines
+    edge = argmin(dot(on_edges, on_edges))
+    ends, along, nearest = pick((jnp.asarray(_EDGES), along, on_edges), edge)
+    ends = jnp.where(along >= 1, ends[1], jnp.where(along <= 0, ends[0], ends))
 
-    sides = faces[:, 1] - faces[:, 0], faces[:, 2] - faces[:, 0]
-    inside = has_area(*sides) & (jnp.min(weights, 1) > 0)
-    best = argmin(jnp.concatenate([jnp.where(inside, 0.99999 * square[:4], jnp.inf), square[4:]]))
+    first, second, _ = jnp.unstack(take(lines, _FACE_EDGES), axis=1)
+    normals = cross(first, second)
+    # The origin is over a face if it is on the inner side of each edge.
+    sides = dot(take(cross(start, lines), _FACE_EDGES), normals[:, None])
+    inside = has_area(first, second) & (jnp.minimum(jnp.minimum(sides[:, 0], -sides[:, 1]), sides[:, 2]) > 0)
+    heights = dot(take(points, _FACES[:, 0]), normals)
+    squares = jnp.where(inside, heights * (heights / jnp.where(inside, dot(normals, normals), 1)), jnp.inf)
+    corners, normal, height, square = pick((jnp.asarray(_FACES), normals, heights, squares), argmin(squares))
     # Close to a face, its normal has less rounding in it than the nearest point has.
-    normals = cross(*sides)
-    ways = jnp.concatenate([-sign(dot(normals, nearest[:4]))[:, None] * normals, -nearest[4:]])
-    ends = jnp.where((along >= 1)[:, None], _EDGES[:, 1:2], jnp.where((along <= 0)[:, None], _EDGES[:, :1], _EDGES))
-    corners, way, square = pick((jnp.concatenate([_FACES, ends]), ways, square), best)
-    return corners, unit(1e6 * way), jnp.sqrt(square)
+    corners, way, square = choose(
+        0.99999 * square <= dot(nearest, nearest),
+        (corners, sign(height) * normal, square),
+        (ends, nearest, dot(nearest, nearest)),
+    )
+    return corners, unit(-1e6 * way), jnp.sqrt(square)

@@ -1,51 +1,61 @@
 """A few contacts that stand for many. The choice has no derivative."""
 
-import jax
+import functools
+from typing import NamedTuple
+
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from steel_jax.collision.solid import Manifold
-from steel_jax.math.indexing import argmin, counter, pick
+from steel_jax.compiler.tile_min import tile_any
+from steel_jax.math.indexing import argmin, counter, pick, set_row, take
 from steel_jax.math.ordering import argsort
-from steel_jax.math.vectors import clamp, cross, dot, norm, ratio, reject, sign, unit
+from steel_jax.math.vectors import clamp, dot, left, norm, ratio, sign, unit
 
 LEAST_TURN, MOST_TURN = 0.01, 0.2
 """[rad]: how far a shape is taken to turn in a step."""
 
 
-def corners(
-    points: Array, gaps: Array, usable: Array, bearings: Array, normal: Array, size: Array
-) -> tuple[Array, Array]:
-    """Of points with one normal: the deepest, the farthest from it, and the farthest on each side of those two."""
+def corners(points: Array, gaps: Array, usable: Array, size: Array) -> tuple[Array, Array]:
+    """Of `points` [n, 2] across a normal: the deepest, the farthest from it, and the farthest on each side of those."""
 
     def best(score: Array) -> Array:
-        return argmin(jnp.where(usable, -score, jnp.inf))
+        return argmin(jnp.where(usable, score, jnp.inf))
 
     # Small slants settle ties, so that rounding does not shuffle the points of a level or square overlap.
-    slant = dot(points - points[0], 0.8 * bearings[0] + 0.6 * bearings[1])
-    deepest = best(1e-3 * slant - gaps)
-    offset = points - pick(points, deepest)
+    slant = dot(points - points[0], jnp.array([8e-4, 6e-4], points.dtype))
+    deepest = best(gaps - slant)
+    offsets = points - pick(points, deepest)
     # Of two points above each other, the deeper is the true one.
-    farthest = best(dot(reject(offset, normal), offset) - 0.1 * size * gaps)
-    square = pick(dot(offset, offset), farthest)
-    side = dot(offset, unit(cross(normal, pick(offset, farthest))))
-    left, right = (best(1e-3 * slant + way * side - 0.1 * gaps) for way in (1, -1))
-    least = 1e-2 * size
-    chosen = jnp.stack([deepest, farthest, left, right])
-    valid = jnp.stack([jnp.any(usable), square > least * least, pick(side, left) > least, pick(side, right) < -least])
+    farthest = best(0.1 * size * gaps - dot(offsets, offsets))
+    diagonal = pick(offsets, farthest)
+    across = unit(left(diagonal))
+    sides = jnp.stack([best(0.1 * gaps - slant + way * dot(offsets, across)) for way in (-1, 1)])
+    wings, least = pick(offsets, sides), 1e-2 * size
+    chosen = jnp.concatenate([jnp.stack([deepest, farthest]), sides])
+    valid = jnp.stack([jnp.any(usable), dot(diagonal, diagonal) > least * least])
+    valid = jnp.concatenate([valid, dot(wings, across) * np.array([1, -1], wings.dtype) > least])
     # Going round the overlap from a fixed bearing gives an order that lasts from step to step.
-    offset = pick(points, chosen) - 0.5 * (pick(points, deepest) + pick(points, farthest))
-    x, y = dot(offset, bearings[1] - 0.1 * bearings[0]), -dot(offset, bearings[0] + 0.1 * bearings[1])
+    u, v = jnp.unstack(jnp.concatenate([jnp.stack([0 * diagonal, diagonal]), wings]) - 0.5 * diagonal, axis=1)
+    x, y = v - 0.1 * u, -(u + 0.1 * v)
     return pick((chosen, valid), argsort(jnp.where(valid, sign(y) * (1 - ratio(x, jnp.abs(x) + jnp.abs(y))), 3)))
 
 
 def _novelty(features: Array, gaps: Array, ends: Array, turn: Array) -> Array:
     """[point]: what each adds to the two contacts `ends`, which already hold all that lies between them."""
-    (start, end), (start_gap, end_gap) = pick((features, gaps), ends)
+    (start, end), (start_gap, end_gap) = take((features, gaps), ends)
     along = clamp(ratio(dot(features - start, end - start), dot(end - start, end - start)), 0, 1)
     below = start_gap + along * (end_gap - start_gap) - gaps
     aside = norm(features - start - along[:, None] * (end - start))
     return aside + below * jnp.where(below > 0, 1 / turn, 1)
+
+
+class _Choice(NamedTuple):
+    number: Array
+    novelty: Array
+    firsts: Array
+    places: Array
 
 
 def scattered(manifold: Manifold, count: int, lever: Array, travel: Array, least: Array) -> tuple[Array, Array, Array]:
@@ -60,13 +70,18 @@ def scattered(manifold: Manifold, count: int, lever: Array, travel: Array, least
     turn = clamp(ratio(travel, lever) - 0.1, LEAST_TURN, MOST_TURN)
     least *= LEAST_TURN / turn
 
-    def choose_next(carry: tuple[Array, Array], number: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-        novelty, firsts = carry
-        best = argmin(jnp.where(novelty > least, jnp.where(number > 0, -novelty, manifold.gap), jnp.inf))
-        firsts = jnp.where(number <= counter(2), best, firsts)
-        added = jax.vmap(lambda first: _novelty(features, manifold.gap, jnp.stack([first, best]), turn))(firsts)
-        return (jnp.minimum(novelty, added.min(0)), firsts), (best, jnp.any(novelty > least))
+    def has_more(now: _Choice) -> Array:
+        return (now.number < count) & tile_any(now.novelty > least)
 
-    start = jnp.where(manifold.valid, jnp.inf, 0).astype(features.dtype), jnp.zeros(2, jnp.int32)
-    (novelty, _), (places, filled) = lax.scan(choose_next, start, counter(count))
-    return places, filled, novelty * turn
+    def choose_next(now: _Choice) -> _Choice:
+        number, novelty, firsts, places = now
+        best = argmin(jnp.where(novelty > least, jnp.where(number > 0, -novelty, manifold.gap), jnp.inf))
+        firsts, found = jnp.where(number <= counter(2), best, firsts), jnp.any(novelty > least)
+        added = (_novelty(features, manifold.gap, jnp.stack([first, best]), turn) for first in firsts)
+        novelty = jnp.where(found, functools.reduce(jnp.minimum, added, novelty), novelty)
+        return _Choice(number + 1, novelty, firsts, set_row(places, number, jnp.where(found, best, -1)))
+
+    unknown = jnp.where(manifold.valid, jnp.inf, 0).astype(features.dtype)
+    start = _Choice(jnp.int32(0), unknown, jnp.zeros(2, jnp.int32), jnp.full(count, -1, jnp.int32))
+    _, novelty, _, places = lax.while_loop(has_more, choose_next, start)
+    return jnp.maximum(places, 0), places >= 0, novelty * turn

@@ -13,35 +13,19 @@ import numpy as np
 from jax import Array
 
 from steel_jax.collision.convex import Convex, Marks
+from steel_jax.collision.overlap import Corners, feature_table, overlap
 from steel_jax.collision.search import Closest
-from steel_jax.collision.simplex import has_area, nearest_weights
+from steel_jax.collision.simplex import nearest_weights
 from steel_jax.collision.solid import Manifold, Solid
 from steel_jax.collision.spread import corners
-from steel_jax.math.indexing import choose, counter, take
-from steel_jax.math.vectors import apply_transpose, clamp, cross, dot, norm, ratio, reject, unit
+from steel_jax.math.indexing import choose, counter, pick, take
+from steel_jax.math.vectors import apply, apply_transpose, clamp, cross, dot, norm, ratio, reject, unit
 
 RING = 6
 TILT, WIDE_TILT, OUTLINE_TILT = 0.15, 1.5, 30.0
 """The slopes up to which a face counts as one: at rest, in motion, and where a step is longer than the shape."""
 FACE_ON = 2e-3
 """[rad]: a disc this level touches with its face, not its rim."""
-
-
-def _spots(count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Between a polygon of `count` points and a ring: each candidate's places, and whether it is a crossing.
-
-    The places [candidate, side, 3] are in each side's polygon, which its three closest points follow.
-    """
-    counts = count, RING
-    fans = [[(0, i, i + 1) for i in range(1, n - 1)] for n in counts]
-    edges = [[(i, (i + 1) % n) for i in range(n)] for n in counts]
-    spots = [
-        tuple((n, n + 1, n + 2) for n in counts),
-        *(((i, i, i), fan) for i in range(count) for fan in fans[1]),
-        *((fan, (i, i, i)) for i in range(RING) for fan in fans[0]),
-    ]
-    crossings = [((a, b, a), (c, c, d)) for a, b in edges[0] for c, d in edges[1]]
-    return np.array(spots + crossings, np.int32), np.arange(len(spots + crossings)) >= len(spots)
 
 
 class Scope(NamedTuple):
@@ -57,9 +41,9 @@ class Scope(NamedTuple):
 
 class Touches(NamedTuple):
     manifold: Manifold
-    ridge: Marks
-    """[point, side, 3]: the features that the normal is square to."""
-    spot: Marks
+    ridge: Array
+    """[point, side, 3]: the features that the normal is square to, as packed `Marks`."""
+    spot: Array
     """[point, side, 3]: the features between which the point lies."""
 
 
@@ -83,10 +67,10 @@ def bearings_of(shape: Convex, normal: Array, towards: Array) -> Array:
     return jnp.stack([first, cross(normal, first)])
 
 
-def ridge_of(first: Convex, second: Convex, found: Closest) -> Marks:
+def ridge_of(first: Convex, second: Convex, found: Closest) -> Array:
     """The closest features. Points that the search left near each other on a curve become one."""
     flat = jnp.stack([shape.shows_cap(found.normal, FACE_ON) for shape in (first, second)])
-    return found.marks._replace(rim=choose(flat, found.marks.rim, 0.0))
+    return found.marks._replace(rim=choose(flat, found.marks.rim, 0.0)).packed()
 
 
 def between(first: Convex, second: Convex, found: Closest, size: Array, travel: Array) -> Touches:
@@ -100,8 +84,7 @@ def between(first: Convex, second: Convex, found: Closest, size: Array, travel: 
 def of_ball(ball: Convex, shape: Convex, found: Closest) -> Touches:
     """A sphere has one contact with any convex shape."""
     center, ridge = ball.position + (ball.radius + 0.5 * found.gap) * found.normal, ridge_of(ball, shape, found)
-    spot = jax.tree.map(lambda x: x[None], ridge)
-    return _touches(center[None], found.normal, found.gap[None], jnp.ones(1, bool), ridge, spot)
+    return _touches(center[None], found.normal, found.gap[None], jnp.ones(1, bool), ridge, ridge[None])
 
 
 def on_polygon(
@@ -109,7 +92,7 @@ def on_polygon(
     shown: tuple[Array, Marks],
     second: Convex,
     found: Closest,
-    ridge: Marks,
+    ridge: Array,
     bearings: Array,
     size: Array,
     travel: Array,
@@ -117,40 +100,29 @@ def on_polygon(
     with_outline: Array | bool = True,
 ) -> Touches:
     """The contacts of `second` with the polygon that `first` has `shown`, and perhaps with its edges and corners."""
-    normal = found.normal
-    spots, crosses = _spots(len(shown[0]))
-    (low, low_marks), (high, high_marks) = (
-        jax.tree.map(lambda a, b, side=side: jnp.concatenate([a, b[side]]), polygon, (found.points, ridge))
-        for side, polygon in enumerate((shown, ring(second, -normal, bearings, travel)))
-    )
-    low, high = take(low, spots[:, 0]), take(high, spots[:, 1])
-    across = reject(high - low, normal)
-    weights = nearest_weights(across)
-    along = clamp(weights[:, 1:], 0, 1)
-    within = jnp.maximum(weights, 0)
-    weights = choose(
-        crosses,
-        jnp.concatenate([1 - along.sum(1, keepdims=True), along], 1),
-        within / within.sum(1, keepdims=True),
-    )
-    miss = norm(apply_transpose(across, weights))
-    gaps = dot(weights, dot(high - low, normal)) - first.radius - second.radius
-    centers = apply_transpose(high, weights) - (second.radius + 0.5 * gaps)[:, None] * normal
-
+    normal, (high, high_marks) = found.normal, ring(second, -found.normal, bearings, travel)
+    frame, radii = jnp.concatenate([bearings, normal[None]]), first.radius + second.radius
     # A line on a curved side stands for a narrow strip of it.
-    curved = first.radius + first.semi_axes[0] + second.radius + second.semi_axes[0] > 0
-    usable = miss <= jnp.where(curved, 2e-2, 2e-3) * size
-    usable &= ~crosses | has_area(unit(across[:, 1] - across[:, 0]), unit(across[:, 2] - across[:, 0]), 0.02)
-    usable &= with_outline | np.all(spots[:, 1] == spots[:, 1, :1], 1)
+    curved = radii + first.semi_axes[0] + second.semi_axes[0] > 0
+    others = overlap(apply(frame, shown[0]), apply(frame, high), jnp.where(curved, 2e-2, 2e-3) * size)
+    is_own = np.isin(np.arange(len(others.rise)), len(shown[0]) + np.arange(RING))
+
+    apart = found.points[1] - found.points[0]
+    weights = jnp.maximum(nearest_weights(reject(apart, normal)), 0)
+    point, apart = (apply_transpose(x, weights / weights.sum()) for x in (found.points[1], apart))
     # On a level face the closest point is arbitrary, so it is taken only where it stands out.
-    is_closest = np.arange(len(spots)) == 0
-    handicap = jnp.where(is_closest, 1e-3 * size, 0)
-    chosen, valid = corners(
-        centers, gaps + handicap, jnp.where(is_closest, with_closest, usable), bearings, normal, size
-    )
-    center, gap, spots = take((centers, gaps, spots), chosen)
-    spot = jax.tree.map(lambda a, b: jnp.stack([a, b], 1), take(low_marks, spots[:, 0]), take(high_marks, spots[:, 1]))
-    return _touches(center, normal, gap, valid, ridge, spot)
+    handicap = 1e-3 * size
+    closest = Corners(apply(frame, point), dot(apart, normal) + handicap, jnp.asarray(with_closest), jnp.int32(-1))
+    others = others._replace(exists=others.exists & (with_outline | is_own))
+    points, rise, exists, features = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), closest, others)
+    chosen, valid = corners(points[:, :2], rise, exists, size)
+
+    points, rise, features = take((points, rise, features), chosen)
+    gap = rise - radii - jnp.where(features < 0, handicap, 0)
+    center = apply_transpose(frame, points) - (second.radius + 0.5 * gap)[:, None] * normal
+    places = take(feature_table(len(shown[0]), RING), jnp.maximum(features, 0))
+    spot = jnp.stack([pick(marks.packed(), places[:, side]) for side, marks in enumerate((shown[1], high_marks))], 1)
+    return _touches(center, normal, gap, valid, ridge, choose(features < 0, ridge[None], spot))
 
 
 def on_plane(plane: Solid, shape: Convex, size: Array, travel: Array) -> Touches:
@@ -167,15 +139,13 @@ def on_plane(plane: Solid, shape: Convex, size: Array, travel: Array) -> Touches
     local = plane.local(points)
     gaps = local[:, 2] - shape.radius
     usable = plane.covers(local, 0.0) & ((np.arange(RING + 1) > 0) | ~level)
-    chosen, valid = corners(points, gaps, usable, bearings, normal, size)
-    points, gap, marks = take((points, gaps, marks), chosen)
-    own = jax.tree.map(lambda x: jnp.repeat(x[:, None], 3, 1), marks)
-    flat = Marks(jnp.broadcast_to(counter(3), own.vertex.shape), jnp.zeros_like(own.rim))
-    spot = jax.tree.map(lambda a, b: jnp.stack([a, b], 1), flat, own)
+    chosen, valid = corners(apply(bearings, points), gaps, usable, size)
+    points, gap, marks = take((points, gaps, marks.packed()), chosen)
+    spot = jnp.stack(jnp.broadcast_arrays(counter(3), marks[:, None]), 1)
     center = points - (shape.radius + 0.5 * gap)[:, None] * normal
     return Touches(Manifold(center, jnp.broadcast_to(normal, center.shape), gap, valid), spot, spot)
 
 
-def _touches(center: Array, normal: Array, gap: Array, valid: Array, ridge: Marks, spot: Marks) -> Touches:
+def _touches(center: Array, normal: Array, gap: Array, valid: Array, ridge: Array, spot: Array) -> Touches:
     normal, ridge = jax.tree.map(lambda x: jnp.broadcast_to(x, (len(gap), *x.shape)), (normal, ridge))
     return Touches(Manifold(center, normal, gap, valid), ridge, spot)

@@ -23,17 +23,17 @@ def while_busy(busy: Callable[[Carry], Array], body: Callable[[Carry], Carry], s
 
 
 def map_filled(function: Callable[[Any], Any], items: Any, filled: Array) -> Any:
-    """`function` on each of `items` where the trailing mask `filled` holds, and zeros for the rest."""
+    """`function` on each of `items` where the trailing mask `filled` holds. The other results may be anything."""
     one, count = jax.jit(function), len(filled)
     types = one.eval_shape(row(items, jnp.int32(0)))
     # The results' own rows are stacked, so that a later gather from all of them needs no copy.
-    blank = jax.tree.map(lambda x: jnp.zeros((count * math.prod(x.shape[:1]), *x.shape[1:]), x.dtype), types)
+    blank = jax.tree.map(lambda x: lax.empty((count * math.prod(x.shape[:1]), *x.shape[1:]), x.dtype), types)
 
     def visit(turn: Array, tables: Any) -> Any:
         i = count - 1 - turn
 
         def written(table: Array, result: Array) -> Array:
-            rows = jnp.atleast_1d(jnp.where(row(filled, i), result, jnp.zeros_like(result)))
+            rows = jnp.atleast_1d(result)
             return lax.dynamic_update_slice_in_dim(table, rows, i * len(rows), 0, allow_negative_indices=False)
 
         return jax.tree.map(written, tables, one(row(items, i)))

@@ -16,6 +16,7 @@ from steel_jax.math.vectors import (
     clamp,
     cross,
     dot,
+    left,
     norm,
     ratio,
     root,
@@ -38,13 +39,9 @@ class Wrap(NamedTuple):
     """The length between those."""
 
 
-def _left(v: Array) -> Array:
-    return vector(-v[..., 1], v[..., 0])
-
-
 def _angle(a: Array, b: Array) -> Array:
     """Anticlockwise from `a` to `b`, within half a turn either way."""
-    sine, cosine = dot(_left(a), b), dot(a, b)
+    sine, cosine = dot(left(a), b), dot(a, b)
     return jnp.arctan2(sine, jnp.where((sine == 0) & (cosine == 0), 1, cosine))
 
 
@@ -61,7 +58,7 @@ def _outside(start: Array, end: Array, radius: Array, side: Array, has_side: np.
     for point, way in ((start, sense), (end, -sense)):
         square = dot(point, point)
         free = root(square - radius * radius)
-        points.append(ratio(radius, square)[:, None] * (radius[:, None] * point + (way * free)[:, None] * _left(point)))
+        points.append(ratio(radius, square)[:, None] * (radius[:, None] * point + (way * free)[:, None] * left(point)))
         arc -= jnp.arctan2(free, radius)
     return Wrap(arc > 0, points[0], points[1], radius * arc)
 
@@ -71,14 +68,14 @@ def _inside(start: Array, end: Array, radius: Array) -> Wrap:
     first_axis, opening = unit(start), _angle(start, end)
 
     def outward(angle: Array) -> Array:
-        return jnp.cos(angle)[:, None] * first_axis + jnp.sin(angle)[:, None] * _left(first_axis)
+        return jnp.cos(angle)[:, None] * first_axis + jnp.sin(angle)[:, None] * left(first_axis)
 
     def slopes(angle: Array) -> tuple[Array, Array]:
         """The first two derivatives of the length along the rim, over the radius."""
         normal = outward(angle)
         legs = jnp.stack([start, end]) - radius[:, None] * normal
         facing = dot(unit(legs), normal)
-        return -jnp.sum(dot(unit(legs), _left(normal)), 0), jnp.sum(facing + ratio(radius * facing**2, norm(legs)), 0)
+        return -jnp.sum(dot(unit(legs), left(normal)), 0), jnp.sum(facing + ratio(radius * facing**2, norm(legs)), 0)
 
     def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
         middle = 0.5 * (bracket[0] + bracket[1])

@@ -11,6 +11,9 @@ from jax import Array, lax
 Tree = TypeVar("Tree")
 Index = Array | np.ndarray
 
+CHAINED = 6
+"""The longest table that `pick` goes through entry by entry."""
+
 
 def take(table: Tree, index: Index) -> Tree:
     """`leaf[index]` for each leaf. `index` must be in range. NumPy in gives NumPy out."""
@@ -103,9 +106,13 @@ def argmin(x: Array) -> Array:
 
 
 def pick(table: Tree, index: Array) -> Tree:
-    """`leaf[index]` of short tables as a masked sum, which needs no load for each world."""
+    """`leaf[index]` of short tables by masks, which needs no load for each world."""
 
     def masked(leaf: Array) -> Array:
+        if len(leaf) <= CHAINED:
+            shape = index.shape + leaf.shape[1:]
+            which = jnp.broadcast_to(index.reshape(index.shape + (1,) * (leaf.ndim - 1)), shape)
+            return lax.select_n(which, *(jnp.broadcast_to(x, shape) for x in jnp.unstack(leaf)))
         hit = (index[..., None] == counter(len(leaf))).reshape(*index.shape, -1, *(1,) * (leaf.ndim - 1))
         if leaf.dtype == bool:
             return jnp.any(hit & leaf, index.ndim)

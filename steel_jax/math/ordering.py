@@ -82,14 +82,20 @@ def lowest(score: Array, usable: Index, count: int) -> tuple[Array, Array, Array
     if count < len(score):
         crowded, score = jnp.sum(usable, dtype=jnp.int32) > count, lax.stop_gradient(score)
         chosen = updated_if(crowded, lambda: _least(score, usable, count), usable)
+    return *compacted(chosen, count)[:2], usable & ~chosen
+
+
+def compacted(mask: Array, count: int) -> tuple[Array, Array, Array]:
+    """The places of up to `count` true entries, after any padding; the `padded` mask of those; and each one's row."""
 
     def add(total: Array, one: Array) -> tuple[Array, Array]:
         return total + one, total + one
 
-    total, running = lax.scan(add, jnp.zeros((), score.dtype), chosen.astype(score.dtype))
-    wanted = total + jnp.arange(1 - count, 1, dtype=score.dtype)
+    total, running = lax.scan(add, jnp.int32(0), mask.astype(jnp.int32))
+    wanted = total + (counter(count) + (1 - count))
     filled = padded(wanted > 0)
-    return jnp.where(filled, first_at_least(running, jnp.where(filled, wanted, 0)), 0), filled, usable & ~chosen
+    places = jnp.where(filled, first_at_least(running, jnp.where(filled, wanted, 0)), 0)
+    return places, filled, jnp.where(mask, running + (count - 1 - total), 0)
 
 
 def _least(score: Array, usable: Array, count: int) -> Array:

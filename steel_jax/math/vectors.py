@@ -20,6 +20,11 @@ def cross(a: Array, b: Array) -> Array:
     return vector(ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx)
 
 
+def left(v: Array) -> Array:
+    """The first two entries of `v`, turned anticlockwise by a right angle."""
+    return vector(-v[..., 1], v[..., 0])
+
+
 def root(x: Array) -> Array:
     """The square root, with value and slope 0 at and below zero."""
     return jnp.where(x > TINY, jnp.sqrt(jnp.where(x > TINY, x, 1)), 0)

@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from steel_jax.collision import extent, materials
 from steel_jax.collision.points import Points
+from steel_jax.compiler.busy import updated_if
 from steel_jax.compiler.padding import inert
 from steel_jax.math.indexing import Index, add_at, choose, counter, first_true, min_at, take
 from steel_jax.math.vectors import cross, dot, norm, tangents, unit, vector
@@ -107,7 +108,7 @@ def _group(model: Model, points: Points, sides: tuple[int, ...], radius: Array, 
         mu = jnp.where(acts, coefficients, 0)[:, :1]
     center, normal, mu = lax.stop_gradient((points.center, points.normal, mu))
     slot, key = _own_slots(points), jnp.where(pools, pair_key(model, points.shapes), -1)
-    same_bodies, shapes = peers(key, key), None
+    shapes = None
     if points.identity is not None or not _one_shape_each(model.topology):
         shapes = mu, shape_bounds(model, points.shapes[:, sides[0] :])
 
@@ -129,15 +130,24 @@ def _group(model: Model, points: Points, sides: tuple[int, ...], radius: Array, 
     def leads(seed: Array, its: Any) -> Array:
         return jnp.logical_and(*compare(seed, its)) | (seed == slot)
 
-    seeds = (center, normal, radius), shapes
-    leader, _ = same_bodies.first(leads, seeds, slot)
+    seeds, before = ((center, normal, radius), shapes), jnp.maximum(slot - 1, 0)
+    # The later points of one manifold lead nothing that its first does not, and would only lengthen the search.
+    its, (its_key, its_shapes) = take((seeds, (key, points.shapes)), before)
+    follows = compare(before, its)[0] & (its_key == key) & jnp.all(its_shapes == points.shapes, 1)
+    leader = peers(key, jnp.where(follows, -1, key)).first(leads, seeds, slot)[0]
+    is_seed = leader == slot
 
     def gathers(seed: Array, its: Any) -> Array:
         """A contact joins the first seed that its shape touches, itself or through its leader's."""
-        agree, touch = compare(seed, its[0])
-        return (agree & its[1] & (touch | (take(leader, leader) == seed))) | (seed == slot)
+        agree, touch = compare(seed, its)
+        return agree & (touch | (take(leader, leader) == seed))
 
-    return same_bodies.first(gathers, (seeds, leader == slot), slot)[0]
+    astray = ~take(is_seed, leader)
+
+    def regrouped() -> Array:
+        return peers(jnp.where(astray, key, -1), jnp.where(is_seed, key, -1)).first(gathers, seeds, slot)[0]
+
+    return jnp.where(pools, updated_if(astray, regrouped, leader), slot)
 
 
 def _first_corner(points: Points, patch: Array, members: Array, offset: Array, steady: bool) -> Array:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from steel_jax.collision import search, touches
 from steel_jax.collision.convex import Convex, Marks
@@ -14,10 +14,11 @@ from steel_jax.collision.simplex import has_area, nearest_weights
 from steel_jax.collision.solid import Manifold, Solid
 from steel_jax.collision.spread import scattered
 from steel_jax.collision.touches import Scope, Touches
-from steel_jax.compiler.busy import updated_if, when_busy, while_busy
+from steel_jax.compiler.busy import updated_if, when_busy
+from steel_jax.compiler.tile_min import tile_any
 from steel_jax.math.indexing import argmin, choose, counter, first_true, pick, take
 from steel_jax.math.ordering import argsort
-from steel_jax.math.vectors import apply_transpose, clamp, cross, dot, ratio, reject, sign, unit
+from steel_jax.math.vectors import apply_transpose, clamp, cross, dot, norm, ratio, reject, sign, unit
 from steel_jax.model import Model
 
 FEW_POINTS, MANY_POINTS = 6, 12
@@ -60,30 +61,34 @@ def on_terrain(
         local, corners = placed(chunk.vertices[:, :3])
         meets = (local.max(1) >= low) & ((local.min(1) <= high) | (surface.SOLID_BELOW & (np.arange(3) == 2)))
         meets = (walk[0] >= 0) & chunk.usable & jnp.all(meets, 1)
-        normals, near = when_busy(jnp.any(meets), lambda: _may_touch(corners, handedness, up, shape, within))
+        directions, near = when_busy(jnp.any(meets), lambda: _may_touch(corners, handedness, up, shape, within))
 
         def collide(rest: tuple[Array, Kept]) -> tuple[Array, Kept]:
             near, kept = rest
             which = first_true(near)
-            vertices, normal = pick((chunk.vertices, normals), which)
+            vertices, (face, way) = pick((chunk.vertices, directions), which)
             own = scope._replace(within=jnp.where(jnp.any(near), within, -jnp.inf))
-            kept = _add_triangle(surface, vertices, placed(vertices)[1], normal, terrain.axes[2], shape, own, kept)
+            kept = _add_triangle(surface, vertices, placed(vertices)[1], face, way, terrain.axes[2], shape, own, kept)
             return near & (counter(len(near)) != which), kept
 
-        return cursor, while_busy(lambda rest: jnp.any(rest[0]), collide, (near & meets, walk[1]))[1]
+        kept = lax.while_loop(lambda rest: tile_any(rest[0]), collide, (near & meets, walk[1]))[1]
+        return jnp.where(walk[0] >= 0, cursor, -1), kept
 
     floats = jnp.zeros((count, 3), size.dtype)
-    marks = Marks(jnp.zeros((count, 2, 3), jnp.int32), jnp.zeros((count, 2, 3, 2), size.dtype))
+    marks = jnp.zeros((count, 2, 3), jnp.int32)
     nothing = Touches(Manifold(floats, floats, floats[:, 0], jnp.zeros(count, bool)), marks, marks)
     start = jnp.where(jnp.all(low <= high) & (within > -jnp.inf), listing.start, -1)
-    kept, crowded = while_busy(lambda walk: walk[0][0] >= 0, visit, (start, Kept(nothing, jnp.array(False))))[1]
+    # A world with no triangle left adds nothing, so these loops need no mask.
+    _, (kept, crowded) = lax.while_loop(lambda x: tile_any(x[0] >= 0), visit, (start, Kept(nothing, jnp.array(False))))
     # An order by depth would shuffle at rest, and an unconverged sweep would feel that.
     along = dot(kept.manifold.center, apply_transpose(shape.axes, jnp.array([1, 0.37, 0.61], size.dtype)))
-    return Kept(take(kept, argsort(jnp.where(kept.manifold.valid, along, jnp.inf))), crowded)
+    valid = kept.manifold.valid
+    kept = updated_if(jnp.any(valid), lambda: take(kept, argsort(jnp.where(valid, along, jnp.inf))), kept)
+    return Kept(kept, crowded)
 
 
 def _may_touch(corners: Array, handedness: Array, up: Array, shape: Convex, within: Array) -> tuple[Array, Array]:
-    """The normals of triangles [n, 3, 3], and which of them two quick directions cannot tell from being near.
+    """Two quick directions [n, 2, 3] from each triangle, its normal first, and whether both leave it near.
 
     `up` is zero for a surface that is not solid below.
     """
@@ -99,7 +104,9 @@ def _may_touch(corners: Array, handedness: Array, up: Array, shape: Convex, with
     # No direction that points down parts a shape from what is solid below.
     way = unit(way - jnp.minimum(dot(way, up), 0)[:, None] * up)
     gap = jnp.maximum(height, jnp.min(dot(shape.support(-way)[0][:, None] - corners, way[:, None]), 1))
-    return normals, has_area(edges[:, 0], edges[:, 1]) & (gap - shape.radius < within)
+    return jnp.stack([normals, choose(norm(way) > 0, way, normals)], 1), has_area(edges[:, 0], edges[:, 1]) & (
+        gap - shape.radius < within
+    )
 
 
 def _blocked(vertices: Array, points: Array, found: search.Closest, size: Array) -> Array:
@@ -130,16 +137,21 @@ def _add_triangle(
     vertices: Array,
     points: Array,
     face: Array,
+    way: Array,
     up: Array,
     shape: Convex,
     scope: Scope,
     kept: Kept,
 ) -> Kept:
     triangle, (size, within, travel) = Convex.of_points(points[:3]), scope
-    found = search.closest(triangle, shape, size, within)
+    lowest, (vertex, rim) = shape.support(-face[None])
+    marks = Marks(jnp.stack([counter(3), jnp.repeat(vertex, 3)]), jnp.zeros((2, 3, 2), size.dtype))
+    height = dot(lowest[0] - points[0], face) - shape.radius
+    level = search.Closest(face, height, marks, jnp.stack([points[:3], jnp.repeat(lowest, 3, 0)]))
+    guess = level._replace(marks=marks._replace(rim=jnp.stack([marks.rim[0], jnp.repeat(rim, 3, 0)])))
+    found = search.closest(triangle, shape, size, within, (guess, way))
     lean, blocked = dot(found.normal, face), _blocked(vertices, points, found, size)
     seam = blocked > 1e-4
-    lowest, (vertex, _) = shape.support(-face[None])
     spacing = _least_spacing(shape, size)
 
     def depth_of(places: Array) -> tuple[Array, Array]:
@@ -162,9 +174,8 @@ def _add_triangle(
 
     def add() -> Kept:
         # A seam between triangles is no edge of the terrain, so there the face's own normal holds.
-        marks = Marks(jnp.stack([counter(3), jnp.repeat(vertex, 3)]), jnp.zeros_like(found.marks.rim))
-        level = search.Closest(face, found.gap, marks, jnp.stack([points[:3], jnp.repeat(lowest, 3, 0)]))
-        chosen, ridge = choose(seam | sunk | through, (level, marks), (found, touches.ridge_of(triangle, shape, found)))
+        ridge = touches.ridge_of(triangle, shape, found)
+        chosen, ridge = choose(seam | sunk | through, (level, marks.vertex), (found, ridge))
         shown = points[:3], Marks(counter(3), jnp.zeros((3, 2), size.dtype))
         bearings = touches.bearings_of(shape, chosen.normal, jnp.zeros_like(face))
         new = touches.on_polygon(
@@ -180,9 +191,8 @@ def _add_triangle(
             ~seam | (lean > LEVEL) | through,
         )
 
-        def numbered(marks: Marks) -> Marks:
-            own = pick(vertices[:3], marks.vertex[:, 0])
-            return marks._replace(vertex=jnp.stack([own, marks.vertex[:, 1]], 1))
+        def numbered(marks: Array) -> Array:
+            return jnp.stack([pick(vertices[:3], marks[:, 0]), marks[:, 1]], 1)
 
         valid = touching & new.manifold.valid & (new.manifold.gap < within)
         behind, lined_up = depth_of(new.manifold.center)
@@ -192,7 +202,7 @@ def _add_triangle(
         new = Touches(new.manifold._replace(gap=gap, valid=valid), numbered(new.ridge), numbered(new.spot))
         return updated_if(jnp.any(valid), lambda: _merged(kept, new, shape, scope), kept)
 
-    return updated_if(touching, add, kept)
+    return lax.cond(tile_any(touching), add, lambda: kept)
 
 
 def _merged(kept: Kept, new: Touches, shape: Convex, scope: Scope) -> Kept:
