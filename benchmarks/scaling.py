@@ -16,7 +16,7 @@ import warp as wp
 from benchmarks import scenes
 from benchmarks.cases import Case
 from benchmarks.engines import ours, steel
-from steel_jax.adapters import model_from_newton
+from steel_jax.adapters import example_path, model_from_newton
 
 WORLDS, STEPS = 64, 24
 
@@ -52,6 +52,17 @@ def chain(count: int) -> Any:
             scene.add_joint_revolute(parent, child, axis=axis, limit_lower=-1, limit_upper=1, armature=1e-3, **ends)
         )
     scene.add_articulation(joints)
+    return scene
+
+
+def humanoids(count: int) -> Any:
+    """In a row, lying on the ground. Each can touch the others, and not itself."""
+    scene, robot = newton.ModelBuilder(), newton.ModelBuilder()
+    robot.add_mjcf(str(example_path("nv_humanoid.xml")), ignore_names=["floor"], enable_self_collisions=False)
+    scene.add_ground_plane()
+    for i in range(count):
+        robot.joint_q[:7] = [0, 1.5 * i, 0.15, *wp.quat_rpy(0.0, -np.pi / 2, 0.0)]
+        scene.add_builder(robot)
     return scene
 
 
