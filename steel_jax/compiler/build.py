@@ -42,8 +42,8 @@ class Compiled(NamedTuple):
     """See `Program.buffers`."""
     packs: list[list[int]]
     """Inputs that are passed as one, in the place of the first."""
-    copied: list[int]
-    """The inputs that a tile has read whole before it writes a result, so that one can take their place."""
+    spent: list[int]
+    """See `Program.spent`."""
     world_bytes: int
     """Of scratch memory."""
     operations: int
@@ -84,7 +84,7 @@ def _pack(graph: Graph, program: Program) -> list[list[int]]:
 @_without_collection()
 def build(jaxpr: Any, batched: Sequence[bool], target: Target) -> Compiled:
     graph = graph_of(jaxpr, batched)
-    program = schedule(graph, threaded=target.kind != "cpu")
+    program = schedule(graph, threaded=target.kind != "cpu", by_rows=target.kind == "cpu" and target.width == 1)
     packs = [] if target.kind == "cpu" else _pack(graph, program)
     slots = allocate(program)
     if slots * SLOT_BYTES * target.width >= LARGEST_TILE:
@@ -104,4 +104,4 @@ def build(jaxpr: Any, batched: Sequence[bool], target: Target) -> Compiled:
         )
         code = toolchain.translate_all(itertools.chain(modules, [entry]), target.machine)
     operations = sum(nest.length * math.prod(nest.domain) for nest in nests(program.tile))
-    return Compiled(code, program.buffers, packs, program.copied, slots * SLOT_BYTES, operations)
+    return Compiled(code, program.buffers, packs, program.spent, slots * SLOT_BYTES, operations)

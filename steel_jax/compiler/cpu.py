@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from steel_jax.compiler.assembly import Function, Module, literal, type_of
 from steel_jax.compiler.memory import Tile
 from steel_jax.compiler.printer import Printer, buffers_of
+from steel_jax.compiler.row_vectors import LonePrinter
 from steel_jax.compiler.schedule import Nest, Program, Statement
 from steel_jax.compiler.transfers import TransposingPrinter
 
@@ -26,7 +27,8 @@ def _printer(module: Module, width: int) -> Printer:
     first, last = (function.splat(name, "i64", width) for name in ("%first", "%last"))
     lanes = literal(0, "i64") if width == 1 else f"<{', '.join(f'i64 {lane}' for lane in range(width))}>"
     worlds = function.operate("min", "i64", width, function.emit(f"add {type_of('i64', width)} {first}, {lanes}"), last)
-    return TransposingPrinter(function, Tile(width, width, {4: "%scratch", 8: "%scratch"}, worlds))
+    tile = Tile(width, width, {4: "%scratch", 8: "%scratch"}, worlds)
+    return LonePrinter(function, tile) if width == 1 else TransposingPrinter(function, tile)
 
 
 def modules(program: Program, width: int, *, is_arm: bool) -> Iterator[Module]:

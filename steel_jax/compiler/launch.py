@@ -29,6 +29,12 @@ def world_count(args: Sequence[Any], batched: Sequence[bool]) -> int:
     return next((x.shape[0] for x, mapped in zip(args, batched) if mapped), 1)
 
 
+def _names(kernel: "Kernel", batched: Sequence[bool], target: Target) -> tuple[str, str]:
+    """The code's key in the cache, and its name for XLA."""
+    key = cache.digest(kernel.identity, tuple(batched), target)
+    return key, f"steel_jax_{kernel.name}_{key[:32]}"
+
+
 def compiled(kernel: "Kernel", batched: Sequence[bool], target: Target) -> tuple[str, Compiled]:
     """The code and its name. It depends neither on the number of worlds nor on the caller."""
 
@@ -36,8 +42,7 @@ def compiled(kernel: "Kernel", batched: Sequence[bool], target: Target) -> tuple
         with kernel.tracing():
             return tuple(build(kernel.jaxpr(True), batched, target))
 
-    key = cache.digest(kernel.identity, tuple(batched), target)
-    name = f"steel_jax_{kernel.name}_{key[:32]}"
+    key, name = _names(kernel, batched, target)
     with _LOADING:
         if name not in LOADED:
             found = Compiled(*(cache.remembered(key, make) if kernel.persists else make()))
@@ -57,6 +62,9 @@ def launch(kernel: "Kernel", args: Sequence[Array], batched: Sequence[bool], tar
     written = [x for x in types if math.prod(x.shape)]
     if not written:
         return results  # type: ignore[return-value]
+    if worlds == 1 and target.kind == "cpu" and _names(kernel, batched, target)[1] not in LOADED:
+        # A batch of one lies in memory as one world does, whose code is faster. That is not worth a second compile.
+        batched, target = [False] * len(batched), target._replace(width=1)
     name, code = compiled(kernel, batched, target)
     buffers = dict(enumerate(args))
     for pack in code.packs:
@@ -72,7 +80,7 @@ def launch(kernel: "Kernel", args: Sequence[Array], batched: Sequence[bool], tar
         written.append(jax.ShapeDtypeStruct((threads, tile_bytes + ALIGNMENT), np.uint8))
         # In a rollout, XLA would otherwise copy each result back to where the next step reads it.
         carried = [number for number, empty in zip(kernel.carried, results) if empty is None]
-        aliases = {code.buffers.index(number): place for place, number in enumerate(carried) if number in code.copied}
+        aliases = {code.buffers.index(number): place for place, number in enumerate(carried) if number in code.spent}
         found = iter(jax.ffi.ffi_call(name, written, input_output_aliases=aliases)(*read))
     return [next(found) if empty is None else empty for empty in results]
 

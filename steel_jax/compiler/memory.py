@@ -21,7 +21,7 @@ class Tile(NamedTuple):
     """How a function's code sees its worlds."""
 
     width: int
-    """Worlds per vector."""
+    """Lanes per vector. Each is a world, except in `row_vectors.py`."""
     lanes: int
     """Worlds in scratch memory."""
     scratch: dict[int, str]
@@ -29,13 +29,19 @@ class Tile(NamedTuple):
     worlds: str
     """Each lane's world, in 64 bits."""
 
+    @property
+    def abreast(self) -> int:
+        """Worlds per vector."""
+        return min(self.width, self.lanes)
+
 
 class Address(NamedTuple):
     pointer: str
     offset: int
     """Bytes, as is `unit`, the distance between elements."""
     unit: int
-    in_scratch: bool
+    is_vector: bool
+    """Whether the lanes lie side by side, as in scratch memory."""
     lanes: tuple[str, str] | None = None
     """If the lanes have different places, the type and name of their further bytes."""
 
@@ -44,7 +50,7 @@ class Memory:
     def __init__(self, function: Function, tile: Tile, indices: Sequence[str]) -> None:
         self.function, self.tile, self.indices = function, tile, indices
         self.pointer = function.module.pointer
-        self._reach = 4096 * SLOT_BYTES * min(tile.width, 4)
+        self._reach = 4096 * SLOT_BYTES * min(tile.abreast, 4)
         """How far from a pointer an Arm load can read."""
         self.accesses = 0
         self._gathers = tile.width >= GATHERED and not function.module.is_arm
@@ -80,7 +86,7 @@ class Memory:
         size = 1 if node.dtype == "i1" and node.op != "const" else item_bytes(node.dtype)
         if node.op == "const":
             return Address(self.function.module.table(node.data), 0, size, False)
-        address, width = Address(f"%buffer{node.data}", node.slot * size, size, False), self.tile.width
+        address, width = Address(f"%buffer{node.data}", node.slot * size, size, False), self.tile.abreast
         if node.op == "input" and not node.is_varying:
             return address
         start = self._once(
@@ -93,8 +99,14 @@ class Memory:
     def address(self, operand: Operand) -> Address:
         node, offset, strides = operand
         if node.op != "view":
-            pointer, first, unit, in_scratch, lanes = self._start(node)
-            return Address(self._at_row(pointer, unit, strides), first + offset * unit, unit, in_scratch, lanes)
+            pointer, first, unit, is_vector, lanes = self._start(node)
+            return Address(self._at_row(pointer, unit, strides), first + offset * unit, unit, is_vector, lanes)
+        start, table = self._viewed(node)
+        further = self._once(f"zext i32 {self._entry(table, offset, strides)} to i64")
+        return start._replace(pointer=self._advanced(start.pointer, 1, further))
+
+    def _viewed(self, node: Node) -> tuple[Address, str]:
+        """The lowest address that a view reads, and the table of each element's further bytes."""
         (ids, sources), start = node.data, self._start(node.data[1][0])
         places = (ids & ELEMENT_MASK) * start.unit
         if len(sources) > 1:
@@ -103,11 +115,11 @@ class Memory:
             places += slots[owners] * SLOT_BYTES * self.tile.lanes - start.offset
         # Columns often differ only in where they start, and then share the look-up.
         table = self.function.module.table((places - places.min()).astype(np.int32))
+        return start._replace(offset=start.offset + int(places.min())), table
+
+    def _entry(self, table: str, offset: int, strides: Shape) -> str:
         entry = self._at_row(self._advanced(table, 4, str(offset)), 4, strides)
-        further = self._once(f"zext i32 {self._once(f'load i32, {self.pointer} {entry}')} to i64")
-        return start._replace(
-            pointer=self._advanced(start.pointer, 1, further), offset=start.offset + int(places.min())
-        )
+        return self._once(f"load i32, {self.pointer} {entry}")
 
     def shifted(self, address: Address, count: str, width: int) -> Address:
         """`address`, `count` elements on. A `width` above 1 gives each lane its own count."""
@@ -116,13 +128,20 @@ class Memory:
             return address._replace(pointer=self._advanced(address.pointer, address.unit, wide))
         kind = type_of("i32", width)
         further = self._once(f"mul {kind} {count}, {literal(address.unit, 'i32', width)}")
-        if address.in_scratch:
-            own = ", ".join(f"i32 {lane * address.unit // width}" for lane in range(width))
-            return address._replace(lanes=("i32", self._once(f"add {kind} {further}, <{own}>")))
+        if address.is_vector:
+            address = self._spaced(address, address.unit // self.tile.abreast)
         if address.lanes is None:
             return address._replace(lanes=("i32", further))
+        if address.lanes[0] == "i32":
+            return address._replace(lanes=("i32", self._once(f"add {kind} {further}, {address.lanes[1]}")))
         wide = self._once(f"zext {kind} {further} to {type_of('i64', width)}")
         return address._replace(lanes=("i64", self._once(f"add {type_of('i64', width)} {address.lanes[1]}, {wide}")))
+
+    def _spaced(self, address: Address, pitch: int) -> Address:
+        """`address` with its lanes `pitch` bytes apart."""
+        lowest = min(0, (self.tile.width - 1) * pitch)  # further bytes have no sign
+        further = ", ".join(f"i32 {lane * pitch - lowest}" for lane in range(self.tile.width))
+        return address._replace(offset=address.offset + lowest, is_vector=False, lanes=("i32", f"<{further}>"))
 
     def _pointer_vector(self, address: Address) -> str:
         assert address.lanes is not None
@@ -147,8 +166,9 @@ class Memory:
         kind, scalar = type_of(stored, width), type_of(stored)
         if address.lanes is None:
             pointer = f"{self.pointer} {self._at(address.pointer, address.offset)}"
-            if address.in_scratch:
-                value = function.emit(f"load {kind}, {pointer}{self._alignment(width)}")
+            if address.is_vector:
+                alignment = ", align 1" if address.unit == 1 else self._alignment(width)
+                value = function.emit(f"load {kind}, {pointer}{alignment}")
             else:
                 value = function.splat(function.emit(f"load {scalar}, {pointer}"), stored, width)
         elif self._gathers:
@@ -184,7 +204,7 @@ class Memory:
                 function.lines.append(f"store {type_of(dtype)} {one}, ptr {pointer}")
 
     def _alignment(self, width: int) -> str:
-        return "" if self.tile.lanes > width == 1 else f", align {min(SLOT_BYTES * width, 64)}"
+        return "" if self.tile.lanes > width == 1 else f", align {min(SLOT_BYTES * min(width, self.tile.lanes), 64)}"
 
     def _all_lanes(self) -> tuple[tuple[str, str], ...]:
         return ("i32", "1"), (type_of("i1", self.tile.width), "splat (i1 true)")

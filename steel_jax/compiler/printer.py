@@ -79,11 +79,29 @@ class Printer:
     def width_of(self, node: Node) -> int:
         return self.tile.width if node.is_varying else 1
 
+    def width_read(self, operand: Operand) -> int:
+        return self.tile.width if varies(operand) else 1
+
+    def memory(self, indices: list[str]) -> Memory:
+        return Memory(self.function, self.tile, indices)
+
+    def first_row(self, start: Start, count: int) -> str:
+        return self.function.emit(f"zext i32 {self.turn([]).read(start.row, 1)} to i64")
+
     def nest(self, nest: Nest) -> None:
         spans = [("0", size) for size in nest.domain]
         if nest.start:
-            first = self.function.emit(f"zext i32 {self.turn([]).read(nest.start.row, 1)} to i64")
+            first = self.first_row(nest.start, nest.domain[nest.start.axis])
             spans[nest.start.axis] = first, nest.domain[nest.start.axis]
+        self.compute(nest, spans)
+        fills: dict[tuple[Shape, Start], list[Node]] = defaultdict(list)
+        for node in nest.nodes:
+            if node.fill:
+                fills[node.shape, node.fill].append(node)
+        for (shape, start), nodes in fills.items():
+            self.fill(nodes, shape, start.axis, first)
+
+    def compute(self, nest: Nest, spans: Sequence[Span]) -> None:
         sums = [node for node in nest.nodes if node.op == "reduce"]
         kept = [axis for axis in range(len(nest.domain)) if axis not in nest.reduced]
         starts = [(node.dtype, self.width_of(node), identity_of(node.data[0], node.dtype)) for node in sums]
@@ -112,12 +130,6 @@ class Printer:
             return []
 
         self.rows([spans[axis] for axis in kept], row)
-        fills: dict[tuple[Shape, Start], list[Node]] = defaultdict(list)
-        for node in nest.nodes:
-            if node.fill:
-                fills[node.shape, node.fill].append(node)
-        for (shape, start), nodes in fills.items():
-            self.fill(nodes, shape, start.axis, first)
 
     def fill(self, nodes: list[Node], shape: Shape, axis: int, first: str) -> None:
         """Copies the nodes' row `first` along `axis` to the rows before it."""
@@ -125,7 +137,7 @@ class Printer:
 
         def some(nodes: list[Node], outer: list[str], _: list[str]) -> list[str]:
             def memory(index: str) -> Memory:
-                return Memory(function, self.tile, [*outer[:axis], index, *outer[axis:]])
+                return self.memory([*outer[:axis], index, *outer[axis:]])
 
             def row(index: str, _: list[str]) -> list[str]:
                 target = memory(index)
@@ -145,7 +157,7 @@ class Printer:
         function.when(lambda: function.emit(f"icmp ne i64 {first}, 0"), copy)
 
     def tile_min(self, turn: "Turn", node: Node) -> str:
-        width = self.tile.width if varies(node.args[0]) else 1
+        width = self.width_read(node.args[0])
         value = turn.read(node.args[0], width)
         if width == 1:
             return value
@@ -158,7 +170,7 @@ class Turn:
 
     def __init__(self, printer: Printer, indices: list[str]) -> None:
         self.printer, self.function = printer, printer.function
-        self.memory = Memory(printer.function, printer.tile, indices)
+        self.memory = printer.memory(indices)
         self.values: dict[Node, str] = {}
         self._loaded: dict[tuple[Operand, int], str] = {}
 
@@ -184,7 +196,7 @@ class Turn:
         if node.scalar is not None:
             return self.function.literal(node.scalar, node.dtype, width)
         value = self.values.get(node)
-        if value is not None and (node.is_varying or width == 1):
+        if value is not None and width in (1, self.printer.width_of(node)):
             return value
         known = self._loaded.get((operand, width))
         if known is None:
@@ -196,13 +208,13 @@ class Turn:
         return known
 
     def store(self, node: Node, value: str) -> None:
-        if not node.is_varying:
+        if self.printer.width_of(node) == 1:
             value = self.function.splat(value, node.dtype, self.printer.tile.width)
         self.write(node, self.memory.address(node.whole()), value)
 
     def _indexed(self, node: Node) -> Address:
         base, count = node.args[:2]
-        width = self.printer.tile.width if varies(count) else 1
+        width = self.printer.width_read(count)
         return self.memory.shifted(self.memory.address(base), self.read(count, width), width)
 
     def _put(self, node: Node) -> None:

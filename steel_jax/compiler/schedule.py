@@ -1,12 +1,13 @@
 """The loop program: a graph's nodes, grouped into loop nests and put in order."""
 
 import dataclasses
+import functools
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from steel_jax.compiler.dataflow import CONTROL, IN_MEMORY, UNSCHEDULED, analyse
+from steel_jax.compiler.dataflow import CONTROL, IN_MEMORY, UNSCHEDULED, analyse, lifted
 from steel_jax.compiler.graph import Block, Graph, Node, Operand, Shape
 from steel_jax.compiler.registers import in_register_order
 from steel_jax.compiler.skipping import Start, mark_skips
@@ -53,8 +54,8 @@ class Program:
     tile: list[Statement]
     buffers: list[int]
     """The numbers of the inputs that it reads, and then of the outputs that it writes."""
-    copied: list[int]
-    """Those inputs that are read only by a copy, before any output is written."""
+    spent: list[int]
+    """The inputs that a tile has done with before it writes an output of their size, so one can take their place."""
 
 
 def nests(statements: Sequence[Statement]) -> Iterator[Nest]:
@@ -79,12 +80,12 @@ def is_transfer(node: Node) -> bool:
     return source.op == "input" and source.is_varying and node.args[0] == source.whole() and node.shape == source.shape
 
 
-def schedule(graph: Graph, *, threaded: bool) -> Program:
-    """With `threaded`, what threads cannot share out gets a nest of its own, so that it holds up nothing else."""
+def schedule(graph: Graph, *, threaded: bool, by_rows: bool = False) -> Program:
+    """Where rows go to different threads, or `by_rows` to a vector's lanes, what is serial gets a nest of its own."""
     live = analyse(graph)
     if not threaded:
         mark_skips(live)
-    copies = [] if threaded else _read_first(live)
+    spent = [] if threaded else _read_first(graph, live)
     members: dict[Block, list[Node]] = defaultdict(list)
     for node in live:
         if node.op not in UNSCHEDULED:
@@ -92,7 +93,7 @@ def schedule(graph: Graph, *, threaded: bool) -> Program:
 
     def statements(block: Block) -> list[Statement]:
         found: list[Statement] = []
-        for group in _groups(members[block], threaded):
+        for group in _groups(members[block], functools.partial(_kind, threaded, by_rows)):
             first = group[0]
             if first.op in CONTROL:
                 found.append(Control(first.op == "while", first.args, list(map(statements, first.data))))
@@ -107,29 +108,33 @@ def schedule(graph: Graph, *, threaded: bool) -> Program:
         return found
 
     buffers = sorted({node.data for node in live if node.op in ("input", "output")})
-    program = Program(statements(graph.root), statements(graph.tile), buffers, [x.args[0][0].data for x in copies])
+    program = Program(statements(graph.root), statements(graph.tile), buffers, [node.data for node in spent])
     for node in live:
         node.is_stored |= node.op in IN_MEMORY or any(user.nest is not node.nest for user in node.users)
     return program
 
 
-def _read_first(live: list[Node]) -> list[Node]:
-    """Makes each output wait for the copies of inputs of its size, and returns the copies."""
-    copies = [node for node in live if node.op == "copy" and is_transfer(node) and node.args[0][0].users == [node]]
-    for node in live:
-        if node.op == "output":
-            node.needs += [(copy, False) for copy in copies if copy.size == node.size]
-    return copies
+def _read_first(graph: Graph, live: list[Node]) -> list[Node]:
+    """Makes each output wait for the readers of the tile's inputs of its size, and returns those inputs."""
+    inputs = [node for node in live if node.op == "input" and node.block is graph.tile]
+    spent = [node for node in inputs if all(user.op != "output" for user in node.users)]
+    for output in graph.outputs:
+        readers = {lifted(user, graph.tile): None for node in spent if node.size == output.size for user in node.users}
+        output.needs += [(reader, False) for reader in readers if reader]
+    return spent
 
 
-def _kind(node: Node, threaded: bool) -> Any:
+def _kind(threaded: bool, by_rows: bool, node: Node) -> Any:
     """Only nodes of one kind share a nest."""
     if node.op in CONTROL or (threaded and node.op == "tile_min"):
         return node
+    if by_rows and node.domain:
+        # Vectors overlap, so a row may be computed twice. It must not have been overwritten by then.
+        return node.domain, node.start, is_serial(node), node.op == "carry"
     return node.domain, node.start, (bool(node.domain) and is_serial(node)) if threaded else is_transfer(node)
 
 
-def _groups(nodes: list[Node], threaded: bool) -> list[list[Node]]:
+def _groups(nodes: list[Node], kind: Callable[[Node], Any]) -> list[list[Node]]:
     """Greedy typed fusion, from the end: the latest node whose users are placed opens a nest, and all that can join."""
     waiting = Counter(need for node in nodes for need, _ in node.needs)
     ready: dict[Any, list[Node]] = defaultdict(list)
@@ -137,7 +142,7 @@ def _groups(nodes: list[Node], threaded: bool) -> list[list[Node]]:
     placed: set[Node] = set()
 
     def release(node: Node) -> None:
-        ready[_kind(node, threaded)].append(node)
+        ready[kind(node)].append(node)
         heapq.heappush(latest, (-node.index, node))
 
     for node in nodes:
@@ -148,7 +153,7 @@ def _groups(nodes: list[Node], threaded: bool) -> list[list[Node]]:
         first = heapq.heappop(latest)[1]
         if first in placed:
             continue
-        pool, group, barred, later = ready[_kind(first, threaded)], [], set[Node](), []
+        pool, group, barred, later = ready[kind(first)], [], set[Node](), []
         reduced = first.data[1] if first.op == "reduce" else None
         while pool:
             node = pool.pop()
