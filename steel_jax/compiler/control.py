@@ -136,7 +136,7 @@ def while_loop(evaluate: Evaluate, builder: Builder, operation: Operation, *args
 
 
 def scan(evaluate: Evaluate, builder: Builder, operation: Operation, *args: Tensor) -> list[Tensor]:
-    graph, body, length = builder.graph, Flat.of(operation.params["jaxpr"]), operation.params["length"]
+    body, length = Flat.of(operation.params["jaxpr"]), operation.params["length"]
     # JAX versions name the kinds of operands differently, and agree that only scanned ones gain an axis.
     carried = sum(outer.shape == inner.shape for outer, inner in zip(operation.outputs, body.outputs))
     end = sum(outer.shape == inner.shape for outer, inner in zip(args, body.inputs))
@@ -153,10 +153,6 @@ def scan(evaluate: Evaluate, builder: Builder, operation: Operation, *args: Tens
     def row(table: Tensor, index: Tensor) -> windows.Window:
         return windows.slice_window(table, (1, *table.shape[1:]), [index, *[zero] * (len(table.shape) - 1)])
 
-    def blank(value: Value) -> Tensor:
-        node = graph.add("blank", dtype_name(value.dtype), (), (), graph.block)
-        return Tensor.of_node(graph, node, ()).broadcast(value.shape)
-
     def turn(now: list[Tensor]) -> list[Tensor]:
         index, carry, stacks = now[1], now[2 : 2 + carried], now[2 + carried :]
         rows = [windows.read(builder, x, row(x, index)) if x.size else x for x in scanned]
@@ -171,7 +167,8 @@ def scan(evaluate: Evaluate, builder: Builder, operation: Operation, *args: Tens
         index = builder.map("add", "i32", index, builder.constant(step, "i32"))
         return [builder.map("ne", "i1", index, builder.constant(last, "i32")), index, *results[:carried], *stacks]
 
-    state = [always, builder.constant(first, "i32"), *start, *map(blank, operation.outputs[carried:])]
+    stacks = [builder.empty(value.shape, dtype_name(value.dtype)) for value in operation.outputs[carried:]]
+    state = [always, builder.constant(first, "i32"), *start, *stacks]
     is_table = [False, False, *map(_is_table, body.outputs[:carried]), *[True] * (len(body.outputs) - carried)]
     return (_loop(builder, state, is_table, _unrolled(body, fixed), turn) if length else state)[2:]
 

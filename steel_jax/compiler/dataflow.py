@@ -21,7 +21,7 @@ def analyse(graph: Graph) -> list[Node]:
         for source in _reads(node):
             source.users.append(node)
     _spread_varying(live)
-    _overwrite_dead_values(live)
+    _overwrite_dead_values(graph, live)
     live += _protect_carries(graph, live)
     for node in live:
         if node.op not in UNSCHEDULED:
@@ -101,12 +101,12 @@ def _is_whole(user: Node) -> bool:
     return source.size == user.size and not offset and (strides == dense(user.domain) or source.size == 1)
 
 
-def _overwrite_dead_values(live: list[Node]) -> None:
+def _overwrite_dead_values(graph: Graph, live: list[Node]) -> None:
     """A value that nothing reads later need not be copied: its memory is taken over, once its readers are done."""
     for node in live:
         if node.op == "own":
             source = node.args[0][0]
-            if source.op == "blank":
+            if source is graph.unset.get(source.dtype):
                 node.op, node.args, node.domain = "blank", (), ()
             elif source.op not in {"view", *EXTERNAL} and source.block is node.block and _is_whole(node):
                 readers = [lifted(user, node.block) for user in source.users if user.op not in ("var", "result")]

@@ -77,7 +77,8 @@ class Node:
     | `reduce` | the term | the operation, and the axes that it removes |
     | `load` | a table's first row, an offset from it | |
     | `put` | the same, a value, whether to write it | how it combines with what is there |
-    | `own`, `blank` | the value | memory of its own, which a `put` or loop overwrites |
+    | `own` | the value | memory of its own, which a `put` or loop overwrites |
+    | `blank` | | an `own` whose first value does not matter |
     | `alias` | the value | an `own` or `carry` that needs no copy |
     | `while`, `cond` | predicates | blocks, one for each predicate |
     | `var`, `result` | a result's loop or branch | the `own` and `carry` nodes that write it |
@@ -153,6 +154,8 @@ class Graph:
         self.origin: tuple[Any, ...] = ()
         self.stretch = 0
         """Counts the starts and ends of blocks. Loading an entry again costs less than keeping it across one."""
+        self.unset: dict[str, Node] = {}
+        """For each type, a 0 that stands for any value. A table that starts as it is not cleared."""
         self._known: dict[Any, Node] = {}
 
     def add(
@@ -187,6 +190,12 @@ class Graph:
             node = self._known[key] = self.add("const", dtype, (values.size,), (), self.root, values.ravel())
             node.scalar = values.item() if values.size == 1 else None
         return node
+
+    def anything(self, dtype: str) -> Node:
+        if dtype not in self.unset:
+            self.unset[dtype] = node = self.add("const", dtype, (1,), (), self.root, np.zeros(1, DTYPES[dtype]))
+            node.scalar = node.data.item()
+        return self.unset[dtype]
 
     def constant(self, values: np.ndarray, dtype: str) -> Operand:
         """An operand with these values on a domain of their rank."""
@@ -267,7 +276,7 @@ class Graph:
                 if value == (0 if op in ("add", "or") else 1) and (op != "and" or dtype == "i1"):
                     return other
                 if value == (1 if op == "or" else 0) and (dtype == "i1" or (op != "or" and dtype[0] == "i")):
-                    return one
+                    return self.table(one[0].data, dtype), *one[1:]  # never `unset`
         elif (op == "sub" and args[1][0].scalar == 0) or (op == "div" and args[1][0].scalar == 1):
             return args[0]
         if op not in FOLDS or any(node.op != "const" for node, _, _ in args):

@@ -176,8 +176,14 @@ def _same(builder: Builder, operation: Operation, x: Tensor) -> Tensor:
     return x
 
 
-@rule("empty", "empty2")
+@rule("empty")
 def _empty(builder: Builder, operation: Operation) -> Tensor:
+    return builder.empty(operation.outputs[0].shape, _dtype(operation))
+
+
+@rule("empty2")
+def _unused(builder: Builder, operation: Operation) -> Tensor:
+    """JAX's own filler, for the residuals of a branch that is not taken."""
     return builder.constant(0, _dtype(operation)).broadcast(operation.outputs[0].shape)
 
 

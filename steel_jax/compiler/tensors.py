@@ -206,6 +206,9 @@ class Builder:
     def constant(self, values: Any, dtype: str) -> Tensor:
         return Tensor.constant(self.graph, values, dtype)
 
+    def empty(self, shape: Shape, dtype: str) -> Tensor:
+        return Tensor.of_node(self.graph, self.graph.anything(dtype), ()).broadcast(shape)
+
     def axes_for(self, shape: Shape, operands: Sequence[Tensor] = ()) -> Shape:
         if math.prod(shape) <= max(self.unrolled, 4):
             return ()
