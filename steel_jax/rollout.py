@@ -70,7 +70,11 @@ def rollout(
             state = _clipped_once_traced(state, clip_gradient)
         control = controls(_finite(state), number) if callable(controls) else controls.replace(**values)
         state = made_varying(state, varying_axes(jax.tree.leaves((model, state, control, dt, options))))
-        state = _scan(lambda state, _: (step(model, state, control, dt, options), None), state, None, substeps, 1)[0]
+
+        def substep(state: State, _: None) -> tuple[State, None]:
+            return step(model, state, control, dt, options), None
+
+        state, _ = substep(state, None) if substeps == 1 else _scan(substep, state, None, substeps, 1)
         return state, state if record is None else record(state)
 
     (count,) = lengths

@@ -7,6 +7,7 @@ keeps a kernel's inputs and recomputes the rest, unless the kernel brings an `Ad
 
 import contextlib
 import functools
+import itertools
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from steel_jax.compiler import cache, lowering
 from steel_jax.compiler.fingerprint import fingerprint
 from steel_jax.compiler.flatten import KERNEL
+from steel_jax.compiler.launch import Pairs
 from steel_jax.compiler.lowering import NO_MESH, Backend
 
 Mask = tuple[bool, ...]
@@ -49,7 +51,7 @@ def merged(values: Sequence[Any], mask: Sequence[bool], replacements: Sequence[A
 
 
 def all_finite(tree: Any) -> Array:
-    return jnp.all(jnp.isfinite(jnp.concatenate([x.ravel() for x in jax.tree.leaves(tree)])))
+    return functools.reduce(jnp.logical_and, [jnp.all(jnp.isfinite(x)) for x in jax.tree.leaves(tree)])
 
 
 def _types(values: Sequence[Any]) -> list[jax.ShapeDtypeStruct]:
@@ -208,7 +210,7 @@ def call_kernel(
         kernel.recorder, kernel.pull = kernel.derived("record", record, leaves, lazy=True), pull
         if adjoint.tape is not None:
             kernel.recorder.outputs = kernel.outputs + _types(flat("tape", adjoint.tape))
-    results = _bind(kernel, leaves, (False,) * len(leaves))
+    results = _bind(kernel, leaves, (False,) * len(leaves), tuple(zip(kernel.carried, itertools.count())))
     return shapes["results"].unflatten(results)
 
 
@@ -229,12 +231,14 @@ def made_varying(tree: Any, axes: frozenset[str]) -> Any:
     return jax.tree.map(cast, tree) if axes else tree
 
 
-def _bind(kernel: Kernel, args: Sequence[Array], batched: Sequence[bool]) -> list[Array]:
-    return kernel_p.bind(*made_varying(args, varying_axes(args)), kernel=kernel, batched=tuple(batched))
+def _bind(kernel: Kernel, args: Sequence[Array], batched: Sequence[bool], replaced: Pairs = ()) -> list[Array]:
+    """`replaced` pairs inputs with the outputs that take their place in a loop, and so had best overwrite them."""
+    args = made_varying(args, varying_axes(args))
+    return kernel_p.bind(*args, kernel=kernel, batched=tuple(batched), replaced=replaced)
 
 
 @kernel_p.def_impl
-def _run(*args: Array, kernel: Kernel, batched: Mask) -> list[Array]:
+def _run(*args: Array, kernel: Kernel, batched: Mask, **_: Pairs) -> list[Array]:
     if kernel.backend.kind(jax.default_backend()) is None:
         # Operation by operation, which is what `disable_jit` and `debug_nans` come here for.
         return lowering.over_worlds(lambda *values: list(kernel.function(values, True)), args, batched)
@@ -246,7 +250,7 @@ _run_compiled = jax.jit(_bind, static_argnums=(0, 2))
 
 
 @kernel_p.def_effectful_abstract_eval
-def _result_types(*args: Any, kernel: Kernel, batched: Mask) -> tuple[list[Any], Any]:
+def _result_types(*args: Any, kernel: Kernel, batched: Mask, **_: Pairs) -> tuple[list[Any], Any]:
     """The worlds are divided among devices as those of the arguments are."""
     batches = kept(args, batched)
     worlds = batches[0].shape[:1] if batches else ()
@@ -266,8 +270,9 @@ def _result_types(*args: Any, kernel: Kernel, batched: Mask) -> tuple[list[Any],
 
 
 def _jvp(
-    primals: Sequence[Array], tangents: Sequence[Any], *, kernel: Kernel, batched: Mask
+    primals: Sequence[Array], tangents: Sequence[Any], *, kernel: Kernel, batched: Mask, **_: Pairs
 ) -> tuple[list[Array], list[Array]]:
+    """No input is overwritten: reverse mode keeps them, and XLA would make a further copy of each."""
     moving = tuple(type(tangent) is not ad.Zero for tangent in tangents)
     count = len(kernel.outputs)
     recorded = _bind(kernel.recorder or kernel, primals, batched)
@@ -279,7 +284,7 @@ def _jvp(
     )
 
 
-def _transpose(seeds: Sequence[Any], *args: Any, kernel: Kernel, batched: Mask) -> list[Array | None]:
+def _transpose(seeds: Sequence[Any], *args: Any, kernel: Kernel, batched: Mask, **_: Pairs) -> list[Array | None]:
     linear = tuple(map(ad.is_undefined_primal, args))
     if kernel.tangent_of:
         parent, moving = kernel.tangent_of
@@ -291,14 +296,20 @@ def _transpose(seeds: Sequence[Any], *args: Any, kernel: Kernel, batched: Mask) 
         known = [jnp.zeros(x.aval.shape, x.aval.dtype) if unknown else x for x, unknown in zip(args, linear)]
     if all(type(seed) is ad.Zero for seed in seeds):
         return [None] * len(args)
+    computed = tuple(moves or place in parent.carried for place, moves in enumerate(moving))
+    replaced = tuple(
+        (len(known) + place, sum(computed[:number]))
+        for place, number in enumerate(parent.carried)
+        if moving[number] and type(seeds[place]) is not ad.Zero
+    )
     # One adjoint then serves every loss and every step of a rollout.
     seeds = list(map(ad.instantiate_zeros, seeds)) if parent.carried else seeds
-    computed = tuple(moves or place in parent.carried for place, moves in enumerate(moving))
     seeded = tuple(type(seed) is not ad.Zero for seed in seeds)
     pulled = _bind(
         parent.cotangent(computed, seeded),
         [*known, *kept(seeds, seeded)],
         [*batched[: len(known)], *[any(batched)] * sum(seeded)],
+        replaced,
     )
     pulled = merged([None] * len(args), wanted, kept(pulled, kept(moving, computed)))
     return [
@@ -308,7 +319,7 @@ def _transpose(seeds: Sequence[Any], *args: Any, kernel: Kernel, batched: Mask) 
 
 
 def _batch(
-    args: Sequence[Array], dims: Sequence[int | None], *, kernel: Kernel, batched: Mask
+    args: Sequence[Array], dims: Sequence[int | None], *, kernel: Kernel, batched: Mask, replaced: Pairs
 ) -> tuple[list[Array], list[int]]:
     outer = next(x.shape[dim] for x, dim in zip(args, dims) if dim is not None)
     args = [x if dim is None else jnp.moveaxis(x, dim, 0) for x, dim in zip(args, dims)]
@@ -327,7 +338,7 @@ def _batch(
         flatten(x, dim, old, one.shape) if mapped else x
         for x, dim, old, mapped, one in zip(args, dims, batched, now, kernel.inputs)
     ]
-    results = _bind(kernel, flat, now)
+    results = _bind(kernel, flat, now, replaced)
     return results if inner is None else [x.reshape(outer, inner, *x.shape[1:]) for x in results], [0] * len(results)
 
 

@@ -18,6 +18,8 @@ from steel_jax.compiler.handler import ALIGNMENT
 if TYPE_CHECKING:
     from steel_jax.compiler.kernel import Kernel
 
+Pairs = tuple[tuple[int, int], ...]
+"""Numbers of inputs, each with that of an output."""
 OPERATIONS_PER_THREAD = 50_000
 """About as long as it takes to wake one."""
 LOADED: dict[str, Compiled] = {}
@@ -54,7 +56,9 @@ def compiled(kernel: "Kernel", batched: Sequence[bool], target: Target) -> tuple
     return name, LOADED[name]
 
 
-def launch(kernel: "Kernel", args: Sequence[Array], batched: Sequence[bool], target: Target, cores: int) -> list[Array]:
+def launch(
+    kernel: "Kernel", args: Sequence[Array], batched: Sequence[bool], replaced: Pairs, target: Target, cores: int
+) -> list[Array]:
     """The outputs for every world, on one device. Batched arguments and results have the worlds on their first axis."""
     worlds = world_count(args, batched)
     types = [jax.ShapeDtypeStruct((worlds,) * any(batched) + x.shape, x.dtype) for x in kernel.outputs]
@@ -79,8 +83,11 @@ def launch(kernel: "Kernel", args: Sequence[Array], batched: Sequence[bool], tar
         threads = max(min(cores, tiles, tiles * code.operations // OPERATIONS_PER_THREAD), 1)
         written.append(jax.ShapeDtypeStruct((threads, tile_bytes + ALIGNMENT), np.uint8))
         # In a rollout, XLA would otherwise copy each result back to where the next step reads it.
-        carried = [number for number, empty in zip(kernel.carried, results) if empty is None]
-        aliases = {code.buffers.index(number): place for place, number in enumerate(carried) if number in code.spent}
+        aliases = {
+            code.buffers.index(number): sum(empty is None for empty in results[:place])
+            for number, place in replaced
+            if number in code.spent and args[number].shape == types[place].shape
+        }
         found = iter(jax.ffi.ffi_call(name, written, input_output_aliases=aliases)(*read))
     return [next(found) if empty is None else empty for empty in results]
 

@@ -15,7 +15,7 @@ from jax.sharding import AbstractMesh, AxisType, PartitionSpec
 
 from steel_jax.compiler import gpu, toolchain
 from steel_jax.compiler.build import Kind, Target
-from steel_jax.compiler.launch import launch, world_count
+from steel_jax.compiler.launch import Pairs, launch, world_count
 
 if TYPE_CHECKING:
     from steel_jax.compiler.kernel import Kernel
@@ -81,7 +81,9 @@ def _spread(run: Callable[..., list[Array]], batched: Sequence[bool], devices: i
     return [x[:worlds] for x in results] if any(batched) else results
 
 
-def lower(platform: str, context: mlir.LoweringRuleContext, *args: Any, kernel: "Kernel", batched: Any) -> Any:
+def lower(
+    platform: str, context: mlir.LoweringRuleContext, *args: Any, kernel: "Kernel", batched: Any, replaced: Pairs
+) -> Any:
     module, axes = context.module_context, context.module_context.axis_context
     # An exported program must run where this process's code is not loaded.
     kind = None if module.lowering_parameters.for_export else kernel.backend.kind(platform)
@@ -97,7 +99,7 @@ def lower(platform: str, context: mlir.LoweringRuleContext, *args: Any, kernel: 
 
         def run(values: Sequence[Array]) -> list[Array]:
             target = target_of(kernel, batched, kind, world_count(values, batched))
-            return launch(kernel, values, batched, target, toolchain.cores() // sharing)
+            return launch(kernel, values, batched, replaced, target, toolchain.cores() // sharing)
 
         function = functools.partial(_spread, run, batched, devices)
 
