@@ -61,7 +61,7 @@ def humanoids(count: int) -> Any:
     robot.add_mjcf(str(example_path("nv_humanoid.xml")), ignore_names=["floor"], enable_self_collisions=False)
     scene.add_ground_plane()
     for i in range(count):
-        robot.joint_q[:7] = [0, 1.5 * i, 0.15, *wp.quat_rpy(0.0, -np.pi / 2, 0.0)]
+        robot.joint_q[:7] = [0, 1.5 * i, 0.15, 0, -(0.5**0.5), 0, 0.5**0.5]
         scene.add_builder(robot)
     return scene
 

@@ -14,7 +14,7 @@ from steel_jax.record import Record, field_shapes
 from steel_jax.state import Contacts, Control, Memory, State, Status
 from steel_jax.topology import Topology, Transmission
 
-MOST_TREE_DOFS, MOST_CONTACT_SLOTS, MOST_SHAPE_PAIRS = 512, 8192, 500_000
+MOST_ARTICULATION_DOFS, MOST_TREE_DOFS, MOST_CONTACT_SLOTS, MOST_SHAPE_PAIRS = 512, 4096, 8192, 500_000
 """In one world. Beyond them, the time and memory of a step would be a surprise."""
 _FEATURES = ("activation", "limited_ball", "pair", "segment", "tendon", "tendon_equality", "term")
 
@@ -86,9 +86,10 @@ def check_control(model: Model, control: Control) -> None:
     _check_record(model, "control", control, Control)
 
 
-def check_counts(*, tree_dofs: int = 0, slots: int = 0, pairs: int = 0) -> None:
+def check_counts(*, articulation_dofs: int = 0, tree_dofs: int = 0, slots: int = 0, pairs: int = 0) -> None:
     for count, most, what, mend in (
-        (tree_dofs, MOST_TREE_DOFS, "DOFs in trees", "give each robot a world of its own"),
+        (articulation_dofs, MOST_ARTICULATION_DOFS, "DOFs in one articulation", "fix some joints, or use fewer links"),
+        (tree_dofs, MOST_TREE_DOFS, "DOFs in trees", "divide the robots among several worlds"),
         (slots, MOST_CONTACT_SLOTS, "contact slots", "use model.with_contact_capacity, or more worlds"),
         (pairs, MOST_SHAPE_PAIRS, "pairs of shapes", "filter pairs, or use more worlds"),
     ):
@@ -96,14 +97,16 @@ def check_counts(*, tree_dofs: int = 0, slots: int = 0, pairs: int = 0) -> None:
             raise ValueError(f"this world has {count:,} {what}, and the limit is {most:,}; {mend}")
 
 
-def _check_size(topology: Topology, *, collides: bool) -> None:
-    pairs = collides * len(topology.shape_pairs)
-    check_counts(tree_dofs=len(tree_of(topology).dofs), slots=topology.slot_count, pairs=pairs)
+def check_size(topology: Topology, *, collides: bool) -> None:
+    tree, pairs = tree_of(topology), collides * len(topology.shape_pairs)
+    check_counts(
+        articulation_dofs=tree.largest_articulation, tree_dofs=len(tree.dofs), slots=topology.slot_count, pairs=pairs
+    )
 
 
 def check_step(model: Model, state: State, control: Control, options: Options, contacts: Contacts | None) -> None:
     check_state(model, state)
-    _check_size(model.topology, collides=contacts is None)
+    check_size(model.topology, collides=contacts is None)
     check_control(model, control)
     check_type("options", options, Options)
     if contacts is not None:

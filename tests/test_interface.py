@@ -203,12 +203,11 @@ def test_world_past_a_size_limit_is_refused_before_it_compiles():
     model = brick().with_contact_capacity(10_000)
     wide = model.replace(topology=model.topology.replace(shape_pairs=np.tile([0, 1], (500_001, 1)), contact_capacity=4))
     scene = scenes.builder()
-    for _ in range(171):
-        link = scene.add_link(mass=1.0, inertia=np.eye(3))
-        scene.add_articulation([scene.add_joint_ball(-1, link)])
+    links = [scene.add_link(mass=1.0, inertia=np.eye(3)) for _ in range(171)]
+    scene.add_articulation([scene.add_joint_ball(parent, link) for parent, link in zip([-1, *links], links)])
     for message, large in {
         "500,001 pairs of shapes": wide,
-        "513 DOFs in trees, and the limit is 512": model_from_newton(scene.finalize()),
+        "513 DOFs in one articulation, and the limit is 512": model_from_newton(scene.finalize()),
     }.items():
         with pytest.raises(ValueError, match=message):
             sj.step(large, large.state(), large.control(), DT)

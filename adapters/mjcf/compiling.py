@@ -64,7 +64,10 @@ def check_size(spec: Any) -> None:
     for number, root in enumerate(roots):
         joints = root.find_all("joint")
         lone = len(joints) == 1 and int(joints[0].type) == FREE
-        dofs += 0 if lone else sum((6, 3, 1, 1)[int(joint.type)] for joint in joints)
+        own = 0 if lone else sum((6, 3, 1, 1)[int(joint.type)] for joint in joints)
+        # A fixed base may bear several articulations.
+        validate.check_counts(articulation_dofs=own if root.joints else 0)
+        dofs += own
         for geom in root.find_all("geom") if root.joints else ():
             masks[geom.contype, geom.conaffinity].append(number)
     validate.check_counts(tree_dofs=dofs)

@@ -19,7 +19,6 @@ from steel_jax.adapters.mjcf.shapes import convert_shapes
 from steel_jax.adapters.physical import refuse_unphysical
 from steel_jax.adapters.start import lift_clear, with_start
 from steel_jax.collision import pairs
-from steel_jax.dynamics.tree import tree_of
 from steel_jax.model import Model
 from steel_jax.record import field_shapes
 from steel_jax.topology import Topology
@@ -130,7 +129,7 @@ def converted(
     tables, leaves = ({name: value for one in fields for name, value in one.items()} for fields in zip(*parts))
     keys = tuple(name_of(m, Kind.mjOBJ_KEY, key) or str(key) for key in range(m.nkey))
     topology = Topology(**tables, key_label=keys, contact_capacity=1)
-    validate.check_counts(tree_dofs=len(tree_of(topology).dofs), pairs=len(topology.shape_pairs))
+    validate.check_size(topology, collides=True)
     pairs.grouped(topology)
 
     leaves |= _starts(m, topology, leaves["joint_limit_lower"], leaves["joint_limit_upper"])

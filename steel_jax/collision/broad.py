@@ -4,10 +4,13 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from steel_jax.collision.convex import Convex
-from steel_jax.math.indexing import Index, take
+from steel_jax.compiler.busy import updated_if
+from steel_jax.compiler.padding import padded
+from steel_jax.compiler.tile_min import tile_any
+from steel_jax.math.indexing import Index, counter, min_at, row, set_row, take
 from steel_jax.math.ordering import lowest
 from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import apply, apply_transpose, cross, dot, norm
@@ -18,6 +21,8 @@ SHORTLIST = 3
 """How many pairs per place in the budget the cheaper test passes on."""
 MANY_PAIRS = 64
 """More get that test first. The number does not follow the budget, so that spare room changes no result."""
+CLUSTERED_PAIRS = 1024
+"""More pairs are tested cluster by cluster."""
 
 
 class Bounds(NamedTuple):
@@ -63,13 +68,53 @@ def slack_of(bounds: Bounds, dt: Array) -> Array:
     return bounds.farthest_travel() + dt * NEAR_SPEED
 
 
-def _aligned_clearance(bounds: Bounds, pairs: np.ndarray) -> Array:
-    """[pair]: a lower bound on the gap throughout the step, from the world's axes."""
-    extent = apply_transpose(jnp.abs(bounds.axes), bounds.half) + bounds.reach[:, None]
-    (center, extent, shift), (other, other_extent, other_shift) = (
-        take((bounds.center, extent, bounds.shift), pairs[:, side]) for side in (0, 1)
-    )
-    return jnp.max(jnp.abs(other - center) - extent - other_extent - jnp.abs(other_shift - shift), 1)
+class _AlignedBoxes(NamedTuple):
+    """Boxes along the world's axes."""
+
+    center: Array
+    extent: Array
+    shift: Array
+
+    def clearance(self, other: "_AlignedBoxes") -> Array:
+        """A lower bound on the gap throughout the step."""
+        apart = jnp.abs(other.center - self.center) - self.extent - other.extent
+        return jnp.max(apart - jnp.abs(other.shift - self.shift), -1)
+
+    def around(self, cluster: np.ndarray) -> "_AlignedBoxes":
+        """[cluster]: boxes at rest that hold their members throughout the step."""
+        reach, none = self.extent + jnp.abs(self.shift), jnp.full((cluster.max() + 1, 3), jnp.inf, self.center.dtype)
+        low, high = min_at(none, cluster, self.center - reach), -min_at(none, cluster, -self.center - reach)
+        return _AlignedBoxes(0.5 * (low + high), 0.5 * (high - low), jnp.zeros_like(low))
+
+    def between(self, pairs: Index) -> Array:
+        return take(self, pairs[:, 0]).clearance(take(self, pairs[:, 1]))
+
+
+def _by_clusters(boxes: _AlignedBoxes, pairs: np.ndarray, cluster: np.ndarray, room: int, slack: Array) -> Nearby:
+    """The pairs within `slack`, by a hierarchy of two levels: a run of pairs between distant clusters is skipped.
+
+    It is `crowded` if they do not fit in `room`.
+    """
+    firsts = np.flatnonzero(np.diff(cluster[pairs], axis=0, prepend=-1).any(1))
+    couples, of_run = np.unique(cluster[pairs[firsts]], axis=0, return_inverse=True)
+    # The margin covers rounding.
+    is_near = ~(boxes.around(cluster).between(couples) > 2 * slack)
+    runs = np.c_[firsts, np.append(firsts[1:], len(pairs)), of_run.ravel()].astype(np.int32)
+
+    def test(place: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
+        (places, free), (first, second) = found, jnp.unstack(row(jnp.asarray(pairs), place))
+        hit = row(boxes, first).clearance(row(boxes, second)) < slack
+        return set_row(places, jnp.maximum(free[0], 0), place), free - hit
+
+    def visit(found: tuple[Array, Array], run: Array) -> tuple[tuple[Array, Array], None]:
+        count = jnp.where(tile_any(row(is_near, run[2])), run[1] - run[0], 0)
+        return lax.fori_loop(jnp.int32(0), count, lambda i, found: test(run[1] - 1 - i, found), found), None
+
+    # The list fills from its end. Entry 0 is a spare.
+    places, free = lax.scan(visit, (jnp.zeros(room + 1, jnp.int32), jnp.full(1, room, jnp.int32)), runs, reverse=True)[
+        0
+    ]
+    return Nearby(places[1:], counter(room) >= free, free[0] < 0)
 
 
 def _clearance(bounds: Bounds, pairs: Index, on_plane: bool) -> Array:
@@ -87,7 +132,9 @@ def _clearance(bounds: Bounds, pairs: Index, on_plane: bool) -> Array:
     return gap - first.reach - second.reach
 
 
-def nearby(bounds: Bounds, pairs: np.ndarray, budget: int, slack: Array, *, on_plane: bool) -> Nearby:
+def nearby(
+    bounds: Bounds, pairs: np.ndarray, cluster: np.ndarray, budget: int, slack: Array, *, on_plane: bool
+) -> Nearby:
     """The nearest `budget` of `pairs` that come within `slack`, in their own order, after any padding."""
 
     def nearest(clearance: Array, among: Nearby, count: int) -> Nearby:
@@ -97,5 +144,17 @@ def nearby(bounds: Bounds, pairs: np.ndarray, budget: int, slack: Array, *, on_p
     found = Nearby(np.arange(len(pairs), dtype=np.int32), np.ones(len(pairs), bool), False)
     if not on_plane and len(pairs) > MANY_PAIRS:
         room = SHORTLIST * budget if len(pairs) > 2 * SHORTLIST * budget else len(pairs)
-        found = nearest(_aligned_clearance(bounds, pairs), found, room)
+        extent = apply_transpose(jnp.abs(bounds.axes), bounds.half) + bounds.reach[:, None]
+        boxes, everything = _AlignedBoxes(bounds.center, extent, bounds.shift), found
+
+        def among_all() -> Nearby:
+            return nearest(boxes.between(pairs), everything, room)
+
+        if len(pairs) > CLUSTERED_PAIRS and np.any(cluster[pairs[:, 0]] != cluster[pairs[:, 1]]):
+            found = _by_clusters(boxes, pairs, cluster, room, slack)
+            places, filled, crowded = updated_if(jnp.asarray(found.crowded), among_all, found)
+            filled = padded(jnp.asarray(filled))
+            found = Nearby(jnp.where(filled, places, 0), filled, crowded)
+        else:
+            found = among_all()
     return nearest(_clearance(bounds, take(pairs, found.places), on_plane), found, budget)

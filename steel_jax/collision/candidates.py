@@ -37,6 +37,8 @@ class Candidates(NamedTuple):
     parts: list[Points]
     """[point] where the shapes are the same in every world, and [pair, point] after a broad phase."""
     sides: Sides
+    orders: int
+    """Each `Points.order` is below this."""
     crowded: Array | bool = False
     """Whether the broad phase had no room for a pair that may touch, or a shape none for a contact with a terrain."""
     finish: Callable[[Points, Array], Points] = lambda points, places: points
@@ -132,7 +134,9 @@ def collide(
         on_plane = pieces.kind[group.pairs[0, 0]] == Kind.PLANE
         if budget := pair_budget(topology, group):
             widest = 2 * jnp.max(gap) if isinstance(group.method, pairs.Formula) and not swept else slack
-            places, filled, left_out = broad.nearby(bounds, group.pairs, budget, widest, on_plane=on_plane)
+            places, filled, left_out = broad.nearby(
+                bounds, group.pairs, pieces.cluster, budget, widest, on_plane=on_plane
+            )
             (chosen, ranks), crowded = take((chosen, ranks), places), crowded | left_out
         size, shift, swing, most = take((bounds.size, bounds.shift, bounds.swing + margin, margin + gap), chosen)
         within = jnp.minimum(norm(shift[:, 1] - shift[:, 0]) + swing.sum(1) + slack, most.sum(1))
@@ -189,7 +193,9 @@ def collide(
         parts += [as_points(*_flat(run))] if is_constant else [jax.vmap(as_points)(*group) for group in run]
     ends = np.sort(topology.shape_body[topology.shape_pairs], 1)
     horizon = broad.NEAR_SPEED * fixed_dt + farther if swept else None
-    return Candidates(parts, sides_among(topology, *ends.T), crowded, finish, horizon)
+    return Candidates(
+        parts, sides_among(topology, *ends.T), 2 * MOST_POINTS * len(pieces.pairs), crowded, finish, horizon
+    )
 
 
 def given(model: Model, frames: Frames, contacts: Contacts) -> Candidates:
@@ -220,4 +226,5 @@ def given(model: Model, frames: Frames, contacts: Contacts) -> Candidates:
     return Candidates(
         [points._replace(identity=identity, match=lax.stop_gradient(contacts.match))],
         sides_among(topology, everything, everything),
+        2 * len(known),
     )

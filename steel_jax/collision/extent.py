@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from steel_jax.math.indexing import min_at
 from steel_jax.math.vectors import norm
 from steel_jax.model import Model
 from steel_jax.topology import ShapeType as Kind
@@ -48,5 +49,5 @@ def body_radius(model: Model) -> Array:
     """[body + 1]: the ball about each body's origin that holds its shapes. The world's is endless."""
     topology = model.topology
     reach = outer_radius(model) + lax.stop_gradient(norm(model.shape_transform[:, :3]))
-    owns = np.arange(topology.body_count)[:, None] == topology.shape_body
-    return jnp.append(jnp.max(jnp.where(owns, reach, 1e-4), 1), ENDLESS)
+    least = jnp.append(jnp.full(topology.body_count, 1e-4, reach.dtype), ENDLESS)
+    return -min_at(-least, topology.shape_body % len(least), -jnp.minimum(reach, ENDLESS))

@@ -29,6 +29,10 @@ _CORES = {
 """The vertices of each kind of `Convex` at scale 1. Those of a terrain only bound it."""
 
 
+CLUSTERED = 8
+"""Free bodies in a cluster."""
+
+
 class Pieces:
     """NumPy tables, built once per topology. Hulls come last."""
 
@@ -39,6 +43,11 @@ class Pieces:
         self.shape = np.concatenate([whole, topology.hull_shape[self.hulls]]).astype(np.int32)
         self.kind = np.concatenate([topology.shape_type[whole], np.full(len(self.hulls), Kind.CONVEX_MESH)])
         self.yields = tree_of(topology).body_yields[topology.shape_body[self.shape]]
+        tree, body = tree_of(topology), topology.shape_body[self.shape]
+        loose = np.where(body < 0, -1 - np.arange(len(body)), topology.body_count + tree.body_lone[body] // CLUSTERED)
+        owner = np.where(np.isin(body, tree.bodies), tree.body_root[body], loose)
+        self.cluster = np.unique(owner, return_inverse=True)[1]
+        """[piece]: pieces that likely stay together share a number: those of a tree, or of a few free bodies."""
         allowed = np.zeros((topology.shape_count,) * 2, bool)
         allowed[tuple(np.sort(topology.shape_pairs, 1).T)] = True
         pairs = np.argwhere(allowed[self.shape][:, self.shape])

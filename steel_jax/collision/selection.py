@@ -11,10 +11,12 @@ from steel_jax.collision.candidates import Candidates
 from steel_jax.collision.points import Points
 from steel_jax.compiler.padding import inert
 from steel_jax.math.indexing import choose, take
-from steel_jax.math.ordering import argsort, lowest
+from steel_jax.math.ordering import lowest, radix_argsort
 from steel_jax.math.spatial import Motion
+from steel_jax.math.vectors import clamp
 
-FAR = 1e6
+DISTANCE_STEP, DISTANCE_STEPS = 1e-4, 1 << 14
+"""[m]: distant contacts are sorted by their gap in so many steps of this."""
 DEFLECTION = 0.5
 """The part of a point's path that the solve may turn towards a contact, as when a joint meets its limit."""
 
@@ -43,12 +45,13 @@ def select(found: Candidates, predicted: Motion, dt: Array, capacity: int) -> Se
         places, dropped = take(jnp.asarray(listed), places), take(dropped, np.argsort(listed))
     else:
         places, valid, dropped = lowest(ahead, wanted, count)
-        key = jnp.asarray(order, ahead.dtype)
+        key = jnp.asarray(order) + (DISTANCE_STEPS + 1)
         if found.horizon is None:
             # Distant contacts lead, since they almost never act and the sweep can then skip them.
             stir = jnp.max(jnp.where(fixed.valid, jnp.maximum(jnp.abs(travel), -fixed.gap), 0))
-            key = jnp.where(ahead < 2 * stir + dt * NEAR_SPEED, key, -ahead)
-        places = take(places, argsort(jnp.where(valid, take(key, places), -FAR)))
+            distance = clamp(ahead / DISTANCE_STEP, 0, DISTANCE_STEPS - 1).astype(jnp.int32)
+            key = jnp.where(ahead >= 2 * stir + dt * NEAR_SPEED, DISTANCE_STEPS - distance, key)
+        places = take(places, radix_argsort(jnp.where(valid, take(key, places), 0), found.orders + DISTANCE_STEPS + 1))
     places = jnp.where(valid, places, 0)
 
     points = found.finish(inert(valid, take(candidates, places))._replace(valid=valid), places)

@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array, lax
 
 from steel_jax.dynamics.kinematics import Frames, sum_over_ancestors, world_inertia
+from steel_jax.dynamics.response import unscaled
 from steel_jax.dynamics.tree import Tree, tree_of
 from steel_jax.math.factor import inverse_root
 from steel_jax.math.indexing import add_at, add_row, counter, row, take, with_zero
@@ -55,7 +56,7 @@ def body_loads(
 
 
 def factor(tree: Tree, axes: Array, inertia: Array, bias: Array, added: Array, force: Array) -> tuple[Array, Array]:
-    """`W` [n, n] with `W @ W.T` the inverse mass matrix of the tree DOFs, and their acceleration.
+    """`W` as in `Response.tree`, with `W @ W.T` the inverse mass matrix of the tree DOFs, and their acceleration.
 
     First comes the inward pass of the articulated-body algorithm (Featherstone, chapter 7). Then a unit force on each
     DOF r goes up its ancestors: what is left of it at DOF d, over the root of that DOF's articulated inertia, is
@@ -88,7 +89,5 @@ def factor(tree: Tree, axes: Array, inertia: Array, bias: Array, added: Array, f
 
     above = jnp.asarray(lineage[1:], jnp.int32)
     entries = lax.scan(upward, scale[:, None] * along, above, unroll=len(above) <= UNROLLED_DEPTH)[1]
-    source = np.full((count, count + 1), lineage.size)
-    source[np.arange(count), lineage] = np.arange(lineage.size).reshape(lineage.shape)
-    root = take(with_zero(jnp.concatenate([scale, entries.ravel()])), source[:, :count])
-    return root, apply(root, drive)
+    root = jnp.concatenate([scale[None], entries]).T
+    return root, unscaled(tree, root, drive)

@@ -6,7 +6,6 @@ from jax import Array
 
 from steel_jax.dynamics.actuators import Actuation, effort_range, is_driven, motor_range
 from steel_jax.dynamics.effort import BoundedForces, Effort
-from steel_jax.dynamics.transmissions import dof_selector
 from steel_jax.math.indexing import take
 from steel_jax.math.vectors import positive
 from steel_jax.model import Model
@@ -39,7 +38,6 @@ def split_bounded(
     dofs = np.flatnonzero(model.topology.dof_is_scalar)
     room = jnp.minimum(low - actuation.total, 0), jnp.maximum(high - actuation.total, 0)
     parts = *map(jnp.add, drives, actuation.unlimited), *room
-    selector = jnp.asarray(dof_selector(model.topology, dofs), least.dtype)
-    rows = BoundedForces(selector, *(take(jnp.where(bounded, x, 0), dofs) for x in parts))
+    rows = BoundedForces(None, *(take(jnp.where(bounded, x, 0), dofs) for x in parts))
     motors = actuation.effort._replace(resistance=jnp.where(bounded, 0, actuation.effort.resistance))
     return Effort(*(jnp.where(bounded, 0, x) for x in drives)), motors, rows

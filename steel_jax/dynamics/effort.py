@@ -26,7 +26,8 @@ class BoundedForces(NamedTuple):
     The mass factor cannot take these, so the sweep solves them.
     """
 
-    jacobian: Array
+    jacobian: Array | None
+    """None for a force on each hinge and slide."""
     force: Array
     resistance: Array
     low: Array

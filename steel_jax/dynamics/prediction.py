@@ -18,7 +18,7 @@ def predict(
     model: Model, frames: Frames, qd: Array, effort: Effort, body_f: Array, dt: Array
 ) -> tuple[Response, Array]:
     tree, kinematic = tree_of(model.topology), model.topology.dof_is_kinematic
-    tree_factor, tree_qd = jnp.zeros((0, 0), qd.dtype), jnp.zeros(0, qd.dtype)
+    tree_factor, tree_qd = jnp.zeros((0, len(tree.lineage)), qd.dtype), jnp.zeros(0, qd.dtype)
     free_factor, free_qd = jnp.zeros((0, 2, 3, 3), qd.dtype), jnp.zeros((0, 6), qd.dtype)
     if len(tree.dofs):
         inertia, bias = articulated.body_loads(model, frames, qd, body_f, tree.bodies)

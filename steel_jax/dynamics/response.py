@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from steel_jax.dynamics.kinematics import Frames
-from steel_jax.dynamics.tree import Tree, tree_of
+from steel_jax.dynamics.tree import FEW_DOFS, Tree, tree_of
 from steel_jax.math import rotations
-from steel_jax.math.indexing import Index, counter, take, with_zero
-from steel_jax.math.vectors import apply, apply_transpose, cross, product, transpose
+from steel_jax.math.indexing import Index, add_at, counter, row, set_row, take, with_zero
+from steel_jax.math.spatial import spatial
+from steel_jax.math.vectors import apply, apply_transpose, cross, dot, outer, product, transpose
 from steel_jax.model import Model
 
 
@@ -30,19 +31,37 @@ class Scaled(NamedTuple):
 
 class Response(NamedTuple):
     tree: Array
-    """[tree DOF, tree DOF]: `W`. Row d is the scaled row of a unit force on DOF d."""
+    """[tree DOF, level]: the entries of `W` that are not zero. Row d, the scaled row of a unit force on DOF d, has
+    one for each DOF of its `Tree.lineage`."""
     free: Array
     """[free body, 2, 3, 3]: `W.T` for force and torque, in joint axes."""
 
     def zero(self) -> Scaled:
         return Scaled(jnp.zeros(len(self.tree), self.tree.dtype), jnp.zeros((len(self.free), 6), self.tree.dtype))
 
+    def rows(self, tree: Tree, places: np.ndarray, *, windowed: bool) -> Array:
+        """[place, column]: rows of `W`, within their windows or over all tree DOFs."""
+        levels, depth = tree.levels_up(places, windowed=windowed), len(tree.lineage)
+        source = np.where(levels < depth, depth * places[:, None] + levels, self.tree.size)
+        return take(with_zero(self.tree.ravel()), source)
+
     def scale(self, tree: Tree, jacobian: Array) -> Array:
-        """[..., tree DOF]: `jacobian @ W`, over the blocks of `W` that are not zero."""
+        """[..., tree DOF]: `jacobian @ W`, over the entries or blocks of `W` that are not zero."""
+        if len(tree.dofs) > FEW_DOFS or jacobian.ndim == 1:
+            terms = jnp.moveaxis(jacobian[..., None] * self.tree, (-2, -1), (0, 1))
+            terms = terms.reshape(self.tree.size, *jacobian.shape[:-1])
+            sums = add_at(jnp.zeros((len(tree.dofs) + 1, *terms.shape[1:]), terms.dtype), tree.lineage.T.ravel(), terms)
+            return jnp.moveaxis(sums[:-1], 0, -1)
         if jacobian.ndim > 2 and jacobian.shape[1] > 3:
             return jnp.concatenate([self.scale(tree, part) for part in in_threes(jacobian)], 1)
-        parts = [apply_transpose(self.tree[rows, columns], jacobian[..., rows]) for rows, columns in tree.blocks]
+        whole = self.rows(tree, np.arange(len(tree.dofs)), windowed=False)
+        parts = [apply_transpose(whole[rows, columns], jacobian[..., rows]) for rows, columns in tree.blocks]
         return jnp.concatenate(parts, -1)
+
+
+def unscaled(tree: Tree, factor: Array, scaled: Array) -> Array:
+    """[tree DOF]: `W @ scaled`, for a `factor` as in `Response.tree`."""
+    return dot(factor, take(with_zero(scaled), tree.lineage.T))
 
 
 def in_threes(rows: Array) -> list[Array]:
@@ -68,12 +87,12 @@ def scaled_force(model: Model, response: Response, impulse: Array) -> Scaled:
     """The change that a generalised `impulse` [dof] makes."""
     tree = tree_of(model.topology)
     free = apply(response.free, take(impulse, tree.lone_dofs).reshape(-1, 2, 3))
-    return Scaled(apply_transpose(response.tree, take(impulse, tree.dofs)), free.reshape(-1, 6))
+    return Scaled(response.scale(tree, take(impulse, tree.dofs)), free.reshape(-1, 6))
 
 
 def velocity_change(model: Model, response: Response, change: Scaled) -> Array:
     free = apply_transpose(response.free, change.free.reshape(-1, 2, 3))
-    return per_dof(model, apply(response.tree, change.tree), free)
+    return per_dof(model, unscaled(tree_of(model.topology), response.tree, change.tree), free)
 
 
 def tree_jacobian(
@@ -101,6 +120,31 @@ def tree_jacobian(
     if against is None:
         return jnp.where(moves(body)[:, None], power, 0)
     return (moves(body).astype(power.dtype) - moves(against))[:, None] * power
+
+
+def link_responses(tree: Tree, frames: Frames, response: Response) -> Array:
+    """[place + 1, 6, window]: the scaled rows of unit wrenches on each tree DOF's link, and zeros for the world.
+
+    One pass down the trees gives `J @ W` for all links. A contact then costs its window, and not the square of that.
+    """
+    count = len(tree.dofs)
+    own = take(frames.axes, tree.dofs), response.rows(tree, np.arange(count), windowed=True)
+
+    def outward(table: Array, dof: tuple[Array, ...]) -> tuple[Array, None]:
+        place, parent, axis, scaled = dof
+        return set_row(table, place, row(table, parent) + outer(axis, scaled)), None
+
+    start = jnp.zeros((count + 1, 6, tree.width), frames.axes.dtype)
+    return lax.scan(outward, start, (counter(count), jnp.asarray(tree.place_parent, jnp.int32), *own))[0]
+
+
+def link_rows(
+    tree: Tree, frames: Frames, responses: Array, body: Index, point: Array, force: Array, torque: Array | float
+) -> tuple[Array, Array]:
+    """The scaled rows [k, r, window] of wrenches at points on `body` [k], and where each window starts."""
+    place = take(tree.body_place.astype(np.int32), body)
+    wrench = spatial(force, torque + cross(point - take(frames.origin, body)[:, None], force))
+    return product(wrench, take(responses, place)), jnp.asarray(take(tree.window_start, place))
 
 
 def free_rows(

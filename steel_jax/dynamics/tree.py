@@ -8,6 +8,10 @@ import numpy as np
 from steel_jax.topology import JointType, Topology, Transmission
 
 WIDEST_BLOCK, BLOCK_COST = 4, 8
+FEW_DOFS = 48
+"""Up to so many tree DOFs, dense products with the mass factor are the fastest."""
+WINDOW_COST = 3
+"""An entry of a row's window, whose place differs between worlds, costs about as much as so many dense ones."""
 
 
 class Links(NamedTuple):
@@ -113,6 +117,7 @@ class Tree:
         self.body_yields = ~np.append(topology.dof_is_kinematic, True)[self.body_dof]
         """Whether an impulse can move each body. Only roots are kinematic, so its last DOF decides."""
         self._split_free_bodies(topology, order)
+        self._place_windows()
         self._build_links(topology, order)
         self._describe_dofs(topology)
 
@@ -142,15 +147,34 @@ class Tree:
             parent = self.place_parent[place]
             self.place_end[parent] = max(self.place_end[parent], self.place_end[place])
         self.place_end = self.place_end[:count]
-        self.blocks = _blocks(self.place_end)
         self.lineage = _lineage(np.append(self.place_parent, count))
         """[level, place]: the tree DOFs that move each one's link, from itself up, and then `len(dofs)`."""
-        self.is_moved_by = (np.arange(count) <= np.arange(count)[:, None]) & (
-            np.arange(count)[:, None] < self.place_end
-        )
-        """[place, place]: the same as a mask. It is the pattern of the mass factor."""
         self.body_place = self.dof_place[self.body_dof]
         self.bodies = np.flatnonzero(self.body_place < count)
+
+    def _place_windows(self) -> None:
+        count = len(self.dofs)
+        firsts = np.flatnonzero(self.place_parent == count)
+        sizes = self.place_end[firsts] - firsts
+        self.largest_articulation = int(sizes.max(initial=0))
+        """In DOFs. An articulation is a subtree that no other DOF moves."""
+        self.is_windowed = count > max(FEW_DOFS, WINDOW_COST * self.largest_articulation)
+        """Whether a row holds only a window of the tree DOFs, which covers one articulation."""
+        self.width = self.largest_articulation if self.is_windowed else count
+        self.window_start = np.append(np.minimum(np.repeat(firsts, sizes), count - self.width), 0).astype(np.int32)
+        """[place + 1]"""
+
+    @functools.cached_property
+    def blocks(self) -> list[tuple[slice, slice]]:
+        return _blocks(self.place_end)
+
+    def levels_up(self, places: np.ndarray, *, windowed: bool) -> np.ndarray:
+        """[place, column]: how far up each place's `lineage` a column's DOF is. `len(lineage)` if it is not in it."""
+        starts, width = (self.window_start[places], self.width) if windowed else (0, len(self.dofs))
+        levels = np.full((len(places), width + 1), len(self.lineage))
+        columns = np.where(self.lineage[:, places] < len(self.dofs), self.lineage[:, places] - starts, width)
+        levels[np.arange(len(places)), columns] = np.arange(len(self.lineage))[:, None]
+        return levels[:, :width]
 
     def _build_links(self, topology: Topology, order: list[int]) -> None:
         none, no_joint, no_dof = topology.coord_count, topology.joint_count, topology.dof_count

@@ -47,6 +47,18 @@ def put(table: Array, index: np.ndarray, values: Array) -> Array:
     return take(jnp.concatenate([table, values]), source)
 
 
+def take_windows(vector: Array, starts: Array, width: int) -> Array:
+    """[..., width]: `vector[start : start + width]` for each of `starts`, which must keep it in range."""
+    numbers = lax.GatherDimensionNumbers((starts.ndim,), (), (0,))
+    return lax.gather(vector, starts[..., None], numbers, (width,), mode="promise_in_bounds")
+
+
+def add_windows(vector: Array, starts: Array, values: Array) -> Array:
+    """`vector` with `values` [..., width] added where `take_windows` reads."""
+    numbers = lax.ScatterDimensionNumbers((starts.ndim,), (), (0,))
+    return lax.scatter_add(vector, starts[..., None], values, numbers, mode="promise_in_bounds")
+
+
 def min_at(table: Array, index: Index, values: Array) -> Array:
     """The same for `.min(values)`, without a derivative."""
     return _scatter(lax.scatter_min, lax.stop_gradient(table), index, lax.stop_gradient(values))
@@ -105,7 +117,7 @@ def argmin(x: Array) -> Array:
     return first_true(x <= jnp.min(x, -1, keepdims=True))
 
 
-def pick(table: Tree, index: Array) -> Tree:
+def pick(table: Tree, index: Index) -> Tree:
     """`leaf[index]` of short tables by masks, which needs no load for each world."""
 
     def masked(leaf: Array) -> Array:

@@ -8,11 +8,11 @@ from jax import Array, lax
 
 from steel_jax.compiler.busy import updated_if, while_busy
 from steel_jax.compiler.padding import padded
-from steel_jax.math.indexing import Index, choose, counter, first_true, min_at, row, set_row, take
+from steel_jax.math.indexing import Index, add_at, choose, counter, first_true, min_at, row, set_row, take
 
 UNROLLED = 6
 """The longest vector that is sorted without a loop."""
-COUNTED = 192
+COUNTED = 128
 """The longest vector that is sorted by comparing all pairs."""
 SCANNED = 48
 """The longest that is searched by comparing with every entry."""
@@ -20,36 +20,40 @@ BISECTIONS = 20
 
 
 def argsort(x: Array) -> Array:
-    """A stable `jnp.argsort` of a vector."""
+    """A stable `jnp.argsort` of a short vector, by comparing all pairs."""
     x, position = lax.stop_gradient(x), counter(len(x))
-    if len(x) > COUNTED:
-        return _bitonic(x)
     if len(x) <= UNROLLED:
         earlier = jnp.where(position < position[:, None], x <= x[:, None], x < x[:, None])
         return first_true(jnp.sum(earlier, 1, dtype=jnp.int32) == position[:, None])
-
-    def place(taken: Array, rank: Array) -> tuple[Array, Array]:
-        """Equal entries have one rank, and take the places from there in turn."""
-        return set_row(taken, rank, row(taken, rank) + 1), rank + row(taken, rank)
-
-    _, places = lax.scan(place, jnp.zeros_like(position), jnp.sum(x < x[:, None], 1, dtype=jnp.int32))
-    return min_at(jnp.full_like(position, len(x) - 1), jnp.minimum(places, len(x) - 1), position)
+    return _placed(position, jnp.sum(x < x[:, None], 1, dtype=jnp.int32), position)
 
 
-def _bitonic(x: Array) -> Array:
-    """Batcher's network: every world compares the same places."""
-    levels = (len(x) - 1).bit_length()
-    place = counter(1 << levels)
-    stages = np.array([(2 << level, 1 << step) for level in range(levels) for step in range(level, -1, -1)], np.int32)
+def radix_argsort(keys: Array, below: int) -> Array:
+    """A stable `jnp.argsort` of a vector of integers from 0 to `below` - 1."""
+    if len(keys) <= COUNTED:
+        return argsort(keys)
+    bits, order = (below - 1).bit_length(), counter(len(keys))
+    width = -(-bits // -(-bits // len(keys).bit_length()))  # about as many buckets as keys
+    for shift in range(0, bits, width):
+        digits = lax.div(take(keys, order), jnp.int32(1 << shift)) & ((1 << width) - 1)
+        sizes = add_at(jnp.zeros(1 << width, jnp.int32), digits, jnp.ones_like(digits))
+        order = _placed(order, digits, _running(sizes)[1] - sizes)
+    return order
 
-    def exchange(mine: tuple[Array, Array], stage: Array) -> tuple[tuple[Array, Array], None]:
-        (key, source), (other_key, other_source) = mine, take(mine, place ^ stage[1])
-        smaller = (key < other_key) | ((key == other_key) & (source < other_source))
-        keep = smaller == ((place & stage[0] == 0) == (place & stage[1] == 0))
-        return (jnp.where(keep, key, other_key), jnp.where(keep, source, other_source)), None
 
-    padded = jnp.concatenate([x, jnp.full(len(place) - len(x), jnp.max(x))])
-    return jnp.minimum(lax.scan(exchange, (padded, place), jnp.asarray(stages))[0][1][: len(x)], len(x) - 1)
+def _placed(values: Array, buckets: Array, starts: Array) -> Array:
+    """A permutation `values` in the order of their `buckets`. Each bucket takes the places from its start in turn."""
+
+    def place(free: Array, bucket: Array) -> tuple[Array, Array]:
+        return set_row(free, bucket, row(free, bucket) + 1), row(free, bucket)
+
+    places, last = lax.scan(place, starts, buckets)[1], len(values) - 1
+    return min_at(jnp.full_like(values, last), jnp.minimum(places, last), values)
+
+
+def _running(x: Array) -> tuple[Array, Array]:
+    """The sum of integers, and their cumulative sums."""
+    return lax.scan(lambda total, one: (total + one, total + one), jnp.int32(0), x)
 
 
 def first_at_least(rising: Array, wanted: Array) -> Array:
@@ -87,11 +91,7 @@ def lowest(score: Array, usable: Index, count: int) -> tuple[Array, Array, Array
 
 def compacted(mask: Array, count: int) -> tuple[Array, Array, Array]:
     """The places of up to `count` true entries, after any padding; the `padded` mask of those; and each one's row."""
-
-    def add(total: Array, one: Array) -> tuple[Array, Array]:
-        return total + one, total + one
-
-    total, running = lax.scan(add, jnp.int32(0), mask.astype(jnp.int32))
+    total, running = _running(mask.astype(jnp.int32))
     wanted = total + (counter(count) + (1 - count))
     filled = padded(wanted > 0)
     places = jnp.where(filled, first_at_least(running, jnp.where(filled, wanted, 0)), 0)

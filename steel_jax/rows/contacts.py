@@ -10,8 +10,8 @@ from steel_jax.collision import materials
 from steel_jax.collision.points import Points, Sides, on_tree
 from steel_jax.compiler.padding import inert
 from steel_jax.dynamics.kinematics import body_motion
-from steel_jax.dynamics.response import Scaled, free_rows, tree_jacobian
-from steel_jax.dynamics.tree import tree_of
+from steel_jax.dynamics.response import Scaled, free_rows, link_responses, link_rows, tree_jacobian
+from steel_jax.dynamics.tree import FEW_DOFS, tree_of
 from steel_jax.math.indexing import Index, choose, take
 from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import apply, clamp, dot, norm, positive, ratio, tangents, vector
@@ -19,7 +19,7 @@ from steel_jax.model import Model
 from steel_jax.rows import anchors, angular_friction, landing, patches, softness, warm_start
 from steel_jax.rows.setting import Setting
 from steel_jax.solve.contact_laws import contact_law
-from steel_jax.solve.records import Block, Rows
+from steel_jax.solve.records import Block, Rows, Support
 from steel_jax.state import Memory
 
 END_GAP_SLOP = 1e-6
@@ -39,7 +39,7 @@ class ContactSet(NamedTuple):
     """[slot, 3, 3]: the normal and two tangents."""
     jacobian: Block
     response: Block | None
-    bodies: Array | None
+    support: Support
     speed: Array
     """[slot, row], at the predicted velocity."""
     friction: Array
@@ -73,7 +73,7 @@ class ContactSet(NamedTuple):
 
     def pushed(self, change: Scaled, impulse: Array) -> Scaled:
         """`change` after impulses [slot, row] on all slots."""
-        return (self.jacobian if self.response is None else self.response).push_all(change, self.bodies, impulse)
+        return (self.jacobian if self.response is None else self.response).push(change, self.support, impulse)
 
 
 def restitution(model: Model, points: Points) -> Array:
@@ -88,7 +88,7 @@ def gap_bias(setting: Setting, gap: Array) -> Array:
 
 def _jacobian(
     setting: Setting, points: Points, sides: Sides, directions: Array, anchor: Array | None, angular: bool
-) -> tuple[Block, Array | None]:
+) -> tuple[Block, Support]:
     model, frames = setting.model, setting.frames
 
     def wrenches(side: int) -> tuple[Index, Array, Array, Array | float]:
@@ -99,9 +99,12 @@ def _jacobian(
         force, torque = (jnp.concatenate(parts, 1) for parts in ((along, 0 * along), (0 * along, along)))
         return points.bodies[:, side], jnp.stack([witness, *[grip] * 5], 1), force, torque
 
-    tree, free, bodies = None, None, None
-    if sides.tree:
-        links = tree_of(model.topology)
+    links, tree, windows, free, bodies = tree_of(model.topology), None, None, None, None
+    if sides.tree and len(links.dofs) > FEW_DOFS and setting.is_windowed == links.is_windowed:
+        responses = link_responses(links, frames, setting.response)
+        rows, starts = zip(*(link_rows(links, frames, responses, *wrenches(side)) for side in sides.tree))
+        tree, windows = _windowed(rows, starts) if links.is_windowed else (sum(rows[1:], rows[0]), None)
+    elif sides.tree:
         opposite = len(sides.tree) == 2 and anchor is not None and points.slide is None
         if opposite and len(np.unique(links.body_root[links.bodies])) == 1:
             parts = [tree_jacobian(model, frames, *wrenches(1), against=points.bodies[:, 0])]
@@ -111,7 +114,15 @@ def _jacobian(
     if sides.free:
         rows, indices = zip(*(free_rows(model, frames, setting.response, *wrenches(side)) for side in sides.free))
         free, bodies = jnp.stack(rows, 2), jnp.stack(indices, 1)
-    return Block(tree, free), bodies
+    return Block(tree, free), Support(windows, bodies)
+
+
+def _windowed(rows: tuple[Array, ...], starts: tuple[Array, ...]) -> tuple[Array, Array]:
+    """The sides' rows stacked. Where both are in one window, the second takes both."""
+    if len(rows) == 2:
+        shared = choose(starts[0] == starts[1], rows[0], 0.0)
+        rows = rows[0] - shared, rows[1] + shared
+    return jnp.stack(rows, 2), jnp.stack(starts, 1)
 
 
 def _friction(setting: Setting, points: Points, rubs: Array) -> Array:
@@ -149,7 +160,7 @@ def prepare(setting: Setting, points: Points, sides: Sides, predicted: Motion, m
         points = points._replace(slide=None)
 
     arms = angular_friction.arms(setting, points, rubs)
-    jacobian, bodies = _jacobian(setting, points, sides, directions, anchor, arms is not None)
+    jacobian, support = _jacobian(setting, points, sides, directions, anchor, arms is not None)
     response = None
     if setting.elimination is not None and jacobian.tree is not None:
         response = jacobian.replace(tree=setting.elimination.project(jacobian.tree))
@@ -178,7 +189,7 @@ def prepare(setting: Setting, points: Points, sides: Sides, predicted: Motion, m
         directions,
         jacobian,
         response,
-        bodies,
+        support,
         speed,
         friction,
         arms,
@@ -272,7 +283,7 @@ def contact_rows(setting: Setting, contacts: ContactSet, bias: Array, impulse: A
         law=contact_law(coupled, contacts.arms is not None, lift is not None, give is not None),
         jacobian=jacobian,
         response=contacts.response,
-        bodies=contacts.bodies,
+        support=contacts.support,
         patch=patch,
         coefficients=jnp.concatenate(coefficients, 1),
         impulse=impulse,

@@ -10,13 +10,13 @@ from steel_jax.math.vectors import apply, vector
 from steel_jax.rows.scalar import Axes, dof_axes, scalar_dofs, tree_axes
 from steel_jax.rows.setting import Setting
 from steel_jax.solve import laws
-from steel_jax.solve.records import Block, Rows
+from steel_jax.solve.records import Rows
 
 
 def force_rows(setting: Setting, family: str) -> Rows | None:
     if (forces := setting.loads.rows.get(family)) is None:
         return None
-    if family == "bounded_drives":
+    if forces.jacobian is None:
         axes, start = dof_axes(setting, scalar_dofs(setting)), take(setting.qd, scalar_dofs(setting))
     else:
         axes = tree_axes(setting, forces.jacobian).eliminated(setting)
@@ -29,12 +29,6 @@ def implicit_rows(setting: Setting, axes: Axes, start: Array, effort: Effort, lo
     dt, (force, resistance) = setting.kick, effort
     yielding = 1 / (1 + dt * resistance * axes.inverse_mass)
     offset = yielding * dt * (force - resistance * (axes.speed - start))
-    return Rows(
-        law=laws.bounded_force,
-        jacobian=Block(axes.scaled[:, None]),
-        response=None if axes.pushed is None else Block(axes.pushed[:, None]),
-        coefficients=vector(1 - yielding, yielding * dt * resistance, offset, dt * low, dt * high),
-        impulse=jnp.zeros_like(offset)[:, None],
-        slack=jnp.where((low == 0) & (high == 0), jnp.inf, -1).astype(offset.dtype),
-        spans=axes.spans,
-    )
+    coefficients = vector(1 - yielding, yielding * dt * resistance, offset, dt * low, dt * high)
+    slack = jnp.where((low == 0) & (high == 0), jnp.inf, -1).astype(offset.dtype)
+    return axes.rows(laws.bounded_force, coefficients, slack)

@@ -12,7 +12,7 @@ from steel_jax.math.indexing import take
 from steel_jax.math.vectors import apply, dot, norm, ratio, vector
 from steel_jax.rows.setting import Setting
 from steel_jax.solve import laws
-from steel_jax.solve.records import Block, Law, Rows, Span
+from steel_jax.solve.records import Block, Law, Rows, Span, Support
 from steel_jax.solve.spans import spans_of
 
 
@@ -20,18 +20,32 @@ class Axes(NamedTuple):
     """The geometry of m rows."""
 
     scaled: Array
-    """[m, tree DOF], or [m, 6] with `bodies`."""
+    """[m, tree DOF], or as wide as its `support`."""
     speed: Array
     """[m], at the predicted velocity."""
     pushed: Array | None = None
     """[m, tree DOF]: `scaled` after pre-elimination."""
-    bodies: np.ndarray | None = None
-    """[m]: for rows on lone free bodies, which."""
+    support: Support = Support()
+    """Of one side."""
     spans: tuple[Span, ...] = ()
 
     @property
     def inverse_mass(self) -> Array:
         return dot(self.scaled, self.scaled if self.pushed is None else self.pushed)
+
+    def rows(self, law: Law, coefficients: Array, slack: Array) -> Rows:
+        """Blocks of one row, which start with no impulse."""
+        scaled = self.scaled[:, None] if self.support.windows is None else self.scaled[:, None, None]
+        return Rows(
+            law=law,
+            jacobian=Block(scaled) if self.support.bodies is None else Block(None, scaled[:, None]),
+            support=self.support,
+            response=None if self.pushed is None else Block(self.pushed[:, None]),
+            coefficients=coefficients,
+            impulse=jnp.zeros_like(slack)[:, None],
+            slack=lax.stop_gradient(slack),
+            spans=self.spans,
+        )
 
     def eliminated(self, setting: Setting) -> "Axes":
         if setting.elimination is None:
@@ -45,8 +59,12 @@ def scalar_dofs(setting: Setting) -> np.ndarray:
 
 def dof_axes(setting: Setting, dofs: np.ndarray) -> Axes:
     tree = tree_of(setting.model.topology)
-    scaled, pattern = take((setting.response.tree, tree.is_moved_by), tree.dof_place[dofs])
-    return Axes(scaled, take(setting.predicted, dofs), spans=spans_of(pattern)).eliminated(setting)
+    places, windowed = tree.dof_place[dofs], setting.is_windowed
+    axes = Axes(setting.response.rows(tree, places, windowed=windowed), take(setting.predicted, dofs))
+    if windowed:
+        return axes._replace(support=Support(windows=jnp.asarray(tree.window_start[places, None])))
+    pattern = tree.levels_up(places, windowed=False) < len(tree.lineage)
+    return axes._replace(spans=spans_of(pattern)).eliminated(setting)
 
 
 def tree_axes(setting: Setting, jacobian: Array) -> Axes:
@@ -75,13 +93,4 @@ def speed_rows(
     """
     room = jnp.minimum(axes.speed - low, high - axes.speed)
     slack = jnp.where(bound > 0 if acts is None else acts, room / (1.001 * norm(axes.scaled) + 1e-12), jnp.inf)
-    return Rows(
-        law=law,
-        jacobian=Block(axes.scaled[:, None]) if axes.bodies is None else Block(None, axes.scaled[:, None, None]),
-        bodies=None if axes.bodies is None else jnp.asarray(axes.bodies[:, None], jnp.int32),
-        response=None if axes.pushed is None else Block(axes.pushed[:, None]),
-        coefficients=vector(gain, gain * (low - axes.speed), gain * (high - axes.speed), bound),
-        impulse=jnp.zeros_like(gain)[:, None],
-        slack=lax.stop_gradient(slack),
-        spans=axes.spans,
-    )
+    return axes.rows(law, vector(gain, gain * (low - axes.speed), gain * (high - axes.speed), bound), slack)

@@ -7,6 +7,7 @@ from jax import Array
 from steel_jax.dynamics.kinematics import Frames
 from steel_jax.dynamics.loads import Loads
 from steel_jax.dynamics.response import Response
+from steel_jax.dynamics.tree import tree_of
 from steel_jax.math.vectors import apply, apply_transpose
 from steel_jax.model import Model
 from steel_jax.options import Options
@@ -39,3 +40,8 @@ class Setting(NamedTuple):
     predicted: Array
     """[dof]: the velocity without constraints. Rows solve for the change from it."""
     elimination: Elimination | None = None
+
+    @property
+    def is_windowed(self) -> bool:
+        """See `Tree.is_windowed`. Pre-elimination can spread an impulse over any articulations."""
+        return tree_of(self.model.topology).is_windowed and self.elimination is None

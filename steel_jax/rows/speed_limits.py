@@ -1,18 +1,17 @@
 """Speed limits of lone free bodies: a clamp on each world axis, at the end of each sweep."""
 
 import jax.numpy as jnp
-import numpy as np
 
 from steel_jax.dynamics.effort import UNBOUNDED, upper_bound
 from steel_jax.dynamics.response import free_rows
 from steel_jax.dynamics.tree import tree_of
 from steel_jax.math import rotations
-from steel_jax.math.indexing import take
+from steel_jax.math.indexing import counter, take
 from steel_jax.math.vectors import ratio
 from steel_jax.rows.scalar import Axes, speed_rows
 from steel_jax.rows.setting import Setting
 from steel_jax.solve import laws
-from steel_jax.solve.records import Rows
+from steel_jax.solve.records import Rows, Support
 
 
 def body_speed_limits(setting: Setting) -> Rows | None:
@@ -33,5 +32,5 @@ def body_speed_limits(setting: Setting) -> Rows | None:
     scaled, _ = free_rows(
         model, setting.frames, setting.response, tree.lone_bodies, com, wrenches[..., :3], wrenches[..., 3:]
     )
-    axes = Axes(scaled.reshape(-1, 6), predicted, bodies=np.repeat(np.arange(count), 6))
+    axes = Axes(scaled.reshape(-1, 6), predicted, support=Support(bodies=jnp.repeat(counter(count), 6)[:, None]))
     return speed_rows(axes, ratio(1.0, axes.inverse_mass + options.cfm, 0.0), -limit, limit, law=laws.projection)

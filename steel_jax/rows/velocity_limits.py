@@ -7,7 +7,7 @@ from jax import Array
 from steel_jax.dynamics.actuators import is_driven
 from steel_jax.dynamics.effort import UNBOUNDED, is_speed_limit, upper_bound
 from steel_jax.dynamics.tree import tree_of
-from steel_jax.math.indexing import take
+from steel_jax.math.indexing import take, with_zero
 from steel_jax.math.vectors import ratio
 from steel_jax.model import Model
 from steel_jax.options import Options
@@ -27,9 +27,11 @@ def prescale(model: Model, qd: Array, options: Options) -> Array:
     if not options.enable_joint_velocity_limits or not model.topology.dof_is_scalar.any():
         return qd
     tree, limited, limit = tree_of(model.topology), _unfused(model, options), model.joint_velocity_limit
-    roots, root_of = np.unique(tree.body_root[tree.dof_body], return_inverse=True)
+    _, root_of, sizes = np.unique(tree.body_root[tree.dof_body], return_inverse=True, return_counts=True)
+    members = np.full((len(sizes), sizes.max()), len(qd))
+    members[np.arange(sizes.max()) < sizes[:, None]] = np.argsort(root_of, kind="stable")
     excess = jnp.where(limited & is_speed_limit(limit), jnp.abs(qd) / upper_bound(limit), 0)
-    worst = take(jnp.max(jnp.where(np.arange(len(roots))[:, None] == root_of, excess, 0), 1), root_of)
+    worst = take(jnp.max(take(with_zero(excess), members), 1), root_of)
     return qd / jnp.where(limited & (worst > 1), worst, 1)
 
 

@@ -47,7 +47,7 @@ def slip(families: Sequence[Rows], watches: Sequence[Watch | None], solution: So
     for rows, watch, impulse in zip(families, watches, solution.impulses):
         if watch is not None:
             first = jax.tree.map(lambda x: x[:, :1], rows.jacobian)
-            speed = first.speed(solution.change, rows.bodies)[:, 0]
+            speed = first.speed(solution.change, rows.support)[:, 0]
             missed = watch.missed - watch.per_speed * speed - watch.per_impulse * impulse[:, 0]
             depth = missed - watch.gap
             missed, depth = (jnp.where((watch.both_ways > 0) & (x < 0), -x, x) for x in (missed, depth))
@@ -64,7 +64,7 @@ def residual(families: Sequence[Rows], solution: Solution) -> Array:
         if rows.patch is not None:
             others = take(add_at(others, rows.patch, load), rows.patch) - load
         step = (
-            jax.vmap(rows.law)(rows.coefficients, rows.jacobian.speed(solution.change, rows.bodies), old, others) - old
+            jax.vmap(rows.law)(rows.coefficients, rows.jacobian.speed(solution.change, rows.support), old, others) - old
         )
         worst = jnp.maximum(worst, jnp.max(jnp.abs(apply_transpose(rows.jacobian.product(rows.pushes), step))))
     return worst

@@ -37,7 +37,7 @@ class Nesterov(NamedTuple):
         # A clamp never takes an impulse back, so it could not mend a leap too far.
         leaps = tuple((rows.law is not laws.projection) * part * step for rows, step in zip(families, steps))
         for rows, leap in zip(families, leaps):
-            change = rows.pushes.push_all(change, rows.bodies, leap)
+            change = rows.pushes.push(change, rows.support, leap)
         return Nesterov(Solution(change, tuple(map(jnp.add, impulses, leaps))), impulses, leaps, run)
 
     def swept(self, families: Sequence[Rows]) -> "Nesterov":

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from steel_jax.dynamics.response import Scaled, in_threes
-from steel_jax.math.indexing import add_at, take
-from steel_jax.record import Record, static
+from steel_jax.math.indexing import add_at, add_windows, take, take_windows
+from steel_jax.record import Record, present, static
 
 Law = Callable[[Array, Array, Array, Array], Array]
 """(coefficients, change of speed [r], impulse [r], the rest of the patch's load) -> new impulse [r]"""
@@ -20,49 +21,61 @@ class Span(NamedTuple):
     columns: tuple[int, ...]
 
 
+class Support(NamedTuple):
+    """Which entries of the velocity a block's narrow parts act on."""
+
+    windows: Array | None = None
+    """[..., side]: the first tree DOF of each window. None where the rows span all tree DOFs."""
+    bodies: Array | None = None
+    """[..., side]: the free bodies."""
+
+
 class Block(Record):
     """Scaled rows (see `dynamics.response`), only as wide as what they touch. Absent parts are None."""
 
     tree: Array | None
-    """[..., r, tree DOF]"""
+    """[..., r, tree DOF], or with windows [..., r, side, window]. No two sides have entries for one DOF."""
     free: Array | None = None
     """[..., r, side, 6]"""
 
-    def speed(self, change: Scaled, bodies: Array | None) -> Array:
-        """[..., r]: how much `change` adds to the speed along each row."""
-        parts = []
+    def _touched(self, change: Scaled, support: Support) -> "Block":
+        """The entries of `change` that the rows multiply, as a block of one row."""
+        tree = free = None
         if self.tree is not None:
-            parts.append(jnp.sum(self.tree * change.tree, -1))
-        if self.free is not None and bodies is not None:
-            parts.append(jnp.sum(self.free * take(change.free, bodies)[..., None, :, :], (-2, -1)))
+            tree = change.tree
+            if support.windows is not None:
+                tree = take_windows(tree, support.windows, self.tree.shape[-1])[..., None, :, :]
+        if self.free is not None:
+            free = take(change.free, present(support.bodies))[..., None, :, :]
+        return Block(tree, free)
+
+    def speed(self, change: Scaled, support: Support) -> Array:
+        """[..., r]: how much `change` adds to the speed along each row."""
+        terms = jax.tree.map(jnp.multiply, self, self._touched(change, support))
+        sums = (terms.tree, -1 if support.windows is None else (-2, -1)), (terms.free, (-2, -1))
+        parts = [jnp.sum(x, axes) for x, axes in sums if x is not None]
         return sum(parts[1:], parts[0])
 
-    def push(self, change: Scaled, bodies: Array | None, impulse: Array) -> Scaled:
-        """`change` after an impulse [r] along one block's rows."""
+    def push(self, change: Scaled, support: Support, impulse: Array) -> Scaled:
+        """`change` after an impulse [r] along one block's rows, or impulses [k, r] along those of all k blocks."""
         tree, free = change
-        if self.tree is not None:
-            tree = sum(jnp.unstack(self.tree * impulse[:, None]), tree)
-        if self.free is not None and bodies is not None:
-            free = add_at(free, bodies, jnp.sum(self.free * impulse[:, None, None], 0))
+        if self.tree is not None and support.windows is not None:
+            tree = add_windows(tree, support.windows, jnp.sum(self.tree * impulse[..., None, None], -3))
+        elif self.tree is not None:
+            terms = self.tree * impulse[..., None]
+            tree = sum(jnp.unstack(terms), tree) if impulse.ndim == 1 else tree + jnp.sum(terms, (0, 1))
+        if self.free is not None:
+            sums = jnp.sum(self.free * impulse[..., None, None], -3)
+            free = add_at(free, present(support.bodies).ravel(), sums.reshape(-1, 6))
         return Scaled(tree, free)
 
-    def push_all(self, change: Scaled, bodies: Array | None, impulse: Array) -> Scaled:
-        """`change` after impulses [k, r] along the rows of all k blocks."""
-        tree, free = change
-        if self.tree is not None:
-            tree = tree + jnp.sum(self.tree * impulse[..., None], (0, 1))
-        if self.free is not None and bodies is not None:
-            free = add_at(free, bodies.ravel(), jnp.sum(self.free * impulse[..., None, None], 1).reshape(-1, 6))
-        return Scaled(tree, free)
-
-    def plus_outer(self, weights: Array, change: Scaled, bodies: Array | None) -> "Block":
+    def plus_outer(self, weights: Array, change: Scaled, support: Support) -> "Block":
         """One block, plus the derivative of `weights @ speed(change)` with respect to it."""
-        return Block(
-            None if self.tree is None else self.tree + weights[:, None] * change.tree,
-            None
-            if self.free is None or bodies is None
-            else self.free + weights[:, None, None] * take(change.free, bodies),
-        )
+
+        def plus(rows: Array, touched: Array) -> Array:
+            return rows + weights.reshape(-1, *(1,) * (rows.ndim - 1)) * touched
+
+        return jax.tree.map(plus, self, self._touched(change, support))
 
     def product(self, other: "Block") -> Array:
         """[k, r, r]: the speed along each row of a block per unit impulse along each of `other`'s."""
@@ -91,8 +104,7 @@ class Rows(Record):
     """[k]: the block stays idle while `|u|` is below this. Leading idle blocks cost nothing."""
     response: Block | None = None
     """What an impulse adds to `u`, where pre-elimination makes that differ from `jacobian`."""
-    bodies: Array | None = None
-    """[k, side]: the free bodies of `Block.free`."""
+    support: Support = Support()
     patch: Array | None = None
     """[k]: blocks with one number, below k, pool the impulses of their first rows."""
     wakes: Array | None = None

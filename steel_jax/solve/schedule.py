@@ -85,7 +85,7 @@ def expected_velocity(setting: Setting) -> Array:
     change = zero = setting.response.zero()
     for rows in filter(None, _motors(setting).values()):
         alone = jax.vmap(rows.law)(rows.coefficients, rows.impulse, rows.impulse, rows.impulse[:, 0])
-        change = rows.pushes.push_all(change, rows.bodies, alone)
+        change = rows.pushes.push(change, rows.support, alone)
     if change is zero:
         return setting.predicted
     return setting.predicted + velocity_change(setting.model, setting.response, change)

@@ -103,7 +103,7 @@ def _run(iterations: int, record: bool, problem: Problem, lazy: bool) -> tuple[S
         def solve(k: Array, carry: tuple) -> tuple:
             change, (impulses, loads), visits = carry
             block, old = row((rows, impulses), k)
-            speed, load = block.jacobian.speed(change, block.bodies), other_load(block, loads, old)
+            speed, load = block.jacobian.speed(change, block.support), other_load(block, loads, old)
             busy = (k >= first) & is_woken(block, speed[0], old, load)
             new = _update(block, busy, block.coefficients, speed, old, load)
             if block.patch is not None:
@@ -111,7 +111,11 @@ def _run(iterations: int, record: bool, problem: Problem, lazy: bool) -> tuple[S
             if record:
                 visits = set_row(visits, number * count + k, jnp.concatenate([speed, old, vector(load, busy)]))
             # Reading the rows again costs less than keeping them through the law.
-            return row(rows.pushes, k).push(change, block.bodies, new - old), (set_row(impulses, k, new), loads), visits
+            return (
+                row(rows.pushes, k).push(change, block.support, new - old),
+                (set_row(impulses, k, new), loads),
+                visits,
+            )
 
         return _over_blocks(count, first, lazy, visit, carry)
 
@@ -166,18 +170,18 @@ def _pull(iterations: int, problem: Problem, tape: Any, seed: Solution, _: Any, 
             speed, old, load = seen[:size], seen[size:-2], seen[-2]
             new, pull = jax.vjp(functools.partial(_update, block, busy), block.coefficients, speed, old, load)
             step = new - old
-            step_bar = block.pushes.speed(change_bar, block.bodies)
+            step_bar = block.pushes.speed(change_bar, block.support)
             if block.patch is not None:
                 pooled_bar = row(loads_bar, block.patch)
                 step_bar += _on_first(pooled_bar, rows)
             coefficients_bar, speed_bar, old_bar, load_bar = pull(row(bar.impulse, k) + step_bar)
-            change = block.pushes.push(change, block.bodies, -step)
+            change = block.pushes.push(change, block.support, -step)
             jacobian_bar, response_bar = row((bar.jacobian, bar.response), k)
-            jacobian_bar = jacobian_bar.plus_outer(speed_bar, change, block.bodies)
+            jacobian_bar = jacobian_bar.plus_outer(speed_bar, change, block.support)
             if response_bar is None:
-                jacobian_bar = jacobian_bar.plus_outer(step, change_bar, block.bodies)
+                jacobian_bar = jacobian_bar.plus_outer(step, change_bar, block.support)
             else:
-                response_bar = response_bar.plus_outer(step, change_bar, block.bodies)
+                response_bar = response_bar.plus_outer(step, change_bar, block.support)
             if block.patch is not None:
                 old_bar, loads_bar = (
                     old_bar - _on_first(load_bar, rows),
@@ -189,7 +193,7 @@ def _pull(iterations: int, problem: Problem, tape: Any, seed: Solution, _: Any, 
                 coefficients=add_row(bar.coefficients, k, coefficients_bar),
                 impulse=set_row(bar.impulse, k, old_bar - step_bar),
             )
-            return change, block.jacobian.push(change_bar, block.bodies, speed_bar), (bar, loads_bar)
+            return change, block.jacobian.push(change_bar, block.support, speed_bar), (bar, loads_bar)
 
         return _over_blocks(count, first, lazy, unvisit, carry)
 

@@ -12,6 +12,7 @@ from steel_jax.math.indexing import add_at, take
 from steel_jax.math.spatial import spatial, wrench_at
 from steel_jax.math.vectors import apply, apply_transpose, cross
 from steel_jax.model import Model
+from steel_jax.record import present
 from steel_jax.rows import bilateral
 from steel_jax.rows.contacts import ContactSet
 from steel_jax.rows.scalar import scalar_dofs
@@ -50,11 +51,12 @@ def of_solve(setting: Setting, contacts: ContactSet | None, solved: Solved) -> T
 
     effort = setting.loads.motors
     motor = setting.kick * (effort.force - effort.resistance * (solved.final - setting.qd))
-    if "drives" in impulses:
-        motor = add_at(motor, scalar_dofs(setting), impulses["drives"][:, 0])
-    for name in ("bounded_drives", "actuators"):
+    for name in ("drives", "bounded_drives"):
         if name in impulses:
-            motor += on_tree_dofs(model, apply_transpose(setting.loads.rows[name].jacobian, impulses[name][:, 0]))
+            motor = add_at(motor, scalar_dofs(setting), impulses[name][:, 0])
+    if "actuators" in impulses:
+        jacobian = present(setting.loads.rows["actuators"].jacobian)
+        motor += on_tree_dofs(model, apply_transpose(jacobian, impulses["actuators"][:, 0]))
     last = Solution(solved.change, tuple(impulses[name] for name in solved.swept))
     left = residual([solved.families[name] for name in solved.swept], last)
     return Totals(contact[:-1], closure[:-1], motor, left, jnp.zeros_like(motor))

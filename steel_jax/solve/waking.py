@@ -29,7 +29,7 @@ def may_act(rows: Rows, k: Array, change: Scaled, impulses: Array, loads: Array 
 
     def by_speed(_: Array) -> Array:
         block, old = row((rows, impulses), k)
-        speed = block.jacobian.speed(change, block.bodies)[0]
+        speed = block.jacobian.speed(change, block.support)[0]
         return jnp.array(is_woken(block, speed - ROUNDING * (1 + jnp.abs(speed)), old, other_load(block, loads, old)))
 
     loaded = jnp.any(row(impulses, k) != 0)

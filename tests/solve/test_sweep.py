@@ -9,7 +9,7 @@ from steel_jax.compiler.kernel import call_kernel
 from steel_jax.compiler.lowering import Backend
 from steel_jax.dynamics.response import Scaled
 from steel_jax.solve import contact_laws, laws
-from steel_jax.solve.records import Block, Rows
+from steel_jax.solve.records import Block, Rows, Support
 from steel_jax.solve.sweep import Problem, sweep
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -49,7 +49,7 @@ def problem(numbers, idle=True):
         coefficients=jnp.concatenate([bias, jnp.stack(terms, 1)], 1),
         impulse=jnp.zeros((7, 3)),
         slack=jnp.where(idle & (jnp.arange(7) < 2), bias[:, 0] / jnp.sqrt(mass[:, 0, 0]), -1),
-        bodies=jnp.array([[0, 1], [1, 2], [0, 2], [0, 2], [1, 2], [1, 2], [1, 2]], jnp.int32),
+        support=Support(bodies=jnp.array([[0, 1], [1, 2], [0, 2], [0, 2], [1, 2], [1, 2], [1, 2]], jnp.int32)),
         patch=jnp.array([0, 0, 2, 2, 4, 4, 4], jnp.int32),
     )
     gain, ends = 1 / jnp.sum(numbers["axes"] ** 2, (1, 2)), numbers["ends"]
@@ -71,8 +71,8 @@ def reference_sweep(problem):
         change, impulses = carry
         block = jax.tree.map(lambda x: x[k], rows)
         others = 0.0 if rows.patch is None else jnp.sum((rows.patch == block.patch) * impulses[:, 0]) - impulses[k, 0]
-        new = rows.law(block.coefficients, block.jacobian.speed(change, block.bodies), impulses[k], others)
-        return block.pushes.push(change, block.bodies, new - impulses[k]), impulses.at[k].set(new)
+        new = rows.law(block.coefficients, block.jacobian.speed(change, block.support), impulses[k], others)
+        return block.pushes.push(change, block.support, new - impulses[k]), impulses.at[k].set(new)
 
     def once(_, carry):
         change, impulses = carry[0], []
