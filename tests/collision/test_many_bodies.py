@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -5,7 +6,7 @@ import pytest
 import steel_jax as sj
 from examples.pile import pile
 from steel_jax.adapters import model_from_newton
-from steel_jax.collision import candidates, pairs
+from steel_jax.collision import broad, candidates, pairs
 from steel_jax.math import ordering
 from tests import scenes
 from tests.running import run, start
@@ -41,12 +42,30 @@ def test_tower_among_many_moves_as_it_does_alone_and_a_crowd_is_flagged():
     assert run(many, start(many, {7 * i: (0, 0, 5) for i in range(20)}), 1, options=options).status.overflow
 
 
+@pytest.mark.parametrize("budget", [10, 100])
+def test_broad_phase_by_clusters_keeps_the_nearest_pairs(budget):
+    rng, count = np.random.default_rng(0), 64
+    center = rng.normal(0, 0.15, (count, 3)) + np.repeat(rng.normal(0, 0.5, (8, 3)), 8, 0)
+    half, none, all_pairs = rng.uniform(0.02, 0.1, (count, 3)), np.zeros(count), np.argwhere(np.tri(count, k=-1).T)
+    shift = rng.normal(0, 0.01, (count, 3))
+    bounds = broad.Bounds(*map(jnp.asarray, (center, np.tile(np.eye(3), (count, 1, 1)), half, none, shift, none, none)))
+    found = jax.jit(lambda: broad.nearby(bounds, all_pairs, np.arange(count) // 8, budget, 0.02, on_plane=False))()
+    a, b = all_pairs.T
+    gaps = np.max(np.abs(center[a] - center[b]) - half[a] - half[b] - np.abs(shift[a] - shift[b]), 1)
+    assert len(all_pairs) > broad.CLUSTERED_PAIRS and 3 * 10 < np.sum(gaps < 0.02) < 100
+    expected = np.argsort(gaps)[: min(budget, np.sum(gaps < 0.02))]
+    np.testing.assert_array_equal(found.places[found.filled], np.sort(expected))
+    assert found.crowded == (budget == 10)
+
+
 @pytest.mark.parametrize("size", [5, 300])
 def test_ordering_agrees_with_numpy(size):
     rng = np.random.default_rng(0)
     for _ in range(5):
         x, usable = rng.integers(0, size // 2, size).astype("f"), rng.random(size) < rng.random()
         np.testing.assert_array_equal(ordering.argsort(jnp.asarray(x)), np.argsort(x, kind="stable"))
+        keys = x.astype(np.int32) * 4099
+        np.testing.assert_array_equal(ordering.radix_argsort(jnp.asarray(keys), 1 << 20), np.argsort(x, kind="stable"))
         places, filled, left = ordering.lowest(jnp.asarray(x), jnp.asarray(usable), size // 2)
         expected = np.argsort(np.where(usable, x, np.inf), kind="stable")[: min(size // 2, usable.sum())]
         np.testing.assert_array_equal(places[filled], np.sort(expected))
