@@ -151,6 +151,49 @@ def test_rays_hit_every_convex_shape_on_its_surface():
     assert np.all(sj.raycast(model, state, origins, -directions, 0.2, shapes=range(1, 8)).shape == -1)
 
 
+def in_a_row(model, rotations):
+    poses = np.c_[np.arange(7), np.zeros(7), np.full(7, 5), rotations]
+    return poses[:, None, :3], model.state().replace(joint_q=jnp.asarray(poses.ravel(), model.joint_q.dtype))
+
+
+def test_rays_have_the_slopes_of_their_distances_and_finite_ones_along_a_shapes_axes(x64):
+    rng, model = np.random.default_rng(0), scattered_over("hfield").astype(float)
+    centers, state = in_a_row(model, Rotation.random(7, rng=rng).as_quat())
+    directions = Rotation.random(21, rng=rng).apply([0, 0, 1]).reshape(7, 3, 3)
+    rays = centers - 0.4 * directions + rng.uniform(-0.01, 0.01, (7, 3, 3)), directions
+
+    def distances(scale, q, origins, directions):
+        moved = model.replace(shape_scale=scale), state.replace(joint_q=q)
+        return sj.raycast(*moved, origins, directions, 1.0, shapes=range(1, 8)).distance
+
+    args = model.shape_scale, state.joint_q, *rays
+    change = [rng.normal(0, 1e-7, x.shape) for x in args]
+    difference = distances(*map(np.add, args, change)) - distances(*map(np.subtract, args, change))
+    gradient = jax.grad(lambda *args: distances(*args).sum(), range(4))
+    assert sum(map(np.vdot, gradient(*args), change)) == approx(difference.sum() / 2, rel=1e-3)
+
+    centers, upright = in_a_row(model, np.tile([0, 0, 0, 1], (7, 1)))
+    aligned = model.shape_scale, upright.joint_q, centers - 0.4 * np.eye(3), np.tile(np.eye(3), (7, 1, 1))
+    assert np.all(distances(*aligned) < 0.4)
+    assert all(np.isfinite(x).all() for x in gradient(*aligned))
+
+
+def test_a_cameras_rays_hit_what_they_hit_a_few_at_a_time_and_none_sees_the_shape_that_it_starts_in():
+    rng, model = np.random.default_rng(0), scattered_over("hfield")
+    centers, state = in_a_row(model, Rotation.random(7, rng=rng).as_quat())
+    directions = Rotation.random(1050, rng=rng).apply([0, 0, 1]).reshape(15, 7, 10, 3)
+    origins = centers - 0.4 * directions + rng.uniform(-0.1, 0.1, directions.shape)
+
+    def cast(origins, directions, length=1.0):
+        return sj.raycast(model, state, origins, directions, length, shapes=range(1, 8))
+
+    whole, parts = cast(origins, directions), [cast(*rays) for rays in zip(origins, directions)]
+    assert 0.1 < np.mean(whole.shape < 0) < 0.9
+    np.testing.assert_array_equal(whole.shape, [part.shape for part in parts])
+    np.testing.assert_allclose(whole.distance, [part.distance for part in parts], atol=1e-6)
+    assert np.all(cast(centers, directions[0], 0.5).shape == -1)
+
+
 def cup():
     """An open box of 1 cm walls, 20 cm wide and 10 cm high, as one closed mesh."""
     square = np.array([(1, 1), (-1, 1), (-1, -1), (1, -1)])
