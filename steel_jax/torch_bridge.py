@@ -9,12 +9,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import torch
 
 from steel_jax.compiler.kernel import Mask, kept, merged
 
 
 def _to_jax(tensor: Any) -> Any:
+    # NumPy is a far shorter way than DLPack, for the types that it has.
+    if tensor.is_cpu and tensor.dtype in (torch.float32, torch.float64, torch.int32, torch.uint32):
+        return tensor.detach().numpy()
     array = jnp.from_dlpack(tensor.detach())
     # An array from DLPack is pinned to one CPU device, and could not meet a state that is spread over all.
     return jax.device_get(array) if tensor.is_cpu else array
@@ -24,7 +28,10 @@ def _to_torch(array: jax.Array) -> Any:
     """A copy, because PyTorch may write to it. A batch that is spread over devices is gathered first."""
     if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
         return array
-    return torch.from_dlpack(jax.device_put(array, min(array.devices(), key=lambda device: device.id))).clone()
+    device = min(array.devices(), key=lambda device: device.id)
+    if device.platform == "cpu" and array.dtype.isbuiltin == 1:
+        return torch.from_numpy(np.array(array))
+    return torch.from_dlpack(jax.device_put(array, device)).clone()
 
 
 def _given(values: Sequence[Any]) -> Mask:
