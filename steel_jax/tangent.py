@@ -16,7 +16,7 @@ from steel_jax.model import Model
 from steel_jax.options import Options
 from steel_jax.record import field_kinds, present
 from steel_jax.state import Control, State
-from steel_jax.step import step
+from steel_jax.step import Inputs, advance, checked
 from steel_jax.topology import Topology
 
 
@@ -87,24 +87,22 @@ def linearize(
     `input` names the field of `Control` that B is for: by default `ctrl`, or `joint_f` if the model has no
     actuators. Friction anchors take hold afresh, so that the numbers of `difference` are the whole state.
     """
-    validate.check_state(model, state)
+    inputs = checked(model, state, control, dt, options, None)
     input = input or ("ctrl" if model.topology.actuator_count else "joint_f")
-    validate.check_control(model, control)
     if input not in field_kinds(control):
         raise ValueError(f"input must be one of {list(field_kinds(control))}, not {input!r}")
-    return _linearize(model, state, control, dt, options, input)
+    return _linearize(inputs, state, input)
 
 
-@functools.partial(jax.jit, static_argnums=5)
-def _linearize(
-    model: Model, state: State, control: Control, dt: Array, options: Options | None, input: str
-) -> Linearization:
-    state, control = validate.in_precision(model, state, (state, control))
+@functools.partial(jax.jit, static_argnums=2)
+def _linearize(inputs: Inputs, state: State, input: str) -> Linearization:
+    model = inputs.model
+    state, control = validate.in_precision(model, state, (state, inputs.control))
     state = state.replace(memory=state.memory.replace(held=jnp.zeros_like(state.memory.held)))
 
     def moved(change: Array, value: Array) -> tuple[Array, State]:
         varied = control.replace(**{input: value.reshape(getattr(control, input).shape)})
-        after = step(model, perturb(model, state, change), varied, dt, options)
+        after = advance(inputs._replace(control=varied), perturb(model, state, change), with_totals=False).state
         return difference(model, after, jax.lax.stop_gradient(after)), after
 
     (a, b), after = jax.jacfwd(moved, (0, 1), has_aux=True)(
