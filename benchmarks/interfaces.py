@@ -1,4 +1,4 @@
-"""What users call besides `step`, each beside a plain step of the same model, on a robot that no other benchmark has."""
+"""What users call besides `step`, each beside a plain step, on a robot that the other benchmarks do not have."""
 
 import argparse
 import functools
