@@ -21,6 +21,7 @@ def analyse(graph: Graph) -> list[Node]:
         for source in _reads(node):
             source.users.append(node)
     _spread_varying(live)
+    live = _gather_from_buffers(live)
     _overwrite_dead_values(graph, live)
     live += _protect_carries(graph, live)
     for node in live:
@@ -35,6 +36,14 @@ def is_rowwise(user: Node, operand: Operand) -> bool:
     return (
         node.domain == user.domain and not offset and strides == dense(node.domain) and node.op not in _NOT_IN_REGISTERS
     )
+
+
+def is_transfer(node: Node) -> bool:
+    """Whether `node` only copies a whole array of numbers from or to a buffer that has one for each world."""
+    if node.op != "copy" or node.dtype == "i1":
+        return node.op == "output"
+    source = node.args[0][0]
+    return source.op == "input" and source.is_varying and node.args[0] == source.whole() and node.shape == source.shape
 
 
 def lifted(node: Node, block: Block) -> Node | None:
@@ -94,6 +103,24 @@ def _spread_varying(live: list[Node]) -> None:
             if not user.is_varying and user.op != "tile_min":
                 user.is_varying = True
                 pending.append(user)
+
+
+def _gather_from_buffers(live: list[Node]) -> list[Node]:
+    """Drops the copy of an input that is only gathered from. A gather takes a load for each world either way."""
+
+    def gathers(user: Node, table: Node) -> bool:
+        if user.op != "load" or user.args[0][0] is not table:
+            return False
+        return all(source.is_varying and source is not table for source in user.args[1][0].sources())
+
+    copies = {x for x in live if x.op == "copy" and is_transfer(x) and all(gathers(user, x) for user in x.users)}
+    for copy in sorted(copies, key=lambda copy: copy.index):
+        buffer = copy.args[0][0]
+        buffer.users.remove(copy)
+        buffer.users += copy.users
+        for load in copy.users:
+            load.args = [(buffer, *load.args[0][1:]), load.args[1]]
+    return [node for node in live if node not in copies]
 
 
 def _is_whole(user: Node) -> bool:

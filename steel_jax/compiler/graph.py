@@ -6,8 +6,8 @@ operands allow. So work on what the worlds share is done once per call, and inva
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,6 +49,14 @@ FOLDS: dict[str, Callable[..., Any]] = {
 _COMMUTATIVE = frozenset({"add", "mul", "max", "min", "and", "or", "xor", "eq", "ne"})
 _LARGEST_FOLD = 1 << 14
 """Elements. Beyond it, a table of results would cost more to read than to compute."""
+_NO_FLOORS: Mapping[int, Any] = {}
+
+
+class Start(NamedTuple):
+    """The first row that is computed along one axis."""
+
+    row: Operand
+    axis: int
 
 
 class Block:
@@ -87,7 +95,7 @@ class Node:
 
     __slots__ = (
         *("args", "block", "data", "domain", "dtype", "index", "op", "origin", "scalar", "shape", "size"),
-        *("fill", "home", "is_stored", "is_varying", "needs", "nest", "pitch", "slot", "start", "users"),
+        *("fill", "floors", "home", "is_stored", "is_varying", "needs", "nest", "pitch", "slot", "start", "users"),
     )
 
     def __init__(
@@ -107,6 +115,7 @@ class Node:
         self.is_stored = self.is_varying = False
         self.nest: Any = None
         self.start: Any = None
+        self.floors: Mapping[int, Any] = _NO_FLOORS
         self.fill: Any = None
         """See `skipping.mark_skips`."""
         self.slot = 0

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from steel_jax.compiler.assembly import Function, suffix, type_of
-from steel_jax.compiler.graph import Node, Operand, Shape
+from steel_jax.compiler.graph import Node, Operand, Shape, Start
 from steel_jax.compiler.memory import Address, Memory, Tile
 from steel_jax.compiler.rules import identity_of
 from steel_jax.compiler.schedule import Control, Nest, Statement, nests
-from steel_jax.compiler.skipping import Start
+from steel_jax.compiler.skipping import Floor
 
 STRETCH = 200
 """Loads and stores between fences. The time of LLVM's instruction scheduler grows with their square."""
@@ -173,6 +173,8 @@ class Turn:
         self.memory = printer.memory(indices)
         self.values: dict[Node, str] = {}
         self._loaded: dict[tuple[Operand, int], str] = {}
+        self._raised_counts: dict[tuple[Floor, str], str] = {}
+        self._raised_rows: dict[Floor, Memory] = {}
 
     def fence(self) -> None:
         """No instruction, but LLVM moves no load or store across it."""
@@ -191,7 +193,26 @@ class Turn:
     def finish(self) -> None:
         """After this, all that was written is in memory."""
 
-    def read(self, operand: Operand, width: int) -> str:
+    def _raised_row(self, floor: Floor) -> Memory:
+        """Memory as this turn sees it, but no earlier than the floor."""
+        assert floor.axis is not None
+        if floor not in self._raised_rows:
+            indices, row = list(self.memory.indices), self.function.emit(f"zext i32 {self.read(floor.row, 1)} to i64")
+            indices[floor.axis] = self.function.operate("max", "i64", 1, indices[floor.axis], row)
+            self._raised_rows[floor] = self.printer.memory(indices)
+        return self._raised_rows[floor]
+
+    def _raised_count(self, floor: Floor, count: str, width: int) -> str:
+        if (floor, count) not in self._raised_counts:
+            least = self.function.emit(f"mul i32 {self.read(floor.row, 1)}, {floor.pitch}")
+            least = self.function.splat(least, "i32", width)
+            self._raised_counts[floor, count] = self.function.operate("max", "i32", width, count, least)
+        return self._raised_counts[floor, count]
+
+    def _argument(self, node: Node, place: int, width: int) -> str:
+        return self.read(node.args[place], width, node.floors.get(place))
+
+    def read(self, operand: Operand, width: int, floor: Floor | None = None) -> str:
         node = operand[0]
         if node.scalar is not None:
             return self.function.literal(node.scalar, node.dtype, width)
@@ -201,7 +222,7 @@ class Turn:
         known = self._loaded.get((operand, width))
         if known is None:
             if value is None:
-                known = self.load(operand, self.memory.address(operand), width)
+                known = self.load(operand, (self._raised_row(floor) if floor else self.memory).address(operand), width)
             else:
                 known = self.function.splat(value, node.dtype, width)
             self._loaded[operand, width] = known
@@ -213,19 +234,21 @@ class Turn:
         self.write(node, self.memory.address(node.whole()), value)
 
     def _indexed(self, node: Node) -> Address:
-        base, count = node.args[:2]
-        width = self.printer.width_read(count)
-        return self.memory.shifted(self.memory.address(base), self.read(count, width), width)
+        width = self.printer.width_read(node.args[1])
+        count = self._argument(node, 1, width)
+        if 0 in node.floors:
+            count = self._raised_count(node.floors[0], count, width)
+        return self.memory.shifted(self.memory.address(node.args[0]), count, width)
 
     def _put(self, node: Node) -> None:
         address, width, dtype = self._indexed(node), self.printer.tile.width, node.dtype
-        value, is_written = self.read(node.args[2], width), node.args[3]
+        value, is_written = self._argument(node, 2, width), node.args[3]
         if node.data != "set" or not is_written[0].scalar:
             old = self.load(node.args[0], address, width)
             if node.data != "set":
                 value = self.function.operate(node.data, dtype, width, old, value)
             if not is_written[0].scalar:
-                value = self.function.operate("select", dtype, width, self.read(is_written, width), value, old)
+                value = self.function.operate("select", dtype, width, self._argument(node, 3, width), value, old)
         self.write(node, address, value)
 
     def compute(self, node: Node) -> None:
@@ -240,7 +263,10 @@ class Turn:
         elif op == "tile_min":
             value = self.printer.tile_min(self, node)
         else:
-            args, dtype = [self.read(operand, width) for operand in node.args], node.args[-1][0].dtype
+            args, dtype = (
+                [self._argument(node, place, width) for place in range(len(node.args))],
+                node.args[-1][0].dtype,
+            )
             if op == "reduce":
                 combine = "fma" if len(args) == 2 else node.data[0]
                 self.values[node] = function.operate(combine, dtype, width, *args, self.values[node])

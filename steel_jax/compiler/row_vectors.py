@@ -6,11 +6,10 @@ Each row gets the operations that it would get alone, in the same order, so the 
 from collections.abc import Sequence
 
 from steel_jax.compiler.assembly import Function, type_of
-from steel_jax.compiler.graph import Node, Operand, Shape, dense
+from steel_jax.compiler.graph import Node, Operand, Shape, Start, dense
 from steel_jax.compiler.memory import Address, Memory, Tile
 from steel_jax.compiler.printer import Body, Printer, Span, Turn
 from steel_jax.compiler.schedule import Nest, is_serial
-from steel_jax.compiler.skipping import Start
 
 LANES = 4
 SCATTERED = 5
@@ -86,7 +85,7 @@ class _RowMemory(Memory):
 
     def address(self, operand: Operand) -> Address:
         node, offset, strides = operand
-        stride = strides[self._axis]
+        stride = strides[self._axis] if strides else 0
         if stride and node.op == "view":
             start, table = self._viewed(node)
             return start._replace(is_vector=False, lanes=("i32", self._entries(table, offset, strides)))

@@ -7,10 +7,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from steel_jax.compiler.dataflow import CONTROL, IN_MEMORY, UNSCHEDULED, analyse, lifted
-from steel_jax.compiler.graph import Block, Graph, Node, Operand, Shape
+from steel_jax.compiler.dataflow import CONTROL, IN_MEMORY, UNSCHEDULED, analyse, is_transfer, lifted
+from steel_jax.compiler.graph import Block, Graph, Node, Operand, Shape, Start
 from steel_jax.compiler.registers import in_register_order
-from steel_jax.compiler.skipping import Start, mark_skips
+from steel_jax.compiler.skipping import mark_skips
 
 LONGEST_NEST = 1500
 """Nodes. LLVM's time grows faster than the length of straight code."""
@@ -72,19 +72,11 @@ def is_serial(node: Node) -> bool:
     return node.op == "put" or (node.op == "reduce" and not node.shape)
 
 
-def is_transfer(node: Node) -> bool:
-    """Whether `node` only copies a whole array of numbers from or to a buffer that has one for each world."""
-    if node.op != "copy" or node.dtype == "i1":
-        return node.op == "output"
-    source = node.args[0][0]
-    return source.op == "input" and source.is_varying and node.args[0] == source.whole() and node.shape == source.shape
-
-
 def schedule(graph: Graph, *, threaded: bool, by_rows: bool = False) -> Program:
     """Where rows go to different threads, or `by_rows` to a vector's lanes, what is serial gets a nest of its own."""
     live = analyse(graph)
     if not threaded:
-        mark_skips(live)
+        mark_skips(live, by_rows=by_rows)
     spent = [] if threaded else _read_first(graph, live)
     members: dict[Block, list[Node]] = defaultdict(list)
     for node in live:

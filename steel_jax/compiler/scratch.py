@@ -63,6 +63,7 @@ def _lifetimes(program: Program) -> dict[Node, list[int]]:
             if isinstance(statement, Nest):
                 touched = homes([operand for node in statement.nodes for operand in node.args])
                 touched += homes([statement.start.row] if statement.start else [])
+                touched += homes([floor.row for node in statement.nodes for floor in node.floors.values()])
                 touched += [node.home for node in statement.nodes if node.is_stored]
             else:
                 touched = homes(statement.predicates)

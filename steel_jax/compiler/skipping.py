@@ -2,26 +2,31 @@
 
 A `padded` mask is false in every row before some start, and in the start itself unless that is row 0. What is computed
 row by row from the mask, and from values that all rows share, is then the same in those rows. It is computed from the
-start on, and copied to the rows before only if something reads them. A sum or scatter leaves them out if they add
-nothing. Padding must be finite: here, unlike elsewhere, 0 times anything is taken as 0.
+start on. A reader of the rows before is sent to the start, or where that cannot be done, the start is copied to them.
+A sum or scatter leaves them out if they add nothing. Padding must be finite: here, unlike elsewhere, 0 times anything
+is taken as 0.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from steel_jax.compiler.graph import DTYPES, ELEMENT_BITS, ELEMENT_MASK, FOLDS, Node, Operand, dense, elements
+from steel_jax.compiler.graph import DTYPES, ELEMENT_BITS, ELEMENT_MASK, FOLDS, Node, Operand, Start, dense, elements
+from steel_jax.compiler.unread_rows import skip_unread_rows
 
 _OPAQUE = frozenset({"alias", "blank", "carry", "cond", "output", "own", "result", "var", "view", "while"})
 _DIFFERS = object()
 """In place of a value in the padding: it is not the same in all rows. None: it is the same, but not known."""
 
 
-class Start(NamedTuple):
-    """The first row that is computed along one axis."""
+class Floor(NamedTuple):
+    """A read of a row before `row` goes to that row."""
 
     row: Operand
-    axis: int
+    axis: int | None
+    """The reader's axis that goes along the rows. None for the table of a load, whose rows are `pitch` apart."""
+    pitch: int = 1
 
 
 class Padding(NamedTuple):
@@ -31,8 +36,11 @@ class Padding(NamedTuple):
     value: Any
 
 
-def mark_skips(live: list[Node]) -> None:
-    """Sets each node's `start`, and `fill` where its skipped rows are read. Operands come before their users."""
+def mark_skips(live: list[Node], *, by_rows: bool) -> None:
+    """Sets each node's `start`, and how skipped rows are read: by a reader's `floors`, or else after a `fill`.
+
+    Operands come before their users. A vector of rows cannot have a floor, so `by_rows` gives them to loads alone.
+    """
     paddings: dict[Node, Padding] = {}
     for node in live:
         if node.op == "padded" and node.domain:
@@ -42,10 +50,37 @@ def mark_skips(live: list[Node]) -> None:
             # Where two axes have padding, as when all slots are compared, every node must choose the same.
             starts = (Start(index, axis) for axis in range(len(node.domain)) for index in indices)
             node.start = next((start for start in starts if _can_skip(node, start, paddings)), None)
-    for node, padding in paddings.items():
-        reads = ((user, x) for user in node.users for x in user.args if node in x[0].sources())
-        if node.start and not all(user.start and _follows(user, x, user.start, paddings) for user, x in reads):
-            node.fill = padding.start
+    skip_unread_rows([node for node in live if node.op not in _OPAQUE and node not in paddings])
+    floored = []
+    for user in live:
+        for place, operand in enumerate(user.args):
+            skipped = [source for source in operand[0].sources() if source.start and source in paddings]
+            if not skipped or (user.start and _follows(user, operand, user.start, paddings)):
+                continue
+            row = paddings[skipped[0]].start.row
+            if user.op == "load" and place == 0:
+                floor = _floor_of_load(user, row, paddings)
+            else:
+                axes = () if by_rows or user.op in ("output", "tile_min") else range(len(user.domain))
+                floor = next((Floor(row, a) for a in axes if _follows(user, operand, Start(row, a), paddings)), None)
+            if floor:
+                floored.append((user, place, floor, skipped))
+            for source in () if floor else skipped:
+                source.fill = paddings[source].start
+    for user, place, floor, skipped in floored:
+        if not all(source.fill for source in skipped):
+            user.floors = {**user.floors, place: floor}
+
+
+def _floor_of_load(load: Node, row: Operand, paddings: dict[Node, Padding]) -> Floor | None:
+    """There is one if the load moves by whole rows from the first, in nodes that have the same padding."""
+    (table, offset, strides), count = load.args
+    pitch, *others = {math.prod(source.shape[1:]) for source in table.sources()}
+    if others or any(source not in paddings or paddings[source].start != (row, 0) for source in table.sources()):
+        return None
+    ids = table.data[0] & ELEMENT_MASK if table.op == "view" else np.arange(table.size)
+    is_by_rows = pitch == 1 or (count[0].op == "mul" and any(x[0].scalar == pitch for x in count[0].args))
+    return Floor(row, None, pitch) if is_by_rows and elements(ids, offset, strides, load.domain).max() < pitch else None
 
 
 def _is_one_constant(node: Node) -> bool:

@@ -5,9 +5,10 @@ much as a small robot's contacts.
 """
 
 from steel_jax.compiler.assembly import Function, type_of
+from steel_jax.compiler.dataflow import is_transfer
 from steel_jax.compiler.graph import Node
 from steel_jax.compiler.printer import Printer
-from steel_jax.compiler.schedule import Nest, is_transfer
+from steel_jax.compiler.schedule import Nest
 
 SIDE = 4
 

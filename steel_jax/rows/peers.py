@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from steel_jax.compiler.tile_min import tile_any
-from steel_jax.math.indexing import choose, counter, row, set_row, take
+from steel_jax.compiler.tile_min import tile_any, tile_min
+from steel_jax.math.indexing import choose, counter, first_true, row, set_row, take
 
 Judge = Callable[[Array, Any], Array]
 """(a peer for each slot, those peers' entries of a table) -> [slot]"""
@@ -66,10 +66,18 @@ def peers(keys: Array, among: Array) -> Peers:
     def bucket(key: Array, spare: int) -> Array:
         return jnp.where(key < 0, spare, lax.rem(key, jnp.int32(buckets)))
 
-    def prepend(heads: Array, entry: tuple[Array, Array]) -> tuple[Array, Array]:
-        return set_row(heads, *entry), row(heads, entry[0])
-
     # Negative keys go into one spare bucket, and look into another.
-    empty = jnp.full(buckets + 2, end, jnp.int32)
-    heads, following = lax.scan(prepend, empty, (bucket(among, buckets), counter(end)), reverse=True)
-    return Peers(keys, among, take(heads, bucket(keys, buckets + 1)), following)
+    sought, is_entry = bucket(keys, buckets + 1), among >= 0
+    first, last = tile_min(first_true(is_entry, end)), -tile_min(-jnp.max(jnp.where(is_entry, counter(end), -1)))
+
+    def prepend(turn: Array, tables: tuple[Array, Array]) -> tuple[Array, Array]:
+        (heads, following), slot = tables, last - turn
+        place = bucket(row(among, slot), buckets)
+        return set_row(heads, place, slot), set_row(following, slot, row(heads, place))
+
+    # Only the buckets that are searched are cleared, so that spare slots cost little.
+    heads = (
+        lax.empty((buckets + 2,), jnp.int32).at[sought].set(end, mode="promise_in_bounds", wrap_negative_indices=False)
+    )
+    heads, following = lax.fori_loop(jnp.int32(0), last + 1 - first, prepend, (heads, lax.empty((end,), jnp.int32)))
+    return Peers(keys, among, take(heads, sought), following)

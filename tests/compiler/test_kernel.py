@@ -13,7 +13,9 @@ from steel_jax.compiler.busy import where_busy
 from steel_jax.compiler.kernel import call_kernel
 from steel_jax.compiler.lowering import PLAIN, Backend
 from steel_jax.compiler.repeat import repeat
-from steel_jax.math.indexing import add_at, argmin, choose, min_at, take
+from steel_jax.compiler.rules import graph_of
+from steel_jax.compiler.schedule import nests, schedule
+from steel_jax.math.indexing import add_at, argmin, choose, min_at, row, set_row, take
 from steel_jax.math.ordering import argsort
 
 
@@ -118,6 +120,39 @@ def test_kernel_takes_a_large_constant_and_scatters_into_a_long_table():
 
     expected = [(2 * table).at[row].add(table[row]) for row in places]
     np.testing.assert_array_equal(jax.jit(lambda x: jax.lax.map(jax.vmap(one), x))(np.stack([places] * 2))[1], expected)
+
+
+@pytest.mark.parametrize("worlds", [(), (1,), (11,)], ids=str)
+def test_loop_of_kernels_that_overwrite_their_state_equals_its_function(worlds):
+    """Each result reads other rows and other inputs than the one that it replaces, as does each cotangent."""
+
+    def turn(args):
+        weights, (x, y, z) = args
+        return jnp.sin(y[::-1] * weights[:, 0]), x, take(z, argsort(lax.stop_gradient(y))) + jnp.roll(x, 1)
+
+    def compiled(args):
+        return call_kernel("carried", turn, args, Backend(), carries=True)
+
+    def outcome(f, x):
+        def last(x):
+            return lax.scan(lambda now, _: (f((jnp.asarray(WEIGHTS), now)), None), (x, 2 * x, x * x), length=3)[0]
+
+        return last(x), jax.grad(lambda x: sum(jnp.sum(y**3) for y in last(x)))(x)
+
+    x = WORLDS[: worlds[0]] if worlds else WORLDS[0]
+    functions = (functools.partial(outcome, f) for f in (compiled, turn))
+    assert_same(*(jax.jit(jax.vmap(f) if worlds else f)(x) for f in functions))
+
+
+def test_empty_table_is_not_cleared_and_keeps_what_is_written():
+    def written(x):
+        return lax.fori_loop(0, 11, lambda i, table: set_row(table, 3 * i, row(x, i)), lax.empty((500,), x.dtype))[
+            :33:3
+        ]
+
+    graph = graph_of(jax.make_jaxpr(written)(WORLDS[0]), [True])
+    assert all(nest.domain != (500,) for nest in nests(schedule(graph, threaded=False).tile))
+    np.testing.assert_array_equal(jax.vmap(lambda x: call_kernel("empty", written, x, Backend()))(WORLDS), WORLDS)
 
 
 @pytest.mark.parametrize(

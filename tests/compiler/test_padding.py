@@ -22,6 +22,7 @@ def program(args):
     rows, zeroed = inert(filled, jnp.sin(take(table, index)) + choose(filled, x, 0.5)), choose(filled, x, 0.0)
     pairs = jnp.sum(rows[:, None] * rows[None], -1)
     wide = jnp.concatenate([rows, zeroed, rows * zeroed], 1)
+    grid = rows[:, :1] * table.ravel()[:12]
     turned = jax.lax.fori_loop(0, 3, lambda _, y: jnp.cos(y) * rows + y[::-1], zeroed)
     return [
         *(rows * zeroed, rows + x, rows[::-1] * rows, jnp.roll(rows, 1, 0) + zeroed, rows.reshape(3, -1) * 2, turned),
@@ -29,6 +30,13 @@ def program(args):
         *(reduce(pairs, axis) for reduce in (jnp.sum, jnp.max) for axis in (0, 1)),
         *(scatter(table, index, y) for scatter in (add_at, min_at) for y in (rows, zeroed * rows)),
         take(rows * rows, index[::-1]) + zeroed,
+        take((rows + 1)[2:], index[::-1]),
+        take((rows + 2).ravel(), 5 * index),
+        take(grid, index[::-1]),
+        jax.lax.scan(lambda total, row: (total + row, total), jnp.zeros(12, x.dtype), grid * grid)[1],
+        choose(filled, jnp.cos(x) + take(x, index), 0.0),
+        choose(filled, jnp.cos(2 * x)[::-1], 0.0),
+        choose(filled, jnp.sum(x[:, :1] * table.ravel(), 1), 0.0),
     ]
 
 
@@ -42,8 +50,20 @@ def arguments(dtype):
 def test_skipping_padding_changes_no_result():
     table, x, first = arguments("f")
     graph = graph_of(jax.make_jaxpr(program)((table, x[0], first[0])), [False, True, True])
-    assert sum(nest.length for nest in nests(schedule(graph, threaded=False).tile) if nest.start) > 50
+    found = list(nests(schedule(graph, threaded=False).tile))
+    assert sum(nest.length for nest in found if nest.start) > 50
+    floors = [floor for nest in found for node in nest.nodes for floor in node.floors.values()]
+    assert {floor.axis for floor in floors} >= {None, 0}
     assert_agree(program, (table, x, first), 2e-5)
+
+
+def test_rows_that_nothing_reads_are_skipped():
+    def masked(x, first):
+        return choose(padded(counter(ROWS) >= first), jnp.sqrt(x), 0.0)
+
+    graph = graph_of(jax.make_jaxpr(masked)(np.ones(ROWS, "f"), np.int32(0)), [True, True])
+    found = nests(schedule(graph, threaded=False).tile)
+    assert [bool(nest.start) for nest in found for node in nest.nodes if node.op == "sqrt"] == [True]
 
 
 @pytest.mark.slow
