@@ -43,14 +43,22 @@ def map_filled(function: Callable[[Any], Any], items: Any, filled: Array) -> Any
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def where_busy(function: Callable[..., Carry], busy: Array, value: Carry, *args: Any) -> Carry:
-    """`function(value, *args)` where `busy`, and `value` elsewhere. Its derivatives do the work in any case."""
+def where_busy(function: Callable[..., Array], busy: Array, value: Array, *args: Array) -> Array:
+    """`function(value, *args)` where `busy`, and `value` elsewhere. It must act elementwise, on arrays of one shape."""
     return lax.cond(tile_any(busy), lambda value: choose(busy, function(value, *args), value), lambda x: x, value)
 
 
 @where_busy.defjvp
-def _slope(function: Callable[..., Any], primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> Any:
-    return jax.jvp(lambda value, *args: choose(primals[0], function(value, *args), value), primals[1:], tangents[1:])
+def _slope(function: Callable[..., Array], primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> Any:
+    """The partial derivatives are found in the branch, so reverse mode skips them too, and keeps nothing else."""
+    busy, value, *args = primals
+
+    def with_partials() -> tuple[Array, ...]:
+        result, pull = jax.vjp(function, value, *args)
+        return result, *pull(jnp.ones_like(result))
+
+    result, *partials = updated_if(busy, with_partials, (value, jnp.ones_like(value), *map(jnp.zeros_like, args)))
+    return result, functools.reduce(jnp.add, map(jnp.multiply, partials, tangents[1:]))
 
 
 def updated_if(busy: Array, update: Callable[[], Carry], value: Carry) -> Carry:

@@ -36,7 +36,8 @@ class Tape(NamedTuple):
     first: Array
     """[sweep]: the first block that was not idle."""
     visits: Array
-    """[sweep * k, 2 r + 2]: the speed, impulse and pooled load that the law saw, and 1 if it acted."""
+    """[sweep * k, 2 r + 2]: the speed, impulse and pooled load that the law saw, and 1 if it acted.
+    Where it did not, the others may be anything."""
 
 
 def sweep(families: Sequence[Rows], change: Scaled, iterations: int) -> Solution:
@@ -137,7 +138,8 @@ def _run(iterations: int, record: bool, problem: Problem, lazy: bool) -> tuple[S
 
     def blank(rows: Rows) -> Tape:
         count, size = rows.impulse.shape
-        return Tape(jnp.zeros(iterations, dtype), jnp.zeros((iterations * count, 2 * size + 2), dtype))
+        unseen, acted = lax.empty((iterations * count, 2 * size + 1), dtype), jnp.zeros((iterations * count, 1), dtype)
+        return Tape(jnp.zeros(iterations, dtype), jnp.concatenate([unseen, acted], 1))
 
     start = (
         problem.change,
@@ -166,7 +168,7 @@ def _pull(iterations: int, problem: Problem, tape: Any, seed: Solution, _: Any, 
 
         def undo(k: Array, busy: Array, carry: tuple) -> tuple:
             change, change_bar, (bar, loads_bar) = carry
-            block, seen = row(rows, k), row(tape.visits, number * count + k)
+            block, seen = row(rows, k), jnp.where(busy, row(tape.visits, number * count + k), 0)
             speed, old, load = seen[:size], seen[size:-2], seen[-2]
             new, pull = jax.vjp(functools.partial(_update, block, busy), block.coefficients, speed, old, load)
             step = new - old

@@ -105,6 +105,22 @@ def test_repeat_equals_a_masked_loop(name):
     assert_same(found, expected)
 
 
+@pytest.mark.parametrize("name", ["jacfwd", "grad of vmap", "reverse over reverse"])
+def test_where_busy_has_the_derivatives_of_a_mask(name):
+    def masked(weights, x):
+        return (jnp.where(x[0] > 0, jnp.arctan2(x, 1 + weights[:, 0]), x),)
+
+    def branched(weights, x):
+        def one(args):
+            return (where_busy(jnp.arctan2, args[1][0] > 0, args[1], 1 + args[0][:, 0]),)
+
+        return call_kernel("branched", one, (weights, x), Backend())
+
+    # Tiles in which all worlds are busy, some, and none.
+    x = WORLDS[np.argsort(-WORLDS[:, 0])]
+    assert_same(*(jax.jit(TRANSFORMS[name], static_argnums=0)(f, WEIGHTS, x) for f in (branched, masked)))
+
+
 def test_kernel_runs_eagerly_and_with_jit_disabled():
     with jax.disable_jit():
         chex.assert_trees_all_close(
