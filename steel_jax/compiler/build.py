@@ -86,7 +86,7 @@ def build(jaxpr: Any, batched: Sequence[bool], target: Target) -> Compiled:
     graph = graph_of(jaxpr, batched)
     program = schedule(graph, threaded=target.kind != "cpu", by_rows=target.kind == "cpu" and target.width == 1)
     packs = [] if target.kind == "cpu" else _pack(graph, program)
-    slots = allocate(program)
+    slots = allocate(program, interleaves=target.kind == "cpu" and target.width > 1)
     if slots * SLOT_BYTES * target.width >= LARGEST_TILE:
         raise ValueError(
             f"one world needs {slots * SLOT_BYTES / 1e6:.0f} MB of working memory, and the limit on this device is "

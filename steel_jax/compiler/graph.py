@@ -95,7 +95,20 @@ class Node:
 
     __slots__ = (
         *("args", "block", "data", "domain", "dtype", "index", "op", "origin", "scalar", "shape", "size"),
-        *("fill", "floors", "home", "is_stored", "is_varying", "needs", "nest", "pitch", "slot", "start", "users"),
+        *(
+            "fill",
+            "floors",
+            "home",
+            "is_stored",
+            "is_varying",
+            "needs",
+            "nest",
+            "pitch",
+            "slot",
+            "spacing",
+            "start",
+            "users",
+        ),
     )
 
     def __init__(
@@ -120,6 +133,8 @@ class Node:
         """See `skipping.mark_skips`."""
         self.slot = 0
         """Where it starts: in scratch memory, or for an input in its buffer."""
+        self.spacing = 1
+        """In scratch memory, its elements alternate with those of this many nodes, itself included."""
         self.pitch = self.size
         """In a buffer, the elements from one world to the next."""
 

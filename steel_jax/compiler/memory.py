@@ -81,8 +81,8 @@ class Memory:
 
     def _start(self, node: Node) -> Address:
         if node.op not in ("const", "input", "output"):
-            size, lanes = item_bytes(node.dtype), self.tile.lanes
-            return Address(self.tile.scratch[size], node.home.slot * SLOT_BYTES * lanes, size * lanes, True)
+            size, lanes, home = item_bytes(node.dtype), self.tile.lanes, node.home
+            return Address(self.tile.scratch[size], home.slot * SLOT_BYTES * lanes, size * lanes * home.spacing, True)
         size = 1 if node.dtype == "i1" and node.op != "const" else item_bytes(node.dtype)
         if node.op == "const":
             return Address(self.function.module.table(node.data), 0, size, False)
@@ -111,8 +111,9 @@ class Memory:
         places = (ids & ELEMENT_MASK) * start.unit
         if len(sources) > 1:
             owners = np.searchsorted(sorted(source.index for source in sources), ids >> ELEMENT_BITS)
-            slots = np.array([source.home.slot for source in sorted(sources, key=lambda source: source.index)])
-            places += slots[owners] * SLOT_BYTES * self.tile.lanes - start.offset
+            starts = [self._start(source) for source in sorted(sources, key=lambda source: source.index)]
+            offsets, units = np.array([(one.offset, one.unit) for one in starts]).T
+            places = (ids & ELEMENT_MASK) * units[owners] + offsets[owners] - start.offset
         # Columns often differ only in where they start, and then share the look-up.
         table = self.function.module.table((places - places.min()).astype(np.int32))
         return start._replace(offset=start.offset + int(places.min())), table
@@ -121,7 +122,7 @@ class Memory:
         entry = self._at_row(self._advanced(table, 4, str(offset)), 4, strides)
         return self._once(f"load i32, {self.pointer} {entry}")
 
-    def shifted(self, address: Address, count: str, width: int) -> Address:
+    def shifted(self, address: Address, dtype: str, count: str, width: int) -> Address:
         """`address`, `count` elements on. A `width` above 1 gives each lane its own count."""
         if width == 1:
             wide = self._once(f"zext i32 {count} to i64")
@@ -129,7 +130,7 @@ class Memory:
         kind = type_of("i32", width)
         further = self._once(f"mul {kind} {count}, {literal(address.unit, 'i32', width)}")
         if address.is_vector:
-            address = self._spaced(address, address.unit // self.tile.abreast)
+            address = self._spaced(address, item_bytes(dtype))
         if address.lanes is None:
             return address._replace(lanes=("i32", further))
         if address.lanes[0] == "i32":

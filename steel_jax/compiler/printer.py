@@ -238,7 +238,7 @@ class Turn:
         count = self._argument(node, 1, width)
         if 0 in node.floors:
             count = self._raised_count(node.floors[0], count, width)
-        return self.memory.shifted(self.memory.address(node.args[0]), count, width)
+        return self.memory.shifted(self.memory.address(node.args[0]), node.dtype, count, width)
 
     def _put(self, node: Node) -> None:
         address, width, dtype = self._indexed(node), self.printer.tile.width, node.dtype

@@ -3,9 +3,10 @@
 import bisect
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 from steel_jax.compiler.graph import EXTERNAL, Node, Operand
-from steel_jax.compiler.schedule import Nest, Program, Statement
+from steel_jax.compiler.schedule import Nest, Program, Statement, nests
 
 SLOT_BYTES = 4
 """For one world."""
@@ -16,28 +17,50 @@ def item_bytes(dtype: str) -> int:
     return 8 if dtype.endswith("64") else 4
 
 
-def allocate(program: Program) -> int:
+def allocate(program: Program, *, interleaves: bool = False) -> int:
     """Sets the `slot` of each node that owns memory, and returns how many slots a world needs.
 
-    Each size of element has a region of its own. Otherwise one world's lane would come to lie on another's, which on a
-    GPU is another thread's.
+    With `interleaves`, the columns of a table alternate row by row. Each size of element has a region of its own.
+    Otherwise one world's lane would come to lie on another's, which on a GPU is another thread's.
     """
     lives, top = _lifetimes(program), 0
+    groups = _tables(program, lives) if interleaves else []
+    grouped = {home for group in groups for home in group}
+    groups += [[home] for home in lives if home not in grouped]
     for size in (4, 8):
-        born: dict[int, list[Node]] = defaultdict(list)
-        dying: dict[int, list[Node]] = defaultdict(list)
-        for home, (first, last) in lives.items():
-            if item_bytes(home.dtype) == size:
-                born[first].append(home)
-                dying[last].append(home)
+        born: dict[int, list[list[Node]]] = defaultdict(list)
+        dying: dict[int, list[list[Node]]] = defaultdict(list)
+        for group in groups:
+            if item_bytes(group[0].dtype) == size:
+                born[min(lives[home][0] for home in group)].append(group)
+                dying[max(lives[home][1] for home in group)].append(group)
         free, slots = _FreeList(top), size // SLOT_BYTES
         for time in sorted({*born, *dying}):
-            for home in born[time]:
-                home.slot = free.take(home.size * slots)
-            for home in dying[time]:
-                free.give(home.slot, home.size * slots)
+            for group in born[time]:
+                first = free.take(len(group) * group[0].size * slots)
+                for place, home in enumerate(group):
+                    home.slot, home.spacing = first + place * slots, len(group)
+            for group in dying[time]:
+                free.give(group[0].slot, len(group) * group[0].size * slots)
         top = free.top
     return top
+
+
+def _tables(program: Program, lives: dict[Node, list[int]]) -> list[list[Node]]:
+    """Columns that a nest indexes together, or that live equally long. Side by side, a row takes few pages."""
+    indexing = [node for nest in nests(program.tile) for node in nest.nodes if node.op in ("load", "put")]
+    # An index into a view goes equally far in all of its sources.
+    taken = {source.home for node in indexing if node.args[0][0].op == "view" for source in node.args[0][0].sources()}
+    tables: dict[Any, list[Node]] = defaultdict(list)
+    for node in indexing:
+        home, count = node.args[0][0].home, node.args[1][0]
+        if not node.domain and home.op not in {"view", *EXTERNAL} and home not in taken:
+            taken.add(home)
+            tables[count, home.size, item_bytes(home.dtype)].append(home)
+    for home, life in lives.items():
+        if home not in taken:
+            tables[*life, home.size, item_bytes(home.dtype)].append(home)
+    return list(tables.values())
 
 
 def _lifetimes(program: Program) -> dict[Node, list[int]]:
