@@ -1,6 +1,5 @@
 """Where one ray enters one shape. The ray is in world axes, and its direction has length 1."""
 
-import math
 from collections.abc import Callable
 from types import ModuleType
 
@@ -163,5 +162,7 @@ def on_terrain(
         lambda walk: walk[0][0] >= 0, visit, (listing.start, length, jnp.zeros(3, jnp.int32))
     )
     corners = terrain.direction(surface.points(model, number, vertices) * terrain.scale)
-    normal = sign(math.prod(terrain.scale)) * unit(1e3 * cross(corners[1] - corners[0], corners[2] - corners[0]))
+    normal = sign(terrain.scale[0] * terrain.scale[1] * terrain.scale[2]) * unit(
+        1e3 * cross(corners[1] - corners[0], corners[2] - corners[0])
+    )
     return distance < length, _to_plane(terrain.position + corners[0], normal, origin, direction), normal

@@ -59,12 +59,15 @@ def raycast(
         shapes = known.shape[~known.yields].tolist()
     if unknown := set(shapes) - set(known.shape.tolist()):
         raise ValueError(f"shapes {sorted(unknown)} collide with nothing in this model, so rays cannot hit them")
-    rays = validate.in_precision(model, state, (*jnp.broadcast_arrays(origins, directions), max_distance))
-    return _cast(model.posed(state.mocap_q), state.joint_q, *rays, tuple(sorted(set(shapes))))
+    return _cast(model.posed(state.mocap_q), state, origins, directions, max_distance, tuple(sorted(set(shapes))))
 
 
 @functools.partial(jax.jit, static_argnums=5)
-def _cast(model: Model, q: Array, origins: Array, directions: Array, length: Array, shapes: tuple[int, ...]) -> Hits:
+def _cast(
+    model: Model, state: State, origins: Array, directions: Array, length: Array, shapes: tuple[int, ...]
+) -> Hits:
+    arguments = model, state.joint_q, *jnp.broadcast_arrays(origins, directions), length
+    model, q, origins, directions, length = validate.in_precision(model, state, arguments)
     count, backend = origins.size // 3, Backend()
     # Our own code takes one ray after another, so each does only its own work. XLA needs them side by side.
     in_turn = backend.kind(jax.default_backend()) is not None
