@@ -16,7 +16,8 @@ def write(target: Any, index: np.ndarray, values: Any) -> None:
     """`target[index] = values` for a Warp array."""
     data = target.numpy()
     data[index] = np.asarray(values).reshape(index.shape + data.shape[1:])
-    target.assign(data)
+    if not target.device.is_cpu:  # there, `data` is the array's own memory
+        target.assign(data)
 
 
 class MixedWorlds(NotImplementedError):

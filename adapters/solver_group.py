@@ -50,6 +50,7 @@ class SolverGroup:
         self.batch = self._read()
         self.state = self.fresh()
         self.size = 16
+        self._pruned: tuple[Any, Any, Any] = None, None, None
 
     def _read(self) -> Model:
         batch = self.converter.batch()
@@ -90,6 +91,12 @@ class SolverGroup:
             if options.enable_sleeping:
                 self._wake(old)
 
+    def _in_effect(self, options: Options) -> Options:
+        """Pruned, and with their numbers on the device. That is done again only for a new batch or new options."""
+        if self._pruned[0] is not self.batch or self._pruned[1] is not options:
+            self._pruned = self.batch, options, jax.device_put(pruned(self.batch, options))
+        return self._pruned[2]
+
     def _coordinates(self, state: Any) -> tuple[np.ndarray, np.ndarray]:
         return state.joint_q.numpy()[self.layout.coord], state.joint_qd.numpy()[self.layout.dof]
 
@@ -104,7 +111,7 @@ class SolverGroup:
     ) -> None:
         layout = self.layout
         self._refresh(options)
-        options = pruned(self.batch, options)
+        options = self._in_effect(options)
         inputs = states.read_control(layout, control, state_in, np.zeros(self.converter.actuators.shape, np.float32))
         q, qd = self._coordinates(state_in)
         if not np.array_equal(q, self.state.joint_q):
