@@ -11,6 +11,7 @@ from steel_jax.dynamics.response import on_tree_dofs
 from steel_jax.math.vectors import apply_transpose, clamp
 from steel_jax.model import Model
 from steel_jax.options import Options
+from steel_jax.record import present
 from steel_jax.state import Control, State
 
 
@@ -32,7 +33,8 @@ class TorqueSpeed(NamedTuple):
         forces = loads.gather(model, frames, q, qd, state.act, control, jnp.asarray(dt, q.dtype), options)
         wanted = forces.motors.force
         if rows := forces.rows.get("actuators"):
-            wanted += on_tree_dofs(model, apply_transpose(rows.jacobian, clamp(rows.force, rows.low, rows.high)))
+            force = clamp(rows.force, rows.low, rows.high)
+            wanted += on_tree_dofs(model, apply_transpose(present(rows.jacobian), force))
         limit, direct = (jnp.where(force * qd > 0, driving, self.peak) for force in (wanted, control.joint_f))
         own = upper_bound(model.joint_effort_limit)
         return (
