@@ -138,9 +138,8 @@ class Env:
 
         data = staged(lambda: lax.scan(substep, state.data, jnp.arange(task.substeps))[0])
         broken = flagged(data)
-        # Only the task sees this, so XLA need keep no more of the old state than the task reads.
-        seen, action = choose(broken, (state.data, jnp.zeros_like(action)), (data, action))
-        now = Moment(model, seen, state.data, action, episode.actions[0], episode.goal, self.dt)
+        data, action = choose(broken, (state.data, jnp.zeros_like(action)), (data, action))
+        now = Moment(model, data, state.data, action, episode.actions[0], episode.goal, self.dt)
         final_obs, failed = task.observe(now), broken | task.failed(now)
         metrics = {name: jnp.where(broken, 0, term).astype(dtype) for name, term in task.reward(now).items()}
         episode = episode._replace(actions=actions, steps=episode.steps + 1)
