@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-docs lint benchmark
+.PHONY: demo test test-slow test-docs lint docs benchmark
 
 demo: $(VENV)/.examples
 	$(BIN)/python -m examples.demo
@@ -21,6 +21,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+docs: $(VENV)/.docs
+	$(BIN)/python -m mkdocs build
+
 benchmark: $(VENV)/.benchmarks
 	$(BIN)/python -m benchmarks.speed
 
@@ -28,6 +31,6 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 
-$(addprefix $(VENV)/.,examples dev benchmarks): $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(addprefix $(VENV)/.,examples dev docs benchmarks): $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	@touch $@

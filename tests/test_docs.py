@@ -1,3 +1,6 @@
+import html
+import importlib
+import inspect
 import os
 import re
 import subprocess
@@ -20,6 +23,31 @@ def test_code_of_a_page_runs_from_top_to_bottom(name, tmp_path):
     if "import torch" in code:
         pytest.importorskip("torch")
     subprocess.run([sys.executable, "-c", code], check=True, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(ROOT)})
+    for picture in re.findall(rf"\]\(({name}_\w+\.png)\)", PAGES[name]):
+        assert (tmp_path / picture).exists(), "a picture that is named after its page must be drawn by the page's code"
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    subprocess.run([sys.executable, "-m", "mkdocs", "build", "--quiet", "--site-dir", folder], check=True, cwd=ROOT)
+    return {path.stem: path.read_text(encoding="utf-8") for path in folder.glob("*.html")}
+
+
+@pytest.mark.parametrize("path", ["steel_jax", "steel_jax.adapters", "steel_jax.envs", "steel_jax.sysid"])
+def test_reference_has_each_public_name_with_its_own_docstring(path, site):
+    module = importlib.import_module(path)
+    entries = dict(re.findall(r'<h3 id="([\w.]+)"(.*?)(?=<h[23] |\Z)', site["api"], re.DOTALL))
+    for name in module.__all__:
+        text = html.unescape(re.sub(r"<[^>]*>", "", entries[f"{path}.{name}"]))
+        if inspect.isfunction(function := getattr(module, name)) and function.__doc__:
+            assert function.__doc__.splitlines()[0].replace("`", "") in text
+
+
+def test_every_formula_becomes_mathml(site):
+    formulas = re.findall(r"<math .*?</math>", site["equations"])
+    assert len(formulas) == len(re.findall(r"```math|\$`[^`]+`\$", PAGES["equations"]))
+    assert not [formula for formula in formulas if "\\" in formula], "an unknown command is left as text"
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in FOLDER.glob("*.ipynb")))
