@@ -61,14 +61,13 @@ plugins:
             docstring_style: google
             docstring_section_style: list
             docstring_options: { warn_missing_types: false, returns_multiple_items: false, returns_named_value: false }
-            filters: public
+            filters: ["!^_"]
             inherited_members: [replace]
             members_order: [__all__, source]
             merge_init_into_class: true
             separate_signature: true
             show_attribute_values: false
             show_bases: false
-            show_if_no_docstring: true
             show_labels: false
             show_root_heading: true
             show_signature_annotations: true

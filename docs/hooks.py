@@ -53,23 +53,19 @@ class _Syntax(Extension):
 
 
 class PublicNames(griffe.Extension):
-    """Chooses what the API reference shows."""
+    """Lists each name in an `__all__`, even one that has no docstring or shares its name with a module.
 
-    def on_class_members(self, *, cls: griffe.Class, **_: Any) -> None:
-        """Hide special methods, and the attributes that the class's docstring describes."""
-        text = cls.docstring.value if cls.docstring else ""
-        for name, member in cls.members.items():
-            if name.startswith("_") or (re.search(rf"^ +{name}:", text, re.MULTILINE) and not member.docstring):
-                member.public = False
+    Python exports the function of such a name, but Griffe finds the module.
+    """
 
     def on_package(self, *, pkg: griffe.Module, **_: Any) -> None:
-        """Where a function and its module share a name, Python exports the function, but Griffe finds the module."""
         packages = [pkg, *(module for module in pkg.modules.values() if not module.is_alias)]
         exported = [
-            (package, name, pkg.modules_collection[path])
+            (package, name, pkg.modules_collection[package.imports.get(name, f"{package.path}.{name}")])
             for package in packages
-            for name, path in package.imports.items()
-            if name in (package.exports or ())
+            for name in map(str, package.exports or ())
         ]
         for package, name, target in exported:
-            package.members[name] = griffe.Alias(name, target, parent=package)
+            target.docstring = target.docstring or griffe.Docstring("", parent=target)
+            if package.members[name] is not target:
+                package.members[name] = griffe.Alias(name, target, parent=package)
