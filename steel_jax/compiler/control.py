@@ -72,6 +72,14 @@ def _is_table(value: Value) -> bool:
     return is_update(operation)
 
 
+def _is_filler(value: Value) -> bool:
+    """Whether `value` stands in for a residual of another branch. Only that branch's derivative reads it."""
+    operation = value.producer
+    if operation and operation.name == "broadcast_in_dim":
+        return _is_filler(operation.inputs[0])
+    return operation is not None and operation.name == "empty2"
+
+
 def _table_axes(shape: Shape) -> Shape:
     return loop_axes(shape, required=(0,) if shape and shape[0] > 1 else ())
 
@@ -196,17 +204,20 @@ def cond(evaluate: Evaluate, builder: Builder, operation: Operation, index: Tens
     predicates = [builder.map(op, "i1", index, builder.constant(i, index.dtype)) for i, op in enumerate(tests)]
     builder.reduced = ()
     layouts = [builder.axes_for(value.shape) for value in operation.outputs]
-    blocks, carries = [Block(graph.block, is_branch=True) for _ in branches], []
+    blocks = [Block(graph.block, is_branch=True) for _ in branches]
+    carries: list[list[list[Node]]] = [[] for _ in layouts]
     for block, branch in zip(blocks, branches):
         with _inside(builder, block, builder.unrolled):
             results = evaluate(builder, branch, args)
-            carries.append([_carries(builder, x, axes) if x.size else [] for x, axes in zip(results, layouts)])
+            for place, (x, value) in enumerate(zip(results, branch.outputs)):
+                if x.size and not (_is_filler(value) and (carries[place] or branch is not branches[-1])):
+                    carries[place].append(_carries(builder, x, layouts[place]))
     control = graph.add("cond", "i1", (), [x.columns(())[0] for x in predicates], graph.block, blocks)
     for block in blocks:
         block.owner = control
     for place, (x, axes) in enumerate(zip(results, layouts)):
         if x.size:
-            results[place] = _results(builder, control, x, axes, list(zip(*(each[place] for each in carries))))
+            results[place] = _results(builder, control, x, axes, list(zip(*carries[place])))
             for result, _, _ in results[place].columns(axes):
                 for carry in result.data:
                     carry.data = result
