@@ -4,13 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 _HOMES = {
-    "comparison": ("Replay", "record", "replay"),
+    "newton.comparison": ("Replay", "record", "replay"),
     "loading": ("example_path", "load_model"),
     "mjcf.convert": ("model_from_mujoco",),
     "mjcf.data": ("control_from_mujoco", "control_to_mujoco", "state_from_mujoco", "state_to_mujoco"),
-    "models": ("WorldGroup", "batch_from_newton", "groups_from_newton", "model_from_newton"),
-    "solver": ("SolverSteelJax",),
-    "states": (
+    "newton.models": ("WorldGroup", "batch_from_newton", "groups_from_newton", "model_from_newton"),
+    "newton.solver": ("SolverSteelJax",),
+    "newton.states": (
         "contacts_from_newton",
         "contacts_to_newton",
         "control_from_newton",
@@ -18,7 +18,7 @@ _HOMES = {
         "state_from_newton",
         "state_to_newton",
     ),
-    "write_back": ("model_to_newton",),
+    "newton.write_back": ("model_to_newton",),
 }
 __all__ = [
     "Replay",
@@ -51,13 +51,13 @@ def __dir__() -> list[str]:
 
 
 if TYPE_CHECKING:
-    from steel_jax.adapters.comparison import Replay, record, replay
     from steel_jax.adapters.loading import example_path, load_model
     from steel_jax.adapters.mjcf.convert import model_from_mujoco
     from steel_jax.adapters.mjcf.data import control_from_mujoco, control_to_mujoco, state_from_mujoco, state_to_mujoco
-    from steel_jax.adapters.models import WorldGroup, batch_from_newton, groups_from_newton, model_from_newton
-    from steel_jax.adapters.solver import SolverSteelJax
-    from steel_jax.adapters.states import (
+    from steel_jax.adapters.newton.comparison import Replay, record, replay
+    from steel_jax.adapters.newton.models import WorldGroup, batch_from_newton, groups_from_newton, model_from_newton
+    from steel_jax.adapters.newton.solver import SolverSteelJax
+    from steel_jax.adapters.newton.states import (
         contacts_from_newton,
         contacts_to_newton,
         control_from_newton,
@@ -65,7 +65,7 @@ if TYPE_CHECKING:
         state_from_newton,
         state_to_newton,
     )
-    from steel_jax.adapters.write_back import model_to_newton
+    from steel_jax.adapters.newton.write_back import model_to_newton
 else:
 
     def __getattr__(name: str) -> Any:

@@ -12,7 +12,7 @@ from steel_jax.adapters.mjcf.compiling import read_spec
 from steel_jax.adapters.mjcf.convert import model_from_mujoco
 from steel_jax.adapters.urdf.convert import model_from_urdf
 from steel_jax.adapters.urdf.document import XACRO_ADVICE
-from steel_jax.model import Model
+from steel_jax.data.model import Model
 
 _USD = (".usd", ".usda", ".usdc", ".usdz")
 
@@ -82,7 +82,7 @@ def load_model(
         "ignore": ignore,
     }
     if (kind := file_format(Path(path))) == "usd":
-        from steel_jax.adapters.newton_files import load_through_newton  # starts Warp
+        from steel_jax.adapters.newton.files import load_through_newton
 
         return load_through_newton(path, **keywords)
     try:

@@ -18,8 +18,8 @@ import steel_jax as sj
 from benchmarks.cases import DT
 from benchmarks.mechanics import Mechanics, mechanics
 from steel_jax import adapters
-from steel_jax.adapters import poses
-from steel_jax.adapters.newton_files import newton_builder
+from steel_jax.adapters.common import poses
+from steel_jax.adapters.newton.files import newton_builder
 
 G = 9.81
 FLOOR = '<geom type="plane" size="0 0 1"/>'

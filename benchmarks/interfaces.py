@@ -18,7 +18,7 @@ import steel_jax as sj
 from benchmarks import scenes, twins
 from steel_jax import envs
 from steel_jax.adapters import SolverSteelJax, example_path, load_model
-from steel_jax.adapters.newton_files import newton_builder
+from steel_jax.adapters.newton.files import newton_builder
 from steel_jax.envs.gym import GymVectorEnv
 from steel_jax.envs.tasks.quadruped import Quadruped
 from steel_jax.torch_bridge import to_torch

@@ -19,9 +19,9 @@ from benchmarks.engines import mujoco_c
 from examples.pile import pile
 from examples.tutorials import scenes as tutorials
 from steel_jax.adapters import example_path, load_model, model_from_mujoco, model_from_newton
-from steel_jax.adapters.hulls import MOST_HULL_VERTICES
-from steel_jax.adapters.newton_files import level_floor, newton_builder
-from steel_jax.dynamics.tree import tree_of
+from steel_jax.adapters.common.hulls import MOST_HULL_VERTICES
+from steel_jax.adapters.newton.files import level_floor, newton_builder
+from steel_jax.data.tree import tree_of
 
 SETTLING_STEPS = 128
 PANDA_HOME = np.array([0, 0, 0, -1.57079, 0, 1.57079, -0.7853])

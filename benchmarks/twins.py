@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 
 import steel_jax as sj
 from benchmarks.cases import DT
-from steel_jax.topology import JointType, ShapeType
+from steel_jax.data.topology import JointType, ShapeType
 
 
 def _inverse(pose: np.ndarray) -> np.ndarray:

@@ -74,7 +74,7 @@ def rebuilt_env() -> list[float]:
 
     def wait(weight: float) -> float:
         class Weighted(type(envs.make("ant").task)):  # type: ignore[misc]
-            def reward(self, now: envs.Moment) -> dict[str, jax.Array]:
+            def reward(self, now: envs.TaskContext) -> dict[str, jax.Array]:
                 return {name: weight * term for name, term in super().reward(now).items()}
 
         env = envs.Env(Weighted())

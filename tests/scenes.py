@@ -10,7 +10,7 @@ import warp as wp
 from scipy.spatial import ConvexHull
 
 from steel_jax.adapters import example_path, load_model, model_from_mujoco
-from steel_jax.adapters.newton_files import level_floor, newton_builder
+from steel_jax.adapters.newton.files import level_floor, newton_builder
 
 DT = 1 / 240
 Shape = newton.ModelBuilder.ShapeConfig

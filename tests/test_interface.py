@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import steel_jax as sj
-from steel_jax import storage
 from steel_jax.adapters import model_from_newton
-from steel_jax.record import field_kinds
-from steel_jax.topology import FrictionMix
+from steel_jax.data import storage
+from steel_jax.data.record import field_kinds
+from steel_jax.data.topology import FrictionMix
 from tests import scenes
 from tests.running import approx, run, start
 from tests.scenes import DT

@@ -7,8 +7,8 @@ import numpy as np
 
 from steel_jax.adapters.mjcf.effective import Off, is_off
 from steel_jax.adapters.mjcf.parts import HINGE, SLIDE, Kind, Part, is_any, name_of, ranges
+from steel_jax.data.topology import Activation, Transmission
 from steel_jax.dynamics.effort import UNBOUNDED
-from steel_jax.topology import Activation, Transmission
 
 Trn, Dyn = mujoco.mjtTrn, mujoco.mjtDyn
 TRANSMISSIONS = {

@@ -9,17 +9,17 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from steel_jax.adapters import poses
+from steel_jax.adapters.common import poses
 from steel_jax.adapters.mjcf.compiling import compiled
 from steel_jax.adapters.mjcf.data import control_from_mujoco, state_from_mujoco
 from steel_jax.adapters.mjcf.parts import Kind, is_any, name_of
 from steel_jax.adapters.mjcf.shapes import OBSTACLES
 from steel_jax.collision import materials
-from steel_jax.model import Model
-from steel_jax.options import Options
-from steel_jax.state import Control, State
-from steel_jax.step import step
-from steel_jax.topology import ShapeType
+from steel_jax.data.model import Model
+from steel_jax.data.options import Options
+from steel_jax.data.state import Control, State
+from steel_jax.data.topology import ShapeType
+from steel_jax.pipeline.step import step
 
 TOLERANCES = {"bodies": 1e-5, "names": 0, "pairs": 0, "friction": 1e-6, "acceleration": 1e-4, "rollout": 0.02}
 """Names and pairs count mismatches. The others are errors over the size of what is compared."""

@@ -13,8 +13,8 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from steel_jax import validate
 from steel_jax.adapters.mjcf.parts import FREE
+from steel_jax.data import validate
 
 _HANDLER_LOCK = threading.RLock()
 

@@ -7,21 +7,21 @@ import jax
 import mujoco
 import numpy as np
 
-from steel_jax import validate
-from steel_jax.adapters import poses
-from steel_jax.adapters.capacity import default_capacity
+from steel_jax.adapters.common import poses
+from steel_jax.adapters.common.capacity import default_capacity
+from steel_jax.adapters.common.physical import refuse_unphysical
+from steel_jax.adapters.common.start import lift_clear, with_start
 from steel_jax.adapters.mjcf import actuators, compiling, coordinates, joints, refusals, tendons
 from steel_jax.adapters.mjcf.effective import effective
 from steel_jax.adapters.mjcf.extras import convert_extras
 from steel_jax.adapters.mjcf.floating import set_base
 from steel_jax.adapters.mjcf.parts import Kind, Labels, Part, name_of
 from steel_jax.adapters.mjcf.shapes import convert_shapes
-from steel_jax.adapters.physical import refuse_unphysical
-from steel_jax.adapters.start import lift_clear, with_start
 from steel_jax.collision import pairs
-from steel_jax.model import Model
-from steel_jax.record import field_shapes
-from steel_jax.topology import Topology
+from steel_jax.data import validate
+from steel_jax.data.model import Model
+from steel_jax.data.record import field_shapes
+from steel_jax.data.topology import Topology
 
 
 def _compiled(source: Any, floating: bool | None) -> Any:

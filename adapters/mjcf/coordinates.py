@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from steel_jax.adapters import poses
+from steel_jax.adapters.common import poses
 from steel_jax.adapters.mjcf.parts import BALL, FREE, HINGE, SLIDE
-from steel_jax.topology import Topology
+from steel_jax.data.topology import Topology
 
 
 def _refs(m: Any) -> np.ndarray:

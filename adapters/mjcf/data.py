@@ -6,12 +6,12 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from steel_jax import validate
-from steel_jax.adapters import poses
+from steel_jax.adapters.common import poses
 from steel_jax.adapters.mjcf import coordinates
-from steel_jax.model import Model
-from steel_jax.state import Control, State
-from steel_jax.topology import FrictionMix
+from steel_jax.data import validate
+from steel_jax.data.model import Model
+from steel_jax.data.state import Control, State
+from steel_jax.data.topology import FrictionMix
 
 
 def _source(model: Model, data: Any) -> Any:

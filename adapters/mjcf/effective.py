@@ -7,7 +7,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from steel_jax.adapters import poses
+from steel_jax.adapters.common import poses
 from steel_jax.adapters.mjcf.parts import BALL, FREE
 
 Off = mujoco.mjtDisableBit

@@ -5,11 +5,11 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from steel_jax.adapters import hulls
+from steel_jax.adapters.common import hulls
 from steel_jax.adapters.mjcf.parts import Kind, Labels, name_of
 from steel_jax.adapters.mjcf.shapes import SHAPE_TYPES, geom_frames, mesh_of
-from steel_jax.extras import Catalog, Extras
-from steel_jax.topology import ShapeType
+from steel_jax.data.extras import Catalog, Extras
+from steel_jax.data.topology import ShapeType
 
 _UNSET_COLOR = (0.5, 0.5, 0.5, 1)
 

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import mujoco
 import numpy as np
 
-from steel_jax.adapters import poses
+from steel_jax.adapters.common import poses
 from steel_jax.adapters.mjcf.parts import BALL, FREE, HINGE, SLIDE, Kind, Labels, Part, is_any, name_of, ranges
+from steel_jax.data.topology import JointType
 from steel_jax.dynamics.effort import UNBOUNDED
-from steel_jax.topology import JointType
 
 _TYPES = {FREE: JointType.FREE, BALL: JointType.BALL, SLIDE: JointType.PRISMATIC, HINGE: JointType.REVOLUTE}
 _AXES = {FREE: (3, 3), BALL: (0, 3), SLIDE: (1, 0), HINGE: (0, 1)}

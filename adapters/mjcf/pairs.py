@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from steel_jax import validate
 from steel_jax.adapters.mjcf.effective import Off, is_off
+from steel_jax.data import validate
 
 _BLOCK = 256
 

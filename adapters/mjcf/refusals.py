@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import mujoco
 import numpy as np
 
+from steel_jax.adapters.common.physical import IGNORABLE, NOTHING_MOVES, listed
 from steel_jax.adapters.mjcf import fields
 from steel_jax.adapters.mjcf.actuators import ACTIVATIONS, TRANSMISSIONS, actuator_dofs
 from steel_jax.adapters.mjcf.parts import BALL, FREE, Kind, is_any, name_of
 from steel_jax.adapters.mjcf.shapes import OBSTACLES, SHAPE_TYPES
 from steel_jax.adapters.mjcf.tendons import Wrap, wrap_tendons
-from steel_jax.adapters.physical import IGNORABLE, NOTHING_MOVES, listed
 
 Eq, Gain, Bias, Trn = mujoco.mjtEq, mujoco.mjtGain, mujoco.mjtBias, mujoco.mjtTrn
 _IGNORABLE = (*IGNORABLE, "unknown_fields")
@@ -22,7 +22,7 @@ class Finding(NamedTuple):
     kind: Any
     """The sort of MuJoCo's objects that `mask` is over."""
     mask: np.ndarray
-    mend: str
+    fix: str
     key: str | None = None
     """The name for `ignore=`."""
 
@@ -45,8 +45,8 @@ def _any_of(owners: np.ndarray, mask: np.ndarray, count: int) -> np.ndarray:
 
 
 def _actuators(m: Any) -> Iterator[Finding]:
-    def finding(what: str, mask: np.ndarray, mend: str = "Use a motor, a servo or an affine <general>") -> Finding:
-        return Finding(f"actuators {what}", Kind.mjOBJ_ACTUATOR, mask, mend, "actuators")
+    def finding(what: str, mask: np.ndarray, fix: str = "Use a motor, a servo or an affine <general>") -> Finding:
+        return Finding(f"actuators {what}", Kind.mjOBJ_ACTUATOR, mask, fix, "actuators")
 
     for field, enum, known in (
         ("trntype", Trn, TRANSMISSIONS),
@@ -73,7 +73,7 @@ def _tendons(m: Any) -> Iterator[Finding]:
     plain = is_any(m.wrap_type, Wrap.mjWRAP_JOINT, Wrap.mjWRAP_SITE, Wrap.mjWRAP_PULLEY, *OBSTACLES)
     obstacle = is_any(m.wrap_type, *OBSTACLES)
     chained = _any_of(owners, obstacle & np.roll(obstacle, 1), count)
-    for what, mask, mend in (
+    for what, mask, fix in (
         ("tendon wrapping over several geoms in a row", chained, "Put a site between each two"),
         ("tendons on spools", _any_of(owners, ~plain, count), "Use a fixed tendon on the spool's hinge"),
         ("capstan friction", _any_of(owners, _is_set(m, "wrap_capstan", m.nwrap), count), "Remove capstan"),
@@ -82,7 +82,7 @@ def _tendons(m: Any) -> Iterator[Finding]:
         ("nonlinear damping of tendons", m.tendon_dampingpoly.any(1), "Give damping one number"),
         ("plastic springs of tendons", _is_set(m, "tendon_springyield", count), "Remove springyield"),
     ):
-        yield Finding(what, Kind.mjOBJ_TENDON, mask, mend, "tendons")
+        yield Finding(what, Kind.mjOBJ_TENDON, mask, fix, "tendons")
 
 
 def _joints(m: Any) -> Iterator[Finding]:
@@ -90,7 +90,7 @@ def _joints(m: Any) -> Iterator[Finding]:
     spins = (m.jnt_dofadr + 3 * (m.jnt_type == FREE))[turns, None] + np.arange(3)
     uneven = np.zeros(m.njnt, bool)
     uneven[turns] = np.ptp(m.dof_damping[spins], axis=1) + np.ptp(m.dof_armature[spins], axis=1) > 0
-    for what, mask, mend in (
+    for what, mask, fix in (
         ("nonlinear springs", m.jnt_stiffnesspoly.any(1), "Give stiffness one number"),
         ("nonlinear damping", _any_of(m.dof_jntid, m.dof_dampingpoly.any(1), m.njnt), "Give damping one number"),
         ("plastic springs", _is_set(m, "jnt_springyield", m.njnt), "Remove springyield"),
@@ -101,7 +101,7 @@ def _joints(m: Any) -> Iterator[Finding]:
             "Use the actuators' forcerange",
         ),
     ):
-        yield Finding(what, Kind.mjOBJ_JOINT, mask, mend)
+        yield Finding(what, Kind.mjOBJ_JOINT, mask, fix)
     known = is_any(m.eq_type, Eq.mjEQ_CONNECT, Eq.mjEQ_WELD, Eq.mjEQ_JOINT, Eq.mjEQ_TENDON)
     for code in np.unique(m.eq_type[~known]):
         what = f"equalities of type {Eq(code).name.partition('_')[2].lower()}"
@@ -112,19 +112,19 @@ def _geoms(m: Any) -> Iterator[Finding]:
     collides = (m.geom_contype | m.geom_conaffinity != 0) | np.isin(np.arange(m.ngeom), (m.pair_geom1, m.pair_geom2))
     terrain = is_any(m.geom_type, mujoco.mjtGeom.mjGEOM_HFIELD)
     spins = m.geom_surfacevel[:, 3:].any(1) & (max(m.geom_condim.max(initial=0), m.pair_dim.max(initial=0)) > 3)
-    for what, mask, mend in (
+    for what, mask, fix in (
         ("signed distance fields", ~is_any(m.geom_type, *SHAPE_TYPES), 'Use type="mesh", and concave= for its hollows'),
         ("height fields that move", terrain & (m.body_treeid[m.geom_bodyid] >= 0), "Use a mesh, or a mocap body"),
         ("adhesion", m.geom_adhesion != 0, "Remove adhesion"),
         ("turning surfaces with torsional friction", spins, "Use condim 3 throughout, or a hinge for surfacevel"),
     ):
-        yield Finding(what, Kind.mjOBJ_GEOM, mask & collides, mend)
+        yield Finding(what, Kind.mjOBJ_GEOM, mask & collides, fix)
     in_fluid = (m.geom_fluid[:, 0] != 0) & bool(m.opt.density or m.opt.viscosity)
     yield Finding("the ellipsoid fluid model", Kind.mjOBJ_GEOM, in_fluid, "Remove fluidshape", "fluid")
     mu = m.pair_friction
     uneven = ((m.pair_dim >= 3) & (mu[:, 0] != mu[:, 1])) | ((m.pair_dim == 6) & (mu[:, 3] != mu[:, 4]))
-    mend = 'Give both directions one value, as in friction="0.8 0.8"'
-    yield Finding("contact pairs with anisotropic friction", Kind.mjOBJ_PAIR, uneven, mend, "contact_pairs")
+    fix = 'Give both directions one value, as in friction="0.8 0.8"'
+    yield Finding("contact pairs with anisotropic friction", Kind.mjOBJ_PAIR, uneven, fix, "contact_pairs")
     yield Finding("contact pairs with adhesion", Kind.mjOBJ_PAIR, m.pair_adhesion != 0, "Remove it", "contact_pairs")
 
 
@@ -142,7 +142,7 @@ def _line(m: Any, finding: Finding) -> str:
     word = finding.kind.name.removeprefix("mjOBJ_").lower()
     names = [name_of(m, finding.kind, i) or f"{word} {i}" for i in np.flatnonzero(finding.mask)]
     way_out = f", or go without by ignore=[{finding.key!r}]" if finding.key else ""
-    return f"- {finding.what}: {listed(names)}. {finding.mend}{way_out}."
+    return f"- {finding.what}: {listed(names)}. {finding.fix}{way_out}."
 
 
 def refuse_unsupported(m: Any, ignore: Collection[str]) -> np.ndarray:

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import mujoco
 import numpy as np
 
-from steel_jax.adapters import hulls, poses
+from steel_jax.adapters.common import hulls, poses
 from steel_jax.adapters.mjcf import pairs
 from steel_jax.adapters.mjcf.parts import Kind, Labels, Part, is_any, name_of
-from steel_jax.model import is_named
-from steel_jax.topology import FrictionMix, FrictionMode, ShapeType
+from steel_jax.data.model import is_named
+from steel_jax.data.topology import FrictionMix, FrictionMode, ShapeType
 
 SHAPE_TYPES = {
     int(getattr(mujoco.mjtGeom, f"mjGEOM_{name}")): ShapeType[name]
@@ -130,7 +130,7 @@ def _level_floor(m: Any, shapes: list[Shape], ground: Any) -> Shape:
     floor = max(planes, key=lambda shape: poses.axes(shape.transform)[2, 2])
     floor.body, floor.transform = -1, poses.IDENTITY
     if ground is not True:
-        from steel_jax.adapters.geometry import terrain_of  # starts Warp, as the caller's terrain has
+        from steel_jax.adapters.newton.geometry import terrain_of
 
         floor.type, floor.extent, floor.mesh, floor.heights = terrain_of(ground)
         floor.scale = np.ones(3)

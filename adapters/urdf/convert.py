@@ -9,13 +9,13 @@ import jax
 import mujoco
 import numpy as np
 
+from steel_jax.adapters.common.start import lift_clear, with_start
 from steel_jax.adapters.mjcf import compiling
 from steel_jax.adapters.mjcf.convert import converted
-from steel_jax.adapters.start import lift_clear, with_start
 from steel_jax.adapters.urdf import joints, masses, shapes
 from steel_jax.adapters.urdf.document import ends, read_document
+from steel_jax.data.model import Model
 from steel_jax.dynamics.effort import UNBOUNDED
-from steel_jax.model import Model
 
 _AS_WRITTEN = '<mujoco><compiler discardvisual="false" fusestatic="false"/></mujoco>'
 TIMESTEP = 1 / 240

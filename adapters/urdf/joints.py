@@ -11,7 +11,7 @@ import mujoco
 import numpy as np
 
 from steel_jax.adapters.urdf.document import ends, numbers, root_link
-from steel_jax.model import Model
+from steel_jax.data.model import Model
 
 
 class Scalar(NamedTuple):

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, SubElement
 import mujoco
 import numpy as np
 
-from steel_jax.adapters.physical import listed
+from steel_jax.adapters.common.physical import listed
 from steel_jax.adapters.urdf.document import numbers
 from steel_jax.adapters.urdf.joints import welded
 

@@ -11,7 +11,7 @@ import warp as wp
 from benchmarks import scenes
 from benchmarks.cases import DT, Case, Outcome, Trial
 from steel_jax.adapters import SolverSteelJax
-from steel_jax.dynamics.tree import tree_of
+from steel_jax.data.tree import tree_of
 
 
 def prepare(
@@ -36,7 +36,7 @@ def prepare(
         model,
         enable_joint_limits=True,
         articulation_constraint_max=rows + 3 * len(topology.shape_pairs) if len(tree.dofs) else None,
-        free_body_constraint_max=rows if len(tree.lone_bodies) else 32,
+        free_body_constraint_max=rows if len(tree.free_bodies) else 32,
         **case.settings | changes,
     )
     contacts, control, start = pipeline.contacts(), model.control(), model.state()

@@ -18,7 +18,7 @@ import steel_jax as sj
 from examples.rl import agent, ppo, shac
 from examples.rl.agent import Learner
 from steel_jax import envs
-from steel_jax.files import replacing
+from steel_jax.data.files import replacing
 
 METHODS: dict[str, Any] = {"shac": shac, "ppo": ppo}
 TRIAL_WORLDS, TRIAL_STEPS = 32, 300

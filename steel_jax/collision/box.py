@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from steel_jax.collision.solid import Manifold, Solid
-from steel_jax.collision.spread import corners
+from steel_jax.collision.geom import Geom, Manifold
+from steel_jax.collision.reduction import reduce_planar
 from steel_jax.math.indexing import argmin, choose, counter, pick
-from steel_jax.math.vectors import apply, apply_transpose, clamp, cross, dot, left, ratio, reject, sign, unit
+from steel_jax.math.vectors import clamp, cross, dot, left, matvec, matvec_transposed, reject, safe_divide, sign, unit
 
 
-def box_box(first: Solid, second: Solid, travel: Array | float = 0.0) -> Manifold:
+def box_box(first: Geom, second: Geom, travel: Array | float = 0.0) -> Manifold:
     origin = first.position
     first, second = (box._replace(position=box.position - origin) for box in (first, second))
     crossed = cross(first.axes[:, None], second.axes[None]).reshape(-1, 3)
@@ -31,7 +31,7 @@ def box_box(first: Solid, second: Solid, travel: Array | float = 0.0) -> Manifol
     return manifold._replace(center=manifold.center + origin)
 
 
-def _with_far_corner(manifold: Manifold, first: Solid, second: Solid, travel: Array) -> Manifold:
+def _with_far_corner(manifold: Manifold, first: Geom, second: Geom, travel: Array) -> Manifold:
     """The smaller box's corner opposite the deepest contact, in place of the highest, if `travel` can bring it down.
 
     A blow on one face would only spin a fast box. Between two opposite points, its centre is held too.
@@ -56,8 +56,8 @@ class Face(NamedTuple):
     normal: Array
 
 
-def _face(box: Solid, towards: Array) -> Face:
-    local = apply(box.axes, towards)
+def _face(box: Geom, towards: Array) -> Face:
+    local = matvec(box.axes, towards)
     order = (argmin(-jnp.abs(local)) + counter(3)) % 3
     (normal, u, v), (depth, half_u, half_v), side = pick((box.axes, box.scale, sign(local)), order)
     normal, v = side[0] * normal, side[0] * v
@@ -69,7 +69,7 @@ def _overlap(first: Face, second: Face, normal: Array, gap: Array, size: Array) 
     """Up to four corners of the faces' overlap, seen along `normal`, on which the shapes are `gap` apart."""
     tolerance, along = 1e-4 * size, unit(reject(first.edges[0], normal))
     frame = jnp.stack([along, cross(normal, along), normal])
-    first, second = jax.tree.map(lambda x: apply(frame, x), (first, second))
+    first, second = jax.tree.map(lambda x: matvec(frame, x), (first, second))
 
     def outside(face: Face, side: int, points: Array) -> Array:
         """[point, edge]: how far each point is beyond each edge."""
@@ -81,7 +81,7 @@ def _overlap(first: Face, second: Face, normal: Array, gap: Array, size: Array) 
     own, others = first.vertices[:, :2], second.vertices[:, :2]
     start = outside(second, -1, own)
     end = jnp.roll(start, -1, 0)
-    crossing = ratio(start, start - end, 1e-3 * tolerance)
+    crossing = safe_divide(start, start - end, 1e-3 * tolerance)
     enter = jnp.max(jnp.where(start > tolerance, crossing, 0), 1)
     leave = jnp.min(jnp.where(end > tolerance, crossing, 1), 1)
     parts = clamp(jnp.stack([enter, leave], 1), 0, 1)
@@ -100,6 +100,6 @@ def _overlap(first: Face, second: Face, normal: Array, gap: Array, size: Array) 
     nearest = (counter(len(fault)) == argmin(fault)) & (miss <= 0.1 * size)
     usable = (miss <= tolerance) | nearest
     gaps = jnp.where(nearest, jnp.minimum(gaps, gap + 10 * tolerance), gaps)
-    chosen, valid = corners(*lax.stop_gradient((points, gaps, usable, size)))
+    chosen, valid = reduce_planar(*lax.stop_gradient((points, gaps, usable, size)))
     center, gaps = pick((jnp.concatenate([points, 0.5 * (low + high)[:, None]], 1), gaps), chosen)
-    return Manifold(apply_transpose(frame, center), jnp.broadcast_to(normal, center.shape), gaps, valid)
+    return Manifold(matvec_transposed(frame, center), jnp.broadcast_to(normal, center.shape), gaps, valid)

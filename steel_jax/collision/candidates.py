@@ -9,23 +9,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from steel_jax.collision import broad, materials, pairs, searched, turning
+from steel_jax.collision import broad_phase, convex_pairs, materials, pairs, turning
+from steel_jax.collision.convex_manifold import Scope
+from steel_jax.collision.geom import Manifold
+from steel_jax.collision.ordering import compacted
 from steel_jax.collision.pieces import as_convex, pieces_of, placed
-from steel_jax.collision.points import Points, Sides, oriented, shape_bodies, sides_among
-from steel_jax.collision.solid import Manifold
-from steel_jax.collision.touches import Scope
+from steel_jax.collision.points import ContactPoints, Sides, oriented, shape_bodies, sides_among
 from steel_jax.compiler.padding import inert
 from steel_jax.compiler.tile_min import tile_any
+from steel_jax.data.model import Model
+from steel_jax.data.state import Contacts
+from steel_jax.data.topology import ShapeType as Kind
+from steel_jax.data.topology import Topology
+from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.kinematics import Frames
-from steel_jax.dynamics.tree import tree_of
 from steel_jax.math.indexing import Index, choose, counter, take
-from steel_jax.math.ordering import compacted
 from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import dot, norm, reject, vector
-from steel_jax.model import Model
-from steel_jax.state import Contacts
-from steel_jax.topology import ShapeType as Kind
-from steel_jax.topology import Topology
 
 MOST_POINTS = 16
 """Of one pair."""
@@ -34,20 +34,20 @@ FEW_DEAR_PAIRS, FEW_CHEAP_PAIRS = 6, 144
 
 
 class Candidates(NamedTuple):
-    parts: list[Points]
+    parts: list[ContactPoints]
     """[point] where the shapes are the same in every world, and [pair, point] after a broad phase."""
     sides: Sides
     orders: int
-    """Each `Points.order` is below this."""
+    """Each `ContactPoints.order` is below this."""
     crowded: Array | bool = False
     """Whether the broad phase had no room for a pair that may touch, or a shape none for a contact with a terrain."""
-    finish: Callable[[Points, Array], Points] = lambda points, places: points
+    finish: Callable[[ContactPoints, Array], ContactPoints] = lambda points, places: points
     """Gives the points chosen from these `places` the derivatives that searched ones lack, and allows for turning."""
     horizon: Array | None = None
     """If given, how far a contact at rest is looked for. `select` adds what motion and blows can close."""
 
     @property
-    def points(self) -> Points:
+    def points(self) -> ContactPoints:
         return _joined([_flat([part]) if part.gap.ndim == 2 else part for part in self.parts])
 
     def within(self, gap: float) -> "Candidates":
@@ -56,7 +56,7 @@ class Candidates(NamedTuple):
     def speeds(self, motion: Motion) -> tuple[Array, Array]:
         """[point]: how fast each gap opens, and the whole speed of one side against the other."""
 
-        def of(part: Points) -> tuple[Array, Array]:
+        def of(part: ContactPoints) -> tuple[Array, Array]:
             velocity = self.sides.relative(motion, part)
             return dot(part.normal, velocity), norm(velocity)
 
@@ -65,7 +65,7 @@ class Candidates(NamedTuple):
 
 def pair_budget(topology: Topology, group: pairs.Group) -> int | None:
     """How many of a group's pairs reach the narrow phase, or None for all without a broad phase."""
-    if isinstance(group.method, pairs.Search):
+    if isinstance(group.method, pairs.ConvexAgainst):
         return min(max(4 * topology.contact_capacity // 3, 32), len(group.pairs))
     if pieces_of(topology).kind[group.pairs[0, 0]] == Kind.PLANE:
         return None
@@ -89,7 +89,7 @@ def _flat(groups: list[Any]) -> Any:
     return _joined(jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), groups))
 
 
-def _among(groups: list[searched.Features], places: Array) -> searched.Features:
+def _among(groups: list[convex_pairs.Features], places: Array) -> convex_pairs.Features:
     """`take(_joined(groups), places)`, without the copy that joins them. Places beyond read the last."""
     first, *others = groups
     found = take(first, jnp.minimum(places, len(first.size) - 1))
@@ -114,14 +114,16 @@ def collide(
     topology, pieces = model.topology, pieces_of(model.topology)
     if not len(pieces.pairs):
         return None
-    solids = placed(model, frames)
-    shapes = as_convex(model, solids)
-    fixed_model, fixed_solids, fixed_shapes, fixed_motion, fixed_dt = lax.stop_gradient(
-        (model, solids, shapes, motion, dt)
+    geoms = placed(model, frames)
+    shapes = as_convex(model, geoms)
+    fixed_model, fixed_geoms, fixed_shapes, fixed_motion, fixed_dt = lax.stop_gradient(
+        (model, geoms, shapes, motion, dt)
     )
     margin = take(materials.widest_margin(fixed_model), pieces.shape)
-    bounds = broad.bounds_of(fixed_shapes, margin, take(fixed_motion, shape_bodies(topology)[pieces.shape]), fixed_dt)
-    slack, reach = broad.slack_of(bounds, fixed_dt) + farther, fixed_model.shape_gap
+    bounds = broad_phase.bounds_of(
+        fixed_shapes, margin, take(fixed_motion, shape_bodies(topology)[pieces.shape]), fixed_dt
+    )
+    allowance, reach = broad_phase.allowance_of(bounds, fixed_dt) + farther, fixed_model.shape_gap
     if swept:
         reach = jnp.maximum(reach, bounds.farthest_travel())
     gap = take(reach, pieces.shape)
@@ -133,57 +135,57 @@ def collide(
         filled: Index = np.ones(len(chosen), bool)
         on_plane = pieces.kind[group.pairs[0, 0]] == Kind.PLANE
         if budget := pair_budget(topology, group):
-            widest = 2 * jnp.max(gap) if isinstance(group.method, pairs.Formula) and not swept else slack
-            places, filled, left_out = broad.nearby(
+            widest = 2 * jnp.max(gap) if isinstance(group.method, pairs.Formula) and not swept else allowance
+            places, filled, left_out = broad_phase.nearby(
                 bounds, group.pairs, pieces.cluster, budget, widest, on_plane=on_plane
             )
             (chosen, ranks), crowded = take((chosen, ranks), places), crowded | left_out
         size, shift, swing, most = take((bounds.size, bounds.shift, bounds.swing + margin, margin + gap), chosen)
-        within = jnp.minimum(norm(shift[:, 1] - shift[:, 0]) + swing.sum(1) + slack, most.sum(1))
+        within = jnp.minimum(norm(shift[:, 1] - shift[:, 0]) + swing.sum(1) + allowance, most.sum(1))
         if isinstance(group.method, pairs.Formula):
             extra = (within,) if group.method.sweeps and swept else ()
-            found = jax.vmap(group.method.function)(take(solids, chosen[:, 0]), take(solids, chosen[:, 1]), *extra)
+            found = jax.vmap(group.method.function)(take(geoms, chosen[:, 0]), take(geoms, chosen[:, 1]), *extra)
         else:
-            size = size.min(1) if group.method is pairs.Search.CONVEX else size[:, 1]
+            size = size.min(1) if group.method is pairs.ConvexAgainst.CONVEX else size[:, 1]
             scope = Scope(size, within, within * swept)
-            kept, left_out = searched.find(fixed_model, fixed_solids, fixed_shapes, group, chosen, filled, scope)
+            kept, left_out = convex_pairs.find(fixed_model, fixed_geoms, fixed_shapes, group, chosen, filled, scope)
             features.append(kept)
             crowded |= left_out
-            found = choose(filled, kept.touches.manifold, jax.tree.map(jnp.zeros_like, kept.touches.manifold))
+            found = choose(filled, kept.contacts.manifold, jax.tree.map(jnp.zeros_like, kept.contacts.manifold))
         count = found.gap.shape[1]
         owner = take(pieces.shape, chosen)[:, None] + np.zeros((count, 1), np.int32)
         place = MOST_POINTS * ranks[:, None] + np.arange(count, dtype=np.int32)
         groups.append((owner, found._replace(valid=found.valid & filled[:, None]), place))
 
-    def as_points(shapes: Index, manifold: Manifold, place: Index, **vectors: Any) -> Points:
+    def as_points(shapes: Index, manifold: Manifold, place: Index, **vectors: Any) -> ContactPoints:
         manifold = _with_margins(model, shapes, manifold, reach)
         return oriented(topology, shapes, manifold, place, MOST_POINTS * len(pieces.pairs), **vectors)
 
     def exact(places: Array, filled: Array) -> tuple[Array, Array, Array, Array | None]:
         kept = _among([_flat([x]) for x in features], places)
         kept = choose(filled, kept, jax.tree.map(jnp.zeros_like, kept))
-        manifold, carried = searched.exact(model, solids, shapes, kept)
+        manifold, carried = convex_pairs.exact(model, geoms, shapes, kept)
         owner, unordered = take(pieces.shape, kept.pieces), np.zeros(len(kept.size), np.int32)
         new = as_points(owner, manifold, unordered, drift=None if carried is None else -carried)
         return new.center, new.normal, new.gap, new.drift
 
-    def with_derivatives(points: Points, places: Array) -> Points:
+    def with_derivatives(points: ContactPoints, places: Array) -> ContactPoints:
         if not features:
             return points
         count, drift = sum(x.size.size for x in features), 0 * points.center if topology.mesh_velocity_count else None
-        is_searched, old = points.valid & (places < count), (points.center, points.normal, points.gap, drift)
+        is_convex_pair, old = points.valid & (places < count), (points.center, points.normal, points.gap, drift)
 
         def refined() -> Any:
             if len(features) == len(groups):
-                return choose(is_searched, exact(places, points.valid), old)
-            slots, filled, rows = compacted(is_searched, min(count, len(places)))
-            return choose(is_searched, take(inert(filled, exact(take(places, slots), filled)), rows), old)
+                return choose(is_convex_pair, exact(places, points.valid), old)
+            slots, filled, rows = compacted(is_convex_pair, min(count, len(places)))
+            return choose(is_convex_pair, take(inert(filled, exact(take(places, slots), filled)), rows), old)
 
-        new = jax.checkpoint(lambda: lax.cond(tile_any(is_searched), refined, lambda: old))()
+        new = jax.checkpoint(lambda: lax.cond(tile_any(is_convex_pair), refined, lambda: old))()
         center, normal, gap, drift = choose(points.valid, new, old)
         return points._replace(center=center, normal=normal, gap=gap, drift=drift)
 
-    def finish(points: Points, places: Array) -> Points:
+    def finish(points: ContactPoints, places: Array) -> ContactPoints:
         points = with_derivatives(points, places)
         return turning.with_arcs(topology, frames, motion, dt, points) if swept else points
 
@@ -192,7 +194,7 @@ def collide(
         run = list(alike)
         parts += [as_points(*_flat(run))] if is_constant else [jax.vmap(as_points)(*group) for group in run]
     ends = np.sort(topology.shape_body[topology.shape_pairs], 1)
-    horizon = broad.NEAR_SPEED * fixed_dt + farther if swept else None
+    horizon = broad_phase.NEAR_SPEED * fixed_dt + farther if swept else None
     return Candidates(
         parts, sides_among(topology, *ends.T), 2 * MOST_POINTS * len(pieces.pairs), crowded, finish, horizon
     )

@@ -8,18 +8,18 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from steel_jax.collision.distance import from_aligned_box, from_box, from_capsule
-from steel_jax.collision.solid import Manifold, Solid, of_balls
+from steel_jax.collision.geom import Geom, Manifold, of_balls
 from steel_jax.collision.sphere import Distance
 from steel_jax.math.indexing import argmin, counter
-from steel_jax.math.vectors import apply, clamp, cross, dot, ratio, sign, unit
+from steel_jax.math.vectors import clamp, cross, dot, matvec, safe_divide, sign, unit
 
 
-def _ball(capsule: Solid, along: Array) -> Array:
+def _ball(capsule: Geom, along: Array) -> Array:
     return capsule.position + along[..., None] * capsule.axes[2]
 
 
 def _three_balls(
-    distance: Distance, shape: Solid, capsule: Solid, nearest: Array, low: Array, high: Array, travel: Array | float
+    distance: Distance, shape: Geom, capsule: Geom, nearest: Array, low: Array, high: Array, travel: Array | float
 ) -> Manifold:
     radius, half = capsule.scale[0], capsule.scale[1]
     along = clamp(jnp.stack([low, nearest, high]), -half, half)
@@ -33,11 +33,11 @@ def _three_balls(
     return of_balls(centers, radius, gap, normal, jnp.stack([ends[0], ~level, ends[1] & distinct]))
 
 
-def capsule_capsule(first: Solid, capsule: Solid) -> Manifold:
+def capsule_capsule(first: Geom, capsule: Geom) -> Manifold:
     axis, other, half = capsule.axes[2], first.axes[2], capsule.scale[1]
     offset, cosine = first.position - capsule.position, dot(axis, other)
     across = cross(axis, other)
-    crossing = clamp(ratio(dot(cross(offset, other), across), dot(across, across), 1e-8), -half, half)
+    crossing = clamp(safe_divide(dot(cross(offset, other), across), dot(across, across), 1e-8), -half, half)
     on_first = clamp(crossing * cosine - dot(offset, other), -first.scale[1], first.scale[1])
     nearest = clamp(dot(offset, axis) + on_first * cosine, -half, half)
     # Near parallel, the far end of the common stretch stops the two from rocking about the nearest point.
@@ -68,16 +68,18 @@ def _nearest(box: Array, start: Array, direction: Array, half: Array) -> Array:
     is_before, is_after = slopes[0] > 0, slopes[1] < 0
     weights = jnp.where(is_before | is_after, direction, 0)
     outside = clamp(
-        ratio(dot(weights, jnp.where(is_before, -box, box) - start), dot(weights, direction)),
+        safe_divide(dot(weights, jnp.where(is_before, -box, box) - start), dot(weights, direction)),
         jnp.max(jnp.where(is_after, leaves, jnp.where(is_before, -jnp.inf, enters))),
         jnp.min(jnp.where(is_before, enters, jnp.where(is_after, jnp.inf, leaves))),
     )
 
     # Inside, it is deepest where a face that it moves away from is as near as one that it comes to.
     behind, ahead, speed = -box - start, start - box, direction[:, None] + direction
-    levels = ratio(behind[:, None] * direction + ahead * direction[:, None], speed, 1e-4)
+    levels = safe_divide(behind[:, None] * direction + ahead * direction[:, None], speed, 1e-4)
     level = jnp.max(jnp.where(speed > 1e-4, levels, -jnp.inf))
-    ends = jnp.where(direction > 1e-4, ratio(jnp.stack([behind, ahead]) - level, direction, 1e-4), -jnp.inf).max(1)
+    ends = jnp.where(direction > 1e-4, safe_divide(jnp.stack([behind, ahead]) - level, direction, 1e-4), -jnp.inf).max(
+        1
+    )
     return clamp(jnp.where(jnp.max(enters) <= jnp.min(leaves), 0.5 * (ends[0] - ends[1]), outside), -half, half)
 
 
@@ -85,12 +87,12 @@ def _within(start: Array, direction: Array, half: Array, half_length: Array) -> 
     """Per entry, the stretch of the line `start + t * direction` that is within `half` of zero."""
     moves = jnp.abs(direction) > 1e-6
     stays = jnp.where(jnp.abs(start) <= half, half_length, -half_length)
-    middle, reach = ratio(-start, direction, 1e-6), ratio(half, sign(direction) * direction, 1e-6)
+    middle, reach = safe_divide(-start, direction, 1e-6), safe_divide(half, sign(direction) * direction, 1e-6)
     return jnp.where(moves, middle - reach, -stays), jnp.where(moves, middle + reach, stays)
 
 
-def box_capsule(box: Solid, capsule: Solid, travel: Array | float = 0.0) -> Manifold:
-    start, direction, half = box.local(capsule.position), apply(box.axes, capsule.axes[2]), capsule.scale[1]
+def box_capsule(box: Geom, capsule: Geom, travel: Array | float = 0.0) -> Manifold:
+    start, direction, half = box.local(capsule.position), matvec(box.axes, capsule.axes[2]), capsule.scale[1]
     nearest = _nearest(box.scale, start, direction, half)
     facing = counter(3) == argmin(-jnp.abs(from_aligned_box(box.scale, start + nearest * direction)[1]))
     low, high = _within(start, direction, box.scale, half)

@@ -8,13 +8,13 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from steel_jax.math.indexing import argmin, choose, take
-from steel_jax.math.vectors import apply, apply_transpose, dot, norm, unit
+from steel_jax.math.vectors import dot, matvec, matvec_transposed, norm, unit
 
 RIM_STEPS = 8192
 """From the middle of a disc to its rim, in a packed mark."""
 
 
-class Marks(NamedTuple):
+class FeatureIds(NamedTuple):
     """Points of a `Convex`, named so that they can be found again after it has moved or grown."""
 
     vertex: Array
@@ -54,31 +54,31 @@ class Convex(NamedTuple):
         zero = jnp.zeros(3, vertices.dtype)
         return cls(zero, jnp.eye(3, dtype=zero.dtype), vertices, zero, zero[0], jnp.array(False))
 
-    def support(self, directions: Array) -> tuple[Array, Marks]:
+    def support(self, directions: Array) -> tuple[Array, FeatureIds]:
         """The farthest points along `directions` [n, 3], and their marks as points of a disc."""
-        local = apply(self.axes, directions)
+        local = matvec(self.axes, directions)
         stretched = self.semi_axes * local
         vertex = argmin(dot(-local[:, None], self.vertices))
         if len(self.vertices) > 1:
             at_tip = dot(local, self.vertices[1] - self.vertices[0]) > norm(stretched)
             vertex = jnp.where(self.pointed, at_tip, vertex)
         outward = unit(stretched, jnp.array([1, 0, 0], local.dtype))
-        return self.placed(take(self.vertices, vertex), vertex, outward), Marks(vertex, outward[:, :2])
+        return self.placed(take(self.vertices, vertex), vertex, outward), FeatureIds(vertex, outward[:, :2])
 
     def placed(self, core: Array, vertex: Array, outward: Array) -> Array:
         """In the world: the points at the unit vectors `outward` of the ellipsoids about `core`."""
         bulge = choose(self.pointed & (vertex > 0), 0.0, self.semi_axes * outward)
-        return self.position + apply_transpose(self.axes, core + bulge)
+        return self.position + matvec_transposed(self.axes, core + bulge)
 
-    def at(self, core: Array, marks: Marks, normal: Array) -> Array:
+    def at(self, core: Array, ids: FeatureIds, normal: Array) -> Array:
         """The marked points, given their vertices `core` and the outward `normal`."""
-        fixed = jnp.concatenate([marks.rim, jnp.zeros_like(marks.rim[..., :1])], -1)
-        facing = unit(self.semi_axes * apply(self.axes, normal))
-        return self.placed(core, marks.vertex, choose(dot(fixed, fixed) > 0, fixed, facing[None]))
+        fixed = jnp.concatenate([ids.rim, jnp.zeros_like(ids.rim[..., :1])], -1)
+        facing = unit(self.semi_axes * matvec(self.axes, normal))
+        return self.placed(core, ids.vertex, choose(dot(fixed, fixed) > 0, fixed, facing[None]))
 
     def shows_cap(self, normal: Array, within: Array | float) -> Array:
         """Whether the ellipsoid is a disc that faces `normal` to `within` an angle."""
-        lean = apply(self.axes[:2], normal)
+        lean = matvec(self.axes[:2], normal)
         return (self.semi_axes[0] > 0) & (self.semi_axes[2] == 0) & (dot(lean, lean) < within * within)
 
     def half_widths(self) -> Array:
@@ -87,4 +87,4 @@ class Convex(NamedTuple):
 
     def middle(self) -> Array:
         """A point well inside."""
-        return self.position + apply_transpose(self.axes, jnp.mean(self.vertices, -2))
+        return self.position + matvec_transposed(self.axes, jnp.mean(self.vertices, -2))

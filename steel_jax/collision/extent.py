@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from steel_jax.data.model import Model
+from steel_jax.data.topology import ShapeType as Kind
 from steel_jax.math.indexing import min_at
 from steel_jax.math.vectors import norm
-from steel_jax.model import Model
-from steel_jax.topology import ShapeType as Kind
 
 ENDLESS = 1e6
 

@@ -6,15 +6,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from steel_jax.collision.points import Points
+from steel_jax.collision.points import ContactPoints
+from steel_jax.data.model import Model
+from steel_jax.data.record import present
+from steel_jax.data.topology import FrictionMix, FrictionMode, Topology
 from steel_jax.dynamics.kinematics import Frames, shape_poses
 from steel_jax.math import rotations
 from steel_jax.math.indexing import Index, choose, take, with_zero
 from steel_jax.math.spatial import Motion
-from steel_jax.math.vectors import positive, root, vector
-from steel_jax.model import Model
-from steel_jax.record import present
-from steel_jax.topology import FrictionMix, FrictionMode, Topology
+from steel_jax.math.vectors import positive, safe_sqrt, vector
 
 
 @functools.lru_cache(maxsize=64)
@@ -57,7 +57,7 @@ def friction(model: Model, shapes: Index) -> tuple[Array, Array]:
         larger = jnp.where(second >= first, second, first)
         mixed = jnp.concatenate([jnp.mean(mu[..., :1], 1), larger[:, 1:]], 1)
     elif topology.friction_mix == FrictionMix.GEOMETRIC:
-        mixed = root(first * second)
+        mixed = safe_sqrt(first * second)
     else:
         mixed = (jnp.maximum if topology.friction_mix == FrictionMix.MAX else jnp.minimum)(first, second)
     mixed = _by_priority(topology.shape_priority[:, 0], shapes, mu, mixed)
@@ -81,7 +81,7 @@ def widest_margin(model: Model) -> Array:
     return jnp.maximum(model.shape_margin, 0.5 * jnp.max(model.pair_margin))
 
 
-def with_surface_velocity(model: Model, frames: Frames, points: Points) -> Points:
+def with_surface_velocity(model: Model, frames: Frames, points: ContactPoints) -> ContactPoints:
     """`points`, drifting as the surfaces of their shapes move over them."""
     if model.shape_surface_velocity is None:
         return points

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from steel_jax.math.indexing import argmin, choose, pick
-from steel_jax.math.vectors import apply, apply_transpose, dot, left, norm, ratio
+from steel_jax.math.vectors import dot, left, matvec, matvec_transposed, norm, safe_divide
 
 LEAST_SINE = 0.02
 """Edges that are nearer to parallel do not cross."""
@@ -51,16 +51,16 @@ def _duals(edges: Array) -> Array:
     has_area = jnp.abs(area) > 1e-5 * squares.max(1) + 1e-12
     longer = (squares[:, :1] >= squares[:, 1:]) == np.array([True, False])
     duals = choose(has_area, jnp.stack([-left(second), left(first)], 1), choose(longer, edges, 0.0))
-    return duals * ratio(1.0, jnp.where(has_area, area, squares.max(1)), 1e-16)[:, None, None]
+    return duals * safe_divide(1.0, jnp.where(has_area, area, squares.max(1)), 1e-16)[:, None, None]
 
 
 def _over(points: Array, polygon: Array, tolerance: Array) -> tuple[Array, Array, Array]:
     """The polygon's height at each point, whether that is within it, and in which triangle of its fan."""
     edges = jnp.stack([polygon[1:-1], polygon[2:]], 1) - polygon[0]
     offset = (points - polygon[0])[:, None, :2]
-    weights = apply(_duals(edges[..., :2]), offset)
+    weights = matvec(_duals(edges[..., :2]), offset)
     inside = jnp.maximum(weights, 0)
-    found = apply_transpose(edges, inside * (1 / (inside.sum(-1) + jnp.maximum(1 - weights.sum(-1), 0)))[..., None])
+    found = matvec_transposed(edges, inside * (1 / (inside.sum(-1) + jnp.maximum(1 - weights.sum(-1), 0)))[..., None])
     miss = dot(found[..., :2] - offset, found[..., :2] - offset)
     triangle = argmin(miss)
     return polygon[0, 2] + jax.vmap(pick)(found[..., 2], triangle), miss.min(1) <= tolerance * tolerance, triangle
@@ -72,7 +72,7 @@ def _crossings(lower: Array, upper: Array) -> list[Corners]:
     middles = lower + 0.5 * edges
     apart, own, across = upper + 0.5 * others - middles[:, None], left(edges[:, None]), left(others)
     least = LEAST_SINE * norm(own) * norm(across) + 1e-16
-    per_area = ratio(1.0, dot(edges[:, None, :2], across), least)
+    per_area = safe_divide(1.0, dot(edges[:, None, :2], across), least)
     along, on_other = (dot(apart[..., :2], normal) * per_area for normal in (across, own))
     crosses = (per_area != 0) & (jnp.maximum(jnp.abs(along), jnp.abs(on_other)) <= 0.5)
     height = apart[..., 2] + on_other * others[:, 2]

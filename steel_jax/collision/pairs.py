@@ -8,16 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from steel_jax.collision import box, capsule, distance, plane
+from steel_jax.collision.geom import Manifold
 from steel_jax.collision.pieces import pieces_of
-from steel_jax.collision.solid import Manifold
 from steel_jax.collision.sphere import against_sphere
-from steel_jax.topology import ShapeType as Kind
-from steel_jax.topology import Topology
+from steel_jax.data.topology import ShapeType as Kind
+from steel_jax.data.topology import Topology
 
 
 class Formula(NamedTuple):
     function: Callable[..., Manifold]
-    """Takes two `Solid`s."""
+    """Takes two `Geom`s."""
     points: int
     sweeps: bool = False
     """Whether it also takes how far they may travel towards each other."""
@@ -38,7 +38,7 @@ FORMULAS = {
 }
 
 
-class Search(enum.Enum):
+class ConvexAgainst(enum.Enum):
     """The pairs with no formula, by what the second piece, a convex one, meets."""
 
     PLANE = Kind.PLANE
@@ -52,22 +52,22 @@ CONVEX_KINDS = (Kind.SPHERE, Kind.CAPSULE, Kind.ELLIPSOID, Kind.CYLINDER, Kind.C
 
 
 class Group(NamedTuple):
-    method: Formula | Search
+    method: Formula | ConvexAgainst
     pairs: np.ndarray
     """[pair, 2]: pieces, in the order that the method takes."""
     ranks: np.ndarray
     """Each pair's place among all pairs."""
 
 
-def method_for(kinds: tuple[Kind, Kind]) -> Formula | Search | None:
+def method_for(kinds: tuple[Kind, Kind]) -> Formula | ConvexAgainst | None:
     """For pieces in this order."""
     if kinds in FORMULAS:
         return FORMULAS[kinds]
     if kinds[::-1] in FORMULAS or kinds[1] not in CONVEX_KINDS:
         return None
     if kinds[0] in CONVEX_KINDS:
-        return Search.CONVEX if CONVEX_KINDS.index(kinds[0]) <= CONVEX_KINDS.index(kinds[1]) else None
-    return next((search for search in Search if search.value == kinds[0] != Kind.NONE), None)
+        return ConvexAgainst.CONVEX if CONVEX_KINDS.index(kinds[0]) <= CONVEX_KINDS.index(kinds[1]) else None
+    return next((search for search in ConvexAgainst if search.value == kinds[0] != Kind.NONE), None)
 
 
 @lru_cache(maxsize=64)
@@ -76,7 +76,9 @@ def grouped(topology: Topology) -> list[Group]:
     pieces = pieces_of(topology)
     bare = np.isin(topology.shape_type, (Kind.MESH, Kind.CONVEX_MESH, Kind.HFIELD)) & (topology.shape_terrain < 0)
     bare[topology.hull_shape] = False
-    groups: dict[Formula | Search, list[tuple[int, int, int]]] = {key: [] for key in (*Search, *FORMULAS.values())}
+    groups: dict[Formula | ConvexAgainst, list[tuple[int, int, int]]] = {
+        key: [] for key in (*ConvexAgainst, *FORMULAS.values())
+    }
     for rank, (a, b) in enumerate(pieces.pairs.tolist()):
         kinds = Kind(pieces.kind[a]), Kind(pieces.kind[b])
         if method_for(kinds) is None:

@@ -7,15 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from steel_jax.collision.convex import Convex
-from steel_jax.collision.solid import Solid
+from steel_jax.collision.geom import Geom
+from steel_jax.data.model import Model
+from steel_jax.data.topology import ShapeType as Kind
+from steel_jax.data.topology import Topology
+from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.kinematics import Frames, shape_poses
-from steel_jax.dynamics.tree import tree_of
 from steel_jax.math import rotations
 from steel_jax.math.indexing import choose, take
 from steel_jax.math.vectors import transpose
-from steel_jax.model import Model
-from steel_jax.topology import ShapeType as Kind
-from steel_jax.topology import Topology
 
 _ENDS = [(0, 0, -1), (0, 0, 1)]
 _CORES = {
@@ -44,7 +44,9 @@ class Pieces:
         self.kind = np.concatenate([topology.shape_type[whole], np.full(len(self.hulls), Kind.CONVEX_MESH)])
         self.yields = tree_of(topology).body_yields[topology.shape_body[self.shape]]
         tree, body = tree_of(topology), topology.shape_body[self.shape]
-        loose = np.where(body < 0, -1 - np.arange(len(body)), topology.body_count + tree.body_lone[body] // CLUSTERED)
+        loose = np.where(
+            body < 0, -1 - np.arange(len(body)), topology.body_count + tree.free_body_index[body] // CLUSTERED
+        )
         owner = np.where(np.isin(body, tree.bodies), tree.body_root[body], loose)
         self.cluster = np.unique(owner, return_inverse=True)[1]
         """[piece]: pieces that likely stay together share a number: those of a tree, or of a few free bodies."""
@@ -78,15 +80,15 @@ def pieces_of(topology: Topology) -> Pieces:
     return Pieces(topology)
 
 
-def placed(model: Model, frames: Frames) -> Solid:
+def placed(model: Model, frames: Frames) -> Geom:
     """[piece]"""
     poses, scale = take((shape_poses(model, frames), model.shape_scale), pieces_of(model.topology).shape)
-    return Solid(poses.position, transpose(rotations.to_matrix(poses.rotation)), scale)
+    return Geom(poses.position, transpose(rotations.to_matrix(poses.rotation)), scale)
 
 
-def as_convex(model: Model, solids: Solid) -> Convex:
-    """[piece]: the pieces, placed as `solids`, in the form that the search takes."""
-    pieces, scale = pieces_of(model.topology), solids.scale
+def as_convex(model: Model, geoms: Geom) -> Convex:
+    """[piece]: the pieces, placed as `geoms`, in the form that the search takes."""
+    pieces, scale = pieces_of(model.topology), geoms.scale
     hulls = take(model.hull_vertices, pieces.hulls)
     spare = pieces.cores.shape[1] - hulls.shape[1]
     if len(hulls):
@@ -95,8 +97,8 @@ def as_convex(model: Model, solids: Solid) -> Convex:
     stretch = choose(pieces.are(Kind.CAPSULE, Kind.CYLINDER, Kind.CONE), scale[:, 1:2], scale)
     disc = scale[:, :1] * np.array([1, 1, 0], scale.dtype)
     return Convex(
-        position=solids.position,
-        axes=solids.axes,
+        position=geoms.position,
+        axes=geoms.axes,
         vertices=cores * choose(pieces.are(Kind.PLANE), 1.0, stretch)[:, None],
         semi_axes=choose(pieces.are(Kind.CYLINDER, Kind.CONE), disc, scale * pieces.are(Kind.ELLIPSOID)[:, None]),
         radius=scale[:, 0] * pieces.are(Kind.SPHERE, Kind.CAPSULE),

@@ -5,30 +5,30 @@ import itertools
 import jax.numpy as jnp
 from jax import Array
 
-from steel_jax.collision.solid import Manifold, Solid, of_balls
+from steel_jax.collision.geom import Geom, Manifold, of_balls
 from steel_jax.math.indexing import choose
 from steel_jax.math.vectors import cross, dot, reject, sign, unit
 
 
-def _balls(plane: Solid, centers: Array, radius: Array | float, valid: Array | bool = True) -> Manifold:
+def _balls(plane: Geom, centers: Array, radius: Array | float, valid: Array | bool = True) -> Manifold:
     local = plane.local(centers)
     return of_balls(centers, radius, local[:, 2], plane.axes[2], valid & plane.covers(local, radius))
 
 
-def plane_sphere(plane: Solid, sphere: Solid) -> Manifold:
+def plane_sphere(plane: Geom, sphere: Geom) -> Manifold:
     return _balls(plane, sphere.position[None], sphere.scale[0])
 
 
-def plane_capsule(plane: Solid, capsule: Solid) -> Manifold:
+def plane_capsule(plane: Geom, capsule: Geom) -> Manifold:
     return _balls(plane, capsule.ends(), capsule.scale[0])
 
 
-def plane_box(plane: Solid, box: Solid) -> Manifold:
+def plane_box(plane: Geom, box: Geom) -> Manifold:
     corners = jnp.array(list(itertools.product((-1, 1), repeat=3)), box.scale.dtype)[:, ::-1]
     return _balls(plane, box.position + box.direction(corners * box.scale), 0.0)
 
 
-def plane_cylinder(plane: Solid, cylinder: Solid) -> Manifold:
+def plane_cylinder(plane: Geom, cylinder: Geom) -> Manifold:
     """The lowest point of each rim, and three more of the lower rim once the cylinder stands."""
     upright = dot(plane.axes[2], cylinder.axes[2])
     down = -sign(upright) * cylinder.axes[2]

@@ -7,14 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from steel_jax.collision.solid import Manifold
-from steel_jax.dynamics.tree import tree_of
+from steel_jax.collision.geom import Manifold
+from steel_jax.data.topology import Topology
+from steel_jax.data.tree import tree_of
 from steel_jax.math.indexing import Index, choose, take
 from steel_jax.math.spatial import Motion
-from steel_jax.topology import Topology
 
 
-class Points(NamedTuple):
+class ContactPoints(NamedTuple):
     """Contact points in world axes. Side 0 is the world or the earlier body, and the normal leaves it."""
 
     shapes: Index
@@ -52,7 +52,7 @@ class Sides(NamedTuple):
     bodies: tuple[int, ...]
     """The sides that can be anything but the world."""
 
-    def relative(self, motion: Motion, points: Points, at: Array | None = None) -> Array:
+    def relative(self, motion: Motion, points: ContactPoints, at: Array | None = None) -> Array:
         """[point, 3]: side 1's motion less side 0's, at the witnesses or `at` given points."""
         parts = [
             (2 * side - 1) * take(motion, points.bodies[:, side]).at(points.witness(side) if at is None else at)
@@ -60,11 +60,11 @@ class Sides(NamedTuple):
         ]
         return sum(parts[1:], parts[0])
 
-    def slip(self, motion: Motion, points: Points, at: Array | None) -> Array:
+    def slip(self, motion: Motion, points: ContactPoints, at: Array | None) -> Array:
         """`relative`, between surfaces that may move over their bodies."""
         return self.relative(motion, points, at) + (0 if points.drift is None else points.drift)
 
-    def relative_spin(self, motion: Motion, points: Points) -> Array:
+    def relative_spin(self, motion: Motion, points: ContactPoints) -> Array:
         parts = [(2 * side - 1) * take(motion.angular, points.bodies[:, side]) for side in self.bodies]
         return sum(parts[1:], parts[0])
 
@@ -73,7 +73,7 @@ def shape_bodies(topology: Topology) -> np.ndarray:
     return (topology.shape_body % (topology.body_count + 1)).astype(np.int32)
 
 
-def on_tree(topology: Topology, points: Points) -> Array:
+def on_tree(topology: Topology, points: ContactPoints) -> Array:
     """[point]: whether an impulse there moves a link of a tree."""
     tree = tree_of(topology)
     return jnp.any(take((tree.body_place < len(tree.dofs)) & tree.body_yields, points.bodies), 1)
@@ -82,13 +82,15 @@ def on_tree(topology: Topology, points: Points) -> Array:
 def sides_among(topology: Topology, first: np.ndarray, second: np.ndarray) -> Sides:
     """For contacts between any of the bodies `first` and any of `second`."""
     tree = tree_of(topology)
-    groups = (tree.bodies, tree.lone_bodies, np.arange(topology.body_count))
+    groups = (tree.bodies, tree.free_bodies, np.arange(topology.body_count))
     return Sides(
         *(tuple(i for i, bodies in enumerate((first, second)) if np.isin(bodies, group).any()) for group in groups)
     )
 
 
-def oriented(topology: Topology, shapes: Index, manifold: Manifold, place: Index, count: int, **vectors: Any) -> Points:
+def oriented(
+    topology: Topology, shapes: Index, manifold: Manifold, place: Index, count: int, **vectors: Any
+) -> ContactPoints:
     """Contacts of `shapes`, turned so that the earlier body is side 0, as are `vectors` from side 0 to side 1.
 
     `place` is their order, below `count`. Steel takes the contacts of trees before those among free bodies.
@@ -99,7 +101,7 @@ def oriented(topology: Topology, shapes: Index, manifold: Manifold, place: Index
     bodies = take(shape_bodies(topology), shapes)
     linked = take(tree.body_place < len(tree.dofs), bodies)
     vectors = {"normal": manifold.normal, "slide": None} | vectors
-    return Points(
+    return ContactPoints(
         shapes=shapes,
         bodies=bodies,
         center=manifold.center,

@@ -7,33 +7,44 @@ square. In the directions that this leaves free, the normal makes the gap statio
 import jax.numpy as jnp
 from jax import Array, lax
 
-from steel_jax.collision.convex import Convex, Marks
-from steel_jax.collision.search import APART
-from steel_jax.collision.simplex import has_area, nearest_weights
+from steel_jax.collision.convex import Convex, FeatureIds
+from steel_jax.collision.gjk import APART
+from steel_jax.collision.simplex import barycentric, has_area
 from steel_jax.math.indexing import choose
-from steel_jax.math.vectors import apply, apply_transpose, cross, dot, norm, outer, ratio, reject, tangents, unit
+from steel_jax.math.vectors import (
+    cross,
+    dot,
+    matvec,
+    matvec_transposed,
+    norm,
+    outer,
+    reject,
+    safe_divide,
+    tangents,
+    unit,
+)
 
 Pair = tuple[Convex, Convex]
 
 
-def _points(shapes: Pair, cores: Array, marks: Marks, normal: Array) -> tuple[Array, Array]:
+def _points(shapes: Pair, cores: Array, ids: FeatureIds, normal: Array) -> tuple[Array, Array]:
     first, second = (
-        shape.at(cores[side], Marks(marks.vertex[side], marks.rim[side]), (1 - 2 * side) * normal)
+        shape.at(cores[side], FeatureIds(ids.vertex[side], ids.rim[side]), (1 - 2 * side) * normal)
         for side, shape in enumerate(shapes)
     )
     return first, second
 
 
-def _bend(shape: Convex, marks: Marks, weights: Array, normal: Array, across: Array) -> Array:
+def _bend(shape: Convex, ids: FeatureIds, weights: Array, normal: Array, across: Array) -> Array:
     """[2, 2]: how far the support point moves along the directions `across` as the normal turns towards each."""
-    follows = (dot(marks.rim, marks.rim) == 0) & ~(shape.pointed & (marks.vertex > 0))
-    facing, turns = (shape.semi_axes * apply(shape.axes, x) for x in (normal, across))
+    follows = (dot(ids.rim, ids.rim) == 0) & ~(shape.pointed & (ids.vertex > 0))
+    facing, turns = (shape.semi_axes * matvec(shape.axes, x) for x in (normal, across))
     along = dot(turns, unit(facing))
     bend = dot(turns[:, None], turns) - outer(along, along)
-    return bend * ratio(jnp.sum(jnp.where(follows, weights, 0)), norm(facing))
+    return bend * safe_divide(jnp.sum(jnp.where(follows, weights, 0)), norm(facing))
 
 
-def _newton_step(shapes: Pair, cores: Array, ridge: Marks, normal: Array, size: Array) -> Array:
+def _newton_step(shapes: Pair, cores: Array, ridge: FeatureIds, normal: Array, size: Array) -> Array:
     low, high = _points(shapes, cores, ridge, normal)
     apart = high - low
     lines = apart[1:] - apart[0]
@@ -44,26 +55,28 @@ def _newton_step(shapes: Pair, cores: Array, ridge: Marks, normal: Array, size: 
     along = choose(held[0], unit(reject(lines[0], normal)), tangents(normal)[0])
     across = lax.stop_gradient(jnp.stack([along, cross(normal, along)]))
 
-    weights = nearest_weights(reject(lax.stop_gradient(apart), normal))
-    offset = apply_transpose(apart, weights)
+    weights = barycentric(reject(lax.stop_gradient(apart), normal))
+    offset = matvec_transposed(apart, weights)
     bends = [
-        _bend(shape, Marks(ridge.vertex[side], ridge.rim[side]), weights, normal, across)
+        _bend(shape, FeatureIds(ridge.vertex[side], ridge.rim[side]), weights, normal, across)
         for side, shape in enumerate(shapes)
     ]
     bend = bends[0] + bends[1]
-    least = jnp.where(held[0], bend[1, 1], ratio(bend[0, 0] * bend[1, 1] - bend[0, 1] ** 2, bend[0, 0] + bend[1, 1]))
+    least = jnp.where(
+        held[0], bend[1, 1], safe_divide(bend[0, 0] * bend[1, 1] - bend[0, 1] ** 2, bend[0, 0] + bend[1, 1])
+    )
     # Where corners touch, any normal of a whole fan will do, and the search's stays.
     gap = jnp.where(least + dot(offset, normal) > 2 * APART * size, dot(offset, normal), size)
-    free = lax.stop_gradient(bend + gap * jnp.eye(2, dtype=gap.dtype)), apply(across, offset)
+    free = lax.stop_gradient(bend + gap * jnp.eye(2, dtype=gap.dtype)), matvec(across, offset)
     rows, right = choose(held, (dot(lines[:, None], across), -dot(lines, normal)), free)
     rows, right = rows / size, right / size
     (a, b), (c, d) = rows
-    step = ratio(jnp.stack([d * right[0] - b * right[1], a * right[1] - c * right[0]]), a * d - b * c)
-    return unit(normal + apply_transpose(across, choose(dot(step, step) < 0.1, step, 0.0)))
+    step = safe_divide(jnp.stack([d * right[0] - b * right[1], a * right[1] - c * right[0]]), a * d - b * c)
+    return unit(normal + matvec_transposed(across, choose(dot(step, step) < 0.1, step, 0.0)))
 
 
 def refine(
-    shapes: Pair, cores: Array, ridge: Marks, spot: Marks, normal: Array, size: Array
+    shapes: Pair, cores: Array, ridge: FeatureIds, spot: FeatureIds, normal: Array, size: Array
 ) -> tuple[Array, Array, Array, Array]:
     """The centre, normal, gap and the spot's weights. `cores` [2, side, 3, 3] are the vertices of both marks."""
     fixed = lax.stop_gradient((shapes, cores[0]))
@@ -71,14 +84,14 @@ def refine(
     normal = lax.fori_loop(0, 2, lambda _, normal: _newton_step(*fixed, ridge, normal, size), normal, unroll=True)
     normal = _newton_step(shapes, cores[0], ridge, normal, size)
     low, high = _points(shapes, cores[1], spot, normal)
-    weights = nearest_weights(reject(high - low, normal))
+    weights = barycentric(reject(high - low, normal))
     gap = dot(weights, dot(high - low, normal)) - shapes[0].radius - shapes[1].radius
-    return apply_transpose(high, weights) - (shapes[1].radius + 0.5 * gap) * normal, normal, gap, weights
+    return matvec_transposed(high, weights) - (shapes[1].radius + 0.5 * gap) * normal, normal, gap, weights
 
 
-def refine_on_plane(shapes: Pair, cores: Array, spot: Marks) -> tuple[Array, Array, Array, Array]:
+def refine_on_plane(shapes: Pair, cores: Array, spot: FeatureIds) -> tuple[Array, Array, Array, Array]:
     """`refine` where the first shape is a plane, whose normal is known. The spot is one point of the second."""
     (plane, shape), normal = shapes, shapes[0].axes[2]
-    point = shape.at(cores[1, 1, :1], Marks(spot.vertex[1, :1], spot.rim[1, :1]), -normal)[0]
+    point = shape.at(cores[1, 1, :1], FeatureIds(spot.vertex[1, :1], spot.rim[1, :1]), -normal)[0]
     gap = dot(point - plane.position, normal) - shape.radius
     return point - (shape.radius + 0.5 * gap) * normal, normal, gap, jnp.zeros_like(normal)

@@ -6,12 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from steel_jax.collision.broad import NEAR_SPEED
+from steel_jax.collision.broad_phase import NEAR_SPEED
 from steel_jax.collision.candidates import Candidates
-from steel_jax.collision.points import Points
+from steel_jax.collision.ordering import lowest, radix_argsort
+from steel_jax.collision.points import ContactPoints
 from steel_jax.compiler.padding import inert
 from steel_jax.math.indexing import choose, take
-from steel_jax.math.ordering import lowest, radix_argsort
 from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import clamp
 
@@ -22,7 +22,7 @@ DEFLECTION = 0.5
 
 
 class Selection(NamedTuple):
-    points: Points
+    points: ContactPoints
     """One per slot, as far as there are candidates. Empty slots are finite and not valid."""
     dropped: Array | None
     """[candidate]: those that found no slot. None if all fit."""

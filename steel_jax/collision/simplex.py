@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from steel_jax.math.indexing import argmin, choose, pick, take
-from steel_jax.math.vectors import cross, dot, ratio, sign, unit, vector
+from steel_jax.math.vectors import cross, dot, safe_divide, sign, unit, vector
 
 _FACES = np.array(list(itertools.combinations(range(4), 3)), np.int32)
 _EDGES = np.array([(i, j, j) for i, j in itertools.combinations(range(4), 2)], np.int32)
@@ -20,14 +20,14 @@ def has_area(first: Array, second: Array, least: float = 1e-5) -> Array:
     return dot(area, area) > (least * longest) ** 2 + 1e-24
 
 
-def nearest_weights(points: Array) -> Array:
+def barycentric(points: Array) -> Array:
     """[..., 3]: the weights of `points` [..., 3, 3] that come nearest, in the plane or line that they span."""
     base, first, second = jnp.unstack(points, axis=-2)
     first, second = first - base, second - base
     area, flat = cross(first, second), has_area(first, second)
     longer = dot(first, first) >= dot(second, second)
     line = choose(longer, first, second)
-    along = ratio(-dot(base, line), dot(line, line), 1e-16)
+    along = safe_divide(-dot(base, line), dot(line, line), 1e-16)
     per_area = area / jnp.where(flat, dot(area, area), 1)[..., None]
     s = jnp.where(flat, dot(cross(second, base), per_area), jnp.where(longer, along, 0))
     t = jnp.where(flat, dot(cross(base, first), per_area), jnp.where(longer, 0, along))
@@ -38,7 +38,7 @@ def nearest_feature(points: Array) -> tuple[Array, Array, Array]:
     """Of the hull of four points: three that span its nearest feature, the way from there, and its distance."""
     start = take(points, _EDGES[:, 0])
     lines = take(points, _EDGES[:, 1]) - start
-    along = jnp.clip(ratio(-dot(start, lines), dot(lines, lines), 1e-24), 0, 1)
+    along = jnp.clip(safe_divide(-dot(start, lines), dot(lines, lines), 1e-24), 0, 1)
     on_edges = start + along[:, None] * lines
     edge = argmin(dot(on_edges, on_edges))
     ends, along, nearest = pick((jnp.asarray(_EDGES), along, on_edges), edge)

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from jax import Array
 
-from steel_jax.collision.solid import Manifold, Solid, of_balls
+from steel_jax.collision.geom import Geom, Manifold, of_balls
 
-Distance = Callable[[Solid, Array], tuple[Array, Array]]
+Distance = Callable[[Geom, Array], tuple[Array, Array]]
 
 
-def against_sphere(distance: Distance, shape: Solid, sphere: Solid) -> Manifold:
+def against_sphere(distance: Distance, shape: Geom, sphere: Geom) -> Manifold:
     center = sphere.position[None]
     return of_balls(center, sphere.scale[0], *distance(shape, center))

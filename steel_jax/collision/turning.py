@@ -4,13 +4,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from steel_jax.collision.points import Points
+from steel_jax.collision.points import ContactPoints
+from steel_jax.data.topology import ShapeType as Kind
+from steel_jax.data.topology import Topology
 from steel_jax.dynamics.kinematics import Frames
 from steel_jax.math.indexing import take
 from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import clamp, cross, dot, positive
-from steel_jax.topology import ShapeType as Kind
-from steel_jax.topology import Topology
 
 MARGIN = 1.25
 """On the turn, for the thickness of the shapes."""
@@ -20,7 +20,7 @@ SLOP = 5e-4
 """[m]: smaller corrections are left out, so that those of ordinary speeds are exactly 0."""
 
 
-def with_arcs(topology: Topology, frames: Frames, motion: Motion, dt: Array, points: Points) -> Points:
+def with_arcs(topology: Topology, frames: Frames, motion: Motion, dt: Array, points: ContactPoints) -> ContactPoints:
     """`points` with their gaps shortened, so that no side overshoots what it swings towards.
 
     A rod that turns by `a` in a step reaches a ball that is the angle `a` ahead. But the nearest point of the rod

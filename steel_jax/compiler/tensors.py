@@ -11,17 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from steel_jax.compiler.graph import (
-    DTYPES,
-    ELEMENT_BITS,
-    ELEMENT_MASK,
-    Graph,
-    Node,
-    Operand,
-    Shape,
-    dense,
-    elements,
-)
+from steel_jax.compiler.graph import DTYPES, ELEMENT_BITS, ELEMENT_MASK, Graph, Node, Operand, Shape, dense, elements
 
 MOST_COLUMNS = 56
 """Beyond this many columns, another axis becomes a loop."""

@@ -4,12 +4,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from steel_jax.data.model import Model
+from steel_jax.data.record import present
+from steel_jax.data.topology import Activation
 from steel_jax.dynamics.effort import ends, finite
 from steel_jax.math.indexing import put, take
 from steel_jax.math.vectors import clamp
-from steel_jax.model import Model
-from steel_jax.record import present
-from steel_jax.topology import Activation
 
 _HALVINGS, _TERMS = 8, 10
 

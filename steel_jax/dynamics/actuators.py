@@ -7,16 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from steel_jax.data.model import Model
+from steel_jax.data.record import present
+from steel_jax.data.topology import Topology, Transmission
+from steel_jax.data.tree import tree_of
 from steel_jax.dynamics import activation
 from steel_jax.dynamics.effort import UNBOUNDED, BoundedForces, Effort, ends, upper_bound
-from steel_jax.dynamics.response import on_tree_dofs
-from steel_jax.dynamics.transmissions import Lines
-from steel_jax.dynamics.tree import tree_of
+from steel_jax.dynamics.mass_factor import on_tree_dofs
+from steel_jax.dynamics.transmissions import Lengths
 from steel_jax.math.indexing import add_at, put, take
-from steel_jax.math.vectors import apply, apply_transpose, clamp, norm, positive, ratio
-from steel_jax.model import Model
-from steel_jax.record import present
-from steel_jax.topology import Topology, Transmission
+from steel_jax.math.vectors import clamp, matvec, matvec_transposed, norm, positive, safe_divide
 
 
 class Actuation(NamedTuple):
@@ -63,7 +63,7 @@ def motor_range(model: Model) -> tuple[Array, Array]:
     return jnp.where(low < high, low, -UNBOUNDED), jnp.where(low < high, high, UNBOUNDED)
 
 
-def whole_turns(model: Model, lines: Lines | None, setpoint: Array) -> Array | None:
+def whole_turns(model: Model, lines: Lengths | None, setpoint: Array) -> Array | None:
     """[actuator]: what a position servo on a ball joint, or between two sites, skips by turning the short way."""
     topology = model.topology
     actuator, kind, target, reference = topology.actuator_rows.T
@@ -77,7 +77,7 @@ def whole_turns(model: Model, lines: Lines | None, setpoint: Array) -> Array | N
     )
     first, second = norm(wrench[:, :3]), norm(wrench[:, 3:])
     period = 2 * math.pi * gear * jnp.where(on_ball[turns], first, jnp.where(first > 0, 0, second))
-    whole = period * jnp.round(ratio(take(setpoint, chosen) - take(lines.length, np.flatnonzero(turns)), period))
+    whole = period * jnp.round(safe_divide(take(setpoint, chosen) - take(lines.length, np.flatnonzero(turns)), period))
     is_servo = gain == -bias[:, 1]
     if model.actuator_gain_slope is not None:
         is_servo &= jnp.all(take(model.actuator_gain_slope, chosen) == 0, 1)
@@ -91,7 +91,7 @@ def _within_tendon_ranges(model: Model, force: Array, resistance: Array) -> tupl
     if model.tendon_effort_range is None or not len(actuator):
         return force, resistance
     total = add_at(jnp.zeros(model.topology.tendon_count, force.dtype), tendon, take(force, actuator))
-    excess = take(ratio(total - clamp(total, *ends(model.tendon_effort_range)), total), tendon)
+    excess = take(safe_divide(total - clamp(total, *ends(model.tendon_effort_range)), total), tendon)
     excess = put(jnp.zeros_like(force), actuator, excess)
     return force * (1 - excess), jnp.where(excess != 0, 0, resistance)
 
@@ -106,14 +106,14 @@ def _is_alone_on_joint(topology: Topology) -> np.ndarray:
     return (dof >= 0) & (np.sum(dof[:, None] == topology.actuator_dof, 1) == 1) & ~np.isin(dof, shared)
 
 
-def _wanted(model: Model, q: Array, qd: Array, inputs: Array, lines: Lines | None, dt: Array) -> tuple[Array, Array]:
+def _wanted(model: Model, q: Array, qd: Array, inputs: Array, lines: Lengths | None, dt: Array) -> tuple[Array, Array]:
     """[actuator]: the force at the step's end if no speed changes, before its range, and its resistance."""
     topology, gear = model.topology, model.actuator_gear
     dof, swept = np.maximum(topology.actuator_dof, 0), topology.actuator_rows[:, 0]
     speed = gear * take(qd, dof)
     length = gear * (take(q, topology.dof_coord[dof]) + model.actuator_ref)
     if lines is not None:
-        speed = put(speed, swept, apply(lines.jacobian, take(qd, tree_of(topology).dofs)))
+        speed = put(speed, swept, matvec(lines.jacobian, take(qd, tree_of(topology).dofs)))
         length = put(length, swept, lines.length)
     constant, per_length, per_speed = jnp.unstack(model.actuator_bias, axis=-1)
     if model.actuator_gain_slope is not None:
@@ -125,7 +125,7 @@ def _wanted(model: Model, q: Array, qd: Array, inputs: Array, lines: Lines | Non
 
 
 def actuate(
-    model: Model, q: Array, qd: Array, inputs: Array, lines: Lines | None, dt: Array, added: Array | None
+    model: Model, q: Array, qd: Array, inputs: Array, lines: Lengths | None, dt: Array, added: Array | None
 ) -> Actuation:
     """A servo is implicit, like a drive, unless a force range holds it. `added` [dof] shares the joints' limits."""
     topology, gear, zero = model.topology, model.actuator_gear, jnp.zeros_like(qd)
@@ -150,14 +150,14 @@ def actuate(
 
     wanted, slope, low, high, gear = take((wanted, slope, low, high, gear), swept)
     alone = _is_alone_on_joint(topology)
-    by_joint = ratio(take(jnp.stack([least, most], 1), dof[swept]), gear[:, None])
+    by_joint = safe_divide(take(jnp.stack([least, most], 1), dof[swept]), gear[:, None])
     low, high = (jnp.where(alone, clamp(x, by_joint.min(1), by_joint.max(1)), x) for x in (low, high))
     force = clamp(wanted, low, high)
-    total += on_tree_dofs(model, apply_transpose(lines.jacobian, force))
+    total += on_tree_dofs(model, matvec_transposed(lines.jacobian, force))
     held = clamp(total, least, most)
     # Where a joint's limit holds several actuators, none of them answers a change of speed.
     stuck = ~alone & jnp.any((lines.jacobian != 0) & take(held != total, tree_of(topology).dofs), 1)
     known, rows = BoundedForces(lines.jacobian, wanted, jnp.where(stuck, 0, positive(slope)), low, high).split()
-    explicit = held - on_tree_dofs(model, apply_transpose(lines.jacobian, force - known))
+    explicit = held - on_tree_dofs(model, matvec_transposed(lines.jacobian, force - known))
     effort = Effort(explicit, jnp.where(held == total, resistance, 0))
     return Actuation(effort, rows, held, Effort(beyond + (total - held), whole))

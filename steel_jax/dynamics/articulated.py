@@ -5,14 +5,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from steel_jax.data.model import Model
+from steel_jax.data.tree import Tree, tree_of
 from steel_jax.dynamics.kinematics import Frames, sum_over_ancestors, world_inertia
-from steel_jax.dynamics.response import unscaled
-from steel_jax.dynamics.tree import Tree, tree_of
+from steel_jax.dynamics.mass_factor import unscaled
 from steel_jax.math.factor import inverse_root
 from steel_jax.math.indexing import add_at, add_row, counter, row, take, with_zero
 from steel_jax.math.spatial import cross_motion, spatial, spatial_inertia
-from steel_jax.math.vectors import apply, cross, dot
-from steel_jax.model import Model
+from steel_jax.math.vectors import cross, dot, matvec
 
 UNROLLED_DEPTH = 24
 """Up to this many ancestors, the walk along them is straight code, which keeps its wrench in registers."""
@@ -27,18 +27,18 @@ def inertial_wrenches(
 ) -> tuple[Array, Array]:
     """Newton-Euler: the force and torque at the centres of mass of `bodies`, at joint acceleration `qdd` or zero."""
     tree = tree_of(model.topology)
-    joint_twist = frames.axes * qd[:, None]
+    joint_twist = frames.motion_subspace * qd[:, None]
     twist = sum_over_ancestors(tree, joint_twist)
     change = cross_motion(take(twist, tree.dof_link_end), joint_twist)
     if qdd is not None:
-        change = change + frames.axes * qdd[:, None]
+        change = change + frames.motion_subspace * qdd[:, None]
     twist, change = take((twist, sum_over_ancestors(tree, change)), tree.body_dof[bodies])
 
     mass, lever = take((model.body_mass, frames.com - frames.origin), bodies)
     inertia = world_inertia(*take((model.body_inertia, frames.body.rotation), bodies))
     spin, spin_rate = twist[:, 3:], change[:, 3:]
     acceleration = change[:, :3] + cross(spin_rate, lever) + cross(spin, twist[:, :3] + cross(spin, lever))
-    return mass[:, None] * acceleration, apply(inertia, spin_rate) + cross(spin, apply(inertia, spin))
+    return mass[:, None] * acceleration, matvec(inertia, spin_rate) + cross(spin, matvec(inertia, spin))
 
 
 def body_loads(
@@ -56,7 +56,7 @@ def body_loads(
 
 
 def factor(tree: Tree, axes: Array, inertia: Array, bias: Array, added: Array, force: Array) -> tuple[Array, Array]:
-    """`W` as in `Response.tree`, with `W @ W.T` the inverse mass matrix of the tree DOFs, and their acceleration.
+    """`W` as in `MassFactor.tree`, with `W @ W.T` the inverse mass matrix of the tree DOFs, and their acceleration.
 
     First comes the inward pass of the articulated-body algorithm (Featherstone, chapter 7). Then a unit force on each
     DOF r goes up its ancestors: what is left of it at DOF d, over the root of that DOF's articulated inertia, is
@@ -68,7 +68,7 @@ def factor(tree: Tree, axes: Array, inertia: Array, bias: Array, added: Array, f
 
     @jax.checkpoint
     def through_joint(load: Array, axis: Array, added: Array, force: Array) -> tuple[Array, tuple[Array, ...]]:
-        along = apply(take(load, _SYMMETRIC), axis)
+        along = matvec(take(load, _SYMMETRIC), axis)
         scale = inverse_root(dot(along, axis) + added)
         along, drive = scale * along, scale * (force - dot(load[-6:], axis))
         taken = jnp.concatenate([take(along, _ROWS) * take(along, _COLUMNS), -drive * along])

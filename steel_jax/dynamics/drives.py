@@ -4,12 +4,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from steel_jax.data.model import Model
+from steel_jax.data.state import Control
 from steel_jax.dynamics.actuators import Actuation, effort_range, is_driven, motor_range
 from steel_jax.dynamics.effort import BoundedForces, Effort
 from steel_jax.math.indexing import take
 from steel_jax.math.vectors import positive
-from steel_jax.model import Model
-from steel_jax.state import Control
 
 NO_EFFORT_LIMIT = 1e6
 """The effort limit that Newton gives a joint which has none."""

@@ -4,12 +4,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from steel_jax.dynamics.tree import tree_of
+from steel_jax.data.model import Model
+from steel_jax.data.tree import tree_of
 from steel_jax.math import rotations
 from steel_jax.math.indexing import put, take
 from steel_jax.math.rotations import Pose
 from steel_jax.math.vectors import clamp, positive, unit
-from steel_jax.model import Model
 
 
 def centres_of_mass(model: Model, joints: np.ndarray) -> Array:

@@ -6,13 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from steel_jax.dynamics.tree import Tree, tree_of
+from steel_jax.data.model import Model
+from steel_jax.data.tree import Tree, tree_of
 from steel_jax.math import rotations
 from steel_jax.math.indexing import add_at, choose, row, set_row, take, with_zero
 from steel_jax.math.rotations import Pose, with_identity
 from steel_jax.math.spatial import Motion, spatial
-from steel_jax.math.vectors import cross, product, transpose, unit
-from steel_jax.model import Model
+from steel_jax.math.vectors import cross, matmul, transpose, unit
 
 
 class Frames(NamedTuple):
@@ -22,7 +22,7 @@ class Frames(NamedTuple):
     com: Array
     origin: Array
     """The root's centre of mass. Each tree's spatial vectors refer to it, which keeps their levers short."""
-    axes: Array
+    motion_subspace: Array
     """[dof, 6]: the twist of a unit velocity of each DOF."""
 
 
@@ -83,7 +83,7 @@ def sum_over_subtree(tree: Tree, per_body: Array) -> Array:
 def body_motion(model: Model, frames: Frames, joint_qd: Array) -> Motion:
     """[body + 1]: each body's velocity field."""
     tree = tree_of(model.topology)
-    twist = take(sum_over_ancestors(tree, frames.axes * joint_qd[:, None]), tree.body_dof)
+    twist = take(sum_over_ancestors(tree, frames.motion_subspace * joint_qd[:, None]), tree.body_dof)
     return Motion(frames.origin, twist[:, :3], twist[:, 3:])
 
 
@@ -95,4 +95,4 @@ def shape_poses(model: Model, frames: Frames) -> Pose:
 def world_inertia(inertia: Array, rotation: Array) -> Array:
     """Body inertias [..., 3, 3] turned by quaternions."""
     basis = rotations.to_matrix(rotation)
-    return product(product(basis, 0.5 * (inertia + transpose(inertia))), transpose(basis))
+    return matmul(matmul(basis, 0.5 * (inertia + transpose(inertia))), transpose(basis))

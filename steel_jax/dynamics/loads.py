@@ -4,18 +4,18 @@ from typing import NamedTuple
 
 from jax import Array
 
+from steel_jax.data.model import Model
+from steel_jax.data.options import Options
+from steel_jax.data.state import Control
 from steel_jax.dynamics import activation, drives, medium
 from steel_jax.dynamics.actuators import actuate, whole_turns
 from steel_jax.dynamics.effort import BoundedForces, Effort, upper_bound
 from steel_jax.dynamics.kinematics import Frames
+from steel_jax.dynamics.mass_factor import on_tree_dofs
 from steel_jax.dynamics.passive import joint_springs
-from steel_jax.dynamics.response import on_tree_dofs
 from steel_jax.dynamics.tendons import spring_dampers, tendon_lines
-from steel_jax.dynamics.transmissions import Lines, actuator_lines
-from steel_jax.math.vectors import apply_transpose, clamp
-from steel_jax.model import Model
-from steel_jax.options import Options
-from steel_jax.state import Control
+from steel_jax.dynamics.transmissions import Lengths, actuator_lines
+from steel_jax.math.vectors import clamp, matvec_transposed
 
 
 class Loads(NamedTuple):
@@ -28,7 +28,7 @@ class Loads(NamedTuple):
     body_f: Array
     rows: dict[str, BoundedForces]
     """By family: "actuators", "bounded_drives" and "tendon_dampers", where the model has them."""
-    tendons: Lines | None
+    tendons: Lengths | None
     skipped: Array | None
     """See `whole_turns`."""
 
@@ -58,6 +58,6 @@ def gather(
         known, rows["tendon_dampers"] = spring_dampers(
             model, tendons, qd, dt if options.energy_projection else None
         ).split()
-        force += on_tree_dofs(model, apply_transpose(tendons.jacobian, known))
+        force += on_tree_dofs(model, matvec_transposed(tendons.jacobian, known))
     body_f = medium.with_medium(model, frames, qd, control.body_f)
     return Loads(Effort(force, motors.resistance + springs.resistance), motors, servo, body_f, rows, tendons, skipped)

@@ -6,14 +6,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from steel_jax.data.model import Model
+from steel_jax.data.record import present
+from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.kinematics import Frames, body_motion, sum_over_subtree
-from steel_jax.dynamics.tree import tree_of
 from steel_jax.math import rotations
 from steel_jax.math.indexing import add_at, take
 from steel_jax.math.spatial import spatial, wrench_at
-from steel_jax.math.vectors import apply, dot, ratio, root, transpose
-from steel_jax.model import Model
-from steel_jax.record import present
+from steel_jax.math.vectors import dot, matvec, safe_divide, safe_sqrt, transpose
 
 
 def _lift(model: Model) -> Array:
@@ -26,7 +26,7 @@ def motor_gravcomp(model: Model, frames: Frames) -> Array | None:
     if not len(dofs) or model.body_gravcomp is None:
         return None
     carried = sum_over_subtree(tree, wrench_at(_lift(model), (frames.com - frames.origin)[:-1]))
-    force = dot(take(frames.axes, dofs), take(carried, tree.dof_body[dofs]))
+    force = dot(take(frames.motion_subspace, dofs), take(carried, tree.dof_body[dofs]))
     return add_at(jnp.zeros_like(model.joint_qd), dofs, force)
 
 
@@ -34,8 +34,10 @@ def _drag(model: Model, frames: Frames, qd: Array) -> Array:
     """MuJoCo's inertia-box model: quadratic drag on the box of each body's inertia, and Stokes drag on its ball."""
     density, viscosity, principal = map(present, (model.fluid_density, model.fluid_viscosity, model.body_fluid_axes))
     axes = transpose(rotations.to_matrix(principal))
-    moments = dot(axes, apply(model.body_inertia[:, None], axes))
-    half = root(ratio(1.5 * (jnp.sum(moments, 1, keepdims=True) - 2 * moments), model.body_mass[:, None], 1e-15))
+    moments = dot(axes, matvec(model.body_inertia[:, None], axes))
+    half = safe_sqrt(
+        safe_divide(1.5 * (jnp.sum(moments, 1, keepdims=True) - 2 * moments), model.body_mass[:, None], 1e-15)
+    )
     radius, (second, third) = jnp.mean(half, 1, keepdims=True), (half[:, np.roll(range(3), n)] for n in (1, 2))
 
     motion, to_world = body_motion(model, frames, qd), rotations.multiply(frames.body.rotation[:-1], principal)

@@ -4,16 +4,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from steel_jax.data.model import Model
+from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.effort import Effort
 from steel_jax.dynamics.kinematics import Frames
 from steel_jax.dynamics.transmissions import joint_rotation
-from steel_jax.dynamics.tree import tree_of
 from steel_jax.math import rotations
 from steel_jax.math.indexing import add_at, take
 from steel_jax.math.rotations import Pose
 from steel_jax.math.spatial import wrench_at
-from steel_jax.math.vectors import apply, apply_transpose, cross, outer, positive
-from steel_jax.model import Model
+from steel_jax.math.vectors import cross, matvec, matvec_transposed, outer, positive
 
 SPRING_INERTIA = 0.5
 """The inertia that goes with an explicit spring, in units of its stiffness times dt squared.
@@ -58,12 +58,12 @@ def anchor_loads(model: Model, frames: Frames, qd: Array, dt: Array) -> tuple[Ar
     bodies, dofs = topology.joint_child[joints], topology.joint_qd_start[joints, None] + np.arange(6)
     parent = Pose.unpack(take(model.joint_X_p, joints))
     anchor = take(frames.body, bodies).point(take(model.joint_X_c, joints)[:, :3])
-    axes, lever = take(frames.axes, dofs), anchor - take(frames.origin, bodies)
-    twist, directions = apply_transpose(axes, take(qd, dofs)), axes[:, :3, :3]
+    axes, lever = take(frames.motion_subspace, dofs), anchor - take(frames.origin, bodies)
+    twist, directions = matvec_transposed(axes, take(qd, dofs)), axes[:, :3, :3]
     velocity = twist[:, :3] + cross(twist[:, 3:], lever)
     stiffness, damping, armature = take((model.joint_stiffness, model.joint_damping, model.joint_armature), dofs[:, :3])
     rest = parent.point(take(model.joint_rest_q, topology.dof_coord[dofs[:, :3]]))
-    force = stiffness * apply(directions, rest - anchor) - damping * apply(directions, velocity)
+    force = stiffness * matvec(directions, rest - anchor) - damping * matvec(directions, velocity)
     mass, units = armature + dt * positive(damping), wrench_at(directions, lever[:, None])
-    bias = mass * apply(directions, cross(twist[:, 3:], velocity)) - force
-    return jnp.sum(mass[..., None, None] * outer(units, units), 1), apply_transpose(units, bias)
+    bias = mass * matvec(directions, cross(twist[:, 3:], velocity)) - force
+    return jnp.sum(mass[..., None, None] * outer(units, units), 1), matvec_transposed(units, bias)

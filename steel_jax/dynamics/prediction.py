@@ -4,19 +4,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from steel_jax.data.model import Model
+from steel_jax.data.tree import tree_of
 from steel_jax.dynamics import articulated, free_bodies, passive
 from steel_jax.dynamics.effort import Effort
 from steel_jax.dynamics.kinematics import Frames
-from steel_jax.dynamics.response import Response, per_dof
-from steel_jax.dynamics.tree import tree_of
+from steel_jax.dynamics.mass_factor import MassFactor, per_dof
 from steel_jax.math.indexing import add_at, choose, take
 from steel_jax.math.vectors import cross
-from steel_jax.model import Model
 
 
 def predict(
     model: Model, frames: Frames, qd: Array, effort: Effort, body_f: Array, dt: Array
-) -> tuple[Response, Array]:
+) -> tuple[MassFactor, Array]:
     tree, kinematic = tree_of(model.topology), model.topology.dof_is_kinematic
     tree_factor, tree_qd = jnp.zeros((0, len(tree.lineage)), qd.dtype), jnp.zeros(0, qd.dtype)
     free_factor, free_qd = jnp.zeros((0, 2, 3, 3), qd.dtype), jnp.zeros((0, 6), qd.dtype)
@@ -29,15 +29,15 @@ def predict(
             inertia, bias = add_at(inertia, places, at_anchors[0]), add_at(bias, places, at_anchors[1])
             moved = np.isin(model.topology.dof_joint, tree.anchored_joints) & tree.dof_is_linear
             armature = jnp.where(moved, 0, armature)
-        axes, added, force = take((frames.axes, armature + dt * effort.resistance, effort.force), tree.dofs)
+        axes, added, force = take((frames.motion_subspace, armature + dt * effort.resistance, effort.force), tree.dofs)
         # A DOF with no axis and no force passes on its load and does not accelerate.
         axes, force = choose(kinematic[tree.dofs], (0.0, 0.0), (axes, force))
         tree_factor, acceleration = articulated.factor(tree, axes, inertia, bias, added, force)
         tree_qd = take(qd, tree.dofs) + dt * acceleration
-    if len(tree.lone_bodies):
+    if len(tree.free_bodies):
         free_factor, free_qd = free_bodies.predict(model, frames, qd, body_f, effort.force, dt)
-    factors = Response(
-        choose(kinematic[tree.dofs], 0.0, tree_factor), choose(kinematic[tree.lone_dofs[:, 0]], 0.0, free_factor)
+    factors = MassFactor(
+        choose(kinematic[tree.dofs], 0.0, tree_factor), choose(kinematic[tree.free_body_dofs[:, 0]], 0.0, free_factor)
     )
     return factors, choose(kinematic, qd, per_dof(model, tree_qd, free_qd) + dt * transport(model, qd))
 

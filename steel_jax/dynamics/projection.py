@@ -13,17 +13,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from steel_jax.data.model import Model
+from steel_jax.data.topology import Topology
+from steel_jax.data.tree import tree_of
 from steel_jax.dynamics import kinematics
 from steel_jax.dynamics.articulated import inertial_wrenches
 from steel_jax.dynamics.kinematics import Frames, world_inertia
 from steel_jax.dynamics.prediction import transport
-from steel_jax.dynamics.tree import tree_of
 from steel_jax.math.factor import solve3
 from steel_jax.math.indexing import add_at, put, take, with_zero
 from steel_jax.math.spatial import point_inertia, spatial
-from steel_jax.math.vectors import apply, apply_transpose, clamp, cross, diagonal, dot, positive, ratio, vector
-from steel_jax.model import Model
-from steel_jax.topology import Topology
+from steel_jax.math.vectors import clamp, cross, diagonal, dot, matvec, matvec_transposed, positive, safe_divide, vector
 
 LEAST_SHARE = 1e-4
 """Motion with less of a tree's energy than this is hardly scaled: its energy is lost in rounding."""
@@ -75,7 +75,7 @@ class Bodies(NamedTuple):
         return cls(com - motion.point, motion.at(com), motion.angular, inertia)
 
 
-class Totals(NamedTuple):
+class Momenta(NamedTuple):
     """[branch, ...]. The angular momentum is about the root's centre of mass."""
 
     energy: Array
@@ -101,21 +101,27 @@ def conserved(
     count, bodies, of_body, of_dof, base_dofs = _branches(model.topology)
     if not count:
         return next_qd, jnp.array(False)
-    floating, mass, axes = len(base_dofs), take(model.body_mass, bodies)[:, None], take(frames.axes, base_dofs)
+    floating, mass, axes = (
+        len(base_dofs),
+        take(model.body_mass, bodies)[:, None],
+        take(frames.motion_subspace, base_dofs),
+    )
 
     def total(values: Array) -> Array:
         return add_at(jnp.zeros((count, *values.shape[1:]), values.dtype), of_body, values)
 
-    def totals(at: Bodies, push: Array | float = 0.0, twist: Array | float = 0.0, work: Array | float = 0.0) -> Totals:
-        linear, own = mass * at.velocity, apply(at.inertia, at.spin)
+    def momenta(
+        at: Bodies, push: Array | float = 0.0, twist: Array | float = 0.0, work: Array | float = 0.0
+    ) -> Momenta:
+        linear, own = mass * at.velocity, matvec(at.inertia, at.spin)
         energy = 0.5 * (dot(linear, at.velocity) + dot(own, at.spin)) + work
-        return Totals(
+        return Momenta(
             *map(total, (energy, linear + push, own + twist + cross(at.position, linear + push), mass * at.position))
         )
 
     def of_bases(values: Array) -> Array:
         """[body, 3]: the linear part of each one's floating base in `values` [dof], in world axes."""
-        vectors = apply_transpose(axes[:, :3, :3], take(values, base_dofs[:, :3]))
+        vectors = matvec_transposed(axes[:, :3, :3], take(values, base_dofs[:, :3]))
         return take(with_zero(vectors), np.minimum(of_body, floating))
 
     # Velocities are taken from the base's, so that rounding does not grow with its speed.
@@ -126,7 +132,7 @@ def conserved(
     force, torque = inertial_wrenches(model, frames, qd, bodies)
     push, twist = elapsed * (force - mass * of_bases(transport(model, qd))), elapsed * torque
     work = 0.5 * (dot(push, start.velocity - of_bases(next_qd) + old.velocity) + dot(twist, start.spin + old.spin))
-    wanted, found, weight = totals(old, push, twist, work), totals(new), total(mass[:, 0])
+    wanted, found, weight = momenta(old, push, twist, work), momenta(new), total(mass[:, 0])
     is_joint = ~tree_of(model.topology).dof_is_free
     rotors = add_at(jnp.zeros(count + 1, qd.dtype), of_dof, 0.5 * model.joint_armature * next_qd**2 * is_joint)[:-1]
 
@@ -137,14 +143,14 @@ def conserved(
     inertia = total(new.inertia + point_inertia(mass[:, 0], new.position))
     kept, linear, spin = _floating(*take((wanted, found, weight, inertia, rotors), np.arange(floating)), elapsed)
     scaled = next_qd * take(jnp.concatenate([kept, scale, jnp.ones(1, qd.dtype)]), of_dof)
-    linear = take(next_qd, base_dofs[:, :3]) + apply(axes[:, :3, :3], linear)
-    spin = take(scaled, base_dofs[:, 3:]) + apply(axes[:, 3:, 3:], spin)
+    linear = take(next_qd, base_dofs[:, :3]) + matvec(axes[:, :3, :3], linear)
+    spin = take(scaled, base_dofs[:, 3:]) + matvec(axes[:, 3:, 3:], spin)
     owed = -(wanted.about_centre(weight[:, None])[1] + rotors)[:floating]
     return put(scaled, base_dofs.ravel(), spatial(linear, spin).ravel()), jnp.any(owed > MOST_OWED * weight[:floating])
 
 
 def _floating(
-    wanted: Totals, found: Totals, mass: Array, inertia: Array, rotors: Array, elapsed: Array
+    wanted: Momenta, found: Momenta, mass: Array, inertia: Array, rotors: Array, elapsed: Array
 ) -> tuple[Array, Array, Array]:
     """The factor on a floating branch's joints and spin, and what its base then gains in velocity and in spin."""
     centre = found.moment / mass[:, None]
@@ -157,9 +163,9 @@ def _floating(
     padding = 1e-5 + 2 * elapsed**2 * energy / size
     padded, missing = locked + diagonal(vector(padding, padding, padding)), (wanted_angular - angular) / size[:, None]
     added = solve3(padded, missing + padding[:, None] * solve3(padded, missing))
-    angular = angular / size[:, None] + apply(locked, added)
-    energy += size * dot(added, angular - 0.5 * apply(locked, added))
-    steady = angular * (dot(angular, angular) / (dot(angular, apply(locked, angular)) + SLOW))[:, None]
+    angular = angular / size[:, None] + matvec(locked, added)
+    energy += size * dot(added, angular - 0.5 * matvec(locked, added))
+    steady = angular * (dot(angular, angular) / (dot(angular, matvec(locked, angular)) + SLOW))[:, None]
     excess, rest = energy - wanted_energy, energy + rotors - 0.5 * size * dot(steady, angular)
     scale = _scale(excess, rest, energy, mass)
     # Where that is not enough, energy comes before angular momentum.
@@ -172,5 +178,5 @@ def _floating(
 
 def _scale(excess: Array, scalable: Array, energy: Array, mass: Array) -> Array:
     """The factor, from 1/4 to 2, on a motion of the energy `scalable` that removes `excess`."""
-    part = ratio(excess, mass) / (ratio(scalable + LEAST_SHARE * energy, mass) + SLOW)
+    part = safe_divide(excess, mass) / (safe_divide(scalable + LEAST_SHARE * energy, mass) + SLOW)
     return jnp.sqrt(clamp(1 - part, 1 / 16, 4))

@@ -4,13 +4,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from steel_jax.data.model import Model
+from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.articulated import body_loads
 from steel_jax.dynamics.kinematics import Frames, sum_over_subtree
 from steel_jax.dynamics.prediction import transport
-from steel_jax.dynamics.tree import tree_of
 from steel_jax.math.spatial import spatial
 from steel_jax.math.vectors import cross
-from steel_jax.model import Model
 
 
 def joint_wrenches(model: Model, frames: Frames, qd: Array, next_qd: Array, body_f: Array, dt: Array) -> Array:

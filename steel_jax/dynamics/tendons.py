@@ -4,20 +4,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from steel_jax.data.model import Model
+from steel_jax.data.record import present
+from steel_jax.data.topology import ShapeType
+from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.effort import UNBOUNDED, BoundedForces, ends
 from steel_jax.dynamics.kinematics import Frames, shape_poses
-from steel_jax.dynamics.response import tree_jacobian
-from steel_jax.dynamics.transmissions import Lines, dof_selector
-from steel_jax.dynamics.tree import tree_of
+from steel_jax.dynamics.mass_factor import tree_jacobian
+from steel_jax.dynamics.transmissions import Lengths, dof_selector
 from steel_jax.dynamics.wrapping import wrap
 from steel_jax.math.indexing import add_at, choose, put, take
-from steel_jax.math.vectors import apply, clamp, norm, positive, ratio, unit, vector
-from steel_jax.model import Model
-from steel_jax.record import present
-from steel_jax.topology import ShapeType
+from steel_jax.math.vectors import clamp, matvec, norm, positive, safe_divide, unit, vector
 
 
-def tendon_lines(model: Model, q: Array, frames: Frames) -> Lines | None:
+def tendon_lines(model: Model, q: Array, frames: Frames) -> Lengths | None:
     topology = model.topology
     if not topology.tendon_count:
         return None
@@ -32,18 +32,18 @@ def tendon_lines(model: Model, q: Array, frames: Frames) -> Lines | None:
         segments = _segments(model, frames)
         length = add_at(length, tendon, weight * segments.length)
         jacobian = add_at(jacobian, tendon, weight[:, None] * segments.jacobian)
-    return Lines(length, jacobian)
+    return Lengths(length, jacobian)
 
 
-def _segments(model: Model, frames: Frames) -> Lines:
+def _segments(model: Model, frames: Frames) -> Lengths:
     topology, poses = model.topology, shape_poses(model, frames)
     owners, (_, *sites, obstacle, side) = topology.shape_body % (topology.body_count + 1), topology.tendon_segments.T
     start, end = (take(poses.position, shapes) for shapes in sites)
 
-    def straight(bodies: list[np.ndarray], start: Array, end: Array) -> Lines:
+    def straight(bodies: list[np.ndarray], start: Array, end: Array) -> Lengths:
         along = unit(end - start)[:, None]
         first, second = (tree_jacobian(model, frames, b, x[:, None], along)[:, 0] for b, x in zip(bodies, (start, end)))
-        return Lines(norm(end - start), second - first)
+        return Lengths(norm(end - start), second - first)
 
     lines = straight([owners[shapes] for shapes in sites], start, end)
     if not len(rows := np.flatnonzero(obstacle >= 0)):
@@ -54,29 +54,32 @@ def _segments(model: Model, frames: Frames) -> Lines:
     path = wrap(ends[0], ends[1], radius, topology.shape_type[obstacle] == ShapeType.SPHERE, beside, side >= 0)
     onto = straight([owners[sites[0][rows]], owners[obstacle]], start, frame.point(path.first))
     off = straight([owners[obstacle], owners[sites[1][rows]]], frame.point(path.last), end)
-    bent = Lines(onto.length + path.arc + off.length, onto.jacobian + off.jacobian)
-    return Lines(*(put(old, rows, new) for old, new in zip(lines, choose(path.touches, bent, take(lines, rows)))))
+    bent = Lengths(onto.length + path.arc + off.length, onto.jacobian + off.jacobian)
+    return Lengths(*(put(old, rows, new) for old, new in zip(lines, choose(path.touches, bent, take(lines, rows)))))
 
 
-def spring_dampers(model: Model, tendons: Lines, qd: Array, dt: Array | None = None) -> BoundedForces:
+def spring_dampers(model: Model, tendons: Lengths, qd: Array, dt: Array | None = None) -> BoundedForces:
     """Springs, and implicit damping. Without `dt` the springs are explicit, and with it see `_stable_springs`.
 
     A cable's damping saturates as MuJoCo's does, so that its tension stays between 0 and 3 times the spring's.
     """
     topology, damping = model.topology, present(model.tendon_damping)
     stretch = tendons.length - clamp(tendons.length, *jnp.unstack(present(model.tendon_rest_length), axis=-1))
-    spring, speed = present(model.tendon_stiffness) * stretch, apply(tendons.jacobian, take(qd, tree_of(topology).dofs))
+    spring, speed = (
+        present(model.tendon_stiffness) * stretch,
+        matvec(tendons.jacobian, take(qd, tree_of(topology).dofs)),
+    )
     low, high = jnp.full_like(spring, -UNBOUNDED), jnp.full_like(spring, UNBOUNDED)
     if np.any(cable := topology.tendon_is_cable != 0):
         most = positive(spring) * jnp.where(damping * speed > 0, 2, 1)
-        saturated = damping * ratio(most, norm(vector(most, damping * speed)))
+        saturated = damping * safe_divide(most, norm(vector(most, damping * speed)))
         damping, low, high = choose(cable, (saturated, -3 * positive(spring), 0.0), (damping, low, high))
     if dt is not None:
         return _stable_springs(model, tendons, speed, damping, dt)
     return BoundedForces(tendons.jacobian, -spring - damping * speed, positive(damping), low, high)
 
 
-def _stable_springs(model: Model, tendons: Lines, speed: Array, damping: Array, dt: Array) -> BoundedForces:
+def _stable_springs(model: Model, tendons: Lengths, speed: Array, damping: Array, dt: Array) -> BoundedForces:
     """Each spring acts with the mean of its stretch a step ago and a step ahead, which adds no energy.
 
     For one that is never slack this is `passive.SPRING_INERTIA`. One that goes taut loses a part of its energy that

@@ -11,15 +11,15 @@ from jax import Array, lax
 
 from steel_jax.math.indexing import choose
 from steel_jax.math.vectors import (
-    apply,
-    apply_transpose,
     clamp,
     cross,
     dot,
     left,
+    matvec,
+    matvec_transposed,
     norm,
-    ratio,
-    root,
+    safe_divide,
+    safe_sqrt,
     sign,
     tangents,
     unit,
@@ -48,7 +48,7 @@ def _angle(a: Array, b: Array) -> Array:
 def _nearest(start: Array, end: Array) -> Array:
     """The point of the straight path that is nearest to the centre."""
     along = end - start
-    return start + clamp(ratio(-dot(start, along), dot(along, along)), 0, 1)[:, None] * along
+    return start + clamp(safe_divide(-dot(start, along), dot(along, along)), 0, 1)[:, None] * along
 
 
 def _outside(start: Array, end: Array, radius: Array, side: Array, has_side: np.ndarray) -> Wrap:
@@ -57,8 +57,10 @@ def _outside(start: Array, end: Array, radius: Array, side: Array, has_side: np.
     sense, arc, points = sign(winding), jnp.abs(winding), []
     for point, way in ((start, sense), (end, -sense)):
         square = dot(point, point)
-        free = root(square - radius * radius)
-        points.append(ratio(radius, square)[:, None] * (radius[:, None] * point + (way * free)[:, None] * left(point)))
+        free = safe_sqrt(square - radius * radius)
+        points.append(
+            safe_divide(radius, square)[:, None] * (radius[:, None] * point + (way * free)[:, None] * left(point))
+        )
         arc -= jnp.arctan2(free, radius)
     return Wrap(arc > 0, points[0], points[1], radius * arc)
 
@@ -75,7 +77,9 @@ def _inside(start: Array, end: Array, radius: Array) -> Wrap:
         normal = outward(angle)
         legs = jnp.stack([start, end]) - radius[:, None] * normal
         facing = dot(unit(legs), normal)
-        return -jnp.sum(dot(unit(legs), left(normal)), 0), jnp.sum(facing + ratio(radius * facing**2, norm(legs)), 0)
+        return -jnp.sum(dot(unit(legs), left(normal)), 0), jnp.sum(
+            facing + safe_divide(radius * facing**2, norm(legs)), 0
+        )
 
     def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
         middle = 0.5 * (bracket[0] + bracket[1])
@@ -85,7 +89,7 @@ def _inside(start: Array, end: Array, radius: Array) -> Wrap:
     ends = lax.stop_gradient((jnp.minimum(opening, 0), jnp.maximum(opening, 0)))
     angle = lax.fori_loop(0, _BISECTIONS, halve, ends)[0]
     for _ in range(_NEWTON_STEPS):  # they give the derivatives too
-        angle -= ratio(*slopes(angle), 1e-4)
+        angle -= safe_divide(*slopes(angle), 1e-4)
     point = radius[:, None] * outward(angle)
     return Wrap(norm(_nearest(start, end)) > radius, point, point, jnp.zeros_like(radius))
 
@@ -95,16 +99,16 @@ def wrap(start: Array, end: Array, radius: Array, is_sphere: np.ndarray, side: A
     along = unit(start, jnp.array([1, 0, 0], start.dtype))
     normal = unit(cross(along, end), tangents(along)[0])
     plane = choose(is_sphere, jnp.stack([along, cross(normal, along)], 1), jnp.eye(2, 3, dtype=start.dtype)[None])
-    a, b = apply(plane, start), apply(plane, end)
-    flat = _outside(a, b, radius, apply(plane, side), has_side)
+    a, b = matvec(plane, start), matvec(plane, end)
+    flat = _outside(a, b, radius, matvec(plane, side), has_side)
     if has_side.any():
         flat = choose(has_side & (norm(side) < radius), _inside(a, b, radius), flat)
 
     # On a cylinder the tendon climbs at one rate all the way.
     before = norm(flat.first - a)
-    rate = jnp.where(is_sphere, 0, ratio(end[:, 2] - start[:, 2], before + flat.arc + norm(b - flat.last)))
+    rate = jnp.where(is_sphere, 0, safe_divide(end[:, 2] - start[:, 2], before + flat.arc + norm(b - flat.last)))
     first, last = (
-        apply_transpose(plane, point) + vector(0.0, 0.0, jnp.where(is_sphere, 0, start[:, 2] + rate * travelled))
+        matvec_transposed(plane, point) + vector(0.0, 0.0, jnp.where(is_sphere, 0, start[:, 2] + rate * travelled))
         for point, travelled in ((flat.first, before), (flat.last, before + flat.arc))
     )
     touches = flat.touches & (norm(a) > radius) & (norm(b) > radius)

@@ -3,8 +3,8 @@
 import importlib
 from typing import Any
 
+from steel_jax.envs.context import Imu, TaskContext
 from steel_jax.envs.env import Env, EnvState
-from steel_jax.envs.moment import Imu, Moment
 from steel_jax.envs.motors import TorqueSpeed
 from steel_jax.envs.task import Task
 
@@ -18,4 +18,4 @@ def make(name: str, **keywords: Any) -> Env:
     return Env(getattr(importlib.import_module(f"steel_jax.envs.tasks.{name}"), name.title())(), **keywords)
 
 
-__all__ = ["TASKS", "Env", "EnvState", "Imu", "Moment", "Task", "TorqueSpeed", "make"]
+__all__ = ["TASKS", "Env", "EnvState", "Imu", "Task", "TaskContext", "TorqueSpeed", "make"]

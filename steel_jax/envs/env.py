@@ -10,16 +10,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from steel_jax.compiler.staging import staged
-from steel_jax.envs.moment import Moment
+from steel_jax.data.model import Model
+from steel_jax.data.record import Record
+from steel_jax.data.state import Control, State
+from steel_jax.envs.context import TaskContext
 from steel_jax.envs.motors import TorqueSpeed
 from steel_jax.envs.task import Task
 from steel_jax.math.indexing import choose
 from steel_jax.math.vectors import clamp
-from steel_jax.model import Model
-from steel_jax.record import Record
-from steel_jax.state import Control, State
-from steel_jax.status import flagged
-from steel_jax.step import step
+from steel_jax.pipeline.status import flagged
+from steel_jax.pipeline.step import step
 
 Simulator = Callable[[Model, State, Control], State]
 
@@ -108,9 +108,9 @@ class Env:
         episode = Episode(leaves, task.goal(keys[2]), delay, actions, jnp.zeros_like(delay))
         return task.start(task.model.replace(**leaves), keys[3]), episode
 
-    def _at_start(self, data: State, episode: Episode) -> Moment:
+    def _at_start(self, data: State, episode: Episode) -> TaskContext:
         model, none = self.task.model.replace(**episode.leaves), episode.actions[0]
-        return Moment(model, data, data, none, none, episode.goal, self.dt)
+        return TaskContext(model, data, data, none, none, episode.goal, self.dt)
 
     def reset(self, key: Array) -> EnvState:
         key, own = jax.random.split(key)
@@ -139,7 +139,7 @@ class Env:
         data = staged(lambda: lax.scan(substep, state.data, jnp.arange(task.substeps))[0])
         broken = flagged(data)
         data, action = choose(broken, (state.data, jnp.zeros_like(action)), (data, action))
-        now = Moment(model, data, state.data, action, episode.actions[0], episode.goal, self.dt)
+        now = TaskContext(model, data, state.data, action, episode.actions[0], episode.goal, self.dt)
         final_obs, failed = task.observe(now), broken | task.failed(now)
         metrics = {name: jnp.where(broken, 0, term).astype(dtype) for name, term in task.reward(now).items()}
         episode = episode._replace(actions=actions, steps=episode.steps + 1)

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from steel_jax.data.model import Model
+from steel_jax.data.options import Options
+from steel_jax.data.record import present
+from steel_jax.data.state import Control, State
 from steel_jax.dynamics import kinematics, loads
 from steel_jax.dynamics.effort import upper_bound
-from steel_jax.dynamics.response import on_tree_dofs
-from steel_jax.math.vectors import apply_transpose, clamp
-from steel_jax.model import Model
-from steel_jax.options import Options
-from steel_jax.record import present
-from steel_jax.state import Control, State
+from steel_jax.dynamics.mass_factor import on_tree_dofs
+from steel_jax.math.vectors import clamp, matvec_transposed
 
 
 class TorqueSpeed(NamedTuple):
@@ -34,7 +34,7 @@ class TorqueSpeed(NamedTuple):
         wanted = forces.motors.force
         if rows := forces.rows.get("actuators"):
             force = clamp(rows.force, rows.low, rows.high)
-            wanted += on_tree_dofs(model, apply_transpose(present(rows.jacobian), force))
+            wanted += on_tree_dofs(model, matvec_transposed(present(rows.jacobian), force))
         limit, direct = (jnp.where(force * qd > 0, driving, self.peak) for force in (wanted, control.joint_f))
         own = upper_bound(model.joint_effort_limit)
         return (

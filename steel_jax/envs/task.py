@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from steel_jax.envs.moment import Moment
-from steel_jax.model import Model
-from steel_jax.options import Options
-from steel_jax.state import Control, State
-from steel_jax.tangent import perturb
+from steel_jax.batch.tangent import perturb
+from steel_jax.data.model import Model
+from steel_jax.data.options import Options
+from steel_jax.data.state import Control, State
+from steel_jax.envs.context import TaskContext
 
 
 class Task(abc.ABC):
@@ -45,12 +45,12 @@ class Task(abc.ABC):
         return model.control().replace(ctrl=action)
 
     @abc.abstractmethod
-    def observe(self, now: Moment) -> Array: ...
+    def observe(self, now: TaskContext) -> Array: ...
 
     @abc.abstractmethod
-    def reward(self, now: Moment) -> dict[str, Array]:
+    def reward(self, now: TaskContext) -> dict[str, Array]:
         """Named terms. Their sum is the reward, and each is reported in `metrics`."""
 
-    def failed(self, now: Moment) -> Array:
+    def failed(self, now: TaskContext) -> Array:
         """Whether the episode ends here, before its time is up."""
         return jnp.array(False)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from steel_jax.math.vectors import cross, dot, matrix, root, unit, vector
+from steel_jax.math.vectors import cross, dot, matrix, safe_sqrt, unit, vector
 
 
 def multiply(a: Array, b: Array) -> Array:
@@ -46,7 +46,7 @@ def to_rotation_vector(q: Array) -> Array:
     q = jnp.where(q[..., 3:] < 0, -q, q)
     square = dot(q[..., :3], q[..., :3])
     small = square < 1e-8
-    sine = root(jnp.where(small, 1, square))
+    sine = safe_sqrt(jnp.where(small, 1, square))
     return 2 * q[..., :3] * jnp.where(small, 1 + square / 6, jnp.arctan2(sine, q[..., 3]) / sine)[..., None]
 
 

@@ -25,13 +25,13 @@ def left(v: Array) -> Array:
     return vector(-v[..., 1], v[..., 0])
 
 
-def root(x: Array) -> Array:
+def safe_sqrt(x: Array) -> Array:
     """The square root, with value and slope 0 at and below zero."""
     return jnp.where(x > TINY, jnp.sqrt(jnp.where(x > TINY, x, 1)), 0)
 
 
 def norm(v: Array) -> Array:
-    return root(dot(v, v))
+    return safe_sqrt(dot(v, v))
 
 
 def unit(v: Array, fallback: Array | float = 0.0) -> Array:
@@ -40,7 +40,7 @@ def unit(v: Array, fallback: Array | float = 0.0) -> Array:
     return jnp.where(square > TINY, v * lax.rsqrt(jnp.where(square > TINY, square, 1)), fallback)
 
 
-def ratio(a: Array | float, b: Array, least: Array | float = 1e-12) -> Array:
+def safe_divide(a: Array | float, b: Array, least: Array | float = 1e-12) -> Array:
     """`a / b`, or 0 where `|b|` is no more than `least`."""
     usable = jnp.abs(b) > least
     return jnp.where(usable, a / jnp.where(usable, b, 1), 0)
@@ -83,17 +83,17 @@ def transpose(m: Array) -> Array:
     return jnp.swapaxes(m, -1, -2)
 
 
-def apply(m: Array, v: Array) -> Array:
+def matvec(m: Array, v: Array) -> Array:
     """`m @ v`."""
     return jnp.sum(m * v[..., None, :], -1)
 
 
-def apply_transpose(m: Array, v: Array) -> Array:
+def matvec_transposed(m: Array, v: Array) -> Array:
     """`m.T @ v`."""
     return jnp.sum(m * v[..., :, None], -2)
 
 
-def product(a: Array, b: Array) -> Array:
+def matmul(a: Array, b: Array) -> Array:
     """`a @ b`."""
     return jnp.sum(a[..., :, :, None] * b[..., None, :, :], -2)
 

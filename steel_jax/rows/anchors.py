@@ -5,23 +5,23 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from steel_jax.collision.points import Points, Sides
+from steel_jax.collision.points import ContactPoints, Sides
 from steel_jax.compiler.padding import inert
+from steel_jax.data.model import Model
+from steel_jax.data.state import Memory
 from steel_jax.dynamics.kinematics import Frames
 from steel_jax.math import rotations
 from steel_jax.math.indexing import choose, take, with_zero
 from steel_jax.math.rotations import Pose
 from steel_jax.math.spatial import Motion
-from steel_jax.math.vectors import cross, dot, ratio, reject, sign, unit
-from steel_jax.model import Model
+from steel_jax.math.vectors import cross, dot, reject, safe_divide, sign, unit
+from steel_jax.rows.neighbours import neighbours
 from steel_jax.rows.patches import SAME_DIRECTION, TOUCHING, Patches, adjoin, pair_key, shape_bounds
-from steel_jax.rows.peers import peers
-from steel_jax.state import Memory
 
 SATURATED = 0.95
 
 
-class Inheritance(NamedTuple):
+class AnchorMatch(NamedTuple):
     """Per contact slot: what an anchor takes over from the last step."""
 
     found: Array
@@ -51,7 +51,9 @@ def remembered_shapes(memory: Memory, count: int) -> tuple[Array, Array]:
     return jnp.maximum(shapes, 0).astype(jnp.int32), shapes[:, 0] >= 0
 
 
-def inherit(model: Model, memory: Memory, moved: Motion, points: Points, sides: Sides, patches: Patches) -> Inheritance:
+def match_anchors(
+    model: Model, memory: Memory, moved: Motion, points: ContactPoints, sides: Sides, patches: Patches
+) -> AnchorMatch:
     """Give each anchor the creep of the nearest one that the same two bodies had, if it still applies."""
     normal, radius, anchor = points.normal, patches.radius, patches.anchor
     motions = [take(moved, points.bodies[:, side]) for side in sides.bodies]
@@ -64,7 +66,7 @@ def inherit(model: Model, memory: Memory, moved: Motion, points: Points, sides: 
     drift, slip = travel(anchor)
     shapes, _ = remembered_shapes(memory, len(memory.held))
     key, old_key = pair_key(model, points.shapes), jnp.where(memory.held > 0, pair_key(model, shapes), -1)
-    old, was = peers(jnp.where(patches.remembers, key, -1), old_key), anchor - drift
+    old, was = neighbours(jnp.where(patches.remembers, key, -1), old_key), anchor - drift
 
     def nearest(taken: Array | int) -> tuple[Array, Array]:
         def apart(slot: Array, old_anchor: Array) -> Array:
@@ -99,11 +101,11 @@ def inherit(model: Model, memory: Memory, moved: Motion, points: Points, sides: 
         & (dot(own, own) <= 0.01 * radius * radius)
         & adjoin(shape_bounds(model, old_shapes[:, side]), shape_bounds(model, points.shapes[:, side]))
     )
-    return Inheritance(found, slot, choose(found, own + twist[:, None] * cross(normal, offset), 0.0))
+    return AnchorMatch(found, slot, choose(found, own + twist[:, None] * cross(normal, offset), 0.0))
 
 
 def keep(
-    points: Points,
+    points: ContactPoints,
     patches: Patches,
     displacement: Array,
     load: Array,
@@ -127,6 +129,6 @@ def rigid_creep(normal: Array, anchor: Array, displacement: Array, held: Array, 
     """The shift at each held anchor and the twist, without stretch, that best fit it and its partner."""
     other_held, other_anchor, other = take(inert(held, (held, anchor, displacement)), partner)
     sideways = cross(normal, other_anchor - anchor)
-    twist = ratio(dot(other - displacement, sideways), dot(sideways, sideways))
+    twist = safe_divide(dot(other - displacement, sideways), dot(sideways, sideways))
     rigid = 0.5 * (displacement + other - twist[:, None] * sideways)
     return choose(held, choose(other_held, rigid, displacement), 0.0), jnp.where(held & other_held, twist, 0)

@@ -6,19 +6,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from steel_jax.data.record import present
+from steel_jax.data.topology import JointType, Topology
+from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.effort import UNBOUNDED
-from steel_jax.dynamics.response import tree_jacobian
-from steel_jax.dynamics.transmissions import Lines, dof_selector
-from steel_jax.dynamics.tree import tree_of
+from steel_jax.dynamics.mass_factor import tree_jacobian
+from steel_jax.dynamics.transmissions import Lengths, dof_selector
 from steel_jax.math import rotations
 from steel_jax.math.indexing import choose, take
 from steel_jax.math.rotations import Pose
-from steel_jax.math.vectors import apply, cross, dot, norm, ratio, sign, unit
-from steel_jax.record import present
-from steel_jax.rows.scalar import Axes, rigid_gain, speed_rows, tree_axes
-from steel_jax.rows.setting import Setting
+from steel_jax.math.vectors import cross, dot, matvec, norm, safe_divide, sign, unit
+from steel_jax.rows.context import StepContext
+from steel_jax.rows.scalar import RowJacobians, effective_mass_of, speed_rows, tree_jacobians
 from steel_jax.solve.records import Rows
-from steel_jax.topology import JointType, Topology
 
 CLOSURE_ROWS = {JointType.BALL: 3, JointType.REVOLUTE: 5, JointType.FIXED: 6}
 
@@ -26,25 +26,25 @@ CLOSURE_ROWS = {JointType.BALL: 3, JointType.REVOLUTE: 5, JointType.FIXED: 6}
 class Equalities(NamedTuple):
     """m rows that drive `error` to zero. A released row is all zeros."""
 
-    axes: Axes
+    axes: RowJacobians
     error: Array
 
-    def target(self, setting: Setting) -> Array:
-        return -setting.options.baumgarte * self.error / setting.dt
+    def target(self, context: StepContext) -> Array:
+        return -context.options.baumgarte * self.error / context.dt
 
-    def rows(self, setting: Setting, *, eliminated: bool) -> Rows:
+    def rows(self, context: StepContext, *, eliminated: bool) -> Rows:
         """Rows that were pre-eliminated stay in the sweep, where they mend what regularisation left."""
-        axes = self.axes if eliminated else self.axes.eliminated(setting)
+        axes = self.axes if eliminated else self.axes.eliminated(context)
         bound = jnp.where(dot(axes.scaled, axes.scaled) > 0, UNBOUNDED, 0).astype(self.error.dtype)
-        target = self.target(setting)
-        return speed_rows(axes, rigid_gain(setting, axes), target, target, bound)
+        target = self.target(context)
+        return speed_rows(axes, effective_mass_of(context, axes), target, target, bound)
 
 
-def _equalities(setting: Setting, jacobian: Array, error: Array) -> Equalities:
-    return Equalities(tree_axes(setting, jacobian), error)
+def _equalities(context: StepContext, jacobian: Array, error: Array) -> Equalities:
+    return Equalities(tree_jacobians(context, jacobian), error)
 
 
-def _coupled(setting: Setting, ends: Lines, coeffs: Array, enabled: Array) -> Equalities:
+def _coupled(context: StepContext, ends: Lengths, coeffs: Array, enabled: Array) -> Equalities:
     """follower = polynomial(leader), for `ends` [row, 2] and `coeffs` [row, term] with the constant first."""
     follower, leader = jnp.unstack(ends.length, axis=1)
     constant, *others, value = jnp.unstack(coeffs, axis=-1)
@@ -53,26 +53,26 @@ def _coupled(setting: Setting, ends: Lines, coeffs: Array, enabled: Array) -> Eq
         value = value * leader + coefficient
         slope = slope * leader + value
     rows = ends.jacobian[:, 0] - slope[:, None] * ends.jacobian[:, 1], follower - value * leader - constant
-    return _equalities(setting, *choose(enabled > 0, rows, (0.0, 0.0)))
+    return _equalities(context, *choose(enabled > 0, rows, (0.0, 0.0)))
 
 
-def mimics(setting: Setting) -> Equalities | None:
-    model, topology = setting.model, setting.model.topology
+def mimics(context: StepContext) -> Equalities | None:
+    model, topology = context.model, context.model.topology
     if not topology.mimic_count:
         return None
-    selects = jnp.asarray(dof_selector(topology, topology.mimic_dofs), setting.q.dtype)
-    ends = Lines(take(setting.q, topology.dof_coord[topology.mimic_dofs]), selects)
+    selects = jnp.asarray(dof_selector(topology, topology.mimic_dofs), context.q.dtype)
+    ends = Lengths(take(context.q, topology.dof_coord[topology.mimic_dofs]), selects)
     coeffs = model.mimic_coeffs if model.mimic_curve is None else jnp.hstack([model.mimic_coeffs, model.mimic_curve])
-    return _coupled(setting, ends, coeffs, model.mimic_enabled)
+    return _coupled(context, ends, coeffs, model.mimic_enabled)
 
 
-def tendon_equalities(setting: Setting) -> Equalities | None:
-    model = setting.model
+def tendon_equalities(context: StepContext) -> Equalities | None:
+    model = context.model
     if not model.topology.tendon_equality_count:
         return None
-    length, jacobian = take(present(setting.loads.tendons), model.topology.tendon_equalities)
-    ends = Lines(length - present(model.tendon_equality_ref), jacobian)
-    return _coupled(setting, ends, present(model.tendon_equality_coeffs), present(model.tendon_equality_enabled))
+    length, jacobian = take(present(context.loads.tendons), model.topology.tendon_equalities)
+    ends = Lengths(length - present(model.tendon_equality_ref), jacobian)
+    return _coupled(context, ends, present(model.tendon_equality_coeffs), present(model.tendon_equality_enabled))
 
 
 def closure_rows(topology: Topology) -> tuple[np.ndarray, np.ndarray]:
@@ -93,12 +93,12 @@ class ClosureWrenches(NamedTuple):
     error: Array
 
 
-def closure_wrenches(setting: Setting) -> ClosureWrenches:
-    model, topology = setting.model, setting.model.topology
+def closure_wrenches(context: StepContext) -> ClosureWrenches:
+    model, topology = context.model, context.model.topology
     joints, _ = closure_rows(topology)
     bodies = np.stack([topology.joint_parent[joints], topology.joint_child[joints]], 1) % (topology.body_count + 1)
     parent, child = (
-        take(setting.frames.body, bodies[:, side]).compose(Pose.unpack(take(frame, joints)))
+        take(context.frames.body, bodies[:, side]).compose(Pose.unpack(take(frame, joints)))
         for side, frame in enumerate((model.joint_X_p, model.joint_X_c))
     )
     # Where both sides move, they are pushed at one point, so that an open closure is no couple.
@@ -114,7 +114,7 @@ def closure_wrenches(setting: Setting) -> ClosureWrenches:
     own = rotations.rotate(child.rotation, axis)
     tilt = sign(dot(own, held[:, 2]))[:, None] * cross(own, held[:, 2])
     turns, turned = choose(
-        topology.joint_type[joints] == JointType.REVOLUTE, (held, apply(held, tilt)), (world_axes, welded)
+        topology.joint_type[joints] == JointType.REVOLUTE, (held, matvec(held, tilt)), (world_axes, welded)
     )
     none = jnp.zeros_like(turns)
     return ClosureWrenches(
@@ -126,17 +126,17 @@ def closure_wrenches(setting: Setting) -> ClosureWrenches:
     )
 
 
-def closures(setting: Setting) -> tuple[Equalities, Array] | None:
+def closures(context: StepContext) -> tuple[Equalities, Array] | None:
     """The rows, each with a Jacobian of unit length, and the factor [row] that made it so."""
-    model = setting.model
+    model = context.model
     joints, exists = closure_rows(model.topology)
     if not len(joints):
         return None
-    unit_rows = closure_wrenches(setting)
+    unit_rows = closure_wrenches(context)
     parent, child = (
         tree_jacobian(
             model,
-            setting.frames,
+            context.frames,
             unit_rows.bodies[:, side],
             point[:, None],
             unit_rows.force,
@@ -147,5 +147,5 @@ def closures(setting: Setting) -> tuple[Equalities, Array] | None:
     rows = np.flatnonzero(exists)
     jacobian, error = take(((parent - child).reshape(exists.size, -1), unit_rows.error.ravel()), rows)
     # A row that the tree already holds, such as the third of a planar linkage, stays idle.
-    factor = jnp.where(take(model.joint_enabled, joints[rows // 6]) > 0, ratio(1.0, norm(jacobian), 1e-4), 0)
-    return _equalities(setting, factor[:, None] * jacobian, factor * error), factor
+    factor = jnp.where(take(model.joint_enabled, joints[rows // 6]) > 0, safe_divide(1.0, norm(jacobian), 1e-4), 0)
+    return _equalities(context, factor[:, None] * jacobian, factor * error), factor

@@ -6,30 +6,30 @@ import numpy as np
 from jax import Array, lax
 
 from steel_jax.compiler.tile_min import tile_any
+from steel_jax.data.record import present
+from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.reaction import joint_wrenches
 from steel_jax.dynamics.transmissions import joint_jacobian, joint_rotation
-from steel_jax.dynamics.tree import tree_of
 from steel_jax.math import rotations
 from steel_jax.math.indexing import take
 from steel_jax.math.slopes import matters
 from steel_jax.math.vectors import norm
-from steel_jax.record import present
-from steel_jax.rows.scalar import Axes, dof_axes, rigid_gain, speed_rows, tree_axes
-from steel_jax.rows.setting import Setting
+from steel_jax.rows.context import StepContext
+from steel_jax.rows.scalar import RowJacobians, dof_jacobians, effective_mass_of, speed_rows, tree_jacobians
 from steel_jax.solve.records import Rows
 
 
-def joint_friction(setting: Setting) -> Rows | None:
+def joint_friction(context: StepContext) -> Rows | None:
     """The bound is `joint_friction`, plus the load coefficient times the joint's |force| + |torque|."""
-    model, tree = setting.model, tree_of(setting.model.topology)
+    model, tree = context.model, tree_of(context.model.topology)
     dofs = np.flatnonzero(tree.dof_is_damped & ~np.isin(model.topology.dof_joint, model.topology.passive_joints))
-    if not setting.options.enable_joint_friction or not len(dofs):
+    if not context.options.enable_joint_friction or not len(dofs):
         return None
     friction, coefficient = take((model.joint_friction, model.joint_friction_load_coefficient), dofs)
 
     def load() -> Array:
         wrenches = joint_wrenches(
-            model, setting.frames, setting.qd, setting.predicted, setting.loads.body_f, setting.dt
+            model, context.frames, context.qd, context.predicted, context.loads.body_f, context.dt
         )
         wrench = take(wrenches, tree.dof_body[dofs])
         return norm(wrench[:, :3]) + norm(wrench[:, 3:])
@@ -38,33 +38,39 @@ def joint_friction(setting: Setting) -> Rows | None:
     by_load = matters(coefficient)
     loaded = jax.checkpoint(lambda: lax.cond(tile_any(by_load), load, lambda: jnp.zeros_like(friction)))()
     return _friction_rows(
-        setting, dof_axes(setting, dofs), friction, jnp.where(by_load, coefficient * loaded, 0), by_load
+        context, dof_jacobians(context, dofs), friction, jnp.where(by_load, coefficient * loaded, 0), by_load
     )
 
 
 def _friction_rows(
-    setting: Setting, axes: Axes, friction: Array, of_load: Array | float = 0.0, by_load: Array | bool = False
+    context: StepContext,
+    axes: RowJacobians,
+    friction: Array,
+    of_load: Array | float = 0.0,
+    by_load: Array | bool = False,
 ) -> Rows:
     dry = matters(friction)
-    bound = setting.kick * (jnp.where(dry, friction, 0) + of_load)
-    return speed_rows(axes, rigid_gain(setting, axes), 0.0, 0.0, bound, acts=dry | by_load)
+    bound = context.force_dt * (jnp.where(dry, friction, 0) + of_load)
+    return speed_rows(axes, effective_mass_of(context, axes), 0.0, 0.0, bound, acts=dry | by_load)
 
 
-def passive_joint_friction(setting: Setting) -> Rows | None:
+def passive_joint_friction(context: StepContext) -> Rows | None:
     """As in MuJoCo: about the child's axes, and on a free joint also along the parent's, at the anchor."""
-    model, topology = setting.model, setting.model.topology
+    model, topology = context.model, context.model.topology
     dofs = np.flatnonzero(np.isin(topology.dof_joint, topology.passive_joints))
-    if not setting.options.enable_joint_friction or not len(dofs):
+    if not context.options.enable_joint_friction or not len(dofs):
         return None
     tree, joints = tree_of(topology), topology.dof_joint[dofs]
-    axes, linear = tree.dof_fixed_axis[dofs].astype(setting.q.dtype), tree.dof_is_linear[dofs, None]
-    torque = rotations.rotate(joint_rotation(topology, setting.q, joints), jnp.asarray(axes * ~linear))
-    jacobian = joint_jacobian(model, setting.q, joints, jnp.asarray(axes * linear), torque)
-    return _friction_rows(setting, tree_axes(setting, jacobian).eliminated(setting), take(model.joint_friction, dofs))
+    axes, linear = tree.dof_fixed_axis[dofs].astype(context.q.dtype), tree.dof_is_linear[dofs, None]
+    torque = rotations.rotate(joint_rotation(topology, context.q, joints), jnp.asarray(axes * ~linear))
+    jacobian = joint_jacobian(model, context.q, joints, jnp.asarray(axes * linear), torque)
+    return _friction_rows(
+        context, tree_jacobians(context, jacobian).eliminated(context), take(model.joint_friction, dofs)
+    )
 
 
-def tendon_friction(setting: Setting) -> Rows | None:
-    if not setting.options.enable_joint_friction or (tendons := setting.loads.tendons) is None:
+def tendon_friction(context: StepContext) -> Rows | None:
+    if not context.options.enable_joint_friction or (tendons := context.loads.tendons) is None:
         return None
-    axes = tree_axes(setting, tendons.jacobian).eliminated(setting)
-    return _friction_rows(setting, axes, present(setting.model.tendon_friction))
+    axes = tree_jacobians(context, tendons.jacobian).eliminated(context)
+    return _friction_rows(context, axes, present(context.model.tendon_friction))

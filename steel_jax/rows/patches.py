@@ -11,14 +11,14 @@ import numpy as np
 from jax import Array, lax
 
 from steel_jax.collision import extent, materials
-from steel_jax.collision.points import Points
+from steel_jax.collision.points import ContactPoints
 from steel_jax.compiler.busy import updated_if
 from steel_jax.compiler.padding import inert
+from steel_jax.data.model import Model
+from steel_jax.data.topology import FrictionMix, Topology
 from steel_jax.math.indexing import Index, add_at, choose, counter, first_true, min_at, take
 from steel_jax.math.vectors import cross, dot, norm, tangents, unit, vector
-from steel_jax.model import Model
-from steel_jax.rows.peers import peers
-from steel_jax.topology import FrictionMix, Topology
+from steel_jax.rows.neighbours import neighbours
 
 SAME_DIRECTION = 0.995
 SAME_PLANE = 0.02
@@ -82,12 +82,12 @@ def least(patch: Array, values: Array) -> Array:
     return take(min_at(values, patch, values), patch)
 
 
-def _own_slots(points: Points) -> Array:
+def _own_slots(points: ContactPoints) -> Array:
     """[slot]: each one's number, but the same for all that are empty, which can then be skipped."""
     return jnp.where(points.valid, counter(len(points.valid)), first_true(~points.valid))
 
 
-def _least_member(points: Points, patch: Array, members: Array, score: Array) -> tuple[Array, Array]:
+def _least_member(points: ContactPoints, patch: Array, members: Array, score: Array) -> tuple[Array, Array]:
     """[slot, column]: the least `score` among the `members` of each slot's patch, and the first slot that has it."""
     score = choose(members, lax.stop_gradient(score), jnp.inf)
     best = least(patch, score)
@@ -100,7 +100,7 @@ def _one_shape_each(topology: Topology) -> bool:
     return bool(np.bincount(owners[owners >= 0]).max(initial=0) <= 1)
 
 
-def _group(model: Model, points: Points, sides: tuple[int, ...], radius: Array, pools: Array) -> Array:
+def _group(model: Model, points: ContactPoints, sides: tuple[int, ...], radius: Array, pools: Array) -> Array:
     """[slot]: the first slot of each one's patch."""
     mu = take(model.shape_material_mu, points.shapes)
     if model.topology.friction_mix != FrictionMix.STEEL:
@@ -134,7 +134,7 @@ def _group(model: Model, points: Points, sides: tuple[int, ...], radius: Array, 
     # The later points of one manifold lead nothing that its first does not, and would only lengthen the search.
     its, (its_key, its_shapes) = take((seeds, (key, points.shapes)), before)
     follows = compare(before, its)[0] & (its_key == key) & jnp.all(its_shapes == points.shapes, 1)
-    leader = peers(key, jnp.where(follows, -1, key)).first(leads, seeds, slot)[0]
+    leader = neighbours(key, jnp.where(follows, -1, key)).first(leads, seeds, slot)[0]
     is_seed = leader == slot
 
     def gathers(seed: Array, its: Any) -> Array:
@@ -145,12 +145,12 @@ def _group(model: Model, points: Points, sides: tuple[int, ...], radius: Array, 
     astray = ~take(is_seed, leader)
 
     def regrouped() -> Array:
-        return peers(jnp.where(astray, key, -1), jnp.where(is_seed, key, -1)).first(gathers, seeds, slot)[0]
+        return neighbours(jnp.where(astray, key, -1), jnp.where(is_seed, key, -1)).first(gathers, seeds, slot)[0]
 
     return jnp.where(pools, updated_if(astray, regrouped, leader), slot)
 
 
-def _first_corner(points: Points, patch: Array, members: Array, offset: Array, steady: bool) -> Array:
+def _first_corner(points: ContactPoints, patch: Array, members: Array, offset: Array, steady: bool) -> Array:
     """[slot]: the member with the least x, then y, then z."""
     # A slant keeps rounding from deciding, which would put a jump at every box that lies along an axis.
     scores = [dot(offset, jnp.array([1, 3 * SLANT, 9 * SLANT**2] if steady else [1, 1e-3, 1e-6], offset.dtype))]
@@ -163,18 +163,20 @@ def _first_corner(points: Points, patch: Array, members: Array, offset: Array, s
     return first[:, 0]
 
 
-def build(model: Model, points: Points, sides: tuple[int, ...], rubs: Array | None, spin: Array | None) -> Patches:
+def build(
+    model: Model, points: ContactPoints, sides: tuple[int, ...], has_friction: Array | None, spin: Array | None
+) -> Patches:
     """Anchors lie at the ends of the touching members' footprint, along its principal axis.
 
-    Contacts outside the mask `rubs` add their load, and are no part of the footprint. `spin` [slot, 3], of one side
+    Contacts outside the mask `has_friction` add their load, and are no part of the footprint. `spin` [slot, 3], of one side
     against the other, is given for `Options.steady_friction`.
     """
     steady = spin is not None
     pools = points.valid if spin is None else points.valid & (dot(spin, spin) < TUMBLING**2)
     radius = jnp.min(take(extent.body_radius(model), points.bodies), 1)
     patch, gap = _group(model, points, sides, radius, pools), lax.stop_gradient(points.gap)
-    slot, rubs = _own_slots(points), points.valid if rubs is None else rubs
-    members = rubs & (gap <= jnp.maximum(least(patch, gap), 0) + TOUCHING * radius)
+    slot, has_friction = _own_slots(points), points.valid if has_friction is None else has_friction
+    members = has_friction & (gap <= jnp.maximum(least(patch, gap), 0) + TOUCHING * radius)
 
     def means(group: Array, values: Array) -> Array:
         """The mean over the members whose `group` is each slot."""
@@ -215,7 +217,7 @@ def build(model: Model, points: Points, sides: tuple[int, ...], rubs: Array | No
     shift = choose(points.valid, means(end, across), 0.0) - across
     shift = shift[:, :1] * cross(normal, axis) + shift[:, 1:] * normal
     is_second = two & (slot == second)
-    is_anchor = rubs & ((slot == first) | is_second)
+    is_anchor = has_friction & ((slot == first) | is_second)
     return Patches(
         patch=patch,
         radius=radius,

@@ -6,17 +6,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.effort import UNBOUNDED
-from steel_jax.dynamics.tree import tree_of
 from steel_jax.math.indexing import take
-from steel_jax.math.vectors import apply, dot, norm, ratio, vector
-from steel_jax.rows.setting import Setting
+from steel_jax.math.vectors import dot, matvec, norm, safe_divide, vector
+from steel_jax.rows.context import StepContext
 from steel_jax.solve import laws
 from steel_jax.solve.records import Block, Law, Rows, Span, Support
 from steel_jax.solve.spans import spans_of
 
 
-class Axes(NamedTuple):
+class RowJacobians(NamedTuple):
     """The geometry of m rows."""
 
     scaled: Array
@@ -30,10 +30,10 @@ class Axes(NamedTuple):
     spans: tuple[Span, ...] = ()
 
     @property
-    def inverse_mass(self) -> Array:
+    def delassus(self) -> Array:
         return dot(self.scaled, self.scaled if self.pushed is None else self.pushed)
 
-    def rows(self, law: Law, coefficients: Array, slack: Array) -> Rows:
+    def rows(self, law: Law, coefficients: Array, idle_below: Array) -> Rows:
         """Blocks of one row, which start with no impulse."""
         scaled = self.scaled[:, None] if self.support.windows is None else self.scaled[:, None, None]
         return Rows(
@@ -42,44 +42,44 @@ class Axes(NamedTuple):
             support=self.support,
             response=None if self.pushed is None else Block(self.pushed[:, None]),
             coefficients=coefficients,
-            impulse=jnp.zeros_like(slack)[:, None],
-            slack=lax.stop_gradient(slack),
+            impulse=jnp.zeros_like(idle_below)[:, None],
+            idle_below=lax.stop_gradient(idle_below),
             spans=self.spans,
         )
 
-    def eliminated(self, setting: Setting) -> "Axes":
-        if setting.elimination is None:
+    def eliminated(self, context: StepContext) -> "Axes":
+        if context.elimination is None:
             return self
-        return self._replace(pushed=setting.elimination.project(self.scaled), spans=())
+        return self._replace(pushed=context.elimination.project(self.scaled), spans=())
 
 
-def scalar_dofs(setting: Setting) -> np.ndarray:
-    return np.flatnonzero(setting.model.topology.dof_is_scalar)
+def scalar_dofs(context: StepContext) -> np.ndarray:
+    return np.flatnonzero(context.model.topology.dof_is_scalar)
 
 
-def dof_axes(setting: Setting, dofs: np.ndarray) -> Axes:
-    tree = tree_of(setting.model.topology)
-    places, windowed = tree.dof_place[dofs], setting.is_windowed
-    axes = Axes(setting.response.rows(tree, places, windowed=windowed), take(setting.predicted, dofs))
+def dof_jacobians(context: StepContext, dofs: np.ndarray) -> RowJacobians:
+    tree = tree_of(context.model.topology)
+    places, windowed = tree.dof_place[dofs], context.is_windowed
+    axes = RowJacobians(context.mass_factor.rows(tree, places, windowed=windowed), take(context.predicted, dofs))
     if windowed:
         return axes._replace(support=Support(windows=jnp.asarray(tree.window_start[places, None])))
     pattern = tree.levels_up(places, windowed=False) < len(tree.lineage)
-    return axes._replace(spans=spans_of(pattern)).eliminated(setting)
+    return axes._replace(spans=spans_of(pattern)).eliminated(context)
 
 
-def tree_axes(setting: Setting, jacobian: Array) -> Axes:
+def tree_jacobians(context: StepContext, jacobian: Array) -> RowJacobians:
     """Of the rows [m, tree DOF] of a Jacobian."""
-    tree = tree_of(setting.model.topology)
-    return Axes(setting.response.scale(tree, jacobian), apply(jacobian, take(setting.predicted, tree.dofs)))
+    tree = tree_of(context.model.topology)
+    return RowJacobians(context.mass_factor.scale(tree, jacobian), matvec(jacobian, take(context.predicted, tree.dofs)))
 
 
-def rigid_gain(setting: Setting, axes: Axes) -> Array:
-    return setting.options.relaxation * ratio(1.0, axes.inverse_mass + setting.options.cfm, 0.0)
+def effective_mass_of(context: StepContext, axes: RowJacobians) -> Array:
+    return context.options.relaxation * safe_divide(1.0, axes.delassus + context.options.cfm, 0.0)
 
 
 def speed_rows(
-    axes: Axes,
-    gain: Array,
+    axes: RowJacobians,
+    effective_mass: Array,
     low: Array | float,
     high: Array | float,
     bound: Array | float = UNBOUNDED,
@@ -92,5 +92,9 @@ def speed_rows(
     The sweep may skip those outside the mask `acts`, by default those with a bound of 0. They must give no impulse.
     """
     room = jnp.minimum(axes.speed - low, high - axes.speed)
-    slack = jnp.where(bound > 0 if acts is None else acts, room / (1.001 * norm(axes.scaled) + 1e-12), jnp.inf)
-    return axes.rows(law, vector(gain, gain * (low - axes.speed), gain * (high - axes.speed), bound), slack)
+    idle_below = jnp.where(bound > 0 if acts is None else acts, room / (1.001 * norm(axes.scaled) + 1e-12), jnp.inf)
+    return axes.rows(
+        law,
+        vector(effective_mass, effective_mass * (low - axes.speed), effective_mass * (high - axes.speed), bound),
+        idle_below,
+    )

@@ -3,42 +3,42 @@
 import jax.numpy as jnp
 from jax import Array
 
-from steel_jax.collision.points import Points
+from steel_jax.collision.points import ContactPoints
 from steel_jax.dynamics.effort import UNBOUNDED, upper_bound
 from steel_jax.math.indexing import take
-from steel_jax.math.vectors import positive, ratio, vector
-from steel_jax.rows.setting import Setting
+from steel_jax.math.vectors import positive, safe_divide, vector
+from steel_jax.rows.context import StepContext
 
 
-def _spring(setting: Setting, points: Points) -> tuple[Array, Array]:
+def _spring(context: StepContext, points: ContactPoints) -> tuple[Array, Array]:
     """The stiffness, and the implicit step's force per unit of closing speed. A damper needs a closed gap."""
     material = points.material
     if material is None:
-        model = setting.model
+        model = context.model
         material = jnp.mean(take(vector(model.shape_material_ke, model.shape_material_kd), points.shapes), 1)
     stiffness, damping = material[:, 0], positive(material[:, 1])
-    return stiffness, setting.dt * stiffness + jnp.where(points.gap > 0, 0, damping)
+    return stiffness, context.dt * stiffness + jnp.where(points.gap > 0, 0, damping)
 
 
-def bias(setting: Setting, points: Points, rigid: Array) -> Array:
+def bias(context: StepContext, points: ContactPoints, rigid: Array) -> Array:
     """[slot] in m/s, from that of `rigid` contacts."""
-    limits = setting.model.body_max_depenetration_velocity
+    limits = context.model.body_max_depenetration_velocity
     if limits is not None:
         fastest = jnp.min(take(jnp.append(upper_bound(limits), UNBOUNDED), points.bodies), 1)
         rigid = jnp.where(rigid < -fastest, -fastest, rigid)
-    if not setting.options.contact_compliance:
+    if not context.options.contact_compliance:
         return rigid
-    stiffness, resistance = _spring(setting, points)
-    return jnp.where(stiffness > 0, ratio(stiffness, resistance) * points.gap, rigid)
+    stiffness, resistance = _spring(context, points)
+    return jnp.where(stiffness > 0, safe_divide(stiffness, resistance) * points.gap, rigid)
 
 
-def give(setting: Setting, points: Points, inverse_mass: Array, bounces: Array) -> Array | None:
+def compliance(context: StepContext, points: ContactPoints, delassus: Array, bounces: Array) -> Array | None:
     """[slot] in 1/kg: by how much a contact misses its speed per unit of impulse. None if all are rigid."""
-    options = setting.options
+    options = context.options
     if not options.uses("contact_regularization") and not options.contact_compliance:
         return None
-    result = jnp.where(points.gap > 0, 0, options.contact_regularization * inverse_mass)
+    result = jnp.where(points.gap > 0, 0, options.contact_regularization * delassus)
     if options.contact_compliance:
-        stiffness, resistance = _spring(setting, points)
-        result = jnp.where(stiffness > 0, ratio(1.0, setting.dt * resistance), result)
-    return jnp.where(bounces | (setting.kick == 0), 0, result)
+        stiffness, resistance = _spring(context, points)
+        result = jnp.where(stiffness > 0, safe_divide(1.0, context.dt * resistance), result)
+    return jnp.where(bounces | (context.force_dt == 0), 0, result)

@@ -6,18 +6,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from steel_jax.data.model import Model
+from steel_jax.data.topology import JointType
+from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.effort import UNBOUNDED, finite
 from steel_jax.dynamics.integration import centres_of_mass
-from steel_jax.dynamics.tree import tree_of
 from steel_jax.math import rotations
 from steel_jax.math.indexing import add_at, choose, take
-from steel_jax.math.vectors import clamp, cross, dot, norm, product, unit, vector
-from steel_jax.model import Model
+from steel_jax.math.vectors import clamp, cross, dot, matmul, norm, unit, vector
+from steel_jax.rows.context import StepContext
 from steel_jax.rows.limits import approach
-from steel_jax.rows.scalar import rigid_gain, speed_rows, tree_axes
-from steel_jax.rows.setting import Setting
+from steel_jax.rows.scalar import effective_mass_of, speed_rows, tree_jacobians
 from steel_jax.solve.records import Rows
-from steel_jax.topology import JointType
 
 
 class Tethers(NamedTuple):
@@ -29,11 +29,11 @@ class Tethers(NamedTuple):
     longest: Array
 
 
-def _tethers(setting: Setting) -> Tethers | None:
-    model, topology = setting.model, setting.model.topology
+def _tethers(context: StepContext) -> Tethers | None:
+    model, topology = context.model, context.model.topology
     kinematic = topology.body_is_kinematic[topology.joint_child] != 0
     joints = np.flatnonzero((topology.joint_type == JointType.DISTANCE) & ~kinematic)
-    if not setting.options.enable_joint_limits or not len(joints):
+    if not context.options.enable_joint_limits or not len(joints):
         return None
     coords, dofs = (
         topology.joint_q_start[joints, None] + np.arange(7),
@@ -44,16 +44,16 @@ def _tethers(setting: Setting) -> Tethers | None:
     return Tethers(joints, coords, dofs, shortest, jnp.where(upper >= 0, upper, UNBOUNDED))
 
 
-def tether_limits(setting: Setting) -> Rows | None:
+def tether_limits(context: StepContext) -> Rows | None:
     """Three rows for each: the two bounds and a spare, or the three axes where the longest distance is 0.
 
     The bounds act along the separation that the step would end with, so that a swing stays on its sphere. In a step
     that would carry one anchor past the other, the shortest acts along the present one.
     """
-    if (tethers := _tethers(setting)) is None:
+    if (tethers := _tethers(context)) is None:
         return None
-    model, dt, within = setting.model, setting.dt, setting.options.joint_limit_activation_gap
-    pose, twist = take(setting.q, tethers.coords), take(setting.predicted, tethers.dofs)
+    model, dt, within = context.model, context.dt, context.options.joint_limit_activation_gap
+    pose, twist = take(context.q, tethers.coords), take(context.predicted, tethers.dofs)
     apart, lever = pose[:, :3], -rotations.rotate(unit(pose[:, 3:]), centres_of_mass(model, tethers.joints))
     velocity, distance = twist[:, :3] + cross(twist[:, 3:], lever), norm(apart)
     axes = jnp.broadcast_to(jnp.eye(3, dtype=dt.dtype), (len(apart), 3, 3))
@@ -62,19 +62,19 @@ def tether_limits(setting: Setting) -> Rows | None:
     inner = choose(dot(later, apart) > 0, later, now)
 
     room = distance - tethers.shortest
-    low = (distance - dot(inner, apart)) / dt - approach(setting, room)
+    low = (distance - dot(inner, apart)) / dt - approach(context, room)
     low = jnp.where((tethers.shortest > 0) & (room <= within), low, -UNBOUNDED)
-    high = approach(setting, tethers.longest - dot(later, apart))
+    high = approach(context, tethers.longest - dot(later, apart))
     high = jnp.where((tethers.longest < UNBOUNDED) & (tethers.longest - distance <= within), high, UNBOUNDED)
     directions, low, high = choose(
         tethers.longest == 0,
-        (axes, -approach(setting, apart), approach(setting, -apart)),
+        (axes, -approach(context, apart), approach(context, -apart)),
         (jnp.stack([inner, later, now], 1), vector(low, -UNBOUNDED, -UNBOUNDED), vector(UNBOUNDED, high, UNBOUNDED)),
     )
     on_joint = jnp.concatenate([directions, cross(lever[:, None], directions)], -1)
-    jacobian = product(on_joint, (tethers.dofs[..., None] == tree_of(model.topology).dofs).astype(dt.dtype))
-    rows = tree_axes(setting, jacobian.reshape(low.size, -1)).eliminated(setting)
-    return speed_rows(rows, rigid_gain(setting, rows), low.ravel(), high.ravel())
+    jacobian = matmul(on_joint, (tethers.dofs[..., None] == tree_of(model.topology).dofs).astype(dt.dtype))
+    rows = tree_jacobians(context, jacobian.reshape(low.size, -1)).eliminated(context)
+    return speed_rows(rows, effective_mass_of(context, rows), low.ravel(), high.ravel())
 
 
 def _is_closed_to_ground(model: Model, joints: np.ndarray) -> Array:
@@ -84,13 +84,13 @@ def _is_closed_to_ground(model: Model, joints: np.ndarray) -> Array:
     return jnp.any(same_tree & grounded & (model.joint_enabled > 0), 1)
 
 
-def within_bounds(setting: Setting, q: Array) -> Array:
+def within_bounds(context: StepContext, q: Array) -> Array:
     """`q` with each tethered tree moved back onto a bound that it has passed, unless that opens a closure."""
-    if (tethers := _tethers(setting)) is None:
+    if (tethers := _tethers(context)) is None:
         return q
     coords = tethers.coords[:, :3]
     apart = take(q, coords)
-    direction = unit(apart, unit(take(setting.q, coords), jnp.array([1, 0, 0], q.dtype)))
+    direction = unit(apart, unit(take(context.q, coords), jnp.array([1, 0, 0], q.dtype)))
     move = clamp(norm(apart), tethers.shortest, tethers.longest) - norm(apart)
-    move = jnp.where(_is_closed_to_ground(setting.model, tethers.joints), 0, move)
+    move = jnp.where(_is_closed_to_ground(context.model, tethers.joints), 0, move)
     return add_at(q, coords.ravel(), (move[:, None] * direction).ravel())

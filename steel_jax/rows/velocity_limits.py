@@ -4,15 +4,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from steel_jax.data.model import Model
+from steel_jax.data.options import Options
+from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.actuators import is_driven
 from steel_jax.dynamics.effort import UNBOUNDED, is_speed_limit, upper_bound
-from steel_jax.dynamics.tree import tree_of
 from steel_jax.math.indexing import take, with_zero
-from steel_jax.math.vectors import ratio
-from steel_jax.model import Model
-from steel_jax.options import Options
-from steel_jax.rows.scalar import dof_axes, scalar_dofs, speed_rows
-from steel_jax.rows.setting import Setting
+from steel_jax.math.vectors import safe_divide
+from steel_jax.rows.context import StepContext
+from steel_jax.rows.scalar import dof_jacobians, scalar_dofs, speed_rows
 from steel_jax.solve import laws
 from steel_jax.solve.records import Rows
 
@@ -35,26 +35,26 @@ def prescale(model: Model, qd: Array, options: Options) -> Array:
     return qd / jnp.where(limited & (worst > 1), worst, 1)
 
 
-def _rows(setting: Setting, active: Array, cfm: Array | float) -> Rows:
-    dofs, limit = scalar_dofs(setting), setting.model.joint_velocity_limit
+def _rows(context: StepContext, active: Array, cfm: Array | float) -> Rows:
+    dofs, limit = scalar_dofs(context), context.model.joint_velocity_limit
     active = active & is_speed_limit(limit)
     active, limit = take((active, jnp.where(active, limit, UNBOUNDED)), dofs)
-    axes = dof_axes(setting, dofs)
-    gain = jnp.where(active, ratio(1.0, axes.inverse_mass + cfm, 0.0), 0)
-    return speed_rows(axes, gain, -limit, limit, law=laws.projection, acts=active)
+    axes = dof_jacobians(context, dofs)
+    effective_mass = jnp.where(active, safe_divide(1.0, axes.delassus + cfm, 0.0), 0)
+    return speed_rows(axes, effective_mass, -limit, limit, law=laws.projection, acts=active)
 
 
-def velocity_limits(setting: Setting) -> Rows | None:
-    model, options = setting.model, setting.options
+def velocity_limits(context: StepContext) -> Rows | None:
+    model, options = context.model, context.options
     fraction, ever = options.velocity_limit_activation_fraction, options.uses("velocity_limit_activation_fraction")
-    if not options.enable_joint_velocity_limits or not ever or not len(scalar_dofs(setting)):
+    if not options.enable_joint_velocity_limits or not ever or not len(scalar_dofs(context)):
         return None
-    close = jnp.abs(setting.qd) >= fraction * upper_bound(model.joint_velocity_limit)
-    return _rows(setting, _unfused(model, options) & close, options.cfm)
+    close = jnp.abs(context.qd) >= fraction * upper_bound(model.joint_velocity_limit)
+    return _rows(context, _unfused(model, options) & close, options.cfm)
 
 
-def fused_velocity_limits(setting: Setting) -> Rows | None:
+def fused_velocity_limits(context: StepContext) -> Rows | None:
     """The clamp on driven DOFs, which has no activation threshold."""
-    if not setting.options.velocity_limits_fused or not len(scalar_dofs(setting)):
+    if not context.options.velocity_limits_fused or not len(scalar_dofs(context)):
         return None
-    return _rows(setting, is_driven(setting.model), 0.0)
+    return _rows(context, is_driven(context.model), 0.0)

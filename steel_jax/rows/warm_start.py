@@ -5,30 +5,30 @@ import functools
 import jax.numpy as jnp
 from jax import Array, lax
 
-from steel_jax.collision.points import Points, Sides
+from steel_jax.collision.points import ContactPoints, Sides
+from steel_jax.data.options import Options
+from steel_jax.data.state import Memory
+from steel_jax.data.topology import Topology
 from steel_jax.math.indexing import choose, counter, min_at, take
 from steel_jax.math.spatial import Motion
-from steel_jax.math.vectors import dot, ratio, reject
-from steel_jax.options import Options
-from steel_jax.rows.anchors import Inheritance, remembered_shapes
+from steel_jax.math.vectors import dot, reject, safe_divide
+from steel_jax.rows.anchors import AnchorMatch, remembered_shapes
+from steel_jax.rows.neighbours import neighbours
 from steel_jax.rows.patches import SAME_DIRECTION
-from steel_jax.rows.peers import peers
-from steel_jax.state import Memory
-from steel_jax.topology import Topology
 
 SAME_PLACE = 5e-4
 """[m]: how far a contact may move in a step and keep its identity, as in Newton's pipeline."""
 
 
 def match(
-    memory: Memory, moved: Motion, points: Points, sides: Sides, options: Options, topology: Topology
+    memory: Memory, moved: Motion, points: ContactPoints, sides: Sides, options: Options, topology: Topology
 ) -> tuple[Array, Array]:
     """Per slot, whether the contact existed in the last step, and its slot then."""
     memory, moved, center, normal = lax.stop_gradient((memory, moved, points.center, points.normal))
     shapes, used = remembered_shapes(memory, len(memory.held))
     key, old_key = (pair[:, 0] * topology.shape_count + pair[:, 1] for pair in (jnp.asarray(points.shapes), shapes))
     if points.match is not None:
-        old = peers(jnp.where(points.valid, points.match, -1), jnp.where(used, memory.identity, -1))
+        old = neighbours(jnp.where(points.valid, points.match, -1), jnp.where(used, memory.identity, -1))
         slot, found = old.first(lambda _, its: (key == its[0]) & (points.match == its[1]), (old_key, memory.identity))
         return found, slot
     places = [center]
@@ -44,7 +44,7 @@ def match(
         same = (distance <= SAME_PLACE**2) & (dot(normal, old[1]) >= SAME_DIRECTION)
         return jnp.where(same, distance, jnp.inf)
 
-    old = peers(jnp.where(points.valid, key, -1), jnp.where(used, old_key, -1))
+    old = neighbours(jnp.where(points.valid, key, -1), jnp.where(used, old_key, -1))
     slot, distance = old.nearest(apart, (memory.point, memory.normal))
     # Of several contacts that claim one, the nearest has it, and of those the first.
     found, own = distance < jnp.inf, counter(len(slot))
@@ -54,7 +54,9 @@ def match(
     return found, slot
 
 
-def stuck(memory: Memory, moved: Motion, points: Points, sides: Sides, found: Array, slot: Array) -> Points:
+def stuck(
+    memory: Memory, moved: Motion, points: ContactPoints, sides: Sides, found: Array, slot: Array
+) -> ContactPoints:
     """Newton's "sticky" mode: a matched contact in touch keeps its witnesses on the bodies, and its normal."""
     center, normal, gap, slide = take((memory.point, memory.normal, memory.gap, memory.slide), slot)
     old = points._replace(center=center, normal=normal, gap=gap, slide=slide)
@@ -73,20 +75,20 @@ def stuck(memory: Memory, moved: Motion, points: Points, sides: Sides, found: Ar
 
 def carried(
     memory: Memory,
-    points: Points,
+    points: ContactPoints,
     found: Array,
     slot: Array,
-    heir: Inheritance | None,
+    matched: AnchorMatch | None,
     dt: Array,
     options: Options,
 ) -> tuple[Array, Array]:
     """The normal impulse [slot] and friction impulse [slot, 3] to start from, not yet cut to the cone."""
-    scale = options.contact_warmstart_decay * ratio(dt, memory.dt)
+    scale = options.contact_warmstart_decay * safe_divide(dt, memory.dt)
     normal = dot(memory.impulse, memory.normal)
     friction = reject(memory.impulse, memory.normal)
     normal, own, direction = take((normal, friction, memory.normal), slot)
     normal = jnp.where(found & (normal > 0) & (dot(direction, points.normal) > 0), normal, 0)
     own = choose(found, own, 0.0)
-    if heir is not None:
-        own = choose(heir.found, take(friction, heir.slot), own)
+    if matched is not None:
+        own = choose(matched.found, take(friction, matched.slot), own)
     return scale * normal, scale * own

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from steel_jax.compiler.busy import where_busy
-from steel_jax.math.vectors import TINY, apply, norm, ratio, within
+from steel_jax.math.vectors import TINY, matvec, norm, safe_divide, within
 from steel_jax.solve.records import Law
 
 DISK_NEWTON_STEPS = 3
@@ -25,9 +25,9 @@ def contact_law(coupled: bool, turning: bool, lifted: bool, soft: bool) -> Law:
 
 def contact(coefficients: Array, speed: Array, impulse: Array, other_load: Array) -> Array:
     """The normal row, then both friction rows on the disk of the patch's new load."""
-    bias, bias_x, bias_y, gain, lean_x, lean_y, xx, xy, yy, friction, relaxation = jnp.unstack(coefficients)
+    bias, bias_x, bias_y, effective_mass, lean_x, lean_y, xx, xy, yy, friction, relaxation = jnp.unstack(coefficients)
     old, old_x, old_y = jnp.unstack(impulse)
-    normal = old - gain * (speed[0] + bias)
+    normal = old - effective_mass * (speed[0] + bias)
     normal = jnp.where(normal > 0, normal, 0)
     slip_x = speed[1] + bias_x + lean_x * (normal - old)
     slip_y = speed[2] + bias_y + lean_y * (normal - old)
@@ -41,31 +41,31 @@ def coupled_contact(coefficients: Array, speed: Array, impulse: Array, _: Array)
     It sticks if the impulse for that lies in the cone. Otherwise Newton's method finds the load at which the
     contact just holds, with the slope that friction has if its direction stays.
     """
-    bias, bias_x, bias_y, gain, lean_x, lean_y, xx, xy, yy, friction, _ = jnp.unstack(coefficients)
+    bias, bias_x, bias_y, effective_mass, lean_x, lean_y, xx, xy, yy, friction, _ = jnp.unstack(coefficients)
     old, old_x, old_y = jnp.unstack(impulse)
-    # From here on, speeds are those with no impulse, and the normal one is times `gain`.
-    closing = gain * (speed[0] + bias - lean_x * old_x - lean_y * old_y) - old
+    # From here on, speeds are those with no impulse, and the normal one is times `effective_mass`.
+    closing = effective_mass * (speed[0] + bias - lean_x * old_x - lean_y * old_y) - old
     slip_x = speed[1] + bias_x - lean_x * old - xx * old_x - xy * old_y
     slip_y = speed[2] + bias_y - lean_y * old - xy * old_x - yy * old_y
 
     def lifted_by(x: Array, y: Array) -> Array:
-        return gain * (lean_x * x + lean_y * y)
+        return effective_mass * (lean_x * x + lean_y * y)
 
     def to_stop(x: Array, y: Array) -> tuple[Array, Array]:
         determinant = xx * yy - xy * xy
-        return ratio(xy * y - yy * x, determinant, TINY), ratio(xy * x - xx * y, determinant, TINY)
+        return safe_divide(xy * y - yy * x, determinant, TINY), safe_divide(xy * x - xx * y, determinant, TINY)
 
     def rubbing(normal: Array) -> tuple[Array, Array]:
         return disk(xx, xy, yy, -slip_x - lean_x * normal, -slip_y - lean_y * normal, friction * normal)
 
     unloaded, per_load = to_stop(slip_x, slip_y), to_stop(lean_x, lean_y)
-    stuck = -ratio(closing + lifted_by(*unloaded), 1 + lifted_by(*per_load), 1e-4)
+    stuck = -safe_divide(closing + lifted_by(*unloaded), 1 + lifted_by(*per_load), 1e-4)
     sticks = norm(jnp.stack(unloaded) + stuck * jnp.stack(per_load)) < friction * stuck
     normal = jnp.where(closing < 0, jnp.where(sticks, stuck, jnp.where(old > 0, old, -closing)), 0)
     for _step in range(CONE_STEPS):
         lift = lifted_by(*rubbing(normal))
         # Friction can pull a contact in faster than its load pushes it out (Painlevé).
-        normal = normal - (closing + normal + lift) / jnp.maximum(1 + ratio(lift, normal), 0.25)
+        normal = normal - (closing + normal + lift) / jnp.maximum(1 + safe_divide(lift, normal), 0.25)
         normal = jnp.where((normal > 0) & (closing < 0), normal, 0)
         normal = jnp.where(sticks & (closing < 0), stuck, normal)
     return jnp.stack([normal, *rubbing(normal)])
@@ -77,14 +77,14 @@ def _turning(law: Law, coefficients: Array, speed: Array, impulse: Array, other_
     The spin rows of a patch are parallel, so bounds on each add up to the bound on the whole.
     """
     linear = law(coefficients[:11], speed[:3], impulse[:3], other_load)
-    turning = speed[3:] + coefficients[11:14] + apply(coefficients[14:23].reshape(3, 3), linear - impulse[:3])
-    lean_x, lean_y, gain, xx, xy, yy, spin_arm, rolling_arm, *radius = jnp.unstack(coefficients[23:])
+    turning = speed[3:] + coefficients[11:14] + matvec(coefficients[14:23].reshape(3, 3), linear - impulse[:3])
+    lean_x, lean_y, effective_mass, xx, xy, yy, spin_arm, rolling_arm, *radius = jnp.unstack(coefficients[23:])
     old, old_x, old_y = jnp.unstack(impulse[3:])
     most = spin_arm * linear[0]
     if radius:
         unused = coefficients[9] * (other_load + linear[0]) - norm(linear[1:])
         most += radius[0] * jnp.where(unused > 0, unused, 0)
-    spin = within(old - gain * turning[0], most)
+    spin = within(old - effective_mass * turning[0], most)
     roll_x, roll_y = turning[1] + lean_x * (spin - old), turning[2] + lean_y * (spin - old)
     rolling = _rub(xx, xy, yy, old_x, old_y, roll_x, roll_y, rolling_arm * linear[0], coefficients[10])
     return jnp.concatenate([linear, jnp.stack([spin, *rolling])])
@@ -101,7 +101,7 @@ def _lifted(law: Law, coefficients: Array, speed: Array, impulse: Array, other_l
 
 
 def _soft(law: Law, coefficients: Array, speed: Array, impulse: Array, other_load: Array) -> Array:
-    """A contact that gives way in proportion to its load; see `softness.give`."""
+    """A contact that gives way in proportion to its load; see `softness.compliance`."""
     return law(coefficients[:-1], _faster(speed, coefficients[-1] * impulse[0]), impulse, other_load)
 
 

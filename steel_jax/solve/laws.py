@@ -9,18 +9,18 @@ from steel_jax.math.vectors import clamp, within
 def interval(coefficients: Array, speed: Array, impulse: Array, _: Array) -> Array:
     """One row that keeps its speed within an interval, with a bounded impulse.
 
-    `low` and `high` are the interval's ends times `gain`, so `x + low` is the impulse that would just reach
+    `low` and `high` are the interval's ends times `effective_mass`, so `x + low` is the impulse that would just reach
     the lower end. Equal ends make an equality.
     """
-    gain, low, high, bound = jnp.unstack(coefficients)
-    x = impulse - gain * speed
+    effective_mass, low, high, bound = jnp.unstack(coefficients)
+    x = impulse - effective_mass * speed
     return within(jnp.where(x + low >= 0, x + low, jnp.where(x + high < 0, x + high, 0)), bound)
 
 
 def bounded_force(coefficients: Array, speed: Array, impulse: Array, _: Array) -> Array:
     """One row whose impulse is affine in its speed, within [low, high]."""
-    keep, gain, offset, low, high = jnp.unstack(coefficients)
-    return clamp(keep * impulse - gain * speed + offset, low, high)
+    keep, effective_mass, offset, low, high = jnp.unstack(coefficients)
+    return clamp(keep * impulse - effective_mass * speed + offset, low, high)
 
 
 def projection(coefficients: Array, speed: Array, impulse: Array, load: Array) -> Array:

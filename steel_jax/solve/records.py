@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from steel_jax.dynamics.response import Scaled, in_threes
+from steel_jax.data.record import Record, present, static
+from steel_jax.dynamics.mass_factor import ScaledVelocity, in_threes
 from steel_jax.math.indexing import add_at, add_windows, take, take_windows
-from steel_jax.record import Record, present, static
 
 Law = Callable[[Array, Array, Array, Array], Array]
 """(coefficients, change of speed [r], impulse [r], the rest of the patch's load) -> new impulse [r]"""
@@ -38,7 +38,7 @@ class Block(Record):
     free: Array | None = None
     """[..., r, side, 6]"""
 
-    def _touched(self, change: Scaled, support: Support) -> "Block":
+    def _touched(self, change: ScaledVelocity, support: Support) -> "Block":
         """The entries of `change` that the rows multiply, as a block of one row."""
         tree = free = None
         if self.tree is not None:
@@ -49,14 +49,14 @@ class Block(Record):
             free = take(change.free, present(support.bodies))[..., None, :, :]
         return Block(tree, free)
 
-    def speed(self, change: Scaled, support: Support) -> Array:
+    def speed(self, change: ScaledVelocity, support: Support) -> Array:
         """[..., r]: how much `change` adds to the speed along each row."""
         terms = jax.tree.map(jnp.multiply, self, self._touched(change, support))
         sums = (terms.tree, -1 if support.windows is None else (-2, -1)), (terms.free, (-2, -1))
         parts = [jnp.sum(x, axes) for x, axes in sums if x is not None]
         return sum(parts[1:], parts[0])
 
-    def push(self, change: Scaled, support: Support, impulse: Array) -> Scaled:
+    def push(self, change: ScaledVelocity, support: Support, impulse: Array) -> ScaledVelocity:
         """`change` after an impulse [r] along one block's rows, or impulses [k, r] along those of all k blocks."""
         tree, free = change
         if self.tree is not None and support.windows is not None:
@@ -67,9 +67,9 @@ class Block(Record):
         if self.free is not None:
             sums = jnp.sum(self.free * impulse[..., None, None], -3)
             free = add_at(free, present(support.bodies).ravel(), sums.reshape(-1, 6))
-        return Scaled(tree, free)
+        return ScaledVelocity(tree, free)
 
-    def plus_outer(self, weights: Array, change: Scaled, support: Support) -> "Block":
+    def plus_outer(self, weights: Array, change: ScaledVelocity, support: Support) -> "Block":
         """One block, plus the derivative of `weights @ speed(change)` with respect to it."""
 
         def plus(rows: Array, touched: Array) -> Array:
@@ -100,7 +100,7 @@ class Rows(Record):
     """[k, c]: what `law` needs."""
     impulse: Array
     """[k, r]: the start, already contained in the velocity that the sweep starts from."""
-    slack: Array
+    idle_below: Array
     """[k]: the block stays idle while `|u|` is below this. Leading idle blocks cost nothing."""
     response: Block | None = None
     """What an impulse adds to `u`, where pre-elimination makes that differ from `jacobian`."""

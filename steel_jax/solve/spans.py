@@ -5,7 +5,7 @@ import itertools
 import jax
 import numpy as np
 
-from steel_jax.dynamics.response import Scaled
+from steel_jax.dynamics.mass_factor import ScaledVelocity
 from steel_jax.math.indexing import put, take
 from steel_jax.solve.records import Block, Rows, Span
 
@@ -45,11 +45,11 @@ def split(rows: Rows) -> list[Rows]:
     return [part(span) for span in rows.spans] or [rows]
 
 
-def narrowed(rows: Rows, change: Scaled) -> Scaled:
+def narrowed(rows: Rows, change: ScaledVelocity) -> ScaledVelocity:
     """The entries of `change` that one of `split`'s families acts on."""
-    return Scaled(take(change.tree, np.array(rows.spans[0].columns)), change.free[:0]) if rows.spans else change
+    return ScaledVelocity(take(change.tree, np.array(rows.spans[0].columns)), change.free[:0]) if rows.spans else change
 
 
-def widened(rows: Rows, change: Scaled, own: Scaled) -> Scaled:
+def widened(rows: Rows, change: ScaledVelocity, own: ScaledVelocity) -> ScaledVelocity:
     """`change` with the entries of `narrowed` replaced."""
     return change._replace(tree=put(change.tree, np.array(rows.spans[0].columns), own.tree)) if rows.spans else own

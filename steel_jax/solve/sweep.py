@@ -12,7 +12,7 @@ from jax import Array, lax
 from steel_jax.compiler.kernel import Adjoint, call_kernel
 from steel_jax.compiler.lowering import PLAIN
 from steel_jax.compiler.tile_min import tile_any, tile_min
-from steel_jax.dynamics.response import Scaled
+from steel_jax.dynamics.mass_factor import ScaledVelocity
 from steel_jax.math.indexing import add_at, add_row, first_true, row, set_row, take
 from steel_jax.math.vectors import vector
 from steel_jax.solve import spans
@@ -22,11 +22,11 @@ from steel_jax.solve.waking import is_woken, may_act, other_load
 
 class Problem(NamedTuple):
     families: tuple[Rows, ...]
-    change: Scaled
+    change: ScaledVelocity
 
 
 class Solution(NamedTuple):
-    change: Scaled
+    change: ScaledVelocity
     impulses: tuple[Array, ...]
 
 
@@ -40,7 +40,7 @@ class Tape(NamedTuple):
     Where it did not, the others may be anything."""
 
 
-def sweep(families: Sequence[Rows], change: Scaled, iterations: int) -> Solution:
+def sweep(families: Sequence[Rows], change: ScaledVelocity, iterations: int) -> Solution:
     """`iterations` passes over the families in order, each row applying its impulse at once."""
     if not families or not iterations:
         return Solution(change, tuple(rows.impulse for rows in families))
@@ -75,7 +75,7 @@ def _if_any(busy: Array, visit: Callable[[Any], Any], carry: Any) -> Any:
 
 def _patch_loads(rows: Rows) -> Array | None:
     """[k]: each patch's load, at its number. The visits keep it as a running sum."""
-    return None if rows.patch is None else add_at(jnp.zeros_like(rows.slack), rows.patch, rows.impulse[:, 0])
+    return None if rows.patch is None else add_at(jnp.zeros_like(rows.idle_below), rows.patch, rows.impulse[:, 0])
 
 
 def _on_first(load: Array, rows: Rows) -> Array:
@@ -127,7 +127,7 @@ def _run(iterations: int, record: bool, problem: Problem, lazy: bool) -> tuple[S
             own = spans.narrowed(rows, change)
             reach = jnp.sqrt(sum(jnp.sum(jnp.square(part)) for part in lax.stop_gradient(own)))
             # Once busy, busy for good. The test for infinity shows the compiler that it can skip the padding.
-            woken = (rows.slack <= reach) & (rows.slack < jnp.inf)
+            woken = (rows.idle_below <= reach) & (rows.idle_below < jnp.inf)
             first = firsts[f] = jnp.minimum(firsts[f], first_true(woken, len(woken)))
             visits = tapes[f].visits if record else None
             own, impulses[f], visits = family_pass(rows, number, first, (own, impulses[f], visits))
@@ -210,7 +210,7 @@ def _pull(iterations: int, problem: Problem, tape: Any, seed: Solution, _: Any, 
 
     def blank(rows: Rows, impulse_bar: Array) -> tuple[Rows, Array | None]:
         bar = jax.tree.map(jnp.zeros_like, rows).replace(impulse=impulse_bar)
-        return bar, None if rows.patch is None else jnp.zeros_like(rows.slack)
+        return bar, None if rows.patch is None else jnp.zeros_like(rows.idle_below)
 
     def finished(rows: Rows, bar: Rows, loads_bar: Array | None) -> Rows:
         if rows.patch is None or loads_bar is None:

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from steel_jax.compiler.tile_min import tile_any
-from steel_jax.dynamics.response import Scaled
+from steel_jax.dynamics.mass_factor import ScaledVelocity
 from steel_jax.math.indexing import row
 from steel_jax.solve.records import Rows
 
@@ -24,7 +24,7 @@ def is_woken(block: Rows, speed: Array, old: Array, load: Array) -> Array | bool
     return block.wakes is None or (speed < block.wakes[0]) | (load > block.wakes[1]) | jnp.any(old != 0)
 
 
-def may_act(rows: Rows, k: Array, change: Scaled, impulses: Array, loads: Array | None) -> Array:
+def may_act(rows: Rows, k: Array, change: ScaledVelocity, impulses: Array, loads: Array | None) -> Array:
     """Whether block `k` is woken, or nearly. That takes no sum if it has an impulse in any world of the tile."""
 
     def by_speed(_: Array) -> Array:

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from steel_jax.model import OPTIONAL_LEAVES, Model
-from steel_jax.record import field_kinds
+from steel_jax.data.model import OPTIONAL_LEAVES, Model
+from steel_jax.data.record import field_kinds
 
 _FROM_ZERO = (
     "armature",

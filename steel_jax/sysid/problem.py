@@ -10,17 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from steel_jax import validate
-from steel_jax.model import Model
-from steel_jax.options import Options
-from steel_jax.rollout import rollout
-from steel_jax.state import State
-from steel_jax.status import nan_if_stopped
+from steel_jax.batch.rollout import rollout
+from steel_jax.batch.tangent import difference, perturb
+from steel_jax.batch.worlds import vmap_worlds
+from steel_jax.data import validate
+from steel_jax.data.model import Model
+from steel_jax.data.options import Options
+from steel_jax.data.state import State
+from steel_jax.pipeline.status import nan_if_stopped
 from steel_jax.sysid.data import Trajectory, Window, cut
 from steel_jax.sysid.parameters import Parameter, System
 from steel_jax.sysid.sensors import Sensor
-from steel_jax.tangent import difference, perturb
-from steel_jax.worlds import vmap_worlds
 
 LOSSES: dict[str, Callable[[Array], Array]] = {
     "squared": jnp.ones_like,

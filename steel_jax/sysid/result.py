@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from matplotlib.figure import Figure
 
-from steel_jax import status
-from steel_jax.model import Model
+from steel_jax.data.model import Model
+from steel_jax.pipeline import status
 from steel_jax.sysid.linear import Linear, spread
 from steel_jax.sysid.problem import Point, Problem
 
@@ -74,7 +74,7 @@ class Fit:
 
     def to_newton(self, newton_model: Any) -> None:
         """Write the fitted model into the Newton model that it came from; see `adapters.model_to_newton`."""
-        from steel_jax.adapters import model_to_newton  # only this needs Newton
+        from steel_jax.adapters import model_to_newton
 
         model_to_newton(self.model, newton_model)
 

@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from steel_jax.data.model import Model
+from steel_jax.data.state import State
 from steel_jax.math.rotations import to_matrix
-from steel_jax.model import Model
-from steel_jax.outputs import forward_kinematics
-from steel_jax.state import State
+from steel_jax.sensing.poses import forward_kinematics
 
 
 class Sensor(NamedTuple):

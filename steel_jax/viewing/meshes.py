@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 
-from steel_jax.model import Model
-from steel_jax.topology import ShapeType as Kind
+from steel_jax.data.model import Model
+from steel_jax.data.topology import ShapeType as Kind
 
 Triangles = tuple[np.ndarray, np.ndarray]
 """Vertices [vertex, 3] and faces [face, 3], anticlockwise from outside."""

@@ -12,12 +12,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from steel_jax import validate
-from steel_jax.files import replacing
-from steel_jax.model import Model
-from steel_jax.outputs import forward_kinematics
-from steel_jax.state import State
-from steel_jax.topology import ShapeType
+from steel_jax.data import validate
+from steel_jax.data.files import replacing
+from steel_jax.data.model import Model
+from steel_jax.data.state import State
+from steel_jax.data.topology import ShapeType
+from steel_jax.sensing.poses import forward_kinematics
 from steel_jax.viewing.meshes import triangles
 
 FRAME_RATE = 30

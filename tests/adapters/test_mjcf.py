@@ -15,11 +15,12 @@ import pytest
 
 import steel_jax as sj
 from steel_jax import adapters
-from steel_jax.adapters import load_model, model_from_mujoco, poses
+from steel_jax.adapters import load_model, model_from_mujoco
+from steel_jax.adapters.common import poses
 from steel_jax.adapters.mjcf import fields
 from steel_jax.collision import materials
-from steel_jax.step import checked
-from steel_jax.topology import JointType, ShapeType
+from steel_jax.data.topology import JointType, ShapeType
+from steel_jax.pipeline.step import checked
 from tests.adapters.random_mjcf import random_mjcf
 from tests.adapters.texts import BALL, FLOOR, converted, crate, link, mjcf
 from tests.running import approx

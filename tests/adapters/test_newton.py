@@ -14,7 +14,7 @@ from examples.tutorials import drive_rows, row_schedule
 from examples.tutorials import scenes as tutorials
 from steel_jax import adapters
 from steel_jax.adapters import SolverSteelJax
-from steel_jax.adapters.newton_files import newton_builder
+from steel_jax.adapters.newton.files import newton_builder
 from tests import scenes
 from tests.reference import assert_parity
 from tests.scenes import DT

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 
 import steel_jax as sj
 from steel_jax.adapters import example_path, load_model, model_from_newton
-from steel_jax.adapters.newton_files import newton_builder
+from steel_jax.adapters.newton.files import newton_builder
 from tests.scenes import DT
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.spatial.transform import Rotation
 
-from steel_jax.topology import ShapeType as Kind
+from steel_jax.data.topology import ShapeType as Kind
 from tests.scenes import GEM
 
 DIRECTIONS = Rotation.random(3000, rng=0).apply([0, 0, 1])

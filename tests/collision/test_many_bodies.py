@@ -6,8 +6,7 @@ import pytest
 import steel_jax as sj
 from examples.pile import pile
 from steel_jax.adapters import model_from_newton
-from steel_jax.collision import broad, candidates, pairs
-from steel_jax.math import ordering
+from steel_jax.collision import broad_phase, candidates, ordering, pairs
 from tests import scenes
 from tests.running import run, start
 
@@ -48,11 +47,15 @@ def test_broad_phase_by_clusters_keeps_the_nearest_pairs(budget):
     center = rng.normal(0, 0.15, (count, 3)) + np.repeat(rng.normal(0, 0.5, (8, 3)), 8, 0)
     half, none, all_pairs = rng.uniform(0.02, 0.1, (count, 3)), np.zeros(count), np.argwhere(np.tri(count, k=-1).T)
     shift = rng.normal(0, 0.01, (count, 3))
-    bounds = broad.Bounds(*map(jnp.asarray, (center, np.tile(np.eye(3), (count, 1, 1)), half, none, shift, none, none)))
-    found = jax.jit(lambda: broad.nearby(bounds, all_pairs, np.arange(count) // 8, budget, 0.02, on_plane=False))()
+    bounds = broad_phase.Bounds(
+        *map(jnp.asarray, (center, np.tile(np.eye(3), (count, 1, 1)), half, none, shift, none, none))
+    )
+    found = jax.jit(
+        lambda: broad_phase.nearby(bounds, all_pairs, np.arange(count) // 8, budget, 0.02, on_plane=False)
+    )()
     a, b = all_pairs.T
     gaps = np.max(np.abs(center[a] - center[b]) - half[a] - half[b] - np.abs(shift[a] - shift[b]), 1)
-    assert len(all_pairs) > broad.CLUSTERED_PAIRS and 3 * 10 < np.sum(gaps < 0.02) < 100
+    assert len(all_pairs) > broad_phase.CLUSTERED_PAIRS and 3 * 10 < np.sum(gaps < 0.02) < 100
     expected = np.argsort(gaps)[: min(budget, np.sum(gaps < 0.02))]
     np.testing.assert_array_equal(found.places[found.filled], np.sort(expected))
     assert found.crowded == (budget == 10)

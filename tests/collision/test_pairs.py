@@ -10,11 +10,11 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from steel_jax.adapters import model_from_newton
-from steel_jax.collision import pairs, searched
+from steel_jax.collision import convex_pairs, pairs
+from steel_jax.collision.convex_manifold import Scope
+from steel_jax.collision.geom import Geom
 from steel_jax.collision.pieces import as_convex, pieces_of
-from steel_jax.collision.solid import Solid
-from steel_jax.collision.touches import Scope
-from steel_jax.topology import ShapeType as Kind
+from steel_jax.data.topology import ShapeType as Kind
 from tests import scenes
 from tests.collision.brute_force import gap_along, separation
 from tests.running import all_finite, approx
@@ -60,8 +60,8 @@ def search(method, only, pair, inputs):
     group = next(group for group in pairs.grouped(model.topology) if group.method is method)
     shapes, size = as_convex(model, solids), jnp.full(1, 0.1, vertices.dtype)
     fixed, scope = jax.lax.stop_gradient((model, solids, shapes)), Scope(size, size, 0 * size)
-    found, _ = searched.find(*fixed, group, pair[None], jnp.ones(1, bool), scope)
-    return searched.exact(model, solids, shapes, jax.tree.map(lambda x: x[0], found))[0]
+    found, _ = convex_pairs.find(*fixed, group, pair[None], jnp.ones(1, bool), scope)
+    return convex_pairs.exact(model, solids, shapes, jax.tree.map(lambda x: x[0], found))[0]
 
 
 @functools.cache
@@ -91,9 +91,7 @@ def collide(kinds, first, second, change=None, h=0.0, only=None):
 def touching(kinds, rng, depth):
     """Two shapes in random poses, some of them thin, moved until they overlap by about `depth`."""
     first, second = (
-        Solid(
-            np.zeros(3), Rotation.random(rng=rng).as_matrix(), 10 ** rng.uniform(-1.8, -0.7, 3) * (kind != Kind.PLANE)
-        )
+        Geom(np.zeros(3), Rotation.random(rng=rng).as_matrix(), 10 ** rng.uniform(-1.8, -0.7, 3) * (kind != Kind.PLANE))
         for kind in kinds
     )
     second = second._replace(position=0.6 * Rotation.random(rng=rng).apply([0, 0, 1]))
@@ -131,7 +129,7 @@ def check_random_touches(kinds, only=None):
         gap, _ = separation(kinds, first, second)
         change = (
             *(
-                Solid(
+                Geom(
                     rng.normal(size=3),
                     solid.axes @ np.cross(np.eye(3), rng.normal(size=3)),
                     solid.scale * rng.normal(size=3),
@@ -164,8 +162,8 @@ def test_aligned_and_concentric_shapes_have_the_right_depth_and_finite_derivativ
         [0, 0, 0],
     ):
         for axes in (np.eye(3), sideways):
-            first = Solid(np.zeros(3), np.eye(3), np.full(3, 0.1 * (kinds[0] != Kind.PLANE)))
-            second = Solid(np.array(offset, float), axes, np.full(3, 0.1))
+            first = Geom(np.zeros(3), np.eye(3), np.full(3, 0.1 * (kinds[0] != Kind.PLANE)))
+            second = Geom(np.array(offset, float), axes, np.full(3, 0.1))
             found, slopes = collide(kinds, first, second)
             assert all_finite((found, slopes))
             np.testing.assert_allclose(jnp.linalg.norm(found.normal[found.valid], axis=1), 1, atol=1e-9)

@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 import steel_jax as sj
 from steel_jax import adapters
 from steel_jax.collision import candidates, selection
-from steel_jax.collision.solid import Solid
+from steel_jax.collision.geom import Geom
 from steel_jax.dynamics import kinematics
 from tests import scenes
 from tests.collision import brute_force
@@ -71,7 +71,7 @@ def test_depth_and_its_derivative_for_every_shape(surface, x64):
             gap, normal = contacts_of(model, poses.ravel())
             poses[:, 2] -= (gap - 3e-4) / np.maximum(normal[:, 2], 0.9)
         for kind, pose, gap in zip(NAMES, poses, contacts_of(model, poses.ravel())[0]):
-            solid = Solid(pose[:3], Rotation.from_quat(pose[3:]).as_matrix().T, SCALE)
+            solid = Geom(pose[:3], Rotation.from_quat(pose[3:]).as_matrix().T, SCALE)
             assert gap == approx(clearance(kind, solid), abs=2e-4), kind
 
     args = model, jnp.asarray(poses.ravel())
@@ -138,7 +138,7 @@ def test_rays_hit_every_convex_shape_on_its_surface():
     origins = poses[:, None, :3] - 0.4 * directions + rng.uniform(-0.01, 0.01, (7, 10, 3))
     hits = sj.raycast(model, state, origins, directions, shapes=range(1, 8))
     for i, kind in enumerate(NAMES):
-        solid = Solid(poses[i, :3], Rotation.from_quat(poses[i, 3:]).as_matrix().T, SCALE)
+        solid = Geom(poses[i, :3], Rotation.from_quat(poses[i, 3:]).as_matrix().T, SCALE)
         points = origins[i] + np.asarray(hits.distance[i])[:, None] * directions[i] - solid.position
         np.testing.assert_array_equal(hits.shape[i], i + 1)
         np.testing.assert_allclose(

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from jax import lax
 
+from steel_jax.collision.ordering import argsort
 from steel_jax.compiler.busy import where_busy
 from steel_jax.compiler.kernel import call_kernel
 from steel_jax.compiler.lowering import PLAIN, Backend
@@ -16,7 +17,6 @@ from steel_jax.compiler.repeat import repeat
 from steel_jax.compiler.rules import graph_of
 from steel_jax.compiler.schedule import nests, schedule
 from steel_jax.math.indexing import add_at, argmin, choose, min_at, row, set_row, take
-from steel_jax.math.ordering import argsort
 
 
 def plain(weights, x):

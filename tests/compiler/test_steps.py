@@ -16,14 +16,14 @@ from steel_jax.compiler.build import Target, build
 from steel_jax.compiler.kernel import call_kernel
 from steel_jax.compiler.lowering import Backend
 from steel_jax.compiler.toolchain import Machine
-from steel_jax.impact import Clock, needs_passes
-from steel_jax.step import Progress, checked, one_pass
-from steel_jax.validate import in_precision
+from steel_jax.data.validate import in_precision
+from steel_jax.pipeline.impact import Clock, needs_passes
+from steel_jax.pipeline.step import Progress, checked, one_pass
 from tests import scenes
 from tests.collision.test_terrain import scattered_over
+from tests.pipeline.test_robots import MJX_DATA, unitree
 from tests.running import slow_but, start
 from tests.scenes import DT
-from tests.test_robots import MJX_DATA, unitree
 
 
 def on_terrain(surface):

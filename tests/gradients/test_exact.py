@@ -10,7 +10,7 @@ import pytest
 
 import steel_jax as sj
 from steel_jax.adapters import model_from_newton
-from steel_jax.record import field_kinds
+from steel_jax.data.record import field_kinds
 from tests import scenes
 from tests.running import all_finite, approx, gradient, slow_but, start
 from tests.scenes import DT

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import steel_jax as sj
-from steel_jax.model import OPTIONAL_LEAVES
-from steel_jax.record import field_kinds
+from steel_jax.data.model import OPTIONAL_LEAVES
+from steel_jax.data.record import field_kinds
 from tests.adapters.texts import converted, crate
 from tests.gradients.test_exact import direction_like, measure
 from tests.running import all_finite, approx

@@ -5,7 +5,7 @@ import pytest
 
 from steel_jax.compiler.kernel import call_kernel
 from steel_jax.compiler.lowering import PLAIN, Backend
-from steel_jax.rows.peers import peers
+from steel_jax.rows.neighbours import neighbours
 
 
 @pytest.mark.parametrize("backend", [Backend(), Backend(gpu="interpret"), PLAIN], ids=["cpu", "interpreted", "plain"])
@@ -17,7 +17,7 @@ def test_nearest_peer_is_that_of_a_search_of_all_slots(backend):
     table = rng.uniform(size=among.shape).astype("f")
 
     def nearest(args):
-        peer, distance = peers(*args[:2]).nearest(lambda _, its: its, args[2])
+        peer, distance = neighbours(*args[:2]).nearest(lambda _, its: its, args[2])
         return peer.astype(jnp.float32), distance
 
     peer, distance = jax.vmap(lambda *args: call_kernel("peers", nearest, args, backend))(keys, among, table)

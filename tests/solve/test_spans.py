@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from steel_jax.dynamics.response import Scaled
-from steel_jax.rows.scalar import Axes, speed_rows
+from steel_jax.dynamics.mass_factor import ScaledVelocity
+from steel_jax.rows.scalar import RowJacobians, speed_rows
 from steel_jax.solve.spans import spans_of
 from steel_jax.solve.sweep import sweep
 
@@ -20,9 +20,9 @@ def test_limbs_swept_apart_equal_the_dense_sweep():
     assert [(span.start, len(span.columns)) for span in spans] == [(0, 12), (6, 12), (12, 12)]
 
     def loss(scaled, speed, spans):
-        axes = Axes(scaled * pattern, speed, spans=spans)
-        rows = speed_rows(axes, 1 / axes.inverse_mass, -0.5, 0.5)
-        change, (impulse,) = sweep([rows], Scaled(jnp.zeros(24), jnp.zeros((0, 6))), 4)
+        axes = RowJacobians(scaled * pattern, speed, spans=spans)
+        rows = speed_rows(axes, 1 / axes.delassus, -0.5, 0.5)
+        change, (impulse,) = sweep([rows], ScaledVelocity(jnp.zeros(24), jnp.zeros((0, 6))), 4)
         return jnp.sum(jnp.sin(change.tree)) + jnp.sum(impulse**2)
 
     args = rng.normal(size=pattern.shape), rng.normal(size=18)

@@ -7,7 +7,7 @@ import pytest
 
 from steel_jax.compiler.kernel import call_kernel
 from steel_jax.compiler.lowering import Backend
-from steel_jax.dynamics.response import Scaled
+from steel_jax.dynamics.mass_factor import ScaledVelocity
 from steel_jax.solve import contact_laws, laws
 from steel_jax.solve.records import Block, Rows, Support
 from steel_jax.solve.sweep import Problem, sweep
@@ -48,7 +48,7 @@ def problem(numbers, idle=True):
         jacobian=contact,
         coefficients=jnp.concatenate([bias, jnp.stack(terms, 1)], 1),
         impulse=jnp.zeros((7, 3)),
-        slack=jnp.where(idle & (jnp.arange(7) < 2), bias[:, 0] / jnp.sqrt(mass[:, 0, 0]), -1),
+        idle_below=jnp.where(idle & (jnp.arange(7) < 2), bias[:, 0] / jnp.sqrt(mass[:, 0, 0]), -1),
         support=Support(bodies=jnp.array([[0, 1], [1, 2], [0, 2], [0, 2], [1, 2], [1, 2], [1, 2]], jnp.int32)),
         patch=jnp.array([0, 0, 2, 2, 4, 4, 4], jnp.int32),
     )
@@ -59,9 +59,9 @@ def problem(numbers, idle=True):
         response=Block(0.8 * numbers["axes"]),
         coefficients=jnp.stack([gain, gain * ends, gain * (ends + 0.2), 0.3 * one[:4]], 1),
         impulse=jnp.zeros((4, 1)),
-        slack=-one[:4],
+        idle_below=-one[:4],
     )
-    return Problem((limits, contacts), Scaled(numbers["start"], jnp.zeros((3, 6))))
+    return Problem((limits, contacts), ScaledVelocity(numbers["start"], jnp.zeros((3, 6))))
 
 
 def reference_sweep(problem):

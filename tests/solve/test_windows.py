@@ -7,7 +7,7 @@ import pytest
 
 import steel_jax as sj
 from steel_jax.adapters import model_from_newton
-from steel_jax.dynamics.tree import tree_of
+from steel_jax.data.tree import tree_of
 from tests import scenes
 from tests.reference import assert_parity, one_step_errors
 from tests.running import run

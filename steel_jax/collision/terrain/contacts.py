@@ -8,18 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from steel_jax.collision import search, touches
-from steel_jax.collision.convex import Convex, Marks
-from steel_jax.collision.simplex import has_area, nearest_weights
-from steel_jax.collision.solid import Manifold, Solid
-from steel_jax.collision.spread import scattered
-from steel_jax.collision.touches import Scope, Touches
+from steel_jax.collision import convex_manifold, gjk
+from steel_jax.collision.convex import Convex, FeatureIds
+from steel_jax.collision.convex_manifold import FeatureManifold, Scope
+from steel_jax.collision.geom import Geom, Manifold
+from steel_jax.collision.ordering import argsort
+from steel_jax.collision.reduction import reduce_spatial
+from steel_jax.collision.simplex import barycentric, has_area
 from steel_jax.compiler.busy import updated_if, when_busy
 from steel_jax.compiler.tile_min import tile_any
+from steel_jax.data.model import Model
 from steel_jax.math.indexing import argmin, choose, counter, first_true, pick, take
-from steel_jax.math.ordering import argsort
-from steel_jax.math.vectors import apply_transpose, clamp, cross, dot, norm, ratio, reject, sign, unit
-from steel_jax.model import Model
+from steel_jax.math.vectors import clamp, cross, dot, matvec_transposed, norm, reject, safe_divide, sign, unit
 
 FEW_POINTS, MANY_POINTS = 6, 12
 MISSED_DEPTH = 3e-3
@@ -33,13 +33,13 @@ STEEPEST_SEAM = 0.2
 
 
 class Kept(NamedTuple):
-    touches: Touches
+    contacts: FeatureManifold
     crowded: Array
     """Whether a contact that would have acted found no room."""
 
 
 def on_terrain(
-    surface: ModuleType, model: Model, number: Array, terrain: Solid, shape: Convex, scope: Scope, count: int
+    surface: ModuleType, model: Model, number: Array, terrain: Geom, shape: Convex, scope: Scope, count: int
 ) -> Kept:
     """`surface` is `hfield` or `mesh`, and `number` the terrain's shape. Its marks are its own vertex numbers."""
     size, within, _ = scope
@@ -75,13 +75,13 @@ def on_terrain(
         return jnp.where(walk[0] >= 0, cursor, -1), kept
 
     floats = jnp.zeros((count, 3), size.dtype)
-    marks = jnp.zeros((count, 2, 3), jnp.int32)
-    nothing = Touches(Manifold(floats, floats, floats[:, 0], jnp.zeros(count, bool)), marks, marks)
+    ids = jnp.zeros((count, 2, 3), jnp.int32)
+    nothing = FeatureManifold(Manifold(floats, floats, floats[:, 0], jnp.zeros(count, bool)), ids, ids)
     start = jnp.where(jnp.all(low <= high) & (within > -jnp.inf), listing.start, -1)
     # A world with no triangle left adds nothing, so these loops need no mask.
     _, (kept, crowded) = lax.while_loop(lambda x: tile_any(x[0] >= 0), visit, (start, Kept(nothing, jnp.array(False))))
     # An order by depth would shuffle at rest, and an unconverged sweep would feel that.
-    along = dot(kept.manifold.center, apply_transpose(shape.axes, jnp.array([1, 0.37, 0.61], size.dtype)))
+    along = dot(kept.manifold.center, matvec_transposed(shape.axes, jnp.array([1, 0.37, 0.61], size.dtype)))
     valid = kept.manifold.valid
     kept = updated_if(jnp.any(valid), lambda: take(kept, argsort(jnp.where(valid, along, jnp.inf))), kept)
     return Kept(kept, crowded)
@@ -98,7 +98,7 @@ def _may_touch(corners: Array, handedness: Array, up: Array, shape: Convex, with
     offsets = lowest[:, None] - corners
     height = dot(offsets[:, 0], normals)
     # Where the lowest point is beside the triangle, the way to it from the nearest edge is a good second guess.
-    from_edges = offsets - clamp(ratio(dot(offsets, edges), dot(edges, edges)), 0, 1)[..., None] * edges
+    from_edges = offsets - clamp(safe_divide(dot(offsets, edges), dot(edges, edges)), 0, 1)[..., None] * edges
     square = dot(from_edges, from_edges)
     way = jnp.sum(jnp.where((counter(3) == argmin(square)[:, None])[..., None], from_edges, 0), 1)
     # No direction that points down parts a shape from what is solid below.
@@ -109,14 +109,14 @@ def _may_touch(corners: Array, handedness: Array, up: Array, shape: Convex, with
     )
 
 
-def _blocked(vertices: Array, points: Array, found: search.Closest, size: Array) -> Array:
+def _blocked(vertices: Array, points: Array, found: gjk.Closest, size: Array) -> Array:
     """The cosine between the normal and the neighbour that it leans over, at the contact. It is 0 if there is none."""
     corners = points[:3]
     edges = unit(jnp.roll(corners, -1, 0) - corners)
     outward = -unit(reject(jnp.roll(corners, 1, 0) - corners, edges))
     wings = unit(reject(points[3:] - corners, edges))
-    weights = nearest_weights(reject(found.points[1] - found.points[0], found.normal))
-    at_edge = dot(apply_transpose(found.points[0], weights) - corners, outward) > -1e-3 * size
+    weights = barycentric(reject(found.points[1] - found.points[0], found.normal))
+    at_edge = dot(matvec_transposed(found.points[0], weights) - corners, outward) > -1e-3 * size
     leans_over = at_edge & (vertices[3:] >= 0) & (dot(outward, found.normal) > 0)
     return jnp.max(jnp.where(leans_over, dot(wings, found.normal), 0))
 
@@ -145,11 +145,11 @@ def _add_triangle(
 ) -> Kept:
     triangle, (size, within, travel) = Convex.of_points(points[:3]), scope
     lowest, (vertex, rim) = shape.support(-face[None])
-    marks = Marks(jnp.stack([counter(3), jnp.repeat(vertex, 3)]), jnp.zeros((2, 3, 2), size.dtype))
+    ids = FeatureIds(jnp.stack([counter(3), jnp.repeat(vertex, 3)]), jnp.zeros((2, 3, 2), size.dtype))
     height = dot(lowest[0] - points[0], face) - shape.radius
-    level = search.Closest(face, height, marks, jnp.stack([points[:3], jnp.repeat(lowest, 3, 0)]))
-    guess = level._replace(marks=marks._replace(rim=jnp.stack([marks.rim[0], jnp.repeat(rim, 3, 0)])))
-    found = search.closest(triangle, shape, size, within, (guess, way))
+    level = gjk.Closest(face, height, ids, jnp.stack([points[:3], jnp.repeat(lowest, 3, 0)]))
+    guess = level._replace(ids=ids._replace(rim=jnp.stack([ids.rim[0], jnp.repeat(rim, 3, 0)])))
+    found = gjk.closest(triangle, shape, size, within, (guess, way))
     lean, blocked = dot(found.normal, face), _blocked(vertices, points, found, size)
     seam = blocked > 1e-4
     spacing = _least_spacing(shape, size)
@@ -157,7 +157,7 @@ def _add_triangle(
     def depth_of(places: Array) -> tuple[Array, Array]:
         """How far each of `places` [n, 3] is behind the triangle's plane, and whether it is in line with it."""
         across = reject(points[:3] - places[:, None], up if surface.SOLID_BELOW else face)
-        return dot(points[0] - places, face), (jnp.min(nearest_weights(across), 1) >= -1e-3) & (within > -jnp.inf)
+        return dot(points[0] - places, face), (jnp.min(barycentric(across), 1) >= -1e-3) & (within > -jnp.inf)
 
     from_above = (found.gap < within) & (lean > jnp.where(seam, STEEPEST_SEAM, BACKWARDS))
     (middle_depth, depth), (middle_in_line, in_line) = depth_of(jnp.stack([shape.middle(), lowest[0]]))
@@ -174,41 +174,41 @@ def _add_triangle(
 
     def add() -> Kept:
         # A seam between triangles is no edge of the terrain, so there the face's own normal holds.
-        ridge = touches.ridge_of(triangle, shape, found)
-        chosen, ridge = choose(seam | sunk | through, (level, marks.vertex), (found, ridge))
-        shown = points[:3], Marks(counter(3), jnp.zeros((3, 2), size.dtype))
-        bearings = touches.bearings_of(shape, chosen.normal, jnp.zeros_like(face))
-        new = touches.on_polygon(
+        ridge = convex_manifold.ridge_of(triangle, shape, found)
+        chosen, ridge = choose(seam | sunk | through, (level, ids.vertex), (found, ridge))
+        shown = points[:3], FeatureIds(counter(3), jnp.zeros((3, 2), size.dtype))
+        basis = convex_manifold.tangent_basis(shape, chosen.normal, jnp.zeros_like(face))
+        new = convex_manifold.on_polygon(
             triangle,
             shown,
             shape,
             chosen,
             ridge,
-            bearings,
+            basis,
             size,
             travel,
             sunk | (from_above & ~seam),
             ~seam | (lean > LEVEL) | through,
         )
 
-        def numbered(marks: Array) -> Array:
-            return jnp.stack([pick(vertices[:3], marks[:, 0]), marks[:, 1]], 1)
+        def numbered(ids: Array) -> Array:
+            return jnp.stack([pick(vertices[:3], ids[:, 0]), ids[:, 1]], 1)
 
         valid = touching & new.manifold.valid & (new.manifold.gap < within)
         behind, lined_up = depth_of(new.manifold.center)
         valid &= from_above | buried | (lined_up & ((behind > 0) | ~through))
         # Of two triangles that find one contact, that with the true normal wins.
         gap = new.manifold.gap + jnp.where(seam, 1e-4 * size, 0)
-        new = Touches(new.manifold._replace(gap=gap, valid=valid), numbered(new.ridge), numbered(new.spot))
+        new = FeatureManifold(new.manifold._replace(gap=gap, valid=valid), numbered(new.ridge), numbered(new.spot))
         return updated_if(jnp.any(valid), lambda: _merged(kept, new, shape, scope), kept)
 
     return lax.cond(tile_any(touching), add, lambda: kept)
 
 
-def _merged(kept: Kept, new: Touches, shape: Convex, scope: Scope) -> Kept:
-    both = jax.tree.map(lambda a, b: jnp.concatenate([a, b]), kept.touches, new)
+def _merged(kept: Kept, new: FeatureManifold, shape: Convex, scope: Scope) -> Kept:
+    both = jax.tree.map(lambda a, b: jnp.concatenate([a, b]), kept.contacts, new)
     lever, spacing = _lever(shape, scope.size), _least_spacing(shape, scope.size)
-    places, valid, error = scattered(both.manifold, len(kept.touches.manifold.gap), lever, scope.travel, spacing)
+    places, valid, error = reduce_spatial(both.manifold, len(kept.contacts.manifold.gap), lever, scope.travel, spacing)
     crowded = kept.crowded | jnp.any(jnp.minimum(error, -both.manifold.gap) > MISSED_DEPTH)
     both = take(both, places)
     return Kept(both._replace(manifold=both.manifold._replace(valid=valid)), crowded)

@@ -5,9 +5,9 @@ import numpy as np
 from jax import Array, lax
 
 from steel_jax.collision.terrain.surface import CHUNK, Chunk, Listing
+from steel_jax.data.model import Model
 from steel_jax.math.indexing import counter, take
-from steel_jax.math.vectors import ratio, vector
-from steel_jax.model import Model
+from steel_jax.math.vectors import safe_divide, vector
 
 SOLID_BELOW = True
 
@@ -78,7 +78,7 @@ def on_ray(model: Model, shape: Array, origin: Array, direction: Array, length: 
     first, cells, spacing, corner = _grid(model, shape)
     origin, direction = (origin[:2] - corner) / spacing, direction[:2] / spacing
     moves = jnp.abs(direction) > 1e-12
-    ends = ratio(jnp.stack([-origin, cells - origin]), direction)
+    ends = safe_divide(jnp.stack([-origin, cells - origin]), direction)
     enter = jnp.max(jnp.where(moves, ends.min(0), 0), initial=0)
     leave = jnp.minimum(jnp.min(jnp.where(moves, ends.max(0), jnp.inf)), length)
     over = (enter <= leave) & jnp.all(moves | ((origin >= 0) & (origin <= cells)))
@@ -86,7 +86,7 @@ def on_ray(model: Model, shape: Array, origin: Array, direction: Array, length: 
 
     def advance(cursor: Array) -> tuple[Array, Chunk]:
         cell = jnp.concatenate([cursor % cells[0], cursor // cells[0]])
-        crossing = jnp.where(moves, ratio(cell + (direction > 0) - origin, direction), jnp.inf)
+        crossing = jnp.where(moves, safe_divide(cell + (direction > 0) - origin, direction), jnp.inf)
         following = cell + forward * (counter(2) == (crossing[1] < crossing[0]))
         goes_on = (crossing.min() < leave) & jnp.all((following >= 0) & (following < cells))
         chunk = _chunk(model, first, cells, cell[None], jnp.ones(1, bool))

@@ -9,15 +9,15 @@ from jax import Array, lax
 
 from steel_jax.collision.terrain.surface import CHUNK, Chunk, Listing
 from steel_jax.compiler.busy import while_busy
+from steel_jax.data.model import Model
+from steel_jax.data.topology import ShapeType, Topology
 from steel_jax.math.indexing import take
 from steel_jax.math.vectors import sign
-from steel_jax.model import Model
-from steel_jax.topology import ShapeType, Topology
 
 SOLID_BELOW = False
 
 
-class BoxTrees:
+class BVH:
     """One complete binary tree per mesh. Its root is node 1, and node n has the children 2n and 2n + 1."""
 
     def __init__(self, topology: Topology) -> None:
@@ -62,8 +62,8 @@ def _far_corners(triangles: np.ndarray, welded: np.ndarray) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=8)
-def _trees(topology: Topology) -> BoxTrees:
-    return BoxTrees(topology)
+def _trees(topology: Topology) -> BVH:
+    return BVH(topology)
 
 
 def points(model: Model, shape: Array, vertices: Array) -> Array:

@@ -5,7 +5,7 @@ from jax import Array
 
 from steel_jax import Control, Model, State
 from steel_jax.adapters import example_path, load_model
-from steel_jax.envs import Moment, Task
+from steel_jax.envs import Task, TaskContext
 from steel_jax.math.rotations import to_matrix
 
 
@@ -22,14 +22,14 @@ class Ant(Task):
         place = (2 * state.joint_q[model.topology.dof_coord[dofs]] - low - high) / (high - low)
         return model.control().replace(ctrl=0.15 * (action - place) - 0.005 * state.joint_qd[dofs])
 
-    def observe(self, now: Moment) -> Array:
+    def observe(self, now: TaskContext) -> Array:
         q = now.state.joint_q
         return jnp.r_[q[2], to_matrix(q[3:7])[::2].ravel(), q[7:], now.state.joint_qd, now.action]
 
-    def reward(self, now: Moment) -> dict[str, Array]:
+    def reward(self, now: TaskContext) -> dict[str, Array]:
         q = now.state.joint_q
         heading, _, upright = jnp.diagonal(to_matrix(q[3:7]))
         return {"speed": now.state.joint_qd[0], "posture": 0.3 * heading + 0.1 * upright}
 
-    def failed(self, now: Moment) -> Array:
+    def failed(self, now: TaskContext) -> Array:
         return now.state.joint_q[2] < 0.27

@@ -7,7 +7,7 @@ from jax import Array
 
 from steel_jax import Model, State
 from steel_jax.adapters import load_model
-from steel_jax.envs import Moment, Task
+from steel_jax.envs import Task, TaskContext
 
 
 class Cartpole(Task):
@@ -20,10 +20,10 @@ class Cartpole(Task):
         state = super().start(model, key)
         return state.replace(joint_q=model.joint_q + 10 * (state.joint_q - model.joint_q))
 
-    def observe(self, now: Moment) -> Array:
+    def observe(self, now: TaskContext) -> Array:
         x, angle = now.state.joint_q
         return jnp.r_[x, jnp.cos(angle), jnp.sin(angle), now.state.joint_qd]
 
-    def reward(self, now: Moment) -> dict[str, Array]:
+    def reward(self, now: TaskContext) -> dict[str, Array]:
         (x, angle), (speed, spin) = now.state.joint_q, now.state.joint_qd
         return {"upright": (1 + jnp.cos(angle)) / 2, "calm": -0.02 * x**2 - 0.002 * (speed**2 + spin**2)}

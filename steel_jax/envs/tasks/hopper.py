@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from steel_jax.adapters import load_model
-from steel_jax.envs import Moment, Task
+from steel_jax.envs import Task, TaskContext
 
 
 class Hopper(Task):
@@ -15,13 +15,13 @@ class Hopper(Task):
     def __init__(self) -> None:
         self.model = load_model(Path(__file__).with_suffix(".xml"), self_collisions=False, joint_q={"up": 0.07})
 
-    def observe(self, now: Moment) -> Array:
+    def observe(self, now: TaskContext) -> Array:
         return jnp.r_[now.state.joint_q[1:], now.state.joint_qd, now.touching("foot")]
 
-    def reward(self, now: Moment) -> dict[str, Array]:
+    def reward(self, now: TaskContext) -> dict[str, Array]:
         _, rise, pitch = now.state.joint_q[:3]
         posture = 2 - 4 * pitch**2 - 10 * jnp.minimum(rise, 0) ** 2
         return {"speed": now.state.joint_qd[0], "posture": posture, "effort": -0.1 * jnp.sum(now.action**2)}
 
-    def failed(self, now: Moment) -> Array:
+    def failed(self, now: TaskContext) -> Array:
         return now.state.joint_q[1] < -0.45

@@ -8,7 +8,7 @@ from jax import Array
 
 from steel_jax import Control, Model, State
 from steel_jax.adapters import load_model
-from steel_jax.envs import Moment, Task
+from steel_jax.envs import Task, TaskContext
 from steel_jax.math.rotations import to_matrix
 from steel_jax.math.vectors import norm
 
@@ -27,14 +27,14 @@ class Push(Task):
     def control(self, model: Model, state: State, action: Array) -> Control:
         return model.control().replace(ctrl=0.5 * action)
 
-    def _offsets(self, now: Moment) -> tuple[Array, Array]:
+    def _offsets(self, now: TaskContext) -> tuple[Array, Array]:
         finger, box = now.bodies.body_q[:, :2]
         return box - finger, now.goal - box
 
-    def observe(self, now: Moment) -> Array:
+    def observe(self, now: TaskContext) -> Array:
         heading = to_matrix(now.bodies.body_q[1, 3:])[:2, 0]
         return jnp.r_[*self._offsets(now), heading, now.state.joint_qd[:4], now.state.joint_qd[-1]]
 
-    def reward(self, now: Moment) -> dict[str, Array]:
+    def reward(self, now: TaskContext) -> dict[str, Array]:
         reach, left = self._offsets(now)
         return {"place": 1 - 4 * norm(left), "reach": -jnp.maximum(norm(reach) - 0.09, 0)}

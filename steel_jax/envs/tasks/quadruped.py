@@ -6,7 +6,7 @@ from jax import Array
 
 from steel_jax import Control, Model, Options, State
 from steel_jax.adapters import example_path, load_model
-from steel_jax.envs import Moment, Task
+from steel_jax.envs import Task, TaskContext
 
 LEGS = {"LF": (0.2, 0.4, -0.6), "RF": (-0.2, -0.4, 0.6), "LH": (-0.2, 0.4, -0.6), "RH": (0.2, -0.4, 0.6)}
 
@@ -40,12 +40,12 @@ class Quadruped(Task):
     def control(self, model: Model, state: State, action: Array) -> Control:
         return model.control().replace(joint_target_q=model.joint_q.at[7:].add(0.5 * action))
 
-    def observe(self, now: Moment) -> Array:
+    def observe(self, now: TaskContext) -> Array:
         imu, feet = now.imu(body="base"), now.touching(*(f"{leg}_SHANK" for leg in LEGS))
         joints = now.state.joint_q[7:] - now.model.joint_q[7:], now.state.joint_qd[6:]
         return jnp.concatenate([imu.velocity, imu.gyro, imu.down, *joints, feet, now.action, now.goal])
 
-    def reward(self, now: Moment) -> dict[str, Array]:
+    def reward(self, now: TaskContext) -> dict[str, Array]:
         imu = now.imu(body="base")
         return {
             "velocity": jnp.exp(-4 * jnp.sum((imu.velocity[:2] - now.goal[:2]) ** 2)),
@@ -54,5 +54,5 @@ class Quadruped(Task):
             "smooth": -0.01 * jnp.sum((now.action - now.previous_action) ** 2),
         }
 
-    def failed(self, now: Moment) -> Array:
+    def failed(self, now: TaskContext) -> Array:
         return (now.touching("base")[0] > 0) | (now.imu(body="base").down[2] > -0.5)

@@ -1,0 +1,1 @@
+"""What the adapters share: poses, hulls, start states, capacities and checks."""

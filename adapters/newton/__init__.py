@@ -1,0 +1,1 @@
+"""Newton's models, states and solver interface, in and out."""

@@ -1,0 +1,1 @@
+"""Many steps and many worlds: rollouts, batches, linearisation and the gradient check."""

@@ -1,0 +1,117 @@
+"""Compare the gradient of a user's loss with finite differences, and find the contact switches in the way."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from steel_jax.data.state import Memory, State
+
+
+@dataclasses.dataclass(frozen=True)
+class LeafCheck:
+    """Slopes of the loss along one random direction within one leaf."""
+
+    leaf: str
+    gradient: float
+    difference: float
+    verdict: Literal["ok", "switch", "mismatch"]
+    switch: str | None
+    """The first change of a contact within the difference's reach, if the loss returned states."""
+
+
+@dataclasses.dataclass(frozen=True)
+class GradientReport:
+    leaves: tuple[LeafCheck, ...]
+
+    @property
+    def ok(self) -> bool:
+        """Whether all leaves agree. At a switch, differences can neither confirm a gradient nor refute it."""
+        return all(leaf.verdict == "ok" for leaf in self.leaves)
+
+    def __str__(self) -> str:
+        width = max((len(leaf.leaf) for leaf in self.leaves), default=4)
+        lines = [f"{'leaf':<{width}}  {'gradient':>13}  {'difference':>13}"]
+        for leaf in self.leaves:
+            place = f": {leaf.switch}" if leaf.switch and leaf.verdict != "ok" else ""
+            lines.append(f"{leaf.leaf:<{width}}  {leaf.gradient:13.6g}  {leaf.difference:13.6g}  {leaf.verdict}{place}")
+        return "\n".join(lines)
+
+
+def check_gradient(
+    loss: Callable[[Any], Any], argument: Any, *, step: float = 1e-7, tolerance: float = 1e-4, seed: int = 0
+) -> GradientReport:
+    """Check `jax.grad(loss)` at `argument` against central differences in float64, leaf by leaf.
+
+    Args:
+        loss: Returns a scalar, or `(scalar, states)` with the states of a rollout. With those, the report
+            names the step and the shapes of a contact that changes within the difference.
+        argument: Any pytree of floats. Whatever else `loss` simulates with follows it into float64, if it
+            is the model or the state; for other arguments, give `loss` a float64 model or state.
+        step: The size of the difference, relative to each entry or to 0.01 if that is more.
+        tolerance: The relative error allowed.
+    """
+
+    def with_states(argument: Any) -> tuple[Any, State | None]:
+        result = loss(argument)
+        return result if isinstance(result, tuple) else (result, None)
+
+    with jax.enable_x64():
+        named, structure = jax.tree.flatten_with_path(argument)
+        leaves = [jnp.asarray(leaf, jnp.float64) for _, leaf in named]
+        evaluate = jax.jit(
+            jax.value_and_grad(lambda leaves: with_states(jax.tree.unflatten(structure, leaves)), has_aux=True)
+        )
+        (middle, states), gradients = evaluate(leaves)
+        if middle.dtype != jnp.float64 or (states is not None and states.joint_q.dtype != jnp.float64):
+            raise ValueError("the loss simulates in float32; use model.astype(jnp.float64) inside it")
+        rng, checks = np.random.default_rng(seed), []
+        for i, leaf in enumerate(leaves):
+            if not leaf.size:
+                continue
+            direction = np.where(np.isfinite(leaf), rng.normal(size=leaf.shape) * np.maximum(np.abs(leaf), 1e-2), 0)
+            (low, before), (high, after) = (
+                evaluate([*leaves[:i], leaf + side * step * direction, *leaves[i + 1 :]])[0] for side in (-1, 1)
+            )
+            slope, left, right = (
+                float(np.sum(gradients[i] * direction)),
+                float(middle - low) / step,
+                float(high - middle) / step,
+            )
+            allowed = tolerance * abs(slope) + 1e-13 * max(abs(float(middle)), 1e-3) / step
+            switch = None if states is None else _first_switch(before.memory, after.memory)
+            verdict: Literal["ok", "switch", "mismatch"] = "ok"
+            if not abs(slope - 0.5 * (left + right)) <= allowed:
+                verdict = "switch" if switch or abs(left - right) > allowed else "mismatch"
+            checks.append(
+                LeafCheck(
+                    jax.tree_util.keystr(named[i][0]) or "argument",
+                    slope,
+                    0.5 * (left + right),
+                    verdict,
+                    switch,
+                )
+            )
+    return GradientReport(tuple(checks))
+
+
+def _first_switch(before: Memory, after: Memory) -> str | None:
+    """The first place along the leading axes where a pair of shapes has other contacts in the two runs."""
+    events = {
+        "touch or part": [np.any(np.asarray(run.impulse) != 0, -1) for run in (before, after)],
+        "stick or slip": [np.asarray(run.held) > 0 for run in (before, after)],
+    }
+    shapes = [np.asarray(run.shapes).astype(int) for run in (before, after)]
+    for place in np.ndindex(before.dt.shape):
+        for event, masks in events.items():
+            first, second = (
+                Counter(map(tuple, pairs[place][mask[place]].tolist())) for pairs, mask in zip(shapes, masks)
+            )
+            if changed := (first - second) + (second - first):
+                a, b = min(changed)
+                return f"shapes {a} and {b} {event} at step {', '.join(map(str, place)) or 'last'}"
+    return None

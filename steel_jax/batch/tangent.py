@@ -1,0 +1,111 @@
+"""States in tangent coordinates, where a rotation has three numbers, and a step's linearisation in them."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from steel_jax.data import validate
+from steel_jax.data.model import Model
+from steel_jax.data.options import Options
+from steel_jax.data.record import field_kinds, present
+from steel_jax.data.state import Control, State
+from steel_jax.data.topology import Topology
+from steel_jax.data.tree import tree_of
+from steel_jax.math import rotations
+from steel_jax.math.vectors import dot, safe_sqrt
+from steel_jax.pipeline.step import Inputs, advance, checked
+
+
+class Linearization(NamedTuple):
+    """To first order, `difference(next state, state) = a @ change of state + b @ change of input`."""
+
+    state: State
+    a: Array
+    """[size, size], where size is twice the DOFs, and one more for each activation."""
+    b: Array
+    """[size, input]"""
+
+
+def _places(topology: Topology) -> tuple[np.ndarray, ...]:
+    """The coordinates and DOFs of plain numbers, and those [joint, 4] and [joint, 3] of quaternions."""
+    tree = tree_of(topology)
+    turning = np.concatenate([tree.free_joints, tree.ball_joints])
+    plain = np.flatnonzero(topology.dof_is_scalar | (tree.dof_is_free & tree.dof_is_linear))
+    quaternions = topology.joint_q_start[turning + 1, None] + np.arange(-4, 0)
+    return (
+        topology.dof_coord[plain],
+        plain,
+        quaternions,
+        topology.joint_qd_start[turning + 1, None] + np.arange(-3, 0),
+    )
+
+
+def perturb(model: Model, state: State, change: Array) -> State:
+    """`state` moved by `change`: position [dof], velocity [dof], and optionally the activations.
+
+    Rotation vectors are in the parent's frame.
+    """
+    coords, dofs, quaternions, spins = _places(model.topology)
+    moved, speed, act = jnp.split(change, model.topology.dof_count * np.array([1, 2]))
+    if (len(speed), len(act)) not in [(len(moved), n) for n in (0, model.topology.activation_count)]:
+        raise ValueError(f"change has {len(change)} numbers, and needs two for each of {model.topology.dof_count} DOFs")
+    half = 0.5 * moved[spins]
+    angle = safe_sqrt(dot(half, half))[:, None]
+    turn = jnp.concatenate([jnp.sinc(angle / jnp.pi) * half, jnp.cos(angle)], 1)
+    q = jnp.asarray(state.joint_q).at[coords].add(moved[dofs])
+    return state.replace(
+        joint_q=q.at[quaternions].set(rotations.multiply(turn, q[quaternions])),
+        joint_qd=state.joint_qd + speed,
+        act=present(state.act) + act if len(act) else state.act,
+    )
+
+
+def difference(model: Model, state: State, origin: State) -> Array:
+    """[2 dof + activation]: the change that `perturb` needs to get from `origin` to `state`."""
+    coords, dofs, quaternions, spins = _places(model.topology)
+    turn = rotations.multiply(state.joint_q[quaternions], rotations.conjugate(origin.joint_q[quaternions]))
+    moved = jnp.zeros_like(state.joint_qd).at[dofs].set((state.joint_q - origin.joint_q)[coords])
+    parts = [moved.at[spins].set(rotations.to_rotation_vector(turn)), state.joint_qd - origin.joint_qd]
+    return jnp.concatenate(parts if state.act is None else [*parts, state.act - present(origin.act)])
+
+
+def linearize(
+    model: Model,
+    state: State,
+    control: Control,
+    dt: float | Array,
+    options: Options | None = None,
+    *,
+    input: str | None = None,
+) -> Linearization:
+    """The matrices A and B of one step, for LQR and iLQR.
+
+    `input` names the field of `Control` that B is for: by default `ctrl`, or `joint_f` if the model has no
+    actuators. Friction anchors take hold afresh, so that the numbers of `difference` are the whole state.
+    """
+    inputs = checked(model, state, control, dt, options, None)
+    input = input or ("ctrl" if model.topology.actuator_count else "joint_f")
+    if input not in field_kinds(control):
+        raise ValueError(f"input must be one of {list(field_kinds(control))}, not {input!r}")
+    return _linearize(inputs, state, input)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _linearize(inputs: Inputs, state: State, input: str) -> Linearization:
+    model = inputs.model
+    state, control = validate.in_precision(model, state, (state, inputs.control))
+    state = state.replace(memory=state.memory.replace(held=jnp.zeros_like(state.memory.held)))
+
+    def moved(change: Array, value: Array) -> tuple[Array, State]:
+        varied = control.replace(**{input: value.reshape(getattr(control, input).shape)})
+        after = advance(inputs._replace(control=varied), perturb(model, state, change), with_totals=False).state
+        return difference(model, after, jax.lax.stop_gradient(after)), after
+
+    (a, b), after = jax.jacfwd(moved, (0, 1), has_aux=True)(
+        jnp.zeros_like(difference(model, state, state)), getattr(control, input).ravel()
+    )
+    return Linearization(after, a, b)

@@ -1,0 +1,130 @@
+"""Checks on what users pass in, before anything is compiled."""
+
+import math
+import numbers
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from steel_jax.data.model import OPTIONAL_LEAVES, Model
+from steel_jax.data.options import Options
+from steel_jax.data.record import Record, field_shapes
+from steel_jax.data.state import Contacts, Control, Memory, State, Status
+from steel_jax.data.topology import Topology, Transmission
+from steel_jax.data.tree import tree_of
+
+MOST_ARTICULATION_DOFS, MOST_TREE_DOFS, MOST_CONTACT_SLOTS, MOST_SHAPE_PAIRS = 512, 4096, 8192, 500_000
+"""In one world. Beyond them, the time and memory of a step would be a surprise."""
+_FEATURES = ("activation", "limited_ball", "pair", "segment", "tendon", "tendon_equality", "term")
+
+
+def check_type(name: str, value: Any, kind: type) -> None:
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} must be a steel_jax.{kind.__name__}, not {type(value).__name__}")
+
+
+def check_dt(dt: Any) -> None:
+    if jnp.ndim(dt):
+        raise ValueError(f"dt must be a scalar, not of shape {jnp.shape(dt)}; use vmap for one per world")
+    if isinstance(dt, numbers.Real) and not 0 < float(dt) < math.inf:
+        raise ValueError(f"dt must be a finite number of seconds above 0, not {dt}")
+
+
+def check_shapes(name: str, record: Record, expected: dict[str, tuple[int, ...]]) -> None:
+    for field, shape in expected.items():
+        value = getattr(record, field)
+        if not hasattr(value, "shape"):
+            raise TypeError(f"{name}.{field} must be an array of shape {shape}, not {type(value).__name__}")
+        if value.shape != shape:
+            batched = value.ndim > len(shape) and value.shape[value.ndim - len(shape) :] == shape
+            fix = (
+                "this takes one world: map it over a batch with steel_jax.vmap_worlds or jax.vmap"
+                if batched
+                else "if it was made for another model or contact capacity, make it again from this one"
+            )
+            raise ValueError(f"{name}.{field} has shape {value.shape}, and this model needs {shape}; {fix}")
+
+
+def _needed(model: Model, kind: type[Record]) -> list[str]:
+    """The optional fields that this model cannot do without."""
+    topology, fluid = model.topology, ["fluid_density", "fluid_viscosity", "fluid_wind", "body_fluid_axes"]
+    if kind is not Model:
+        counts = {"act": topology.activation_count, "mocap_q": topology.mocap_count}
+        return [name for name, count in counts.items() if count and hasattr(kind, name)]
+    needed = [
+        name
+        for name, item in OPTIONAL_LEAVES.items()
+        if item in _FEATURES and getattr(topology, f"{item}_count") and name != "tendon_effort_range"
+    ]
+    needed += ["actuator_wrench"] * bool((topology.actuator_rows[:, 1] >= Transmission.SITE).any())
+    return needed + fluid * any(getattr(model, name) is not None for name in fluid)
+
+
+def _check_record(model: Model, name: str, record: Record, kind: type[Record]) -> None:
+    check_type(name, record, kind)
+    for field in _needed(model, kind):
+        if getattr(record, field) is None:
+            fix = "give it a value" if kind is Model else f"make the {name} from this model"
+            raise ValueError(f"{name}.{field} is None, and this model needs it; {fix}")
+    check_shapes(name, record, field_shapes(record, model.topology))
+
+
+def check_model(model: Model) -> None:
+    check_type("model", model, Model)
+    _check_record(model, "model", model, Model)
+
+
+def check_state(model: Model, state: State) -> None:
+    check_model(model)
+    _check_record(model, "state", state, State)
+    _check_record(model, "state.memory", state.memory, Memory)
+    _check_record(model, "state.status", state.status, Status)
+
+
+def check_control(model: Model, control: Control) -> None:
+    _check_record(model, "control", control, Control)
+
+
+def check_counts(*, articulation_dofs: int = 0, tree_dofs: int = 0, slots: int = 0, pairs: int = 0) -> None:
+    for count, most, what, fix in (
+        (articulation_dofs, MOST_ARTICULATION_DOFS, "DOFs in one articulation", "fix some joints, or use fewer links"),
+        (tree_dofs, MOST_TREE_DOFS, "DOFs in trees", "divide the robots among several worlds"),
+        (slots, MOST_CONTACT_SLOTS, "contact slots", "use model.with_contact_capacity, or more worlds"),
+        (pairs, MOST_SHAPE_PAIRS, "pairs of shapes", "filter pairs, or use more worlds"),
+    ):
+        if count > most:
+            raise ValueError(f"this world has {count:,} {what}, and the limit is {most:,}; {fix}")
+
+
+def check_size(topology: Topology, *, collides: bool) -> None:
+    tree, pairs = tree_of(topology), collides * len(topology.shape_pairs)
+    check_counts(
+        articulation_dofs=tree.largest_articulation, tree_dofs=len(tree.dofs), slots=topology.slot_count, pairs=pairs
+    )
+
+
+def check_step(model: Model, state: State, control: Control, options: Options, contacts: Contacts | None) -> None:
+    check_state(model, state)
+    check_size(model.topology, collides=contacts is None)
+    check_control(model, control)
+    check_type("options", options, Options)
+    if contacts is not None:
+        check_type("contacts", contacts, Contacts)
+        if not model.topology.shape_count:
+            raise ValueError("contacts are between shapes, and this model has none; leave contacts out")
+        count = jnp.shape(contacts.shape0)[-1:]
+        shapes = dict.fromkeys(("shape0", "shape1", "margin0", "margin1"), count)
+        shapes |= dict.fromkeys(("point0", "point1", "normal"), (*count, 3))
+        optional = dict.fromkeys(("identity", "match", "stiffness", "damping", "friction"), count)
+        optional["surface_velocity"] = (*count, 3)
+        shapes |= {name: shape for name, shape in optional.items() if getattr(contacts, name) is not None}
+        check_shapes("contacts", contacts, shapes)
+        if options.contact_compliance and contacts.stiffness is None:
+            raise ValueError("contact_compliance needs given contacts to have a stiffness; 0 makes one rigid")
+
+
+def in_precision(model: Model, state: State, tree: Any) -> Any:
+    """`tree` with every leaf in the widest precision that the model or the state has."""
+    dtype = jnp.result_type(*jax.tree.leaves((model, state)), jnp.float32)
+    return jax.tree.map(lambda x: jax.lax.convert_element_type(x, dtype), tree)

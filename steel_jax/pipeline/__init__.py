@@ -1,0 +1,1 @@
+"""One step: its stages, the order of its sweeps, impacts, sleeping and flags."""

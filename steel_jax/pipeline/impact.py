@@ -1,0 +1,228 @@
+"""Impacts at their time within a step, in passes.
+
+Steel bounces a contact at the start of the step in which it would land, so results jump with the starting
+state and their slopes are wrong. Here a step that holds a bounce is taken in passes: move up to the impact,
+solve the impact alone with the pose and velocity of that moment, then move on for the time that is left.
+Each moving pass solves a whole step and takes a part of it, which keeps the result continuous.
+
+A landing needs no passes if the contact then stays as it lands, as a foot does; see `rows.landing`. A loose body
+that lands on a corner mostly leaves it again at once, so its landings are taken in passes too.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from steel_jax.compiler.tile_min import tile_any
+from steel_jax.data.options import Options
+from steel_jax.data.topology import ShapeType, Topology
+from steel_jax.data.tree import tree_of
+from steel_jax.dynamics.kinematics import body_motion, sum_over_subtree
+from steel_jax.dynamics.mass_factor import ScaledVelocity, scaled_force, velocity_change
+from steel_jax.dynamics.projection import SLOW
+from steel_jax.math.factor import solve3
+from steel_jax.math.indexing import add_at, choose, put, take
+from steel_jax.math.spatial import spatial
+from steel_jax.math.vectors import clamp, cross, dot, norm, positive, safe_divide, safe_sqrt, transpose
+from steel_jax.pipeline.schedule import Solved
+from steel_jax.rows.contacts import END_GAP_SLOP, ContactSet, restitution
+from steel_jax.rows.context import StepContext
+
+MOST_PASSES = 9
+"""Four impacts in a step. Any further ones are solved with the step, where a bounce follows Steel's rule."""
+SIMULTANEOUS = 0.02
+"""Contacts that land within this part of a step are one impact."""
+MOST_TUMBLERS = 4
+"""A larger pile lands somewhere in every step, and would take every pass in each."""
+LANDING_SPEED = 0.1
+"""[m/s]: slower landings are solved with the step."""
+ROUNDING = 1e-5
+
+
+class Clock(NamedTuple):
+    """Where a world is within its step. Floats, like all that a kernel carries."""
+
+    left: Array
+    """The part of the step still to go."""
+    is_impact: Array
+    """1 if the next pass is an impact."""
+    passes: Array
+    lag: Array
+    """[dof]: what the velocity was given for the impact, and has to give back; see `_lag`."""
+
+    @classmethod
+    def start(cls, qd: Array) -> "Clock":
+        zero = jnp.zeros((), qd.dtype)
+        return cls(zero + 1, zero, zero, jnp.zeros_like(qd))
+
+    def unfinished(self) -> Array:
+        return self.left > 0
+
+    def after(self, fraction: Array, lag: Array) -> "Clock":
+        left = self.left - fraction
+        strikes = (self.is_impact == 0) & (left > 0)
+        return Clock(left, strikes.astype(left.dtype), self.passes + 1, jnp.where(strikes, lag, 0))
+
+
+def _tumbling_shapes(topology: Topology) -> np.ndarray:
+    """[shape]: whether its landings are taken in passes.
+
+    How a ball is turned makes no difference to one. It needs passes only to fly close past other things, where the
+    tangent plane of a distant contact would stop it.
+    """
+    pairs, shapes = topology.shape_pairs, np.arange(topology.shape_count)
+    loose = np.isin(topology.shape_body, tree_of(topology).free_bodies)
+    obstacle = loose | ((topology.shape_body < 0) & ~np.isin(topology.shape_type, (ShapeType.PLANE, ShapeType.HFIELD)))
+    loose &= np.where(
+        topology.shape_type == ShapeType.SPHERE, np.isin(shapes, pairs[obstacle[pairs].all(1)]), np.isin(shapes, pairs)
+    )
+    return loose & (len(np.unique(topology.shape_body[loose])) <= MOST_TUMBLERS)
+
+
+def needs_passes(topology: Topology, options: Options) -> bool:
+    return options.time_of_impact and (options.enable_restitution or bool(_tumbling_shapes(topology).any()))
+
+
+def _parting(context: StepContext, contacts: ContactSet, qd: Array) -> Array:
+    motion = body_motion(context.model, context.frames, qd)
+    return dot(contacts.points.normal, contacts.sides.relative(motion, contacts.points))
+
+
+def _swing(context: StepContext, contacts: ContactSet) -> Array:
+    """[slot] in m: how far a loose body's corner, on its arc, stays above a plane beyond what its speed says.
+
+    This is the term (dJ/dt) v dt² / 2. Without it, a corner that is leaving is held for one more step, and the
+    slopes of its motion are off however short the step is. Shapes that roll have no such corner.
+    """
+    model, topology, points = context.model, context.model.topology, contacts.points
+    kinds = topology.shape_type
+    cornered = _tumbling_shapes(topology) & np.isin(kinds, (ShapeType.BOX, ShapeType.CONVEX_MESH, ShapeType.CAPSULE))
+    floor = (kinds == ShapeType.PLANE) & (topology.shape_body < 0)
+    if not (cornered.any() and floor.any()):
+        return jnp.zeros_like(points.gap)
+    ground, shape = points.shapes[:, 0], points.shapes[:, 1]
+    radius = take(jnp.where(kinds == ShapeType.CAPSULE, model.shape_scale[:, 0], 0), shape)
+    spin, com = take((body_motion(model, context.frames, context.qd).angular, context.frames.com), points.bodies[:, 1])
+    turn, lever = context.dt * spin, points.witness(1) + radius[:, None] * points.normal - com
+    # The series holds for small turns only.
+    rise = 0.5 * dot(points.normal, cross(turn, cross(turn, lever))) / (1 + 4 * dot(turn, turn))
+    return jnp.where(points.valid & take(floor, ground) & take(cornered, shape), rise, 0)
+
+
+def withhold(context: StepContext, contacts: ContactSet, clock: Clock) -> tuple[ContactSet, Array]:
+    """The contacts that act in this pass, and the mask of those that wait for their time."""
+    points, is_impact, incoming = contacts.points, clock.is_impact > 0, -_parting(context, contacts, context.qd)
+    elasticity = restitution(context.model, points) * context.options.enable_restitution
+    bounces = points.valid & (elasticity > 0) & (incoming > context.options.restitution_velocity_threshold)
+    tumbles = jnp.any(take(_tumbling_shapes(context.model.topology), points.shapes), 1)
+    lands = points.valid & tumbles & (incoming > LANDING_SPEED) & (not context.options.contact_compliance)
+    waiting = (bounces | lands) & ~is_impact & (clock.passes < MOST_PASSES - 2)
+
+    fastest = lax.stop_gradient(jnp.max(jnp.where(bounces | lands, incoming, 0)))
+    touching = points.gap <= SIMULTANEOUS * context.dt * fastest + END_GAP_SLOP
+    # A corner that rises faster than it falls is free in any case. The bound limits how deep a stopped one can go.
+    most = context.dt**2 * norm(context.model.gravity)
+    return contacts._replace(
+        swing=clamp(_swing(context, contacts), -most, most),
+        acts=contacts.acts & jnp.where(is_impact, touching, ~waiting),
+        rebound=jnp.where(is_impact, jnp.where(bounces, elasticity * incoming, 0), contacts.rebound),
+        start=jnp.where(is_impact | waiting[:, None], 0, contacts.start),
+    ), waiting
+
+
+def _applied_change(context: StepContext) -> ScaledVelocity:
+    """What a step's forces would do to a world at rest and without constraints."""
+    model, frames, tree = context.model, context.frames, tree_of(context.model.topology)
+    force = context.loads.body_f[:, :3] + model.body_mass[:, None] * model.gravity
+    wrench = spatial(force, context.loads.body_f[:, 3:] + cross((frames.com - frames.origin)[:-1], force))
+    applied = context.loads.effort.force + dot(
+        frames.motion_subspace, take(sum_over_subtree(tree, wrench), tree.dof_body)
+    )
+    return scaled_force(model, context.mass_factor, context.force_dt * applied)
+
+
+def _lag(context: StepContext, applied: ScaledVelocity, constraints: ScaledVelocity) -> Array:
+    """[dof]: by how much a state's velocity is behind its position.
+
+    Symplectic Euler is the leapfrog rule, whose velocity is that of half a step ago. An impact that reflected it
+    would lose energy. Inertial forces leave no such lag, and neither do impulses. Those show as more change than
+    the applied forces could make, since constraints only lessen an acceleration (Gauss's principle).
+    """
+    model, tree = context.model, tree_of(context.model.topology)
+    whole = ScaledVelocity(*map(jnp.add, applied, constraints))
+
+    def per_root(change: ScaledVelocity) -> Array:
+        roots = tree.body_root[np.concatenate([tree.dof_body[tree.dofs], tree.free_bodies])]
+        squares = jnp.concatenate([change.tree**2, dot(change.free, change.free)])
+        return add_at(jnp.zeros_like(model.body_mass), roots, squares)
+
+    most, square = 4 * per_root(applied), per_root(whole)
+    smooth = jnp.where(square > most, safe_divide(most, square), 1)
+    return 0.5 * take(smooth, tree.body_root[tree.dof_body]) * velocity_change(model, context.mass_factor, whole)
+
+
+def _off_chord(context: StepContext, tumble: Array, fraction: Array) -> Array:
+    """[lone body, 3]: what puts a spin that has done this `fraction` of its `tumble` back at the energy it had."""
+    start = take(context.qd, tree_of(context.model.topology).free_body_dofs[:, 3:])
+    per_inertia, chord = transpose(context.mass_factor.free[:, 1]), start + fraction * tumble
+    per_inertia /= lax.stop_gradient(jnp.trace(per_inertia, axis1=1, axis2=2))[:, None, None]
+    had, has = (jnp.sum(solve3(per_inertia, spin) ** 2, -1) + SLOW for spin in (start, chord))
+    return (jnp.sqrt(had / has) - 1)[:, None] * chord
+
+
+def impact_share(contacts: ContactSet, solved: Solved) -> Array:
+    """The part of an impact's impulses that may act.
+
+    Newton's law of restitution can add energy where there is friction (Kane's example). So an impact returns at
+    most e squared of the energy that its compression took (Stronge, Impact Mechanics).
+    """
+    impulse = solved.impulses["contacts"]
+    elasticity = jnp.max(jnp.where(impulse[:, 0] > 0, safe_divide(contacts.rebound, -contacts.speed[:, 0]), 0))
+    most = -(1 + elasticity) * jnp.sum(impulse * contacts.speed)
+    square = jnp.sum(solved.change.tree**2) + jnp.sum(solved.change.free**2)
+    return jnp.where((elasticity > 0) & (most < (1 - ROUNDING) * square), positive(safe_divide(most, square)), 1)
+
+
+class Cut(NamedTuple):
+    """A pass that may stop short of a whole step."""
+
+    fraction: Array
+    moving: Array
+    """[dof]: to add to the velocity that moves the bodies."""
+    final: Array
+    """[dof]: to add to the one that they keep."""
+    lag: Array
+
+
+def cut(context: StepContext, contacts: ContactSet, waiting: Array, solved: Solved, clock: Clock) -> Cut:
+    """Up to the first impact. The mean velocity over a part of a step is linear in that part, so a gap is a parabola.
+
+    A lone body keeps its energy if it turns about the very spin that it ends with, so its tumbling has a share too.
+    """
+    model, spins = context.model, tree_of(context.model.topology).free_body_dofs[:, 3:]
+    zero = jnp.zeros_like(context.qd)
+
+    def on_spins(values: Array) -> Array:
+        return put(zero, spins.ravel(), values.ravel())
+
+    def cut_short() -> Cut:
+        applied, gap = _applied_change(context), positive(contacts.points.gap)
+        tumble = take(context.predicted - context.qd - velocity_change(model, context.mass_factor, applied), spins)
+        lag = _lag(context, applied, solved.change)
+        slope = lag + on_spins(tumble)
+        travel, bend = (-context.dt * _parting(context, contacts, x) for x in (solved.moving - slope, slope))
+        bend -= _swing(context, contacts)
+        lands = waiting & (gap < clock.left * (travel + clock.left * bend))
+        arrival = safe_divide(2 * gap, travel + safe_sqrt(travel * travel + 4 * bend * gap))
+        fraction = jnp.minimum(jnp.min(jnp.where(lands, arrival, jnp.inf)), clock.left)
+        final = on_spins(_off_chord(context, tumble, fraction)) if len(spins) else zero
+        return Cut(fraction, final - (1 - fraction) * slope, final, lag)
+
+    whole = Cut(jnp.where(clock.is_impact > 0, 0, clock.left), zero, zero, zero)
+    needed = jnp.any(waiting) | ((clock.left < 1) & (clock.is_impact == 0))
+    return jax.checkpoint(
+        lambda: lax.cond(tile_any(needed), lambda: choose(needed, cut_short(), whole), lambda: whole)
+    )()

@@ -1,0 +1,59 @@
+"""What a step leaves for the next."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from steel_jax.compiler.padding import inert
+from steel_jax.data.state import Memory
+from steel_jax.math.indexing import add_at, choose, with_zero
+from steel_jax.math.spatial import Motion
+from steel_jax.math.vectors import matvec_transposed, reject
+from steel_jax.rows import anchors
+from steel_jax.rows.contacts import ContactSet
+from steel_jax.rows.context import StepContext
+
+
+def remember(
+    context: StepContext, contacts: ContactSet | None, impulse: Array | None, solved: Motion, elapsed: Array
+) -> Memory:
+    """This solve's contacts, in the leading slots. The bodies move for the time `elapsed`."""
+    blank = context.model.state().memory.replace(dt=context.dt, body_q=context.frames.body.pack()[:-1])
+    if contacts is None or impulse is None:
+        return blank
+    points, patches, dtype = contacts.points, contacts.patches, impulse.dtype
+    impulse = choose(points.valid, impulse, 0.0)
+    friction = matvec_transposed(contacts.directions[:, 1:], impulse[:, 1:3])
+    fields = {
+        "shapes": choose(points.valid, points.shapes, -1).astype(dtype),
+        "point": points.center,
+        "normal": points.normal,
+        "gap": points.gap,
+        "impulse": impulse[:, :1] * points.normal + friction,
+    }
+    if contacts.slide is not None:
+        fields["slide"] = contacts.slide
+    if points.identity is not None:
+        fields["identity"] = points.identity.astype(dtype)
+    if patches is not None:
+        load, slip = contacts.pooled(impulse[:, 0]), contacts.sides.slip(solved, points, patches.anchor)
+        # The next step adds how the bodies moved. It cannot see how their surfaces did, or what came before a landing.
+        approach = matvec_transposed(contacts.directions[:, 1:], contacts.approach[:, 1:3])
+        unseen = (0 if points.drift is None else reject(points.drift, points.normal)) - approach
+        creep, slip = contacts.displacement + elapsed * unseen, slip - approach
+        held, displacement, twist = anchors.keep(
+            points, patches, creep, load, contacts.friction * load, friction, slip, context.dt
+        )
+        fields |= {
+            "held": held.astype(dtype),
+            "anchor": patches.anchor,
+            "displacement": displacement,
+            "twist": twist,
+        }
+
+    on_bodies = with_zero(blank.body_impulse)
+    for side in contacts.sides.bodies:
+        on_bodies = add_at(on_bodies, points.bodies[:, side], (2 * side - 1) * fields["impulse"])
+    padded = {
+        name: jnp.concatenate([x, getattr(blank, name)[len(x) :]]) for name, x in inert(points.valid, fields).items()
+    }
+    return blank.replace(body_impulse=on_bodies[:-1], **padded)

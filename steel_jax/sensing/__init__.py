@@ -1,0 +1,1 @@
+"""What can be measured in a world: poses, forces, rays and sensors."""

@@ -1,0 +1,79 @@
+"""A step, with the forces and accelerations in it."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from steel_jax.compiler.kernel import call_kernel
+from steel_jax.data import validate
+from steel_jax.data.model import Model
+from steel_jax.data.options import Options
+from steel_jax.data.record import Record
+from steel_jax.data.state import Contacts, Control, State
+from steel_jax.dynamics import integration, kinematics, medium
+from steel_jax.dynamics.reaction import joint_wrenches
+from steel_jax.math.vectors import safe_divide
+from steel_jax.pipeline.step import Inputs, advance, backend_of, checked
+from steel_jax.rows.velocity_limits import prescale
+from steel_jax.sensing.poses import bodies_at
+from steel_jax.sensing.totals import Totals
+
+
+class Observation(Record):
+    """Means over one step, all differentiable. Wrenches are in world axes, about the centre of mass."""
+
+    body_contact_f: Array
+    """[body, 6]: force and torque from contacts."""
+    body_parent_f: Array
+    """[body, 6]: force and torque from the body's own joint."""
+    body_qdd: Array
+    """[body, 6]: acceleration of the centre of mass, and angular acceleration."""
+    joint_motor_f: Array
+    """[dof]: what drives and actuators applied, with their implicit part."""
+    residual: Array
+    """[m/s or rad/s]: the largest correction that one more sweep would make to a row."""
+
+
+def observe(
+    model: Model,
+    state: State,
+    control: Control,
+    dt: float | Array,
+    options: Options | None = None,
+    contacts: Contacts | None = None,
+) -> tuple[State, Observation]:
+    """`step`, and an `Observation` of it."""
+    return _observe(checked(model, state, control, dt, options, contacts), state)
+
+
+@jax.jit
+def _observe(inputs: Inputs, state: State) -> tuple[State, Observation]:
+    after, _, totals = advance(inputs, state, with_totals=True)
+    args = (
+        inputs._replace(contacts=None),
+        state.joint_q,
+        state.joint_qd,
+        after.joint_q,
+        after.joint_qd,
+        totals,
+    )
+    return after, call_kernel(
+        "observe",
+        lambda x: _means(*x),
+        validate.in_precision(inputs.model, state, args),
+        backend_of(inputs.options),
+        drops_nonfinite=True,
+        identity=inputs.model.topology.content,
+    )
+
+
+def _means(inputs: Inputs, q: Array, qd: Array, next_q: Array, next_qd: Array, totals: Totals) -> Observation:
+    model, control, dt, options, _ = inputs
+    model = model.posed(control.mocap_q)
+    frames, start = kinematics.frames(model, q), prescale(model, qd, options)
+    outside = medium.with_medium(model, frames, start, control.body_f) + (totals.contact + totals.closure) / dt
+    # Body damping is an outside force, which the joints do not carry.
+    undamped = safe_divide(next_qd - totals.projection, integration.damp(model, jnp.ones_like(qd), dt))
+    parent = joint_wrenches(model, frames, start, undamped, outside, dt)
+    change = bodies_at(model, next_q, next_qd).body_qd - bodies_at(model, q, qd).body_qd
+    return Observation(totals.contact / dt, parent, change / dt, totals.motor / dt, totals.residual)

@@ -1,0 +1,65 @@
+"""What can be read off a state."""
+
+import jax
+from jax import Array
+
+from steel_jax.collision.points import shape_bodies
+from steel_jax.compiler.kernel import call_kernel
+from steel_jax.compiler.lowering import Backend
+from steel_jax.data import validate
+from steel_jax.data.model import Model
+from steel_jax.data.record import Record
+from steel_jax.data.state import State
+from steel_jax.dynamics import kinematics
+from steel_jax.math.indexing import take
+from steel_jax.math.spatial import Motion, spatial
+from steel_jax.math.vectors import safe_divide
+
+
+class Bodies(Record):
+    """Poses [..., 7] as position and xyzw quaternion, and velocities [..., 6], linear first. World axes."""
+
+    body_q: Array
+    body_qd: Array
+    """The linear velocity is that of the centre of mass."""
+    site_q: Array
+    site_qd: Array
+    shape_q: Array
+
+
+def forward_kinematics(model: Model, state: State) -> Bodies:
+    """Where one world's bodies, sites and shapes are, and how they move."""
+    validate.check_state(model, state)
+    return _kinematics(model.posed(state.mocap_q), state)
+
+
+@jax.jit
+def _kinematics(model: Model, state: State) -> Bodies:
+    arguments = validate.in_precision(model, state, (model, state.joint_q, state.joint_qd))
+    return call_kernel(
+        "kinematics",
+        lambda x: bodies_at(*x),
+        arguments,
+        Backend(),
+        drops_nonfinite=True,
+        identity=model.topology.content,
+    )
+
+
+def bodies_at(model: Model, q: Array, qd: Array) -> Bodies:
+    sites = model.topology.site_shape
+    frames = kinematics.frames(model, q)
+    motion, shapes = kinematics.body_motion(model, frames, qd), kinematics.shape_poses(model, frames).pack()
+
+    def velocity(motion: Motion, point: Array) -> Array:
+        return spatial(motion.at(point), motion.angular)
+
+    site_q = take(shapes, sites)
+    site_qd = velocity(take(motion, shape_bodies(model.topology)[sites]), site_q[:, :3])
+    return Bodies(frames.body.pack()[:-1], velocity(motion, frames.com)[:-1], site_q, site_qd, shapes)
+
+
+def contact_forces(model: Model, state: State) -> Array:
+    """[body, 3]: the net contact force [N] on each body in the step that led to `state`, in world axes."""
+    validate.check_state(model, state)
+    return safe_divide(state.memory.body_impulse, state.memory.dt)

@@ -1,0 +1,147 @@
+"""Ray casts, such as a height scan's."""
+
+import functools
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from steel_jax.collision.convex import Convex
+from steel_jax.collision.pieces import Pieces, as_convex, pieces_of, placed
+from steel_jax.compiler.busy import updated_if
+from steel_jax.compiler.kernel import call_kernel
+from steel_jax.compiler.lowering import Backend, filled
+from steel_jax.data import validate
+from steel_jax.data.model import Model
+from steel_jax.data.record import Record
+from steel_jax.data.state import State
+from steel_jax.data.topology import ShapeType as Kind
+from steel_jax.dynamics import kinematics
+from steel_jax.math.indexing import choose, row
+from steel_jax.math.vectors import dot, norm, unit
+from steel_jax.sensing import intersections
+from steel_jax.sensing.intersections import FORMULAS, SURFACES
+
+LONGEST_BUNDLE, BUNDLES = 1024, 32
+"""More rays than the first, such as a camera's, are split into bundles, which share vectors and cores as worlds do."""
+
+
+class Hits(Record):
+    distance: Array
+    """[...] in m: to the first surface that faces the ray, or `max_distance`."""
+    normal: Array
+    """[..., 3], or zero for a miss. It has no derivative."""
+    shape: Array
+    """[...]: the shape's index, or -1."""
+
+
+def raycast(
+    model: Model,
+    state: State,
+    origins: ArrayLike,
+    directions: ArrayLike,
+    max_distance: float | Array = jnp.inf,
+    *,
+    shapes: Sequence[int] | None = None,
+) -> Hits:
+    """Cast rays [..., 3], in world axes, at one world's `shapes`: by default those that no impulse can move.
+
+    Only shapes that collide with something can be hit. A ray that starts inside a shape does not see it.
+    """
+    validate.check_state(model, state)
+    origins, directions = jnp.asarray(origins), jnp.asarray(directions)
+    if origins.shape[-1:] != (3,) or directions.shape[-1:] != (3,):
+        raise ValueError(f"origins and directions need shapes [..., 3], not {origins.shape} and {directions.shape}")
+    known = pieces_of(model.topology)
+    if shapes is None:
+        shapes = known.shape[~known.yields].tolist()
+    if unknown := set(shapes) - set(known.shape.tolist()):
+        raise ValueError(f"shapes {sorted(unknown)} collide with nothing in this model, so rays cannot hit them")
+    return _cast(model.posed(state.mocap_q), state, origins, directions, max_distance, tuple(sorted(set(shapes))))
+
+
+@functools.partial(jax.jit, static_argnums=5)
+def _cast(
+    model: Model, state: State, origins: Array, directions: Array, length: Array, shapes: tuple[int, ...]
+) -> Hits:
+    arguments = model, state.joint_q, *jnp.broadcast_arrays(origins, directions), length
+    model, q, origins, directions, length = validate.in_precision(model, state, arguments)
+    count, backend = origins.size // 3, Backend()
+    # Our own code takes one ray after another, so each does only its own work. XLA needs them side by side.
+    in_turn = backend.kind(jax.default_backend()) is not None
+
+    def cast(origins: Array, directions: Array) -> Hits:
+        return call_kernel(
+            "rays",
+            lambda x: _cast_all(*x, shapes=shapes, in_turn=in_turn),
+            (model, q, origins, directions, length),
+            backend,
+            identity=f"{model.topology.content} {shapes} {in_turn}",
+        )
+
+    rays = origins.reshape(count, 3), directions.reshape(count, 3)
+    if count <= LONGEST_BUNDLE:
+        hits = cast(*rays)
+    else:
+        bundles = (filled(x, count + -count % BUNDLES).reshape(BUNDLES, -1, 3) for x in rays)
+        hits = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], jax.vmap(cast)(*bundles))
+    hits = hits.replace(normal=lax.stop_gradient(hits.normal), shape=hits.shape.astype(jnp.int32))
+    return jax.tree.map(lambda x: x.reshape(origins.shape[:-1] + x.shape[1:]), hits)
+
+
+def _cast_all(
+    model: Model, q: Array, origins: Array, directions: Array, length: Array, *, shapes: tuple[int, ...], in_turn: bool
+) -> Hits:
+    """Rays [ray, 3] in one world. The shape's index is a float, as a kernel's results are."""
+    pieces, geoms = pieces_of(model.topology), placed(model, kinematics.frames(model, q))
+    convex = as_convex(model, geoms)
+    balls = _bounding_balls(lax.stop_gradient(convex))
+
+    def one_ray(ray: tuple[Array, Array]) -> Hits:
+        origin, direction = ray
+
+        def nearer(best: Hits, piece: Array, kind: Kind) -> Hits:
+            number, geom, shape = row((jnp.asarray(pieces.shape), geoms, convex), piece)
+            if kind in SURFACES:
+                found = intersections.on_terrain(SURFACES[kind], model, number, geom, origin, direction, best.distance)
+            elif kind in FORMULAS:
+                found = FORMULAS[kind](geom, origin, direction)
+            else:
+                found = intersections.on_convex(shape, origin, direction, best.distance)
+            hit, distance, normal = found
+            hit &= (dot(direction, normal) < 0) & (distance >= 0) & (distance < best.distance)
+            return choose(hit, Hits(distance, lax.stop_gradient(normal), number.astype(length.dtype)), best)
+
+        def visit(best: Hits, piece: Array, kind: Kind) -> tuple[Hits, None]:
+            if kind == Kind.PLANE or kind in SURFACES:
+                return nearer(best, piece, kind), None
+            center, radius = row(balls, piece)
+            miss = center - origin - jnp.clip(dot(center - origin, direction), 0, best.distance) * direction
+            return updated_if(dot(miss, miss) <= radius**2, lambda: nearer(best, piece, kind), best), None
+
+        best = Hits(length, jnp.zeros_like(origin), -jnp.ones_like(length))
+        for kind, chosen in _by_method(pieces, shapes).items():
+            if len(chosen) == 1:  # outside a loop, the piece's own numbers are read once for all rays
+                best = visit(best, chosen[0], kind)[0]
+            else:
+                best = lax.scan(functools.partial(visit, kind=kind), best, chosen)[0]
+        return best
+
+    rays = origins, unit(directions)
+    # Reverse mode would otherwise keep numbers for every ray and piece.
+    return lax.map(jax.checkpoint(one_ray), rays) if in_turn else jax.vmap(one_ray)(rays)
+
+
+def _by_method(pieces: Pieces, shapes: tuple[int, ...]) -> dict[Kind, np.ndarray]:
+    kinds = np.where(pieces.are(*FORMULAS, *SURFACES), pieces.kind, Kind.CONVEX_MESH)
+    wanted = np.isin(pieces.shape, shapes)
+    return {Kind(kind): np.flatnonzero(wanted & (kinds == kind)).astype(np.int32) for kind in np.unique(kinds[wanted])}
+
+
+def _bounding_balls(convex: Convex) -> tuple[Array, Array]:
+    """[piece]: centres and radii, with room for rounding."""
+    spread = norm(convex.vertices - jnp.mean(convex.vertices, 1, keepdims=True))
+    return convex.middle(), 1.01 * (spread.max(1) + convex.semi_axes.max(1) + convex.radius)
