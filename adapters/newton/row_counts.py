@@ -18,7 +18,8 @@ from steel_jax.dynamics import kinematics
 from steel_jax.dynamics.drives import is_driven
 from steel_jax.dynamics.effort import UNBOUNDED, upper_bound
 from steel_jax.math import rotations
-from steel_jax.rows import bilateral, patches
+from steel_jax.rows import patches
+from steel_jax.rows.closures import closure_table
 
 
 class RowCounts(NamedTuple):
@@ -75,7 +76,7 @@ def _contact_rows(model: Model, q: Array, contacts: Contacts, options: Options) 
 def _joint_rows(model: Model, q: Array, qd: Array, options: Options) -> Array:
     topology, tree = model.topology, tree_of(model.topology)
     scalar, driven = topology.dof_is_scalar, is_driven(model)
-    closures, has = bilateral.closure_rows(topology)
+    closures, has = closure_table(topology)
     parts = [model.mimic_enabled > 0, (model.joint_enabled[closures] > 0) * has.sum(1)]
     if options.drive_mode == "rows":
         parts.append(driven)

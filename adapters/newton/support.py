@@ -10,7 +10,7 @@ import numpy as np
 from steel_jax.adapters.common.physical import IGNORABLE, NOTHING_MOVES, listed
 from steel_jax.adapters.newton.layout import host
 from steel_jax.data.topology import JointType, ShapeType, Topology
-from steel_jax.rows.bilateral import CLOSURE_ROWS
+from steel_jax.rows.closures import CLOSURE_ROWS
 
 
 def _names(labels: Sequence[str], mask: np.ndarray) -> str:

@@ -27,7 +27,7 @@ class FeatureIds(NamedTuple):
         return jnp.where(dot(self.rim, self.rim) > 0, ~(self.vertex + 2 * (x + 4 * RIM_STEPS * y)), self.vertex)
 
     @classmethod
-    def unpacked(cls, packed: Array, dtype: DTypeLike) -> "Marks":
+    def unpacked(cls, packed: Array, dtype: DTypeLike) -> "FeatureIds":
         bits = ~packed
         steps = jnp.stack([lax.div(bits, np.int32(size)) & (4 * RIM_STEPS - 1) for size in (2, 8 * RIM_STEPS)], -1)
         rim = unit((steps - RIM_STEPS).astype(dtype))

@@ -22,6 +22,9 @@ DEFLECTION = 0.5
 
 
 class Selection(NamedTuple):
+    """The candidates that have a contact slot."""
+
+    found: Candidates
     points: ContactPoints
     """One per slot, as far as there are candidates. Empty slots are finite and not valid."""
     dropped: Array | None
@@ -57,4 +60,4 @@ def select(found: Candidates, predicted: Motion, dt: Array, capacity: int) -> Se
     points = found.finish(inert(valid, take(candidates, places))._replace(valid=valid), places)
     up = np.array([0, 0, 1], points.normal.dtype)
     points = points._replace(gap=choose(valid, points.gap, 1.0), normal=choose(valid, points.normal, up))
-    return Selection(points, dropped if len(ahead) > capacity else None)
+    return Selection(found, points, dropped if len(ahead) > capacity else None)

@@ -14,6 +14,7 @@ from steel_jax.compiler.tile_min import tile_any, tile_min
 from steel_jax.math.indexing import choose
 
 Carry = TypeVar("Carry")
+Ends = TypeVar("Ends")
 
 
 def repeat(
@@ -22,13 +23,13 @@ def repeat(
     unfinished: Callable[[Carry], Array],
     most: int,
     fixed: Any,
-    start: Carry,
+    start: Ends,
     backend: Backend,
     *,
-    enter: Callable[[Carry], Carry] = lambda carry: carry,
-    leave: Callable[[Carry], Carry] = lambda carry: carry,
+    enter: Callable[[Ends], Any] = lambda carry: carry,
+    leave: Callable[[Any], Ends] = lambda carry: carry,
     identity: str | None = None,
-) -> Carry:
+) -> Ends:
     """Apply `body(fixed, carry)` while `unfinished(carry)`, for at most `most` turns.
 
     `enter` makes the first carry of `start`, within the kernel. `leave` drops from the last what `enter` added.
@@ -42,7 +43,7 @@ def repeat(
     def turn(fixed: Any, carry: Carry) -> Carry:
         return choose(unfinished(carry), body(fixed, carry), carry)
 
-    def record(args: tuple[Any, Carry], lazy: bool) -> tuple[Carry, Array]:
+    def record(args: tuple[Any, Ends], lazy: bool) -> tuple[Ends, Array]:
         fixed, start = args
 
         def busy(state: tuple[Carry, Array]) -> Array:
@@ -59,7 +60,7 @@ def repeat(
             last, turns = lax.fori_loop(0, most, lambda _, state: if_busy(state), state)
         return leave(last), jnp.where(all_finite(last), turns, -1)
 
-    def pull(args: tuple[Any, Carry], turns: Array, seed: Carry, wanted: tuple[bool, ...], lazy: bool) -> Any:
+    def pull(args: tuple[Any, Ends], turns: Array, seed: Ends, wanted: tuple[bool, ...], lazy: bool) -> Any:
         fixed, start = args
         leaves, structure = jax.tree.flatten(fixed)
         moving = wanted[: len(leaves)]

@@ -249,6 +249,11 @@ class Topology(Tables):
     def site_label(self) -> tuple[str, ...]:
         return tuple(self.shape_label[shape] for shape in self.site_shape)
 
+    @property
+    def follows_mujoco(self) -> bool:
+        """Whether MuJoCo's compiler made the model. Only such a model mixes friction by another rule than Steel's."""
+        return self.friction_mix != FrictionMix.STEEL
+
     @functools.cached_property
     def joint_is_free(self) -> np.ndarray:
         """A distance joint is a free one with a tether."""

@@ -24,15 +24,32 @@ def _decayed(x: Array) -> Array:
     return total
 
 
+def _integrator(act: Array, ctrl: Array, dt: Array, rate: Array) -> Array:
+    return dt * ctrl
+
+
+def _filter(act: Array, ctrl: Array, dt: Array, rate: Array) -> Array:
+    """Explicit Euler, which stops at the control and does not overshoot it."""
+    return jnp.minimum(rate, 1) * (ctrl - act)
+
+
+def _exact_filter(act: Array, ctrl: Array, dt: Array, rate: Array) -> Array:
+    return _decayed(rate) * (ctrl - act)
+
+
+DYNAMICS = {Activation.INTEGRATOR: _integrator, Activation.FILTER: _filter, Activation.EXACT_FILTER: _exact_filter}
+"""The change of an activation in `dt`, which is `rate` time constants."""
+
+
 def advance(model: Model, act: Array | None, ctrl: Array, dt: Array, skipped: Array | None = None) -> Array | None:
-    """`act` after `dt`, less the turns `skipped` [actuator]. An Euler filter never overshoots its control."""
+    """`act` [activation] after `dt`, less the turns `skipped` [actuator]."""
     if act is None:
         return None
-    kind = model.topology.activation_type
+    kinds, change = model.topology.activation_type, jnp.zeros_like(act)
     ctrl = take(clamp(ctrl, *ends(model.actuator_ctrlrange)), model.topology.activation_actuator)
     rate = dt / jnp.maximum(present(model.activation_time), 1e-15)
-    part = jnp.where(kind == Activation.EXACT_FILTER, _decayed(rate), jnp.minimum(rate, 1))
-    change = jnp.where(kind == Activation.INTEGRATOR, dt * ctrl, part * (ctrl - act))
+    for kind in np.unique(kinds):
+        change = jnp.where(kinds == kind, DYNAMICS[kind](act, ctrl, dt, rate), change)
     act = clamp(act + change, *ends(present(model.activation_range)))
     return act if skipped is None else act - take(skipped, model.topology.activation_actuator)
 

@@ -13,8 +13,8 @@ from steel_jax.data.topology import Topology, Transmission
 from steel_jax.data.tree import tree_of
 from steel_jax.dynamics import activation
 from steel_jax.dynamics.effort import UNBOUNDED, BoundedForces, Effort, ends, upper_bound
+from steel_jax.dynamics.lengths import Lengths
 from steel_jax.dynamics.mass_factor import on_tree_dofs
-from steel_jax.dynamics.transmissions import Lengths
 from steel_jax.math.indexing import add_at, put, take
 from steel_jax.math.vectors import clamp, matvec, matvec_transposed, norm, positive, safe_divide
 
@@ -63,13 +63,13 @@ def motor_range(model: Model) -> tuple[Array, Array]:
     return jnp.where(low < high, low, -UNBOUNDED), jnp.where(low < high, high, UNBOUNDED)
 
 
-def whole_turns(model: Model, lines: Lengths | None, setpoint: Array) -> Array | None:
+def whole_turns(model: Model, lengths: Lengths | None, setpoint: Array) -> Array | None:
     """[actuator]: what a position servo on a ball joint, or between two sites, skips by turning the short way."""
     topology = model.topology
     actuator, kind, target, reference = topology.actuator_rows.T
     on_ball = np.isin(kind, (Transmission.JOINT, Transmission.JOINT_IN_PARENT))
     on_ball[on_ball] = ~topology.joint_is_free[target[on_ball]]
-    if lines is None or not np.any(turns := on_ball | (reference >= 0)):
+    if lengths is None or not np.any(turns := on_ball | (reference >= 0)):
         return None
     chosen = actuator[turns]
     wrench, gear, gain, bias = take(
@@ -77,7 +77,9 @@ def whole_turns(model: Model, lines: Lengths | None, setpoint: Array) -> Array |
     )
     first, second = norm(wrench[:, :3]), norm(wrench[:, 3:])
     period = 2 * math.pi * gear * jnp.where(on_ball[turns], first, jnp.where(first > 0, 0, second))
-    whole = period * jnp.round(safe_divide(take(setpoint, chosen) - take(lines.length, np.flatnonzero(turns)), period))
+    whole = period * jnp.round(
+        safe_divide(take(setpoint, chosen) - take(lengths.length, np.flatnonzero(turns)), period)
+    )
     is_servo = gain == -bias[:, 1]
     if model.actuator_gain_slope is not None:
         is_servo &= jnp.all(take(model.actuator_gain_slope, chosen) == 0, 1)
@@ -106,15 +108,17 @@ def _is_alone_on_joint(topology: Topology) -> np.ndarray:
     return (dof >= 0) & (np.sum(dof[:, None] == topology.actuator_dof, 1) == 1) & ~np.isin(dof, shared)
 
 
-def _wanted(model: Model, q: Array, qd: Array, inputs: Array, lines: Lengths | None, dt: Array) -> tuple[Array, Array]:
+def _wanted(
+    model: Model, q: Array, qd: Array, inputs: Array, lengths: Lengths | None, dt: Array
+) -> tuple[Array, Array]:
     """[actuator]: the force at the step's end if no speed changes, before its range, and its resistance."""
     topology, gear = model.topology, model.actuator_gear
     dof, swept = np.maximum(topology.actuator_dof, 0), topology.actuator_rows[:, 0]
     speed = gear * take(qd, dof)
     length = gear * (take(q, topology.dof_coord[dof]) + model.actuator_ref)
-    if lines is not None:
-        speed = put(speed, swept, matvec(lines.jacobian, take(qd, tree_of(topology).dofs)))
-        length = put(length, swept, lines.length)
+    if lengths is not None:
+        speed = put(speed, swept, matvec(lengths.jacobian, take(qd, tree_of(topology).dofs)))
+        length = put(length, swept, lengths.length)
     constant, per_length, per_speed = jnp.unstack(model.actuator_bias, axis=-1)
     if model.actuator_gain_slope is not None:
         per_length, per_speed = jnp.unstack(
@@ -125,14 +129,14 @@ def _wanted(model: Model, q: Array, qd: Array, inputs: Array, lines: Lengths | N
 
 
 def actuate(
-    model: Model, q: Array, qd: Array, inputs: Array, lines: Lengths | None, dt: Array, added: Array | None
+    model: Model, q: Array, qd: Array, inputs: Array, lengths: Lengths | None, dt: Array, added: Array | None
 ) -> Actuation:
     """A servo is implicit, like a drive, unless a force range holds it. `added` [dof] shares the joints' limits."""
     topology, gear, zero = model.topology, model.actuator_gear, jnp.zeros_like(qd)
     if not topology.actuator_count and added is None:
         return Actuation(Effort(zero, zero), None, zero, Effort(zero, zero))
     dof, swept = np.maximum(topology.actuator_dof, 0), topology.actuator_rows[:, 0]
-    wanted, slope = _wanted(model, q, qd, inputs, lines, dt)
+    wanted, slope = _wanted(model, q, qd, inputs, lengths, dt)
     (least, most), (low, high) = effort_range(model), ends(model.actuator_forcerange)
 
     direct = np.setdiff1d(np.arange(topology.actuator_count), swept)
@@ -143,7 +147,7 @@ def actuate(
     parts = gear * force, fits * resistance, is_sole * gear * (wanted - force), (fits | is_sole) * resistance
     total, resistance, beyond, whole = (add_at(zero, dof[direct], take(x, direct) if len(swept) else x) for x in parts)
     total = total if added is None else total + added
-    if lines is None:
+    if lengths is None:
         held = clamp(total, least, most)
         effort = Effort(held, jnp.where(held == total, resistance, 0))
         return Actuation(effort, None, held, Effort(beyond + (total - held), whole))
@@ -153,11 +157,11 @@ def actuate(
     by_joint = safe_divide(take(jnp.stack([least, most], 1), dof[swept]), gear[:, None])
     low, high = (jnp.where(alone, clamp(x, by_joint.min(1), by_joint.max(1)), x) for x in (low, high))
     force = clamp(wanted, low, high)
-    total += on_tree_dofs(model, matvec_transposed(lines.jacobian, force))
+    total += on_tree_dofs(model, matvec_transposed(lengths.jacobian, force))
     held = clamp(total, least, most)
     # Where a joint's limit holds several actuators, none of them answers a change of speed.
-    stuck = ~alone & jnp.any((lines.jacobian != 0) & take(held != total, tree_of(topology).dofs), 1)
-    known, rows = BoundedForces(lines.jacobian, wanted, jnp.where(stuck, 0, positive(slope)), low, high).split()
-    explicit = held - on_tree_dofs(model, matvec_transposed(lines.jacobian, force - known))
+    stuck = ~alone & jnp.any((lengths.jacobian != 0) & take(held != total, tree_of(topology).dofs), 1)
+    known, rows = BoundedForces(lengths.jacobian, wanted, jnp.where(stuck, 0, positive(slope)), low, high).split()
+    explicit = held - on_tree_dofs(model, matvec_transposed(lengths.jacobian, force - known))
     effort = Effort(explicit, jnp.where(held == total, resistance, 0))
     return Actuation(effort, rows, held, Effort(beyond + (total - held), whole))

@@ -1,5 +1,8 @@
 """PD drives on hinges and slides."""
 
+from typing import NamedTuple
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -7,12 +10,20 @@ from jax import Array
 from steel_jax.data.model import Model
 from steel_jax.data.state import Control
 from steel_jax.dynamics.actuators import Actuation, effort_range, is_driven, motor_range
-from steel_jax.dynamics.effort import BoundedForces, Effort
+from steel_jax.dynamics.effort import Effort
 from steel_jax.math.indexing import take
 from steel_jax.math.vectors import positive
 
 NO_EFFORT_LIMIT = 1e6
 """The effort limit that Newton gives a joint which has none."""
+
+
+class BoundedDrives(NamedTuple):
+    """For each hinge and slide, an implicit force that the sweep holds within [low, high]."""
+
+    effort: Effort
+    low: Array
+    high: Array
 
 
 def drive(model: Model, q: Array, qd: Array, control: Control, dt: Array) -> Effort:
@@ -25,7 +36,7 @@ def drive(model: Model, q: Array, qd: Array, control: Control, dt: Array) -> Eff
 
 def split_bounded(
     model: Model, drives: Effort, actuation: Actuation, added: Array | None
-) -> tuple[Effort, Effort, BoundedForces]:
+) -> tuple[Effort, Effort, BoundedDrives]:
     """What the mass factor takes of the drives and of the actuators, and a row for each joint that has a limit.
 
     A row holds all that answers the joint's motion, within what the actuators' known force and `added` leave.
@@ -37,7 +48,7 @@ def split_bounded(
     bounded = answers & ((low > -NO_EFFORT_LIMIT) | (high < NO_EFFORT_LIMIT))
     dofs = np.flatnonzero(model.topology.dof_is_scalar)
     room = jnp.minimum(low - actuation.total, 0), jnp.maximum(high - actuation.total, 0)
-    parts = *map(jnp.add, drives, actuation.unlimited), *room
-    rows = BoundedForces(None, *(take(jnp.where(bounded, x, 0), dofs) for x in parts))
+    parts = Effort(*map(jnp.add, drives, actuation.unlimited)), *room
+    rows = BoundedDrives(*take(jax.tree.map(lambda x: jnp.where(bounded, x, 0), parts), dofs))
     motors = actuation.effort._replace(resistance=jnp.where(bounded, 0, actuation.effort.resistance))
     return Effort(*(jnp.where(bounded, 0, x) for x in drives)), motors, rows

@@ -26,8 +26,7 @@ class BoundedForces(NamedTuple):
     The mass factor cannot take these, so the sweep solves them.
     """
 
-    jacobian: Array | None
-    """None for a force on each hinge and slide."""
+    jacobian: Array
     force: Array
     resistance: Array
     low: Array

@@ -8,7 +8,7 @@ from steel_jax.data.model import Model
 from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.effort import Effort
 from steel_jax.dynamics.kinematics import Frames
-from steel_jax.dynamics.transmissions import joint_rotation
+from steel_jax.dynamics.lengths import joint_rotation
 from steel_jax.math import rotations
 from steel_jax.math.indexing import add_at, take
 from steel_jax.math.rotations import Pose

@@ -10,14 +10,14 @@ from steel_jax.data.topology import ShapeType
 from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.effort import UNBOUNDED, BoundedForces, ends
 from steel_jax.dynamics.kinematics import Frames, shape_poses
+from steel_jax.dynamics.lengths import Lengths, dof_selector
 from steel_jax.dynamics.mass_factor import tree_jacobian
-from steel_jax.dynamics.transmissions import Lengths, dof_selector
 from steel_jax.dynamics.wrapping import wrap
 from steel_jax.math.indexing import add_at, choose, put, take
 from steel_jax.math.vectors import clamp, matvec, norm, positive, safe_divide, unit, vector
 
 
-def tendon_lines(model: Model, q: Array, frames: Frames) -> Lengths | None:
+def tendon_lengths(model: Model, q: Array, frames: Frames) -> Lengths | None:
     topology = model.topology
     if not topology.tendon_count:
         return None
@@ -45,9 +45,9 @@ def _segments(model: Model, frames: Frames) -> Lengths:
         first, second = (tree_jacobian(model, frames, b, x[:, None], along)[:, 0] for b, x in zip(bodies, (start, end)))
         return Lengths(norm(end - start), second - first)
 
-    lines = straight([owners[shapes] for shapes in sites], start, end)
+    lengths = straight([owners[shapes] for shapes in sites], start, end)
     if not len(rows := np.flatnonzero(obstacle >= 0)):
-        return lines
+        return lengths
     obstacle, side, (start, end) = obstacle[rows], side[rows], take((start, end), rows)
     frame, radius = take((poses, model.shape_scale[:, 0]), obstacle)
     *ends, beside = (frame.inverse().point(x) for x in (start, end, take(poses.position, np.maximum(side, 0))))
@@ -55,7 +55,7 @@ def _segments(model: Model, frames: Frames) -> Lengths:
     onto = straight([owners[sites[0][rows]], owners[obstacle]], start, frame.point(path.first))
     off = straight([owners[obstacle], owners[sites[1][rows]]], frame.point(path.last), end)
     bent = Lengths(onto.length + path.arc + off.length, onto.jacobian + off.jacobian)
-    return Lengths(*(put(old, rows, new) for old, new in zip(lines, choose(path.touches, bent, take(lines, rows)))))
+    return Lengths(*(put(old, rows, new) for old, new in zip(lengths, choose(path.touches, bent, take(lengths, rows)))))
 
 
 def spring_dampers(model: Model, tendons: Lengths, qd: Array, dt: Array | None = None) -> BoundedForces:

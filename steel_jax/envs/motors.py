@@ -7,7 +7,6 @@ from jax.typing import ArrayLike
 
 from steel_jax.data.model import Model
 from steel_jax.data.options import Options
-from steel_jax.data.record import present
 from steel_jax.data.state import Control, State
 from steel_jax.dynamics import kinematics, loads
 from steel_jax.dynamics.effort import upper_bound
@@ -32,9 +31,8 @@ class TorqueSpeed(NamedTuple):
         frames, options = kinematics.frames(model.posed(control.mocap_q), q), Options(enable_drive_bounds=False)
         forces = loads.gather(model, frames, q, qd, state.act, control, jnp.asarray(dt, q.dtype), options)
         wanted = forces.motors.force
-        if rows := forces.rows.get("actuators"):
-            force = clamp(rows.force, rows.low, rows.high)
-            wanted += on_tree_dofs(model, matvec_transposed(present(rows.jacobian), force))
+        if rows := forces.actuators:
+            wanted += on_tree_dofs(model, matvec_transposed(rows.jacobian, clamp(rows.force, rows.low, rows.high)))
         limit, direct = (jnp.where(force * qd > 0, driving, self.peak) for force in (wanted, control.joint_f))
         own = upper_bound(model.joint_effort_limit)
         return (

@@ -61,7 +61,7 @@ def clamp(x: Array, low: Array | float, high: Array | float) -> Array:
     return jnp.where(x < low, low, jnp.where(x > high, high, x))
 
 
-def within(x: Array, bound: Array) -> Array:
+def within(x: Array, bound: Array | float) -> Array:
     """`clamp` to [-bound, bound]. A bound of 0 passes on no slope of `x`, and has its own one-sided slope."""
     return jnp.where(x < -bound, -bound, jnp.where(x > bound, bound, jnp.where(bound == 0, 0, x)))
 

@@ -16,8 +16,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from steel_jax.compiler.lowering import Backend
+from steel_jax.compiler.repeat import repeat
 from steel_jax.compiler.tile_min import tile_any
 from steel_jax.data.options import Options
+from steel_jax.data.record import present
 from steel_jax.data.topology import ShapeType, Topology
 from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.kinematics import body_motion, sum_over_subtree
@@ -27,9 +30,13 @@ from steel_jax.math.factor import solve3
 from steel_jax.math.indexing import add_at, choose, put, take
 from steel_jax.math.spatial import spatial
 from steel_jax.math.vectors import clamp, cross, dot, norm, positive, safe_divide, safe_sqrt, transpose
-from steel_jax.pipeline.schedule import Solved
-from steel_jax.rows.contacts import END_GAP_SLOP, ContactSet, restitution
+from steel_jax.pipeline.flags import raised_flags
+from steel_jax.pipeline.memory import remember
+from steel_jax.pipeline.schedule import Solved, solve
+from steel_jax.pipeline.stages import Inputs, Progress, collide, integrate, next_state, predict, with_contacts
+from steel_jax.rows.contact_set import END_GAP_SLOP, ContactSet, restitution
 from steel_jax.rows.context import StepContext
+from steel_jax.rows.families import CONTACTS
 
 MOST_PASSES = 9
 """Four impacts in a step. Any further ones are solved with the step, where a bounce follows Steel's rule."""
@@ -58,13 +65,17 @@ class Clock(NamedTuple):
         zero = jnp.zeros((), qd.dtype)
         return cls(zero + 1, zero, zero, jnp.zeros_like(qd))
 
-    def unfinished(self) -> Array:
-        return self.left > 0
-
     def after(self, fraction: Array, lag: Array) -> "Clock":
         left = self.left - fraction
         strikes = (self.is_impact == 0) & (left > 0)
         return Clock(left, strikes.astype(left.dtype), self.passes + 1, jnp.where(strikes, lag, 0))
+
+
+class Passes(NamedTuple):
+    """What one pass hands to the next."""
+
+    progress: Progress
+    clock: Clock
 
 
 def _tumbling_shapes(topology: Topology) -> np.ndarray:
@@ -86,12 +97,66 @@ def needs_passes(topology: Topology, options: Options) -> bool:
     return options.time_of_impact and (options.enable_restitution or bool(_tumbling_shapes(topology).any()))
 
 
+def in_passes(inputs: Inputs, start: Progress, backend: Backend) -> Progress:
+    """A step as one kernel that repeats `one_pass` until its time is used up."""
+    loop, identity = (one_pass, _unfinished, MOST_PASSES), inputs.model.topology.content
+    return repeat(
+        "step", *loop, inputs, start, backend, enter=start_passes, leave=lambda x: x.progress, identity=identity
+    )
+
+
+def start_passes(progress: Progress) -> Passes:
+    """The passes of a step add up their impulses, from zero."""
+    state = progress.state
+    state = state.replace(memory=state.memory.replace(body_impulse=jnp.zeros_like(state.memory.body_impulse)))
+    return Passes(progress._replace(state=state), Clock.start(state.joint_qd))
+
+
+def _unfinished(passes: Passes) -> Array:
+    return passes.clock.left > 0
+
+
+def one_pass(inputs: Inputs, passes: Passes) -> Passes:
+    """The stages of `step.whole_step`, for the part of a step up to an impact, or for the impact itself."""
+    ((state, tally), clock), is_impact = passes, passes.clock.is_impact > 0
+    context = predict(_frozen_if(is_impact, inputs), state, jnp.where(is_impact, 0, inputs.dt))
+    found = present(collide(context, inputs.contacts))
+    contacts, waiting = _withhold(context, present(with_contacts(context, found).contacts), clock)
+    context = context._replace(contacts=contacts)
+    solved = solve(context)
+
+    cut = _cut(context, contacts, waiting, solved, clock)
+    weight = jnp.where(is_impact, _impact_share(contacts, solved), cut.fraction)
+    kept = solved.damped + (1 - weight) * (context.qd - solved.damped) + cut.final
+    moved = integrate(context, solved.moving + cut.moving, kept, cut.fraction * inputs.dt)
+    later = clock.after(cut.fraction, cut.lag)
+    moved = moved._replace(qd=moved.qd + (later.lag - clock.lag))
+
+    # An impact leaves the contacts' memory as it was, and nothing can give way in it.
+    memory = remember(context, solved, moved.elapsed)
+    body_impulse = state.memory.body_impulse + weight * memory.body_impulse
+    memory = choose(is_impact, state.memory, memory).replace(body_impulse=body_impulse)
+    flags = raised_flags(context, inputs.contacts, found, solved, moved, memory)
+    overflow = jnp.where(is_impact, found.found.crowded, flags.overflow)
+    flags = flags.replace(overflow=overflow, unheld=flags.unheld & ~is_impact)
+    tally = tally and tally.plus(context, solved, moved, weight)
+    return Passes(Progress(next_state(context, moved, memory, flags), tally), later)
+
+
+def _frozen_if(is_impact: Array, inputs: Inputs) -> Inputs:
+    """No time passes in an impact, so errors of position wait, and open contacts have no gradient."""
+    options = inputs.options
+    names = ["baumgarte", *["contact_smoothing"] * options.uses("contact_smoothing")]
+    changes = {name: jnp.where(is_impact, 0, getattr(options, name)) for name in names}
+    return inputs._replace(options=options.replace(**changes))
+
+
 def _parting(context: StepContext, contacts: ContactSet, qd: Array) -> Array:
     motion = body_motion(context.model, context.frames, qd)
     return dot(contacts.points.normal, contacts.sides.relative(motion, contacts.points))
 
 
-def _swing(context: StepContext, contacts: ContactSet) -> Array:
+def _arc_gap(context: StepContext, contacts: ContactSet) -> Array:
     """[slot] in m: how far a loose body's corner, on its arc, stays above a plane beyond what its speed says.
 
     This is the term (dJ/dt) v dt² / 2. Without it, a corner that is leaving is held for one more step, and the
@@ -112,7 +177,7 @@ def _swing(context: StepContext, contacts: ContactSet) -> Array:
     return jnp.where(points.valid & take(floor, ground) & take(cornered, shape), rise, 0)
 
 
-def withhold(context: StepContext, contacts: ContactSet, clock: Clock) -> tuple[ContactSet, Array]:
+def _withhold(context: StepContext, contacts: ContactSet, clock: Clock) -> tuple[ContactSet, Array]:
     """The contacts that act in this pass, and the mask of those that wait for their time."""
     points, is_impact, incoming = contacts.points, clock.is_impact > 0, -_parting(context, contacts, context.qd)
     elasticity = restitution(context.model, points) * context.options.enable_restitution
@@ -126,9 +191,12 @@ def withhold(context: StepContext, contacts: ContactSet, clock: Clock) -> tuple[
     # A corner that rises faster than it falls is free in any case. The bound limits how deep a stopped one can go.
     most = context.dt**2 * norm(context.model.gravity)
     return contacts._replace(
-        swing=clamp(_swing(context, contacts), -most, most),
+        arc_gap=clamp(_arc_gap(context, contacts), -most, most),
         acts=contacts.acts & jnp.where(is_impact, touching, ~waiting),
         rebound=jnp.where(is_impact, jnp.where(bounces, elasticity * incoming, 0), contacts.rebound),
+        is_impulsive=contacts.is_impulsive | is_impact,
+        displacement=jnp.where(is_impact, 0, contacts.displacement),
+        approach=jnp.where(is_impact, 0, contacts.approach),
         start=jnp.where(is_impact | waiting[:, None], 0, contacts.start),
     ), waiting
 
@@ -173,13 +241,13 @@ def _off_chord(context: StepContext, tumble: Array, fraction: Array) -> Array:
     return (jnp.sqrt(had / has) - 1)[:, None] * chord
 
 
-def impact_share(contacts: ContactSet, solved: Solved) -> Array:
+def _impact_share(contacts: ContactSet, solved: Solved) -> Array:
     """The part of an impact's impulses that may act.
 
     Newton's law of restitution can add energy where there is friction (Kane's example). So an impact returns at
     most e squared of the energy that its compression took (Stronge, Impact Mechanics).
     """
-    impulse = solved.impulses["contacts"]
+    impulse = solved.impulses[CONTACTS]
     elasticity = jnp.max(jnp.where(impulse[:, 0] > 0, safe_divide(contacts.rebound, -contacts.speed[:, 0]), 0))
     most = -(1 + elasticity) * jnp.sum(impulse * contacts.speed)
     square = jnp.sum(solved.change.tree**2) + jnp.sum(solved.change.free**2)
@@ -197,7 +265,7 @@ class Cut(NamedTuple):
     lag: Array
 
 
-def cut(context: StepContext, contacts: ContactSet, waiting: Array, solved: Solved, clock: Clock) -> Cut:
+def _cut(context: StepContext, contacts: ContactSet, waiting: Array, solved: Solved, clock: Clock) -> Cut:
     """Up to the first impact. The mean velocity over a part of a step is linear in that part, so a gap is a parabola.
 
     A lone body keeps its energy if it turns about the very spin that it ends with, so its tumbling has a share too.
@@ -214,7 +282,7 @@ def cut(context: StepContext, contacts: ContactSet, waiting: Array, solved: Solv
         lag = _lag(context, applied, solved.change)
         slope = lag + on_spins(tumble)
         travel, bend = (-context.dt * _parting(context, contacts, x) for x in (solved.moving - slope, slope))
-        bend -= _swing(context, contacts)
+        bend -= _arc_gap(context, contacts)
         lands = waiting & (gap < clock.left * (travel + clock.left * bend))
         arrival = safe_divide(2 * gap, travel + safe_sqrt(travel * travel + 4 * bend * gap))
         fraction = jnp.minimum(jnp.min(jnp.where(lands, arrival, jnp.inf)), clock.left)

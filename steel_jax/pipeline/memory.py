@@ -1,25 +1,27 @@
 """What a step leaves for the next."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from steel_jax.compiler.padding import inert
 from steel_jax.data.state import Memory
 from steel_jax.math.indexing import add_at, choose, with_zero
-from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import matvec_transposed, reject
-from steel_jax.rows import anchors
-from steel_jax.rows.contacts import ContactSet
+from steel_jax.pipeline.schedule import Solved
+from steel_jax.rows import anchors, closures
 from steel_jax.rows.context import StepContext
+from steel_jax.rows.families import CONTACTS
 
 
-def remember(
-    context: StepContext, contacts: ContactSet | None, impulse: Array | None, solved: Motion, elapsed: Array
-) -> Memory:
+@jax.named_scope("memory")
+def remember(context: StepContext, solved: Solved, elapsed: Array) -> Memory:
     """This solve's contacts, in the leading slots. The bodies move for the time `elapsed`."""
     blank = context.model.state().memory.replace(dt=context.dt, body_q=context.frames.body.pack()[:-1])
-    if contacts is None or impulse is None:
+    blank = blank if context.closures is None else blank.replace(opening=closures.opening(context.closures))
+    if (contacts := context.contacts) is None:
         return blank
+    impulse = solved.impulses[CONTACTS]
     points, patches, dtype = contacts.points, contacts.patches, impulse.dtype
     impulse = choose(points.valid, impulse, 0.0)
     friction = matvec_transposed(contacts.directions[:, 1:], impulse[:, 1:3])
@@ -35,7 +37,7 @@ def remember(
     if points.identity is not None:
         fields["identity"] = points.identity.astype(dtype)
     if patches is not None:
-        load, slip = contacts.pooled(impulse[:, 0]), contacts.sides.slip(solved, points, patches.anchor)
+        load, slip = contacts.pooled(impulse[:, 0]), contacts.sides.slip(solved.motion, points, patches.anchor)
         # The next step adds how the bodies moved. It cannot see how their surfaces did, or what came before a landing.
         approach = matvec_transposed(contacts.directions[:, 1:], contacts.approach[:, 1:3])
         unseen = (0 if points.drift is None else reject(points.drift, points.normal)) - approach

@@ -1,222 +1,151 @@
-"""Which row families a step has, and the order of its sweeps over them."""
+"""The solve: projected Gauss-Seidel (PGS) over the row families, in the phases that the options ask for."""
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from steel_jax.data.options import Options
+from steel_jax.dynamics import integration
 from steel_jax.dynamics.kinematics import body_motion
 from steel_jax.dynamics.mass_factor import ScaledVelocity, velocity_change
-from steel_jax.math.vectors import safe_divide
+from steel_jax.math.spatial import Motion
 from steel_jax.pipeline.smoothing import smoothed
-from steel_jax.rows import bilateral, preelimination
-from steel_jax.rows.bilateral import Equalities
-from steel_jax.rows.contacts import ContactSet, contact_rows, normal_compliance, position_bias, velocity_bias
+from steel_jax.rows import preelimination
 from steel_jax.rows.context import StepContext
-from steel_jax.rows.drives import drives
-from steel_jax.rows.forces import force_rows
-from steel_jax.rows.joint_friction import joint_friction, passive_joint_friction, tendon_friction
-from steel_jax.rows.limits import ball_limits, position_limits, tendon_limits
-from steel_jax.rows.speed_limits import body_speed_limits
-from steel_jax.rows.tethers import tether_limits
-from steel_jax.rows.velocity_limits import fused_velocity_limits, velocity_limits
-from steel_jax.solve import convergence
+from steel_jax.rows.families import CONTACTS, FAMILIES, Family, assemble
+from steel_jax.solve.convergence import converge
 from steel_jax.solve.nesterov import nesterov_pgs
 from steel_jax.solve.records import Rows
 from steel_jax.solve.sweep import Solution
 
-
-class Bilateral(NamedTuple):
-    groups: dict[str, Equalities]
-    eliminated: tuple[str, ...]
-    closure_scale: Array | None
-    """[row]: what each closure's row has been multiplied by."""
-
-    @property
-    def opening(self) -> Array | None:
-        """See `Memory.opening`."""
-        if self.closure_scale is None:
-            return None
-        return lax.stop_gradient(jnp.max(jnp.abs(safe_divide(self.groups["closures"].error, self.closure_scale))))
-
-    def block(self) -> Equalities:
-        return preelimination.joined([self.groups[name] for name in self.eliminated])
+Impulses = dict[Family, Array]
 
 
 class Solved(NamedTuple):
+    """The result of a step's solve."""
+
     moving: Array
     """[dof]: the velocity that moves the bodies."""
     final: Array
     """[dof]: the velocity that they keep. Velocity iterations take the position correction out of it."""
-    impulses: dict[str, Array]
-    families: dict[str, Rows]
-    swept: tuple[str, ...]
+    damped: Array
+    """[dof]: that after the damping of free bodies."""
+    motion: Motion
+    """[body + 1], at the `final` velocity."""
+    impulses: Impulses
+    """[block, row] for each family."""
+    rows: dict[Family, Rows]
+    swept: tuple[Family, ...]
     """The families of the last sweeps, and `change` their result."""
     change: ScaledVelocity
-    slip: Array
-    """[m]: how far the contact or closure that holds worst gives way; see `holding.slip`."""
-
-
-def with_equalities(context: StepContext) -> tuple[StepContext, Bilateral]:
-    """The mimic and closure rows, and `context` with their pre-elimination if that is on."""
-    options, closures = context.options, bilateral.closures(context)
-    found = {
-        "mimics": bilateral.mimics(context),
-        "tendon_equalities": bilateral.tendon_equalities(context),
-        "closures": closures and closures[0],
-    }
-    groups = {name: group for name, group in found.items() if group is not None}
-    if not preelimination.is_active(context.model.topology, options):
-        return context, Bilateral(groups, (), closures and closures[1])
-    names = (name for name in groups if name == "closures" or options.bilateral_preelimination_include_mimics)
-    equalities = Bilateral(groups, tuple(names), closures and closures[1])
-    return context._replace(elimination=preelimination.eliminate(context, equalities.block())), equalities
-
-
-def _motors(context: StepContext) -> dict[str, Rows | None]:
-    forces = {name: force_rows(context, name) for name in ("bounded_drives", "actuators", "tendon_dampers")}
-    return {"drives": drives(context), **forces}
+    violation: Array
+    """[m]: how far the contact or closure that holds worst gives way."""
 
 
 def expected_velocity(context: StepContext) -> Array:
-    """[dof]: the predicted velocity lacks the motors that are rows. This has each as if it acted alone."""
-    change = zero = context.mass_factor.zero()
-    for rows in filter(None, _motors(context).values()):
+    """[dof]: the predicted velocity lacks the forces that are rows. This has each as if it acted alone."""
+    forces = assemble(context, tuple(family for family in FAMILIES if family.is_force))
+    if not forces:
+        return context.predicted
+    change = context.mass_factor.zero()
+    for rows in forces.values():
         alone = jax.vmap(rows.law)(rows.coefficients, rows.impulse, rows.impulse, rows.impulse[:, 0])
         change = rows.pushes.push(change, rows.support, alone)
-    if change is zero:
-        return context.predicted
     return context.predicted + velocity_change(context.model, context.mass_factor, change)
 
 
-def _families(context: StepContext, equalities: Bilateral, contacts: Rows | None) -> dict[str, Rows]:
-    """Every family, in the order of Steel's sweep."""
-    families = {
-        **_motors(context),
-        **{
-            name: group.rows(context, eliminated=name in equalities.eliminated)
-            for name, group in equalities.groups.items()
-        },
-        "limits": position_limits(context),
-        "ball_limits": ball_limits(context),
-        "tendon_limits": tendon_limits(context),
-        "tethers": tether_limits(context),
-        "joint_friction": joint_friction(context),
-        "passive_joint_friction": passive_joint_friction(context),
-        "tendon_friction": tendon_friction(context),
-        "contacts": contacts,
-        "velocity_limits": velocity_limits(context),
-        "fused_velocity_limits": fused_velocity_limits(context),
-        "body_speed_limits": body_speed_limits(context),
-    }
-    return {name: rows for name, rows in families.items() if rows is not None}
+@jax.named_scope("solve")
+def solve(context: StepContext) -> Solved:
+    """The position iterations, further ones where rows do not hold, and then any velocity iterations."""
+    options, rows = context.options, assemble(context)
+    change, impulses = _position_iterations(context, rows)
+    change, impulses, violation = _further_iterations(context, rows, change, impulses)
+    moving = final = _velocity(context, change, impulses)
+    last = rows
+    if options.velocity_iterations:
+        unbiased = _without_position_bias(context, moving)
+        last = {
+            family: own.replace(impulse=impulses[family])
+            for family, own in assemble(_warm(unbiased, impulses)).items()
+            if not family.is_drive or options.velocity_drive_mode == "active"
+        }
+        change, refined = _sweeps(last, preelimination.satisfy(unbiased, change), options.velocity_iterations, options)
+        final, impulses = _velocity(context, change, impulses), impulses | refined
+    damped, motion = integration.damp(context.model, final, context.force_dt), _motion(context, final)
+    return Solved(moving, final, damped, motion, impulses, rows | last, tuple(last), change, violation)
 
 
-def _run(
-    families: dict[str, Rows],
+def _motion(context: StepContext, qd: Array) -> Motion:
+    return body_motion(context.model, context.frames, qd)
+
+
+def _velocity(context: StepContext, change: ScaledVelocity, impulses: Impulses) -> Array:
+    result = context.predicted + velocity_change(context.model, context.mass_factor, change)
+    if context.contacts and context.options.uses("contact_smoothing"):
+        return smoothed(context, context.contacts, impulses[CONTACTS], result)
+    return result
+
+
+def _position_iterations(context: StepContext, rows: dict[Family, Rows]) -> tuple[ScaledVelocity, Impulses]:
+    options, contacts, change, frictionless = context.options, context.contacts, context.mass_factor.zero(), None
+    if contacts and options.contact_warmstart:
+        change = contacts.pushed(change, contacts.start)
+    if contacts and options.contact_friction_position_iterations >= 0:
+        frictionless = CONTACTS.rows(context._replace(contacts=contacts.without_friction()))
+    return _sweeps(rows, preelimination.satisfy(context, change), options.iterations, options, frictionless)
+
+
+def _further_iterations(
+    context: StepContext, rows: dict[Family, Rows], change: ScaledVelocity, impulses: Impulses
+) -> tuple[ScaledVelocity, Impulses, Array]:
+    options = context.options
+    if not options.uses("contact_tolerance") or not any(family.violation for family in rows):
+        return change, impulses, jnp.zeros_like(context.dt)
+    (change, held), violation = converge(
+        list(rows.values()),
+        [family.violation(context) if family.violation else None for family in rows],
+        Solution(change, tuple(impulses[family] for family in rows)),
+        jnp.asarray(options.contact_tolerance),
+        context.dt,
+        options.extra_iterations,
+    )
+    return change, dict(zip(rows, held)), violation
+
+
+def _without_position_bias(context: StepContext, moving: Array) -> StepContext:
+    contacts = context.contacts and context.contacts._replace(solved_motion=_motion(context, moving))
+    return context._replace(options=context.options.replace(baumgarte=jnp.zeros_like(context.dt)), contacts=contacts)
+
+
+def _warm(context: StepContext, impulses: Impulses) -> StepContext:
+    return context._replace(contacts=context.contacts and context.contacts._replace(start=impulses[CONTACTS]))
+
+
+def _sweeps(
+    rows: dict[Family, Rows],
     change: ScaledVelocity,
     iterations: int,
     options: Options,
     frictionless: Rows | None = None,
-) -> tuple[ScaledVelocity, dict[str, Array]]:
+) -> tuple[ScaledVelocity, Impulses]:
     """`frictionless` stands for the contacts until friction starts."""
-    early = families | ({"contacts": frictionless} if frictionless else {})
+    early = rows | ({CONTACTS: frictionless} if frictionless else {})
     switch = max(iterations - options.contact_friction_position_iterations, 0) if frictionless else 0
     # "phased" differs from "interleaved" only in how Steel launches it: the rows come in the same order.
-    stages = [list(families)]
+    phases = [list(rows)]
     if options.row_schedule == "contact_then_internal":
-        stages = [[name for name in families if (name == "contacts") == first] for first in (True, False)]
-    impulses: dict[str, Array] = {}
-    for names in stages:
+        phases = [[family for family in rows if (family is CONTACTS) == first] for first in (True, False)]
+    impulses: Impulses = {}
+    for families in phases:
         change, solved = nesterov_pgs(
-            [families[name] for name in names],
+            [rows[family] for family in families],
             change,
             iterations,
-            early=[early[name] for name in names],
-            switch=switch if "contacts" in names else 0,
+            early=[early[family] for family in families],
+            switch=switch if CONTACTS in families else 0,
             momentum=options.nesterov_momentum,
         )
-        impulses.update(zip(names, solved))
+        impulses.update(zip(families, solved))
     return change, impulses
-
-
-def _watches(
-    context: StepContext, equalities: Bilateral, contacts: ContactSet | None
-) -> dict[str, convergence.Violation]:
-    watches, dt = {}, context.dt
-    if contacts:
-        bias, per_speed = position_bias(context, contacts)[:, 0], jnp.where(contacts.acts, dt, 0)
-        compliance = normal_compliance(context, contacts)
-        watches["contacts"] = convergence.Violation(
-            -per_speed * (contacts.speed[:, 0] + bias),
-            per_speed,
-            jnp.zeros_like(bias) if compliance is None else per_speed * compliance,
-            contacts.points.gap + contacts.swing - dt * bias,
-            jnp.zeros_like(bias),
-        )
-    if equalities.closure_scale is not None:
-        rows, length = equalities.groups["closures"], safe_divide(1.0, equalities.closure_scale)
-        target, none = rows.target(context), jnp.zeros_like(length)
-        gap = length * (rows.error + dt * target)
-        watches["closures"] = convergence.Violation(
-            length * dt * (target - rows.axes.speed), length * dt, none, gap, none + 1
-        )
-    return watches
-
-
-def solve(context: StepContext, equalities: Bilateral, contacts: ContactSet | None) -> Solved:
-    model, options = context.model, context.options
-
-    def settled(context: StepContext, change: ScaledVelocity) -> ScaledVelocity:
-        if context.elimination is None:
-            return change
-        return change._replace(tree=preelimination.satisfy(context, equalities.block(), change.tree))
-
-    def velocity(change: ScaledVelocity) -> Array:
-        result = context.predicted + velocity_change(model, context.mass_factor, change)
-        return (
-            smoothed(context, contacts, impulses["contacts"], result)
-            if contacts and options.uses("contact_smoothing")
-            else result
-        )
-
-    change = context.mass_factor.zero()
-    if contacts and options.contact_warmstart:
-        change = contacts.pushed(change, contacts.start)
-    rows = frictionless = None
-    if contacts:
-        bias = position_bias(context, contacts)
-        rows = contact_rows(context, contacts, bias, contacts.start)
-        if options.contact_friction_position_iterations >= 0:
-            frictionless = contact_rows(context, contacts.without_friction(), bias, contacts.start)
-    families = _families(context, equalities, rows)
-    change, impulses = _run(families, settled(context, change), options.iterations, options, frictionless)
-    slip = jnp.zeros_like(context.dt)
-    if options.uses("contact_tolerance") and (watches := _watches(context, equalities, contacts)):
-        start = Solution(change, tuple(impulses[name] for name in families))
-        (change, held), slip = convergence.hold(
-            list(families.values()),
-            [watches.get(name) for name in families],
-            start,
-            jnp.asarray(options.contact_tolerance),
-            context.dt,
-            options.extra_iterations,
-        )
-        impulses = dict(zip(families, held))
-    moving = velocity(change)
-    if not options.velocity_iterations:
-        return Solved(moving, moving, impulses, families, tuple(families), change, slip)
-
-    unbiased = context._replace(options=options.replace(baumgarte=jnp.zeros_like(context.dt)))
-    if contacts:
-        bias = velocity_bias(context, contacts, body_motion(model, context.frames, moving))
-        rows = contact_rows(context, contacts, bias, impulses["contacts"], rigid=True)
-    again = {
-        name: rows.replace(impulse=impulses[name])
-        for name, rows in _families(unbiased, equalities, rows).items()
-        if name not in ("drives", "bounded_drives") or options.velocity_drive_mode == "active"
-    }
-    change, refined = _run(again, settled(unbiased, change), options.velocity_iterations, options)
-    return Solved(moving, velocity(change), impulses | refined, families | again, tuple(again), change, slip)

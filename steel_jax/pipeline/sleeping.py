@@ -3,6 +3,7 @@
 They are solved all the same, so their contact forces and anchors stay current, and waking needs no catching up.
 """
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -102,10 +103,12 @@ def _rest(
     return yields[:-1] & calm & ~unready & ~(some_asleep & some_awake), quiet
 
 
-def settled(context: StepContext, points: ContactPoints | None, before: Memory, after: State, elapsed: Array) -> State:
+@jax.named_scope("sleeping")
+def settled(context: StepContext, after: State, elapsed: Array) -> State:
     """`after`, with the sleepers where they were."""
-    topology = context.model.topology
-    asleep, quiet = _rest(*lax.stop_gradient((context, points, before, after.joint_qd, elapsed)))
+    topology, points = context.model.topology, context.contacts and context.contacts.points
+    fixed = context._replace(contacts=None, closures=None, elimination=None), points, context.state.memory
+    asleep, quiet = _rest(*lax.stop_gradient((*fixed, after.joint_qd, elapsed)))
     coord_body = np.repeat(topology.joint_child, np.diff(topology.joint_q_start))
     return after.replace(
         joint_q=jnp.where(take(asleep, coord_body), context.q, after.joint_q),

@@ -9,7 +9,7 @@ from steel_jax.collision.pairs import grouped
 from steel_jax.dynamics.kinematics import body_motion
 from steel_jax.dynamics.mass_factor import velocity_change
 from steel_jax.math.vectors import dot, positive, safe_divide
-from steel_jax.rows.contacts import ContactSet, prepare
+from steel_jax.rows.contact_set import ContactSet, prepare
 from steel_jax.rows.context import StepContext
 from steel_jax.rows.patches import pair_key
 
@@ -34,8 +34,9 @@ def _within_reach(context: StepContext, solved: ContactSet) -> ContactSet:
     distance = lax.stop_gradient(context.options.contact_smoothing)
     found = candidates.collide(model, context.frames, motion, context.dt, distance)
     assert found is not None
-    points, _ = selection.select(found, motion, context.dt, topology.contact_capacity)
-    return prepare(context, points, found.sides, motion, model.state().memory)
+    return prepare(
+        context, selection.select(found, motion, context.dt, topology.contact_capacity), model.state().memory
+    )
 
 
 def smoothed(context: StepContext, solved: ContactSet, impulse: Array, velocity: Array) -> Array:
@@ -56,8 +57,6 @@ def smoothed(context: StepContext, solved: ContactSet, impulse: Array, velocity:
     effective_mass = safe_divide(
         part, jnp.maximum(part.sum(), 1) * contacts.jacobian.product(contacts.jacobian)[:, 0, 0]
     )
-    push = -lax.stop_gradient(effective_mass * context.force_dt / context.dt) * (
-        speed + options.baumgarte * points.gap / context.dt
-    )
+    push = -lax.stop_gradient(effective_mass) * (speed + options.baumgarte * points.gap / context.dt)
     change = contacts.pushed(context.mass_factor.zero(), contacts.widened((push - lax.stop_gradient(push))[:, None]))
     return _with_slope_of(velocity, velocity_change(model, context.mass_factor, change))

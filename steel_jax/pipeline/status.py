@@ -1,4 +1,4 @@
-"""Per-world trouble flags: set inside a step, raised outside."""
+"""What becomes of a flagged world: it is reported outside `jit`, and stopped if it blew up."""
 
 from collections.abc import Iterable
 
@@ -7,22 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from steel_jax.collision import extent
-from steel_jax.collision.candidates import Candidates
-from steel_jax.compiler.busy import when_busy
-from steel_jax.data.model import Model
-from steel_jax.data.state import Contacts, Memory, State
-from steel_jax.math.indexing import choose, take
-from steel_jax.math.spatial import Motion
-from steel_jax.rows.contacts import ContactSet, gap_bias
-from steel_jax.rows.context import StepContext
-
-MISSED_SPEED = 2e-3
-"""[m/s]: a dropped contact would have acted if the step ends with it closing this much too fast."""
-UNHELD, SUNK = 3, 10
-"""Multiples of `Options.contact_tolerance`."""
-BLOWN_UP = 1e15
-"""A larger number counts as infinite: its square would overflow in the user's code."""
+from steel_jax.data.state import State
+from steel_jax.math.indexing import choose
 
 _CAUSES = {
     "invalid": (
@@ -76,20 +62,6 @@ def check(state: State) -> None:
         raise SimulationError(problems)
 
 
-def missed_contact(context: StepContext, found: Candidates | None, dropped: Array | None, solved: Motion) -> Array:
-    if found is None or dropped is None:
-        return jnp.array(found is not None and found.crowded)
-
-    def would_act() -> Array:
-        return jnp.any(dropped & (found.speeds(solved)[0] + gap_bias(context, found.points.gap) < -MISSED_SPEED))
-
-    return found.crowded | (when_busy(jnp.any(dropped), would_act) & (context.force_dt > 0))
-
-
-def is_nonfinite(*values: Array | None) -> Array:
-    return ~jnp.all(jnp.abs(jnp.concatenate(jax.tree.leaves(values))) < BLOWN_UP)
-
-
 def stopped_if_nonfinite(before: State, after: State) -> State:
     """A NaN in the state would reach the gradient of a policy that all worlds share, so a world stops short of one."""
 
@@ -107,32 +79,3 @@ def nan_if_stopped(state: State) -> State:
     """For those who look for NaN and not at the flags."""
     q, qd = (jnp.where(state.status.nonfinite != 0, jnp.nan, x) for x in (state.joint_q, state.joint_qd))
     return state.replace(joint_q=q, joint_qd=qd)
-
-
-def is_buried(model: Model, state: State, contacts: ContactSet | None) -> Array:
-    """Whether a state that has not stepped yet has a shape sunk by half its inner radius, and by 5 mm."""
-    if contacts is None:
-        return jnp.array(False)
-    points = contacts.points
-    depth = jnp.maximum(0.5 * jnp.min(take(extent.inner_radius(model), points.shapes), 1), 5e-3)
-    return (state.memory.dt == 0) & jnp.any(points.valid & (points.gap < -depth))
-
-
-def is_unheld(context: StepContext, before: Memory, now: Memory, slip: Array, whips: Array) -> Array:
-    """Whether the solve leaves a `slip`, or a step went wrong in a way that its solve did not see."""
-    options = context.options
-    if not options.uses("contact_tolerance"):
-        return jnp.array(False)
-    errors = [(before.opening, now.opening)]
-    if now.gap.size and not (options.contact_compliance or options.uses("contact_regularization")):
-        errors.append((-jnp.min(before.gap), -jnp.min(now.gap)))
-    # An error that a start has is being removed, so only one that grows counts.
-    grown = jnp.stack([new > jnp.maximum(old, SUNK * options.contact_tolerance) for old, new in errors])
-    gives_way = (slip > UNHELD * options.contact_tolerance) | (jnp.any(grown) & (before.dt > 0))
-    return (gives_way | whips) & (context.force_dt > 0)
-
-
-def is_invalid(model: Model, dt: Array, given: Contacts | None) -> Array:
-    disabled = (model.topology.joint_closes_loop == 0) & (model.joint_enabled <= 0)
-    unknown = given is not None and jnp.any(jnp.maximum(given.shape0, given.shape1) >= model.topology.shape_count)
-    return ~(dt > 0) | jnp.any(model.body_mass < 0) | jnp.any(disabled) | unknown

@@ -1,45 +1,50 @@
 """What the row families are built from."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from jax import Array
 
 from steel_jax.data.model import Model
 from steel_jax.data.options import Options
-from steel_jax.data.state import Control
+from steel_jax.data.state import Control, State
 from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.kinematics import Frames
 from steel_jax.dynamics.loads import Loads
 from steel_jax.dynamics.mass_factor import MassFactor
-from steel_jax.math.vectors import matvec, matvec_transposed
 
-
-class Elimination(NamedTuple):
-    """Pre-eliminated bilateral rows `Z` [b, tree DOF], and `inverse(Z @ Z.T + R) @ Z`."""
-
-    rows: Array
-    solved: Array
-
-    def project(self, scaled: Array) -> Array:
-        """Scaled rows [..., tree DOF] without the part that the bilateral rows would cancel."""
-        return scaled - matvec_transposed(self.solved, matvec(self.rows, scaled))
+if TYPE_CHECKING:
+    from steel_jax.rows.contact_set import ContactSet
+    from steel_jax.rows.equalities import Equalities
+    from steel_jax.rows.preelimination import Elimination
 
 
 class StepContext(NamedTuple):
+    """All that a step knows before its solve. The stages fill in the last three fields."""
+
     model: Model
     options: Options
+    state: State
+    """At the step's start."""
     control: Control
     dt: Array
+    """[s]: the time in which gaps may close and errors of position are corrected."""
     force_dt: Array
-    """How long forces act: `dt`, or 0 in an impact."""
-    q: Array
+    """[s]: the time for which forces act. It is `dt`, or 0 in an instantaneous impact."""
     qd: Array
+    """[dof]: the state's velocity, within the joints' velocity limits."""
     frames: Frames
     mass_factor: MassFactor
     loads: Loads
     predicted: Array
     """[dof]: the velocity without constraints. Rows solve for the change from it."""
-    elimination: Elimination | None = None
+    closures: "Equalities | None" = None
+    elimination: "Elimination | None" = None
+    contacts: "ContactSet | None" = None
+
+    @property
+    def q(self) -> Array:
+        """[coord]: the state's position."""
+        return self.state.joint_q
 
     @property
     def is_windowed(self) -> bool:

@@ -8,8 +8,8 @@ from jax import Array, lax
 from steel_jax.compiler.tile_min import tile_any
 from steel_jax.data.record import present
 from steel_jax.data.tree import tree_of
+from steel_jax.dynamics.lengths import joint_jacobian, joint_rotation
 from steel_jax.dynamics.reaction import joint_wrenches
-from steel_jax.dynamics.transmissions import joint_jacobian, joint_rotation
 from steel_jax.math import rotations
 from steel_jax.math.indexing import take
 from steel_jax.math.slopes import matters

@@ -6,7 +6,7 @@ from jax import Array
 
 from steel_jax.data.record import present
 from steel_jax.dynamics.effort import UNBOUNDED, ends, finite
-from steel_jax.dynamics.transmissions import joint_jacobian, joint_rotation
+from steel_jax.dynamics.lengths import joint_jacobian, joint_rotation
 from steel_jax.math import rotations
 from steel_jax.math.indexing import take
 from steel_jax.math.vectors import dot, unit

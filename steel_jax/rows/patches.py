@@ -15,7 +15,7 @@ from steel_jax.collision.points import ContactPoints
 from steel_jax.compiler.busy import updated_if
 from steel_jax.compiler.padding import inert
 from steel_jax.data.model import Model
-from steel_jax.data.topology import FrictionMix, Topology
+from steel_jax.data.topology import Topology
 from steel_jax.math.indexing import Index, add_at, choose, counter, first_true, min_at, take
 from steel_jax.math.vectors import cross, dot, norm, tangents, unit, vector
 from steel_jax.rows.neighbours import neighbours
@@ -103,7 +103,7 @@ def _one_shape_each(topology: Topology) -> bool:
 def _group(model: Model, points: ContactPoints, sides: tuple[int, ...], radius: Array, pools: Array) -> Array:
     """[slot]: the first slot of each one's patch."""
     mu = take(model.shape_material_mu, points.shapes)
-    if model.topology.friction_mix != FrictionMix.STEEL:
+    if model.topology.follows_mujoco:
         coefficients, acts = materials.friction(model, points.shapes)
         mu = jnp.where(acts, coefficients, 0)[:, :1]
     center, normal, mu = lax.stop_gradient((points.center, points.normal, mu))

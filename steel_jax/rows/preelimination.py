@@ -1,6 +1,7 @@
-"""Solve the bilateral rows once, as a block, and keep the other rows from disturbing them."""
+"""Solve the bilateral rows once, as a block, and keep the other rows from disturbing them (a Schur complement)."""
 
 import warnings
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,22 +9,39 @@ import numpy as np
 from jax import Array
 
 from steel_jax.data.options import Options
-from steel_jax.data.topology import FrictionMix, Topology
+from steel_jax.data.topology import Topology
 from steel_jax.data.tree import tree_of
+from steel_jax.dynamics.mass_factor import ScaledVelocity
 from steel_jax.math.factor import solve_positive
 from steel_jax.math.vectors import diagonal, dot, matvec, matvec_transposed
-from steel_jax.rows.bilateral import Equalities, closure_rows
-from steel_jax.rows.context import Elimination, StepContext
+from steel_jax.rows import couplings
+from steel_jax.rows.closures import closure_table
+from steel_jax.rows.context import StepContext
+from steel_jax.rows.equalities import Equalities
 
 STEEL_ROW_CAP = 8
 REGULARISATION = 1e-3
 """Relative to each row's own response. It keeps nearly dependent rows solvable."""
+LEAST_CFM = 1e-7
+"""It keeps a released row, which is all zeros, solvable."""
+
+
+class Elimination(NamedTuple):
+    """Pre-eliminated bilateral rows, whose scaled Jacobian is `Z` [b, tree DOF]."""
+
+    block: Equalities
+    solved: Array
+    """[b, tree DOF]: `inverse(Z @ Z.T + R) @ Z`, where `R` regularises."""
+
+    def project(self, scaled: Array) -> Array:
+        """Scaled rows [..., tree DOF] without the part that the bilateral rows would cancel."""
+        return scaled - matvec_transposed(self.solved, matvec(self.block.axes.scaled, scaled))
 
 
 def is_active(topology: Topology, options: Options) -> bool:
     """Whether to pre-eliminate. With `steel_preelimination_limits`, warns where Steel would give up."""
     tree = tree_of(topology)
-    joints, present = closure_rows(topology)
+    joints, present = closure_table(topology)
     owners = np.repeat(topology.joint_child[joints], present.sum(1))
     if options.bilateral_preelimination_include_mimics:
         owners = np.concatenate([owners, tree.dof_body[topology.mimic_dofs[:, 0]]])
@@ -31,7 +49,7 @@ def is_active(topology: Topology, options: Options) -> bool:
     wanted = options.enable_bilateral_preelimination
     if wanted is None:
         # Sweeps alone leave a gripper's linkage open by millimetres. Models that are not from files keep Steel's rules.
-        wanted = bool(len(joints)) and topology.friction_mix != FrictionMix.STEEL
+        wanted = bool(len(joints)) and topology.follows_mujoco
     if not wanted or not (len(owners) or tendons):
         return False
     most = np.bincount(tree.body_root[owners]).max(initial=0)
@@ -51,18 +69,29 @@ def is_active(topology: Topology, options: Options) -> bool:
     return True
 
 
-def joined(groups: list[Equalities]) -> Equalities:
-    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *groups)
+def _block(context: StepContext) -> Equalities:
+    """All the rows that are pre-eliminated, with the closures last."""
+    groups = [context.closures]
+    if context.options.bilateral_preelimination_include_mimics:
+        groups = [couplings.mimics(context), couplings.tendon_equalities(context), *groups]
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *(x._replace(scale=None) for x in groups if x))
 
 
-def eliminate(context: StepContext, block: Equalities) -> Elimination:
+def eliminate(context: StepContext) -> StepContext:
+    """`context` with its `elimination`, if the model and the options call for one."""
+    if not is_active(context.model.topology, context.options):
+        return context
+    block = _block(context)
     rows = block.axes.scaled
-    softness = REGULARISATION * dot(rows, rows) + jnp.maximum(context.options.cfm, 1e-7)
-    return Elimination(rows, solve_positive(dot(rows[:, None], rows[None]) + diagonal(softness), rows))
+    softness = REGULARISATION * dot(rows, rows) + jnp.maximum(context.options.cfm, LEAST_CFM)
+    solved = solve_positive(dot(rows[:, None], rows[None]) + diagonal(softness), rows)
+    return context._replace(elimination=Elimination(block, solved))
 
 
-def satisfy(context: StepContext, block: Equalities, change: Array) -> Array:
-    """The trees' scaled velocity `change`, moved the least way that meets the block's rows."""
-    assert context.elimination is not None
-    residual = block.axes.speed - block.target(context) + matvec(block.axes.scaled, change)
-    return change - matvec_transposed(context.elimination.solved, residual)
+def satisfy(context: StepContext, change: ScaledVelocity) -> ScaledVelocity:
+    """`change`, moved the least way that meets any pre-eliminated rows."""
+    if context.elimination is None:
+        return change
+    block, solved = context.elimination
+    residual = block.axes.speed - block.target(context) + matvec(block.axes.scaled, change.tree)
+    return change._replace(tree=change.tree - matvec_transposed(solved, residual))

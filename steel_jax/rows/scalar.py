@@ -9,10 +9,10 @@ from jax import Array, lax
 from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.effort import UNBOUNDED
 from steel_jax.math.indexing import take
-from steel_jax.math.vectors import dot, matvec, norm, safe_divide, vector
+from steel_jax.math.vectors import dot, matvec, norm, safe_divide
 from steel_jax.rows.context import StepContext
-from steel_jax.solve import laws
-from steel_jax.solve.records import Block, Law, Rows, Span, Support
+from steel_jax.solve.laws import Interval, Law
+from steel_jax.solve.records import Block, Rows, Span, Support, idle_below
 from steel_jax.solve.spans import spans_of
 
 
@@ -33,21 +33,20 @@ class RowJacobians(NamedTuple):
     def delassus(self) -> Array:
         return dot(self.scaled, self.scaled if self.pushed is None else self.pushed)
 
-    def rows(self, law: Law, coefficients: Array, idle_below: Array) -> Rows:
-        """Blocks of one row, which start with no impulse."""
+    def rows(self, law: Law, idle: Array) -> Rows:
+        """Blocks of one row, which start with no impulse. See `Rows.idle_below` for `idle`."""
         scaled = self.scaled[:, None] if self.support.windows is None else self.scaled[:, None, None]
-        return Rows(
-            law=law,
+        return Rows.of(
+            law,
             jacobian=Block(scaled) if self.support.bodies is None else Block(None, scaled[:, None]),
             support=self.support,
             response=None if self.pushed is None else Block(self.pushed[:, None]),
-            coefficients=coefficients,
-            impulse=jnp.zeros_like(idle_below)[:, None],
-            idle_below=lax.stop_gradient(idle_below),
+            impulse=jnp.zeros_like(idle)[:, None],
+            idle_below=lax.stop_gradient(idle),
             spans=self.spans,
         )
 
-    def eliminated(self, context: StepContext) -> "Axes":
+    def eliminated(self, context: StepContext) -> "RowJacobians":
         if context.elimination is None:
             return self
         return self._replace(pushed=context.elimination.project(self.scaled), spans=())
@@ -84,17 +83,14 @@ def speed_rows(
     high: Array | float,
     bound: Array | float = UNBOUNDED,
     *,
-    law: Law = laws.interval,
+    law: type[Interval] = Interval,
     acts: Array | None = None,
 ) -> Rows:
-    """Rows that hold their speed in [low, high] with an impulse of at most `bound`; see `laws.interval`.
+    """Rows that hold their speed in [low, high] with an impulse of at most `bound`; see `Interval`.
 
     The sweep may skip those outside the mask `acts`, by default those with a bound of 0. They must give no impulse.
     """
     room = jnp.minimum(axes.speed - low, high - axes.speed)
-    idle_below = jnp.where(bound > 0 if acts is None else acts, room / (1.001 * norm(axes.scaled) + 1e-12), jnp.inf)
-    return axes.rows(
-        law,
-        vector(effective_mass, effective_mass * (low - axes.speed), effective_mass * (high - axes.speed), bound),
-        idle_below,
-    )
+    idle = jnp.where(bound > 0 if acts is None else acts, idle_below(room, norm(axes.scaled)), jnp.inf)
+    to_low, to_high = effective_mass * (low - axes.speed), effective_mass * (high - axes.speed)
+    return axes.rows(law(effective_mass, to_low, to_high, bound), idle)

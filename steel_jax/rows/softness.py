@@ -32,7 +32,7 @@ def bias(context: StepContext, points: ContactPoints, rigid: Array) -> Array:
     return jnp.where(stiffness > 0, safe_divide(stiffness, resistance) * points.gap, rigid)
 
 
-def compliance(context: StepContext, points: ContactPoints, delassus: Array, bounces: Array) -> Array | None:
+def compliance(context: StepContext, points: ContactPoints, delassus: Array) -> Array | None:
     """[slot] in 1/kg: by how much a contact misses its speed per unit of impulse. None if all are rigid."""
     options = context.options
     if not options.uses("contact_regularization") and not options.contact_compliance:
@@ -41,4 +41,4 @@ def compliance(context: StepContext, points: ContactPoints, delassus: Array, bou
     if options.contact_compliance:
         stiffness, resistance = _spring(context, points)
         result = jnp.where(stiffness > 0, safe_divide(1.0, context.dt * resistance), result)
-    return jnp.where(bounces | (context.force_dt == 0), 0, result)
+    return result

@@ -41,7 +41,7 @@ def _rows(context: StepContext, active: Array, cfm: Array | float) -> Rows:
     active, limit = take((active, jnp.where(active, limit, UNBOUNDED)), dofs)
     axes = dof_jacobians(context, dofs)
     effective_mass = jnp.where(active, safe_divide(1.0, axes.delassus + cfm, 0.0), 0)
-    return speed_rows(axes, effective_mass, -limit, limit, law=laws.projection, acts=active)
+    return speed_rows(axes, effective_mass, -limit, limit, law=laws.Clamp, acts=active)
 
 
 def velocity_limits(context: StepContext) -> Rows | None:

@@ -13,7 +13,8 @@ from steel_jax.data.state import Contacts, Control, State
 from steel_jax.dynamics import integration, kinematics, medium
 from steel_jax.dynamics.reaction import joint_wrenches
 from steel_jax.math.vectors import safe_divide
-from steel_jax.pipeline.step import Inputs, advance, backend_of, checked
+from steel_jax.pipeline.stages import Inputs, Progress
+from steel_jax.pipeline.step import advance, backend_of, checked
 from steel_jax.rows.velocity_limits import prescale
 from steel_jax.sensing.poses import bodies_at
 from steel_jax.sensing.totals import Totals
@@ -48,7 +49,7 @@ def observe(
 
 @jax.jit
 def _observe(inputs: Inputs, state: State) -> tuple[State, Observation]:
-    after, _, totals = advance(inputs, state, with_totals=True)
+    after, totals = advance(inputs, Progress(state, Totals.zero(inputs.model)))
     args = (
         inputs._replace(contacts=None),
         state.joint_q,

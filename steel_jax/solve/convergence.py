@@ -41,16 +41,16 @@ class Violation(NamedTuple):
     """[k]: 1 for an equality."""
 
 
-def slip(families: Sequence[Rows], watches: Sequence[Violation | None], solution: Solution) -> Array:
+def worst_violation(families: Sequence[Rows], violations: Sequence[Violation | None], solution: Solution) -> Array:
     """How far the worst row gives way: in this step, and for good if its error stays."""
     worst = jnp.zeros((), solution.change.tree.dtype)
-    for rows, watch, impulse in zip(families, watches, solution.impulses):
-        if watch is not None:
+    for rows, violation, impulse in zip(families, violations, solution.impulses):
+        if violation is not None:
             first = jax.tree.map(lambda x: x[:, :1], rows.jacobian)
             speed = first.speed(solution.change, rows.support)[:, 0]
-            missed = watch.missed - watch.per_speed * speed - watch.per_impulse * impulse[:, 0]
-            depth = missed - watch.gap
-            missed, depth = (jnp.where((watch.both_ways > 0) & (x < 0), -x, x) for x in (missed, depth))
+            missed = violation.missed - violation.per_speed * speed - violation.per_impulse * impulse[:, 0]
+            depth = missed - violation.gap
+            missed, depth = (jnp.where((violation.both_ways > 0) & (x < 0), -x, x) for x in (missed, depth))
             worst = jnp.maximum(worst, jnp.max(jnp.minimum(depth, SETTLING_STEPS * missed)))
     return worst
 
@@ -82,15 +82,15 @@ def _beyond(value: Array, bound: Array) -> Array:
     return clamp(2 * (safe_divide(value, bound) - 1), 0, 1)
 
 
-def hold(
+def converge(
     families: Sequence[Rows],
-    watches: Sequence[Violation | None],
+    violations: Sequence[Violation | None],
     solution: Solution,
     tolerance: Array,
     dt: Array,
     most: int,
 ) -> tuple[Solution, Array]:
-    """`solution` after up to `most` further sweeps if its `slip` is above `tolerance`, and the slip that is left.
+    """`solution` after up to `most` further sweeps if its `worst_violation` is above `tolerance`, and the worst_violation that is left.
 
     They run until all rows have converged: a stack whose friction lagged behind its load would walk.
     """
@@ -102,11 +102,11 @@ def hold(
         result = jax.tree.map(lambda result, old, new: result + rounds.weight * (new - old), *parts)
         return Rounds(sweeps, result, jnp.minimum(rounds.weight, _beyond(residual(families, sweeps.solution), enough)))
 
-    left = slip(families, watches, solution)
+    left = worst_violation(families, violations, solution)
     if not most:
         return solution, left
     start = Rounds(Nesterov.start(solution), solution, _beyond(left, tolerance))
     whole = tuple(rows.replace(spans=()) for rows in families)  # these sweeps are rare, so their code is kept short
     fixed, turns = (whole, CONVERGED * left / (SETTLING_STEPS * dt)), -(-most // SWEEPS_PER_ROUND)
-    result = repeat("hold", one_round, lambda rounds: rounds.weight > 0, turns, fixed, start, PLAIN).result
-    return result, slip(families, watches, result)
+    result = repeat("converge", one_round, lambda rounds: rounds.weight > 0, turns, fixed, start, PLAIN).result
+    return result, worst_violation(families, violations, result)

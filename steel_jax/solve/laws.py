@@ -1,28 +1,95 @@
-"""How one visit changes a single row's impulse. The sweep and its adjoint are both built from these."""
+"""Laws of single rows: how one Gauss-Seidel visit changes an impulse. The sweep and its adjoint are built from laws.
 
+A law is a named tuple of coefficients with a method `visit`. Families build one with an entry per block.
+"""
+
+import dataclasses
+import itertools
+import math
+from typing import Any, NamedTuple, Protocol
+
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from steel_jax.math.vectors import clamp, within
 
-
-def interval(coefficients: Array, speed: Array, impulse: Array, _: Array) -> Array:
-    """One row that keeps its speed within an interval, with a bounded impulse.
-
-    `low` and `high` are the interval's ends times `effective_mass`, so `x + low` is the impulse that would just reach
-    the lower end. Equal ends make an equality.
-    """
-    effective_mass, low, high, bound = jnp.unstack(coefficients)
-    x = impulse - effective_mass * speed
-    return within(jnp.where(x + low >= 0, x + low, jnp.where(x + high < 0, x + high, 0)), bound)
+Coefficient = Array | float
 
 
-def bounded_force(coefficients: Array, speed: Array, impulse: Array, _: Array) -> Array:
-    """One row whose impulse is affine in its speed, within [low, high]."""
-    keep, effective_mass, offset, low, high = jnp.unstack(coefficients)
-    return clamp(keep * impulse - effective_mass * speed + offset, low, high)
+class Law(Protocol):
+    """The coefficients of one block of r rows."""
+
+    def visit(self, speed: Array, impulse: Array, other_load: Array) -> Array:
+        """The new impulse [r].
+
+        Args:
+            speed: [r]: by how much all impulses so far have changed the rows' speeds.
+            impulse: [r]: the block's own impulse so far.
+            other_load: What the other blocks of its friction patch bear.
+        """
 
 
-def projection(coefficients: Array, speed: Array, impulse: Array, load: Array) -> Array:
-    """`interval` that never takes an earlier impulse back: Steel's velocity limits."""
-    return impulse + interval(coefficients, speed, jnp.zeros_like(impulse), load)
+@dataclasses.dataclass(frozen=True)
+class PackedLaw:
+    """A law whose coefficients lie side by side in one vector, so that a visit reads them all at once."""
+
+    structure: Any
+    shapes: tuple[tuple[int, ...], ...]
+
+    @property
+    def kind(self) -> type:
+        """The law's class."""
+        return self.structure.node_data()[0]
+
+    def __call__(self, coefficients: Array, speed: Array, impulse: Array, other_load: Array) -> Array:
+        entries = iter(jnp.unstack(coefficients))
+        leaves = [
+            jnp.stack(list(itertools.islice(entries, math.prod(shape)))).reshape(shape) if shape else next(entries)
+            for shape in self.shapes
+        ]
+        return self.structure.unflatten(leaves).visit(speed, impulse, other_load)
+
+
+def pack(law: Law, like: Array) -> tuple[PackedLaw, Array]:
+    """`law`, and its coefficients [k, c] with the length and type of `like` [k]. A scalar one serves all blocks."""
+    leaves, structure = jax.tree.flatten(law)
+    shapes = tuple(jnp.shape(x)[1:] for x in leaves)
+    columns = [x if jnp.ndim(x) else jnp.full_like(like, x) for x in leaves]
+    return PackedLaw(structure, shapes), jnp.concatenate([x.reshape(len(like), -1) for x in columns], 1)
+
+
+class Interval(NamedTuple):
+    """A row that keeps its speed within an interval, with a bounded impulse. Equal ends make an equality."""
+
+    effective_mass: Coefficient
+    low: Coefficient
+    """The impulse that would take the unconstrained speed to the interval's lower end. `high` is for the upper."""
+    high: Coefficient
+    bound: Coefficient
+
+    def visit(self, speed: Array, impulse: Array, other_load: Array) -> Array:
+        held = impulse - self.effective_mass * speed
+        up, down = held + self.low, held + self.high
+        return within(jnp.where(up >= 0, up, jnp.where(down < 0, down, 0)), self.bound)
+
+
+class Clamp(Interval):
+    """An `Interval` that never takes an earlier impulse back: Steel's velocity limits."""
+
+    def visit(self, speed: Array, impulse: Array, other_load: Array) -> Array:
+        return impulse + Interval.visit(self, speed, jnp.zeros_like(impulse), other_load)
+
+
+class BoundedForce(NamedTuple):
+    """A row whose impulse is affine in its speed, within [low, high]: an implicit spring-damper with a limit."""
+
+    retained: Array
+    """The part of the old impulse that stays."""
+    effective_mass: Array
+    offset: Array
+    low: Array
+    high: Array
+
+    def visit(self, speed: Array, impulse: Array, other_load: Array) -> Array:
+        return clamp(self.retained * impulse - self.effective_mass * speed + self.offset, self.low, self.high)

@@ -35,7 +35,7 @@ class Nesterov(NamedTuple):
         run = jnp.where((along < 0) | restart, 0, self.run + 1)
         part = jnp.maximum(run - 1, 0) / (run + 2)
         # A clamp never takes an impulse back, so it could not mend a leap too far.
-        leaps = tuple((rows.law is not laws.projection) * part * step for rows, step in zip(families, steps))
+        leaps = tuple((rows.law.kind is not laws.Clamp) * part * step for rows, step in zip(families, steps))
         for rows, leap in zip(families, leaps):
             change = rows.pushes.push(change, rows.support, leap)
         return Nesterov(Solution(change, tuple(map(jnp.add, impulses, leaps))), impulses, leaps, run)

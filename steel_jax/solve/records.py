@@ -1,7 +1,6 @@
 """The one record that every constraint family hands to the sweep."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +9,10 @@ from jax import Array
 from steel_jax.data.record import Record, present, static
 from steel_jax.dynamics.mass_factor import ScaledVelocity, in_threes
 from steel_jax.math.indexing import add_at, add_windows, take, take_windows
+from steel_jax.solve.laws import Law, PackedLaw, pack
 
-Law = Callable[[Array, Array, Array, Array], Array]
-"""(coefficients, change of speed [r], impulse [r], the rest of the patch's load) -> new impulse [r]"""
+IDLE_MARGIN = 1.001
+"""Rounding must not leave a row idle that could act."""
 
 
 class Span(NamedTuple):
@@ -94,10 +94,10 @@ class Block(Record):
 class Rows(Record):
     """k blocks of r rows, which the sweep visits in order. Padding is finite and gives no impulse."""
 
-    law: Law = static()
+    law: PackedLaw = static()
     jacobian: Block
     coefficients: Array
-    """[k, c]: what `law` needs."""
+    """[k, c]: those of `law`."""
     impulse: Array
     """[k, r]: the start, already contained in the velocity that the sweep starts from."""
     idle_below: Array
@@ -113,6 +113,18 @@ class Rows(Record):
     spans: tuple[Span, ...] = static(default=())
     """If given, runs of blocks that cover them all, in which the tree part is zero outside some columns."""
 
+    @classmethod
+    def of(cls, law: Law, *, idle_below: Array, **fields: Any) -> "Rows":
+        """From a `law` whose coefficients have an entry for each block."""
+        packed, coefficients = pack(law, idle_below)
+        return cls(law=packed, coefficients=coefficients, idle_below=idle_below, **fields)
+
     @property
     def pushes(self) -> Block:
+        """What an impulse along each row adds to the scaled velocity."""
         return self.jacobian if self.response is None else self.response
+
+
+def idle_below(room: Array, length: Array) -> Array:
+    """`Rows.idle_below` of scaled rows of this `length`, whose speed may change by `room` (Cauchy-Schwarz)."""
+    return room / (IDLE_MARGIN * length + 1e-12)

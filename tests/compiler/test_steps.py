@@ -17,8 +17,9 @@ from steel_jax.compiler.kernel import call_kernel
 from steel_jax.compiler.lowering import Backend
 from steel_jax.compiler.toolchain import Machine
 from steel_jax.data.validate import in_precision
-from steel_jax.pipeline.impact import Clock, needs_passes
-from steel_jax.pipeline.step import Progress, checked, one_pass
+from steel_jax.pipeline import impact
+from steel_jax.pipeline.stages import Progress
+from steel_jax.pipeline.step import checked, whole_step
 from tests import scenes
 from tests.collision.test_terrain import scattered_over
 from tests.pipeline.test_robots import MJX_DATA, unitree
@@ -223,15 +224,16 @@ def test_ptxas_accepts_the_gpu_program(name):
 def test_float32_model_stays_float32_where_float64_is_enabled(name):
     model = SCENES[name]().astype("float32")
     with jax.enable_x64():
-        after = jax.eval_shape(lambda model: one_pass(*traced_pass(model)), model)
+        after = jax.eval_shape(one_pass, model)
     assert {str(x.dtype) for x in jax.tree.leaves(after)} == {"float32"}
 
 
-def traced_pass(model):
+def one_pass(model):
     inputs = checked(model, model.state(), model.control(), DT, None, None)
     inputs, state = in_precision(model, model.state(), (inputs, model.state()))
-    clock = Clock.start(state.joint_qd) if needs_passes(model.topology, inputs.options) else None
-    return inputs, Progress(state, clock, None)
+    if impact.needs_passes(model.topology, inputs.options):
+        return impact.one_pass(inputs, impact.start_passes(Progress(state, None)))
+    return whole_step(inputs, Progress(state, None))
 
 
 @pytest.mark.slow

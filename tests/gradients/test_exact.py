@@ -1,7 +1,5 @@
 """The derivative is that of the step as computed."""
 
-import importlib
-
 import jax
 import jax.numpy as jnp
 import newton
@@ -10,6 +8,7 @@ import pytest
 
 import steel_jax as sj
 from steel_jax.adapters import model_from_newton
+from steel_jax.batch import rollout
 from steel_jax.data.record import field_kinds
 from tests import scenes
 from tests.running import all_finite, approx, gradient, slow_but, start
@@ -201,5 +200,5 @@ def test_checkpointed_rollout_equals_the_plain_one(monkeypatch):
 
     torque = np.random.default_rng(0).normal(size=(53, 1))
     plain = jax.value_and_grad(loss)(torque)
-    monkeypatch.setattr(importlib.import_module("steel_jax.rollout"), "KEPT_STATES", 16)
+    monkeypatch.setattr(rollout, "KEPT_STATES", 16)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-10), jax.value_and_grad(loss)(torque), plain)

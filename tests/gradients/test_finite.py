@@ -7,7 +7,7 @@ import pytest
 
 import steel_jax as sj
 from steel_jax.adapters import model_from_newton
-from steel_jax.solve.contact_laws import disk
+from steel_jax.solve.friction_disk import disk
 from tests import scenes
 from tests.running import all_finite, start
 from tests.scenes import DT

@@ -9,7 +9,8 @@ import pytest
 import steel_jax as sj
 from examples.tutorials import scenes as tutorials
 from steel_jax.adapters import SolverSteelJax, model_from_newton
-from steel_jax.solve.contact_laws import coupled_contact
+from steel_jax.solve.contact_laws import CoupledContact
+from steel_jax.solve.friction_disk import TangentBlock
 from tests import scenes
 from tests.running import approx, run, start
 from tests.scenes import DT
@@ -55,9 +56,9 @@ def test_one_coupled_visit_meets_the_coulomb_conditions():
     rng, count = np.random.default_rng(0), 500
     factor = np.eye(3) + rng.normal(0, 0.2, (count, 3, 3))
     mass, free, mu = factor @ factor.transpose(0, 2, 1), rng.normal(size=(count, 3)), rng.uniform(0, 0.8, count)
-    entries = [1 / mass[:, 0, 0], *(mass[:, i, j] for i, j in ((1, 0), (2, 0), (1, 1), (1, 2), (2, 2)))]
-    coefficients, zero = np.c_[free, np.stack([*entries, mu, 1 + 0 * mu], 1)], np.zeros((count, 3))
-    impulse = np.asarray(jax.jit(jax.vmap(coupled_contact))(coefficients, zero, zero, zero[:, 0]))
+    tangent, zero = TangentBlock(mass[:, 1, 1], mass[:, 1, 2], mass[:, 2, 2]), np.zeros((count, 3))
+    law = CoupledContact(free, 1 / mass[:, 0, 0], mass[:, 1:, 0], tangent, mu, 1 + 0 * mu)
+    impulse = np.asarray(jax.jit(jax.vmap(CoupledContact.visit))(law, zero, zero, zero[:, 0]))
     speed = free + np.einsum("kij,kj->ki", mass, impulse)
     slip, rub = np.linalg.norm(speed[:, 1:], axis=1), np.linalg.norm(impulse[:, 1:], axis=1)
     assert np.all(rub <= mu * impulse[:, 0] + 1e-3)

@@ -8,7 +8,9 @@ import pytest
 from steel_jax.compiler.kernel import call_kernel
 from steel_jax.compiler.lowering import Backend
 from steel_jax.dynamics.mass_factor import ScaledVelocity
-from steel_jax.solve import contact_laws, laws
+from steel_jax.solve.contact_laws import Contact
+from steel_jax.solve.friction_disk import TangentBlock, disk
+from steel_jax.solve.laws import Interval
 from steel_jax.solve.records import Block, Rows, Support
 from steel_jax.solve.sweep import Problem, sweep
 
@@ -33,31 +35,20 @@ def problem(numbers, idle=True):
     contact = Block(numbers["tree"], numbers["free"])
     mass, one = contact.product(contact), jnp.ones(7)
     bias = numbers["bias"].at[:2, 0].add(50.0)
-    terms = [
-        1 / mass[:, 0, 0],
-        mass[:, 1, 0],
-        mass[:, 2, 0],
-        mass[:, 1, 1],
-        mass[:, 1, 2],
-        mass[:, 2, 2],
-        0.4 * one,
-        0.9 * one,
-    ]
-    contacts = Rows(
-        law=contact_laws.contact,
+    tangent = TangentBlock(mass[:, 1, 1], mass[:, 1, 2], mass[:, 2, 2])
+    contacts = Rows.of(
+        Contact(bias, 1 / mass[:, 0, 0], mass[:, 1:, 0], tangent, friction=0.4 * one, relaxation=0.9),
         jacobian=contact,
-        coefficients=jnp.concatenate([bias, jnp.stack(terms, 1)], 1),
         impulse=jnp.zeros((7, 3)),
         idle_below=jnp.where(idle & (jnp.arange(7) < 2), bias[:, 0] / jnp.sqrt(mass[:, 0, 0]), -1),
         support=Support(bodies=jnp.array([[0, 1], [1, 2], [0, 2], [0, 2], [1, 2], [1, 2], [1, 2]], jnp.int32)),
         patch=jnp.array([0, 0, 2, 2, 4, 4, 4], jnp.int32),
     )
     gain, ends = 1 / jnp.sum(numbers["axes"] ** 2, (1, 2)), numbers["ends"]
-    limits = Rows(
-        law=laws.interval,
+    limits = Rows.of(
+        Interval(gain, gain * ends, gain * (ends + 0.2), 0.3),
         jacobian=Block(numbers["axes"]),
         response=Block(0.8 * numbers["axes"]),
-        coefficients=jnp.stack([gain, gain * ends, gain * (ends + 0.2), 0.3 * one[:4]], 1),
         impulse=jnp.zeros((4, 1)),
         idle_below=-one[:4],
     )
@@ -128,5 +119,5 @@ def test_friction_is_the_least_cost_on_the_disk():
             angles = np.linspace(0, 2 * np.pi, 200_000)
             rim = radius * np.stack([np.cos(angles), np.sin(angles)], 1)
             expected = rim[np.argmin(0.5 * np.sum(rim @ a * rim, 1) - rim @ b)]
-        found = contact_laws.disk(*map(jnp.asarray, (a[0, 0], a[0, 1], a[1, 1], *b, radius)))
+        found = disk(*map(jnp.asarray, (a[0, 0], a[0, 1], a[1, 1], *b, radius)))
         np.testing.assert_allclose(found, expected, atol=2e-3 * radius)

@@ -1,81 +1,31 @@
-"""Equalities between coordinates (mimic joints, tendons) and between bodies (loop closures)."""
+"""Loop closures: ball, revolute and fixed joints between two bodies that the tree already connects."""
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from steel_jax.data.record import present
 from steel_jax.data.topology import JointType, Topology
 from steel_jax.data.tree import tree_of
-from steel_jax.dynamics.effort import UNBOUNDED
 from steel_jax.dynamics.mass_factor import tree_jacobian
-from steel_jax.dynamics.transmissions import Lengths, dof_selector
 from steel_jax.math import rotations
 from steel_jax.math.indexing import choose, take
 from steel_jax.math.rotations import Pose
 from steel_jax.math.vectors import cross, dot, matvec, norm, safe_divide, sign, unit
 from steel_jax.rows.context import StepContext
-from steel_jax.rows.scalar import RowJacobians, effective_mass_of, speed_rows, tree_jacobians
+from steel_jax.rows.equalities import Equalities
+from steel_jax.rows.scalar import tree_jacobians
+from steel_jax.solve.convergence import Violation
 from steel_jax.solve.records import Rows
 
 CLOSURE_ROWS = {JointType.BALL: 3, JointType.REVOLUTE: 5, JointType.FIXED: 6}
+REDUNDANT = 1e-4
+"""A row with a shorter Jacobian is one that the tree already holds, such as the third of a planar linkage."""
 
 
-class Equalities(NamedTuple):
-    """m rows that drive `error` to zero. A released row is all zeros."""
-
-    axes: RowJacobians
-    error: Array
-
-    def target(self, context: StepContext) -> Array:
-        return -context.options.baumgarte * self.error / context.dt
-
-    def rows(self, context: StepContext, *, eliminated: bool) -> Rows:
-        """Rows that were pre-eliminated stay in the sweep, where they mend what regularisation left."""
-        axes = self.axes if eliminated else self.axes.eliminated(context)
-        bound = jnp.where(dot(axes.scaled, axes.scaled) > 0, UNBOUNDED, 0).astype(self.error.dtype)
-        target = self.target(context)
-        return speed_rows(axes, effective_mass_of(context, axes), target, target, bound)
-
-
-def _equalities(context: StepContext, jacobian: Array, error: Array) -> Equalities:
-    return Equalities(tree_jacobians(context, jacobian), error)
-
-
-def _coupled(context: StepContext, ends: Lengths, coeffs: Array, enabled: Array) -> Equalities:
-    """follower = polynomial(leader), for `ends` [row, 2] and `coeffs` [row, term] with the constant first."""
-    follower, leader = jnp.unstack(ends.length, axis=1)
-    constant, *others, value = jnp.unstack(coeffs, axis=-1)
-    slope = value
-    for coefficient in others[::-1]:
-        value = value * leader + coefficient
-        slope = slope * leader + value
-    rows = ends.jacobian[:, 0] - slope[:, None] * ends.jacobian[:, 1], follower - value * leader - constant
-    return _equalities(context, *choose(enabled > 0, rows, (0.0, 0.0)))
-
-
-def mimics(context: StepContext) -> Equalities | None:
-    model, topology = context.model, context.model.topology
-    if not topology.mimic_count:
-        return None
-    selects = jnp.asarray(dof_selector(topology, topology.mimic_dofs), context.q.dtype)
-    ends = Lengths(take(context.q, topology.dof_coord[topology.mimic_dofs]), selects)
-    coeffs = model.mimic_coeffs if model.mimic_curve is None else jnp.hstack([model.mimic_coeffs, model.mimic_curve])
-    return _coupled(context, ends, coeffs, model.mimic_enabled)
-
-
-def tendon_equalities(context: StepContext) -> Equalities | None:
-    model = context.model
-    if not model.topology.tendon_equality_count:
-        return None
-    length, jacobian = take(present(context.loads.tendons), model.topology.tendon_equalities)
-    ends = Lengths(length - present(model.tendon_equality_ref), jacobian)
-    return _coupled(context, ends, present(model.tendon_equality_coeffs), present(model.tendon_equality_enabled))
-
-
-def closure_rows(topology: Topology) -> tuple[np.ndarray, np.ndarray]:
+def closure_table(topology: Topology) -> tuple[np.ndarray, np.ndarray]:
     """The loop-closing joints, and which of six rows [joint, 6] each has: three points, then turns."""
     joints = np.flatnonzero(topology.joint_closes_loop)
     counts = np.array([CLOSURE_ROWS[kind] for kind in topology.joint_type[joints]], int)
@@ -95,7 +45,7 @@ class ClosureWrenches(NamedTuple):
 
 def closure_wrenches(context: StepContext) -> ClosureWrenches:
     model, topology = context.model, context.model.topology
-    joints, _ = closure_rows(topology)
+    joints, _ = closure_table(topology)
     bodies = np.stack([topology.joint_parent[joints], topology.joint_child[joints]], 1) % (topology.body_count + 1)
     parent, child = (
         take(context.frames.body, bodies[:, side]).compose(Pose.unpack(take(frame, joints)))
@@ -126,10 +76,10 @@ def closure_wrenches(context: StepContext) -> ClosureWrenches:
     )
 
 
-def closures(context: StepContext) -> tuple[Equalities, Array] | None:
-    """The rows, each with a Jacobian of unit length, and the factor [row] that made it so."""
+def closures(context: StepContext) -> Equalities | None:
+    """The rows, each with a Jacobian of unit length."""
     model = context.model
-    joints, exists = closure_rows(model.topology)
+    joints, exists = closure_table(model.topology)
     if not len(joints):
         return None
     unit_rows = closure_wrenches(context)
@@ -146,6 +96,23 @@ def closures(context: StepContext) -> tuple[Equalities, Array] | None:
     )
     rows = np.flatnonzero(exists)
     jacobian, error = take(((parent - child).reshape(exists.size, -1), unit_rows.error.ravel()), rows)
-    # A row that the tree already holds, such as the third of a planar linkage, stays idle.
-    factor = jnp.where(take(model.joint_enabled, joints[rows // 6]) > 0, safe_divide(1.0, norm(jacobian), 1e-4), 0)
-    return _equalities(context, factor[:, None] * jacobian, factor * error), factor
+    factor = jnp.where(take(model.joint_enabled, joints[rows // 6]) > 0, safe_divide(1.0, norm(jacobian), REDUNDANT), 0)
+    return Equalities(tree_jacobians(context, factor[:, None] * jacobian), factor * error, factor)
+
+
+def closure_rows(context: StepContext) -> Rows | None:
+    """`context.closures`, for the sweep."""
+    return context.closures and context.closures.rows(context, eliminated=True)
+
+
+def violation(context: StepContext) -> Violation:
+    """How far each row would stay open."""
+    rows, dt = present(context.closures), context.dt
+    length, target = safe_divide(1.0, present(rows.scale)), rows.target(context)
+    none, gap = jnp.zeros_like(length), length * (rows.error + dt * target)
+    return Violation(length * dt * (target - rows.axes.speed), length * dt, none, gap, both_ways=none + 1)
+
+
+def opening(rows: Equalities) -> Array:
+    """See `Memory.opening`."""
+    return lax.stop_gradient(jnp.max(jnp.abs(safe_divide(rows.error, present(rows.scale)))))

@@ -35,4 +35,4 @@ def body_speed_limits(context: StepContext) -> Rows | None:
     axes = RowJacobians(
         scaled.reshape(-1, 6), predicted, support=Support(bodies=jnp.repeat(counter(count), 6)[:, None])
     )
-    return speed_rows(axes, safe_divide(1.0, axes.delassus + options.cfm, 0.0), -limit, limit, law=laws.projection)
+    return speed_rows(axes, safe_divide(1.0, axes.delassus + options.cfm, 0.0), -limit, limit, law=laws.Clamp)

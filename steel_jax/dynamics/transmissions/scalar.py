@@ -1,0 +1,20 @@
+"""Actuators on a hinge, a slide or a tendon."""
+
+import jax.numpy as jnp
+
+from steel_jax.data.record import present
+from steel_jax.dynamics.lengths import Lengths, dof_selector
+from steel_jax.dynamics.transmissions.targets import Targets
+from steel_jax.math.indexing import take
+
+
+def on_dof(of: Targets) -> Lengths:
+    """The joint's coordinate."""
+    topology = of.model.topology
+    length = take(of.q, topology.dof_coord[of.target]) + take(of.model.actuator_ref, of.actuator)
+    return Lengths(length, jnp.asarray(dof_selector(topology, of.target), of.q.dtype))
+
+
+def on_tendon(of: Targets) -> Lengths:
+    """The tendon's length."""
+    return take(present(of.tendons), of.target)

@@ -1,0 +1,120 @@
+"""The stages of a step before and after its solve. `step.whole_step` shows their order."""
+
+from typing import NamedTuple, Protocol, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from steel_jax.collision import candidates, materials, selection
+from steel_jax.collision.selection import Selection
+from steel_jax.data.model import Model
+from steel_jax.data.options import Options
+from steel_jax.data.state import Contacts, Control, Memory, State, Status
+from steel_jax.dynamics import activation, integration, kinematics, loads, passive, prediction, projection
+from steel_jax.pipeline import schedule, sleeping, status
+from steel_jax.pipeline.schedule import Solved
+from steel_jax.rows import closures, contact_set, preelimination
+from steel_jax.rows.context import StepContext
+from steel_jax.rows.tethers import within_bounds
+from steel_jax.rows.velocity_limits import prescale
+
+
+class Inputs(NamedTuple):
+    """The arguments of `step` that it does not change."""
+
+    model: Model
+    control: Control
+    dt: Array
+    options: Options
+    contacts: Contacts | None
+
+
+class Moved(NamedTuple):
+    """A world after integration."""
+
+    q: Array
+    qd: Array
+    act: Array | None
+    rounding: Array
+    """See `Memory.rounding`."""
+    projection: Array
+    """[dof]: the part of `qd` that comes from `dynamics.projection`, and from no force."""
+    whips: Array
+    """Whether a tree has more momentum than its energy allows for."""
+    elapsed: Array
+    """[s]"""
+
+
+class Tally(Protocol):
+    """A pytree of floats that a sensor sums over the solves of a step. A step with impacts has several."""
+
+    def plus(self, context: StepContext, solved: Solved, moved: Moved, weight: Array | float) -> Self:
+        """The sums after one more solve, of whose impulses the part `weight` acted."""
+
+
+class Progress(NamedTuple):
+    """What a step changes."""
+
+    state: State
+    tally: Tally | None
+
+
+def predict(inputs: Inputs, state: State, force_dt: Array) -> StepContext:
+    """Forward kinematics, the forces, the mass factor, and the velocity after `force_dt` without constraints."""
+    model, control, dt, options, _ = inputs
+    model = model.posed(control.mocap_q)
+    model = passive.with_spring_inertia(model, dt) if options.energy_projection else model
+    with jax.named_scope("kinematics"):
+        qd, frames = prescale(model, state.joint_qd, options), kinematics.frames(model, state.joint_q)
+    with jax.named_scope("dynamics"):
+        forces = loads.gather(model, frames, state.joint_q, qd, state.act, control, dt, options)
+        factor, predicted = prediction.predict(model, frames, qd, forces.effort, forces.body_f, force_dt)
+        context = StepContext(model, options, state, control, dt, force_dt, qd, frames, factor, forces, predicted)
+        return preelimination.eliminate(context._replace(closures=closures.closures(context)))
+
+
+def collide(context: StepContext, given: Contacts | None) -> Selection | None:
+    """The contact points, found or `given`, in their slots. None if nothing in the model can touch."""
+    model, options, frames, dt = context.model, context.options, context.frames, context.dt
+    with jax.named_scope("collision"):
+        expected = schedule.expected_velocity(context) if options.swept_contacts else context.predicted
+        motion = kinematics.body_motion(model, frames, expected)
+        if given is None:
+            found = candidates.collide(model, frames, motion, dt, swept=options.swept_contacts)
+        else:
+            found = candidates.given(model, frames, given)
+        if found is None:
+            return None
+        found = found if options.contact_gap_gate is None else found.within(options.contact_gap_gate)
+    with jax.named_scope("selection"):
+        chosen = selection.select(found, motion, dt, model.topology.contact_capacity)
+        return chosen._replace(points=materials.with_surface_velocity(model, frames, chosen.points))
+
+
+@jax.named_scope("contacts")
+def with_contacts(context: StepContext, found: Selection | None) -> StepContext:
+    """`context` with the Jacobians, friction patches and warm starts of the contacts."""
+    return context._replace(contacts=found and contact_set.prepare(context, found, context.state.memory))
+
+
+@jax.named_scope("integration")
+def integrate(context: StepContext, moving: Array, kept: Array, elapsed: Array) -> Moved:
+    """Symplectic Euler: the bodies move at the velocity `moving` for the time `elapsed`, and end with `kept`."""
+    model, state = context.model, context.state
+    q, rounding = integration.advance(model, state.joint_q, state.memory.rounding, moving, elapsed)
+    q, qd, whips = within_bounds(context, q), kept, jnp.array(False)
+    if context.options.energy_projection:
+        qd, whips = projection.conserved(model, context.frames, context.qd, q, kept, elapsed)
+    act = activation.advance(model, state.act, context.control.ctrl, elapsed, context.loads.skipped)
+    return Moved(q, qd, act, rounding, qd - kept, whips, elapsed)
+
+
+def next_state(context: StepContext, moved: Moved, memory: Memory, raised: Status) -> State:
+    """The state after the step. Sleepers stay where they were, and so does a world that blew up."""
+    state = context.state
+    flags = jax.tree.map(lambda old, new: (new | (old != 0)).astype(moved.q.dtype), state.status, raised)
+    after = State(moved.q, moved.qd, memory.replace(rounding=moved.rounding), flags, moved.act, context.control.mocap_q)
+    if context.options.enable_sleeping:
+        after = sleeping.settled(context, after, moved.elapsed)
+    return status.stopped_if_nonfinite(state, after)

@@ -1,0 +1,68 @@
+"""The list of row families. A new one is a function `(StepContext) -> Rows | None`, and a line in `FAMILIES`."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from jax import Array
+
+from steel_jax.rows import (
+    body_speed_limits,
+    closures,
+    contacts,
+    couplings,
+    drives,
+    forces,
+    joint_friction,
+    limits,
+    tethers,
+    velocity_limits,
+)
+from steel_jax.rows.context import StepContext
+from steel_jax.solve.convergence import Violation
+from steel_jax.solve.records import Rows
+
+
+class Family(NamedTuple):
+    """One kind of constraint, and how the step treats it."""
+
+    rows: Callable[[StepContext], Rows | None]
+    """Gives None for a model or options that have no such rows."""
+    violation: Callable[[StepContext], Violation] | None = None
+    """If given, further sweeps follow while these rows do not hold."""
+    is_force: bool = False
+    """Whether the rows are implicit forces, whose effect collision detection has to anticipate."""
+    is_drive: bool = False
+    """Whether `Options.velocity_drive_mode` can freeze them."""
+    motor_impulse: Callable[[StepContext, Array], Array] | None = None
+    """For motors: the generalised impulse [dof] of the rows' impulses [row]."""
+
+
+CONTACTS = Family(contacts.contact_rows, contacts.violation)
+CLOSURES = Family(closures.closure_rows, closures.violation)
+
+FAMILIES = (
+    Family(drives.drive_rows, is_force=True, is_drive=True, motor_impulse=drives.motor_impulse),
+    Family(drives.bounded_drive_rows, is_force=True, is_drive=True, motor_impulse=drives.motor_impulse),
+    Family(forces.actuator_rows, is_force=True, motor_impulse=forces.actuator_impulse),
+    Family(forces.tendon_damper_rows, is_force=True),
+    Family(couplings.mimic_rows),
+    Family(couplings.tendon_equality_rows),
+    CLOSURES,
+    Family(limits.position_limits),
+    Family(limits.ball_limits),
+    Family(limits.tendon_limits),
+    Family(tethers.tether_limits),
+    Family(joint_friction.joint_friction),
+    Family(joint_friction.passive_joint_friction),
+    Family(joint_friction.tendon_friction),
+    CONTACTS,
+    Family(velocity_limits.velocity_limits),
+    Family(velocity_limits.fused_velocity_limits),
+    Family(body_speed_limits.body_speed_limits),
+)
+"""In the order of Steel's sweep."""
+
+
+def assemble(context: StepContext, families: tuple[Family, ...] = FAMILIES) -> dict[Family, Rows]:
+    """The rows of each of `families` that this step has."""
+    return {family: rows for family in families if (rows := family.rows(context)) is not None}
