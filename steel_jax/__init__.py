@@ -11,6 +11,7 @@ from steel_jax.data.state import Contacts, Control, State
 from steel_jax.data.storage import load, save
 from steel_jax.pipeline.status import SimulationError, check, flagged
 from steel_jax.pipeline.step import step
+from steel_jax.sensing import sensors
 from steel_jax.sensing.observe import Observation, observe
 from steel_jax.sensing.poses import Bodies, contact_forces, forward_kinematics
 from steel_jax.sensing.rays import Hits, raycast
@@ -44,6 +45,7 @@ __all__ = [
     "reset",
     "rollout",
     "save",
+    "sensors",
     "show",
     "step",
     "use_all_cores",

@@ -5,8 +5,8 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from steel_jax.adapters.common import hulls
-from steel_jax.adapters.mjcf.parts import Kind, Labels, name_of
+from steel_jax.adapters.common import hulls, poses
+from steel_jax.adapters.mjcf.parts import Kind, Labels, is_any, name_of
 from steel_jax.adapters.mjcf.shapes import SHAPE_TYPES, geom_frames, mesh_of
 from steel_jax.data.extras import Catalog, Extras
 from steel_jax.data.topology import ShapeType
@@ -32,6 +32,30 @@ def _objects(m: Any, labels: Labels, kinds: np.ndarray, indices: np.ndarray) -> 
     return tuple(text(kind, index) if index >= 0 else "" for kind, index in zip(kinds.tolist(), indices.tolist()))
 
 
+def _mounts(m: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The bodies [sensor, 2] and the poses in them [sensor, 2, 7] of each sensor's object and reference."""
+    own = np.arange(m.nbody)
+    tables = {
+        Kind.mjOBJ_XBODY: (own, np.zeros((m.nbody, 3)), np.tile([1, 0, 0, 0], (m.nbody, 1))),
+        Kind.mjOBJ_BODY: (own, m.body_ipos, m.body_iquat),
+        Kind.mjOBJ_GEOM: (m.geom_bodyid, m.geom_pos, m.geom_quat),
+        Kind.mjOBJ_CAMERA: (m.cam_bodyid, m.cam_pos, m.cam_quat),
+    }
+    kinds, indices = np.c_[m.sensor_objtype, m.sensor_reftype], np.c_[m.sensor_objid, m.sensor_refid]
+    bodies, frames = np.full(kinds.shape, -1), np.zeros((*kinds.shape, 7))
+    for kind, (body, position, rotation) in tables.items():
+        chosen = (kinds == int(kind)) & (indices >= 0)
+        bodies[chosen], frames[chosen] = body[indices[chosen]] - 1, poses.pose(position, rotation)[indices[chosen]]
+    return bodies, frames
+
+
+def _offsets(m: Any) -> np.ndarray:
+    """[sensor]: a joint's `ref`, which `qpos` has and `joint_q` does not."""
+    offsets, encoders = np.zeros(m.nsensor), is_any(m.sensor_type, mujoco.mjtSensor.mjSENS_JOINTPOS)
+    offsets[encoders] = m.qpos0[m.jnt_qposadr[m.sensor_objid[encoders]]]
+    return offsets
+
+
 def convert_extras(m: Any, labels: Labels, geom_shapes: np.ndarray) -> Extras:
     """With NumPy leaves. Geoms that are wholly transparent and do not collide are left out."""
     rgba, (frames, scales) = _colors(m), geom_frames(m)
@@ -41,6 +65,7 @@ def convert_extras(m: Any, labels: Labels, geom_shapes: np.ndarray) -> Extras:
     scales[planes, :2] = 2 * m.geom_size[planes, :2]
     source = np.where(kinds == ShapeType.MESH, m.geom_dataid[geoms], -1)
     meshes = np.unique(source[source >= 0])
+    sensor_bodies, sensor_frames = _mounts(m)
     catalog = Catalog(
         visual_label=tuple(labels.geom[geom] for geom in geoms),
         visual_type=kinds,
@@ -54,8 +79,10 @@ def convert_extras(m: Any, labels: Labels, geom_shapes: np.ndarray) -> Extras:
         sensor_reference=_objects(m, labels, m.sensor_reftype, m.sensor_refid),
         sensor_size=m.sensor_dim,
         sensor_settings=m.sensor_intprm,
+        sensor_body=sensor_bodies,
         **hulls.joined_meshes([mesh_of(m, mesh) for mesh in meshes]),
     )
     leaves = {name: getattr(m, name) for name in ("sensor_noise", "sensor_cutoff", "sensor_delay", "sensor_interval")}
     leaves |= {"visual_transform": frames[geoms], "visual_scale": scales[geoms], "visual_rgba": rgba[geoms]}
+    leaves |= {"sensor_frame": sensor_frames, "sensor_offset": _offsets(m)}
     return Extras(catalog, m.opt.timestep, **leaves)

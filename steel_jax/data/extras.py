@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 
 from steel_jax.data.record import Record, leaf, static
-from steel_jax.data.tables import Tables
+from steel_jax.data.tables import Tables, empty
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -38,6 +38,8 @@ class Catalog(Tables):
     sensor_size: np.ndarray
     sensor_settings: np.ndarray
     """MuJoCo's `sensor_intprm`."""
+    sensor_body: np.ndarray = empty(2)
+    """[sensor, 2]: the bodies that carry its object and its reference."""
 
     def __repr__(self) -> str:
         return f"Catalog(visual_count={self.visual_count}, sensor_count={self.sensor_count})"
@@ -63,3 +65,5 @@ class Extras(Record):
     sensor_delay: Array = leaf("sensor")
     sensor_interval: Array = leaf("sensor", 2)
     """[s]: period and phase."""
+    sensor_frame: Array | None = leaf("sensor", 2, 7, default=None)
+    sensor_offset: Array | None = leaf("sensor", default=None)

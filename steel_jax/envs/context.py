@@ -4,60 +4,85 @@ import dataclasses
 import functools
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from steel_jax.data.model import Model
-from steel_jax.data.state import State
-from steel_jax.math import rotations
-from steel_jax.math.vectors import norm, unit
-from steel_jax.sensing.poses import Bodies, contact_forces, forward_kinematics
+from steel_jax import Bodies, Model, State, sensors
+from steel_jax.math.rotations import conjugate, rotate
+from steel_jax.math.vectors import norm
 
 
 class Imu(NamedTuple):
-    """Each [3], in the sensor's own axes."""
+    """The readings of an inertial measurement unit, each [3] in its own axes.
+
+    Attributes:
+        gyro: The angular velocity [rad/s].
+        accelerometer: The mean acceleration over the last action, less gravity [m/s²]. At rest it points up.
+        down: The direction of gravity.
+        velocity: The linear velocity [m/s].
+    """
 
     gyro: Array
     accelerometer: Array
-    """The mean over the last action, less gravity: at rest it reads 9.81 m/s² upwards."""
     down: Array
-    """The direction of gravity."""
     velocity: Array
 
 
 @dataclasses.dataclass
 class TaskContext:
-    """One world at the end of an action. At an episode's start, `before` is `state` and the actions are 0."""
+    """One world at the end of an action: the `now` of a task's methods.
 
-    model: Model
-    state: State
+    Attributes:
+        snapshot: What sensors read.
+        before: The state at the start of the action. At an episode's start it is `state`.
+        action: [action]: the one just taken, or 0 at an episode's start.
+        previous_action: [action]: the one before.
+        goal: What `Task.goal` gave for this episode.
+        dt: The time since `before` [s].
+    """
+
+    snapshot: sensors.Snapshot
     before: State
     action: Array
     previous_action: Array
     goal: Any
     dt: float
-    """The time since `before`."""
+
+    @property
+    def model(self) -> Model:
+        """That of this episode."""
+        return self.snapshot.model
+
+    @property
+    def state(self) -> State:
+        """That at the end of the action."""
+        return self.snapshot.state
+
+    @property
+    def bodies(self) -> Bodies:
+        """The poses and velocities of bodies, sites and shapes."""
+        return self.snapshot.bodies
 
     @functools.cached_property
-    def bodies(self) -> Bodies:
-        return forward_kinematics(self.model, self.state)
+    def _earlier(self) -> sensors.Snapshot:
+        return sensors.Snapshot(self.model, self.before)
+
+    def read(self, sensor: sensors.Sensor) -> Array:
+        """A sensor's reading [channel]. Those of forces and accelerations take one more substep under the action."""
+        return sensor.measure(self.snapshot)
 
     def imu(self, site: str | None = None, *, body: str | None = None) -> Imu:
-        """At a site, or else at a body's centre of mass."""
+        """The readings at a `site`, or else at a `body`'s centre of mass."""
         if (site is None) == (body is None):
             raise ValueError("an IMU needs a site or a body, and not both")
-        kind, index = ("site", self.model.site_id(site)) if site else ("body", self.model.body_id(str(body)))
-        now, then = (
-            getattr(x, f"{kind}_qd")[index] for x in (self.bodies, forward_kinematics(self.model, self.before))
-        )
-        gravity, back = self.model.gravity, rotations.conjugate(getattr(self.bodies, f"{kind}_q")[index, 3:])
-        world = jnp.stack([now[3:], (now[:3] - then[:3]) / self.dt - gravity, unit(gravity), now[:3]])
-        return Imu(*rotations.rotate(back, world))
+        frame = site or sensors.center_of_mass(str(body))
+        velocity, back = sensors.linear_velocity(frame), conjugate(self.read(sensors.orientation(frame)))
+        mean = (self.read(velocity) - velocity.measure(self._earlier)) / self.dt - self.model.gravity
+        gyro, down, own = (self.read(x(frame)) for x in (sensors.gyro, sensors.gravity_direction, sensors.velocimeter))
+        return Imu(gyro, rotate(back, mean), down, own)
 
     def contact_forces(self, *bodies: str) -> Array:
         """[body, 3] in N and world axes, in the last substep."""
-        return contact_forces(self.model, self.state)[np.array([self.model.body_id(name) for name in bodies])]
+        return self.read(sensors.contact_force(*bodies)).reshape(-1, 3)
 
     def touching(self, *bodies: str, above: float = 0.1) -> Array:
         """[body]: 1 where the contact force is `above` this many N, and 0 elsewhere."""

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from steel_jax import sensors
 from steel_jax.compiler.staging import staged
 from steel_jax.data.model import Model
 from steel_jax.data.record import Record
@@ -108,9 +109,21 @@ class Env:
         episode = Episode(leaves, task.goal(keys[2]), delay, actions, jnp.zeros_like(delay))
         return task.start(task.model.replace(**leaves), keys[3]), episode
 
+    def _inputs(self, model: Model, data: State, action: Array) -> tuple[Model, Control]:
+        """Those of a substep in which the motors get `action`."""
+        control = self.task.control(model, data, action)
+        return (
+            self._torque_speed.limited(model, data, control, self.task.dt) if self._torque_speed else (model, control)
+        )
+
+    def _snapshot(self, model: Model, data: State, action: Array) -> sensors.Snapshot:
+        return sensors.Snapshot(
+            model, data, lambda: (*self._inputs(model, data, action), self.task.dt, self.task.options)
+        )
+
     def _at_start(self, data: State, episode: Episode) -> TaskContext:
         model, none = self.task.model.replace(**episode.leaves), episode.actions[0]
-        return TaskContext(model, data, data, none, none, episode.goal, self.dt)
+        return TaskContext(self._snapshot(model, data, none), data, none, none, episode.goal, self.dt)
 
     def reset(self, key: Array) -> EnvState:
         key, own = jax.random.split(key)
@@ -129,17 +142,24 @@ class Env:
         action = clamp(jnp.asarray(action, dtype), -1, 1)
         actions = jnp.concatenate([action[None], episode.actions[:-1]])
 
+        def felt(number: Array | int) -> Array:
+            return actions[-((number - episode.delay) // task.substeps)] if len(actions) > 1 else actions[0]
+
         def substep(data: State, number: Array) -> tuple[State, None]:
-            felt = actions[-((number - episode.delay) // task.substeps)] if len(actions) > 1 else action
-            limited, control = model, task.control(model, data, felt)
-            if self._torque_speed:
-                limited, control = self._torque_speed.limited(model, data, control, task.dt)
+            limited, control = self._inputs(model, data, felt(number))
             return self._simulator(limited, data, control), None
 
         data = staged(lambda: lax.scan(substep, state.data, jnp.arange(task.substeps))[0])
         broken = flagged(data)
         data, action = choose(broken, (state.data, jnp.zeros_like(action)), (data, action))
-        now = TaskContext(model, data, state.data, action, episode.actions[0], episode.goal, self.dt)
+        now = TaskContext(
+            self._snapshot(model, data, jnp.where(broken, 0, felt(task.substeps - 1))),
+            state.data,
+            action,
+            episode.actions[0],
+            episode.goal,
+            self.dt,
+        )
         final_obs, failed = task.observe(now), broken | task.failed(now)
         metrics = {name: jnp.where(broken, 0, term).astype(dtype) for name, term in task.reward(now).items()}
         episode = episode._replace(actions=actions, steps=episode.steps + 1)

@@ -10,13 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+import steel_jax as sj
 from steel_jax.batch.rollout import rollout
 from steel_jax.batch.tangent import difference, perturb
 from steel_jax.batch.worlds import vmap_worlds
 from steel_jax.data import validate
 from steel_jax.data.model import Model
 from steel_jax.data.options import Options
-from steel_jax.data.state import State
+from steel_jax.data.state import Control, State
 from steel_jax.pipeline.status import nan_if_stopped
 from steel_jax.sysid.data import Trajectory, Window, cut
 from steel_jax.sysid.parameters import Parameter, System
@@ -83,7 +84,9 @@ class Problem:
             if value is not None and not np.all(np.asarray(value) > 0):
                 raise ValueError(f"{name} must be above 0, not {value}")
         self.sensors, self.dt, self.options, self.loss = dict(sensors), dt, options, loss
-        channels = {name: jax.eval_shape(x.read, model, model.state()).size for name, x in sensors.items()}
+        channels = {
+            name: x.size for name, x in jax.eval_shape(self._read, model, model.state(), model.control()).items()
+        }
         self.guess = System(
             model,
             {name: sensor.delay for name, sensor in sensors.items()},
@@ -132,26 +135,27 @@ class Problem:
         state = model.state().replace(joint_q=window.joint_q, joint_qd=window.joint_qd)
         state = perturb(model, state, start * self.start_units.astype(start.dtype)) if start.size else state
 
-        def record(state: State) -> Any:
-            state = nan_if_stopped(state)
-            return (
-                {name: jnp.ravel(x.read(model, state)) for name, x in self.sensors.items()},
-                state.joint_q,
-                state.joint_qd,
-            )
+        last, states = rollout(model, state, window.controls, self.dt, self.options, steps=self.windows.steps)
+        states = jax.vmap(nan_if_stopped)(jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), state, states))
 
-        last, (readings, q, qd) = rollout(
-            model, state, window.controls, self.dt, self.options, steps=self.windows.steps, record=record
-        )
+        def read(state: State, number: Array) -> dict[str, Array]:
+            def at_step(values: Array, held: Array) -> Array:
+                return values[jnp.minimum(number, len(values) - 1)] if values.ndim > held.ndim else values
 
-        def sampled(name: str, first: Array) -> Array:
-            series = jnp.concatenate([first[None], readings[name]])
+            return self._read(model, state, jax.tree.map(at_step, window.controls, model.control()))
+
+        def sampled(name: str, series: Array) -> Array:
             at = (window.samples[name].times - delays[name]) / self.dt
             before = jnp.clip(jnp.floor(at), 0, len(series) - 2).astype(int)
             return series[before] + (at - before)[:, None] * (series[before + 1] - series[before]) + biases[name]
 
-        handed = state.replace(joint_q=q[self.windows.stride - 1], joint_qd=qd[self.windows.stride - 1])
-        return {name: sampled(name, first) for name, first in record(state)[0].items()}, handed, last
+        readings, end = jax.vmap(read)(states, jnp.arange(self.windows.steps + 1)), self.windows.stride
+        handed = state.replace(joint_q=states.joint_q[end], joint_qd=states.joint_qd[end])
+        return {name: sampled(name, series) for name, series in readings.items()}, handed, last
+
+    def _read(self, model: Model, state: State, control: Control) -> dict[str, Array]:
+        now = sj.sensors.Snapshot(model, state, lambda: (model, control, self.dt, self.options))
+        return {name: sensor.measure(now) for name, sensor in self.sensors.items()}
 
     def _errors(self, raw: Array, start: Array, window: Window, following: tuple[Array, Array]) -> tuple[Array, Array]:
         """In units of noise; then, in the optimiser's units, the start that the next window would need."""

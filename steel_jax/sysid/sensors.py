@@ -1,4 +1,4 @@
-"""What is measured, as functions of a state."""
+"""Sensors with their noise, delay and bias."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,41 +8,48 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from steel_jax import sensors
 from steel_jax.data.model import Model
 from steel_jax.data.state import State
 from steel_jax.math.rotations import to_matrix
-from steel_jax.sensing.poses import forward_kinematics
 
 
 class Sensor(NamedTuple):
-    """A sample stamped t is `read` at the time t - `delay`, plus `bias` and noise."""
+    """A source of measurements. A sample stamped t is `read` at the time t - `delay`, plus `bias` and noise.
+
+    Attributes:
+        read: One of `steel_jax.sensors`, or any function from a model and a state to a reading [channel].
+        noise: The standard deviation, for all channels or for each. It weighs the sensors against each other.
+        delay: How late the samples are stamped [s].
+        bias: What is added to all channels, or to each.
+        encode: Turns measured samples into the channels of `read`.
+    """
 
     read: Callable[[Model, State], Array]
-    """[channel]"""
     noise: ArrayLike
-    """The standard deviation, for all channels or for each. It weighs the sensors against each other."""
     delay: float = 0.0
     bias: ArrayLike = 0.0
     encode: Callable[[np.ndarray], np.ndarray] = np.asarray
-    """Turns measured samples into the channels of `read`."""
+
+    def measure(self, now: sensors.Snapshot) -> Array:
+        """[channel], without delay or bias."""
+        read = self.read
+        return jnp.ravel(read.measure(now) if isinstance(read, sensors.Sensor) else read(now.model, now.state))
 
 
 def joint_positions(*joints: str, noise: ArrayLike, delay: float = 0.0) -> Sensor:
-    """The `joint_q` of the named joints, or all of it."""
-    return Sensor(lambda model, state: _of_joints(state.joint_q, model.coords, joints), noise, delay)
+    """The `joint_q` [m or rad] of the named joints, or all of it. `noise` and `delay` are those of `Sensor`."""
+    return Sensor(sensors.joint_position(*joints), noise, delay)
 
 
 def joint_velocities(*joints: str, noise: ArrayLike, delay: float = 0.0) -> Sensor:
-    return Sensor(lambda model, state: _of_joints(state.joint_qd, model.dofs, joints), noise, delay)
-
-
-def _of_joints(values: Array, span: Callable[[str], slice], joints: tuple[str, ...]) -> Array:
-    return jnp.concatenate([values[span(name)] for name in joints]) if joints else values
+    """The `joint_qd` [m/s or rad/s] of the named joints, or all of it. `noise` and `delay` are those of `Sensor`."""
+    return Sensor(sensors.joint_velocity(*joints), noise, delay)
 
 
 def body_position(body: str, *, noise: ArrayLike, delay: float = 0.0) -> Sensor:
-    """Of the body's origin, in the world."""
-    return Sensor(lambda model, state: forward_kinematics(model, state).body_q[model.body_id(body), :3], noise, delay)
+    """The body's origin [3] in the world [m]. `noise` and `delay` are those of `Sensor`."""
+    return Sensor(sensors.position(sensors.body(body)), noise, delay)
 
 
 def body_orientation(body: str, *, noise: float, delay: float = 0.0) -> Sensor:
@@ -58,7 +65,5 @@ def body_orientation(body: str, *, noise: float, delay: float = 0.0) -> Sensor:
             raise ValueError(f"the orientation of {body!r} needs xyzw quaternions, not {samples.shape[1]} numbers")
         return np.asarray(entries(jnp.asarray(samples)))
 
-    def read(model: Model, state: State) -> Array:
-        return entries(forward_kinematics(model, state).body_q[model.body_id(body), 3:])
-
-    return Sensor(read, noise, delay, encode=encode)
+    quaternion = sensors.orientation(sensors.body(body))
+    return Sensor(sensors.Sensor(lambda now: entries(quaternion.measure(now))), noise, delay, encode=encode)

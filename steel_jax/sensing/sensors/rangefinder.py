@@ -1,0 +1,26 @@
+"""A distance sensor."""
+
+import math
+
+import jax.numpy as jnp
+from jax import Array
+
+from steel_jax.collision.pieces import pieces_of
+from steel_jax.math.rotations import to_matrix
+from steel_jax.sensing.rays import raycast
+from steel_jax.sensing.sensors.frames import Frame, locate
+from steel_jax.sensing.sensors.sensor import Sensor, Snapshot
+
+
+def rangefinder(frame: Frame | str, max_distance: float = math.inf) -> Sensor:
+    """[1] in m: the distance along the frame's z axis to a colliding shape of another body, or `max_distance`."""
+
+    def measure(now: Snapshot) -> Array:
+        at, topology = locate(frame, now), now.model.topology
+        shapes = [shape for shape in pieces_of(topology).shape.tolist() if topology.shape_body[shape] != at.body]
+        if not shapes:
+            return jnp.full(1, max_distance, at.lever.dtype)
+        direction = to_matrix(at.pose.rotation)[:, 2]
+        return raycast(now.model, now.state, at.pose.position[None], direction, max_distance, shapes=shapes).distance
+
+    return Sensor(measure)
