@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -119,14 +120,14 @@ def collide(
     fixed_model, fixed_geoms, fixed_shapes, fixed_motion, fixed_dt = lax.stop_gradient(
         (model, geoms, shapes, motion, dt)
     )
-    margin = take(materials.widest_margin(fixed_model), pieces.shape)
+    margin = materials.widest_margin(fixed_model)[pieces.shape]
     bounds = broad_phase.bounds_of(
         fixed_shapes, margin, take(fixed_motion, shape_bodies(topology)[pieces.shape]), fixed_dt
     )
     allowance, reach = broad_phase.allowance_of(bounds, fixed_dt) + farther, fixed_model.shape_gap
     if swept:
         reach = jnp.maximum(reach, bounds.farthest_travel())
-    gap = take(reach, pieces.shape)
+    gap = reach[pieces.shape]
 
     groups: list[tuple[Index, Manifold, Index]] = []
     features, crowded = [], jnp.array(False)
@@ -145,6 +146,7 @@ def collide(
         if isinstance(group.method, pairs.Formula):
             extra = (within,) if group.method.sweeps and swept else ()
             found = jax.vmap(group.method.function)(take(geoms, chosen[:, 0]), take(geoms, chosen[:, 1]), *extra)
+            chex.assert_tree_shape_prefix(found, (len(chosen), group.method.points))
         else:
             size = size.min(1) if group.method is pairs.ConvexAgainst.CONVEX else size[:, 1]
             scope = Scope(size, within, within * swept)

@@ -89,7 +89,7 @@ def placed(model: Model, frames: Frames) -> Geom:
 def as_convex(model: Model, geoms: Geom) -> Convex:
     """[piece]: the pieces, placed as `geoms`, in the form that the search takes."""
     pieces, scale = pieces_of(model.topology), geoms.scale
-    hulls = take(model.hull_vertices, pieces.hulls)
+    hulls = model.hull_vertices[pieces.hulls]
     spare = pieces.cores.shape[1] - hulls.shape[1]
     if len(hulls):
         hulls = jnp.concatenate([hulls, jnp.repeat(hulls[:, :1], spare, 1)], 1)

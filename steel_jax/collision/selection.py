@@ -45,7 +45,7 @@ def select(found: Candidates, predicted: Motion, dt: Array, capacity: int) -> Se
     if found.horizon is not None and isinstance(order, np.ndarray):
         listed = np.argsort(order).astype(np.int32)
         places, valid, dropped = lowest(*take((ahead, wanted), listed), count)
-        places, dropped = take(jnp.asarray(listed), places), take(dropped, np.argsort(listed))
+        places, dropped = take(jnp.asarray(listed), places), dropped[np.argsort(listed)]
     else:
         places, valid, dropped = lowest(ahead, wanted, count)
         key = jnp.asarray(order) + (DISTANCE_STEPS + 1)

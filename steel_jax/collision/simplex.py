@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from steel_jax.math.indexing import argmin, choose, pick, take
+from steel_jax.math.indexing import argmin, choose, pick
 from steel_jax.math.vectors import cross, dot, safe_divide, sign, unit, vector
 
 _FACES = np.array(list(itertools.combinations(range(4), 3)), np.int32)
@@ -36,20 +36,20 @@ def barycentric(points: Array) -> Array:
 
 def nearest_feature(points: Array) -> tuple[Array, Array, Array]:
     """Of the hull of four points: three that span its nearest feature, the way from there, and its distance."""
-    start = take(points, _EDGES[:, 0])
-    lines = take(points, _EDGES[:, 1]) - start
+    start = points[_EDGES[:, 0]]
+    lines = points[_EDGES[:, 1]] - start
     along = jnp.clip(safe_divide(-dot(start, lines), dot(lines, lines), 1e-24), 0, 1)
     on_edges = start + along[:, None] * lines
     edge = argmin(dot(on_edges, on_edges))
     ends, along, nearest = pick((jnp.asarray(_EDGES), along, on_edges), edge)
     ends = jnp.where(along >= 1, ends[1], jnp.where(along <= 0, ends[0], ends))
 
-    first, second, _ = jnp.unstack(take(lines, _FACE_EDGES), axis=1)
+    first, second, _ = jnp.unstack(lines[_FACE_EDGES], axis=1)
     normals = cross(first, second)
     # The origin is over a face if it is on the inner side of each edge.
-    sides = dot(take(cross(start, lines), _FACE_EDGES), normals[:, None])
+    sides = dot(cross(start, lines)[_FACE_EDGES], normals[:, None])
     inside = has_area(first, second) & (jnp.minimum(jnp.minimum(sides[:, 0], -sides[:, 1]), sides[:, 2]) > 0)
-    heights = dot(take(points, _FACES[:, 0]), normals)
+    heights = dot(points[_FACES[:, 0]], normals)
     squares = jnp.where(inside, heights * (heights / jnp.where(inside, dot(normals, normals), 1)), jnp.inf)
     corners, normal, height, square = pick((jnp.asarray(_FACES), normals, heights, squares), argmin(squares))
     # Close to a face, its normal has less rounding in it than the nearest point has.

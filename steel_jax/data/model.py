@@ -16,7 +16,7 @@ from steel_jax.data.extras import Extras
 from steel_jax.data.record import Record, field_shapes, leaf, present, static
 from steel_jax.data.state import Control, Memory, State, Status
 from steel_jax.data.topology import Topology
-from steel_jax.math.indexing import put, take
+from steel_jax.math.indexing import put
 
 R = TypeVar("R", bound=Record)
 
@@ -262,7 +262,7 @@ class Model(Record):
         if not self.topology.mocap_count:
             return None
         if key is None:
-            return take(self.joint_X_p, self.topology.mocap_joints)
+            return self.joint_X_p[self.topology.mocap_joints]
         return present(self.key_mocap_q)[self._key(key)]
 
     def _key(self, key: str | int) -> int:

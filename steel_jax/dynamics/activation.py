@@ -8,7 +8,7 @@ from steel_jax.data.model import Model
 from steel_jax.data.record import present
 from steel_jax.data.topology import Activation
 from steel_jax.dynamics.effort import ends, finite
-from steel_jax.math.indexing import put, take
+from steel_jax.math.indexing import put
 from steel_jax.math.vectors import clamp
 
 _HALVINGS, _TERMS = 8, 10
@@ -46,12 +46,12 @@ def advance(model: Model, act: Array | None, ctrl: Array, dt: Array, skipped: Ar
     if act is None:
         return None
     kinds, change = model.topology.activation_type, jnp.zeros_like(act)
-    ctrl = take(clamp(ctrl, *ends(model.actuator_ctrlrange)), model.topology.activation_actuator)
+    ctrl = clamp(ctrl, *ends(model.actuator_ctrlrange))[model.topology.activation_actuator]
     rate = dt / jnp.maximum(present(model.activation_time), 1e-15)
     for kind in np.unique(kinds):
         change = jnp.where(kinds == kind, DYNAMICS[kind](act, ctrl, dt, rate), change)
     act = clamp(act + change, *ends(present(model.activation_range)))
-    return act if skipped is None else act - take(skipped, model.topology.activation_actuator)
+    return act if skipped is None else act - skipped[model.topology.activation_actuator]
 
 
 def inputs(model: Model, act: Array | None, ctrl: Array, dt: Array) -> Array:
@@ -70,6 +70,6 @@ def input_range(model: Model) -> Array:
     if not topology.activation_count:
         return controls
     own = finite(present(model.activation_range))
-    filtered = clamp(take(controls, topology.activation_actuator), own[:, :1], own[:, 1:])
+    filtered = clamp(controls[topology.activation_actuator], own[:, :1], own[:, 1:])
     integrates = np.asarray(topology.activation_type == Activation.INTEGRATOR)[:, None]
     return put(controls, topology.activation_actuator, jnp.where(integrates, own, filtered))

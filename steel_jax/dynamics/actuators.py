@@ -59,7 +59,7 @@ def motor_range(model: Model) -> tuple[Array, Array]:
     force = clamp(jnp.where(endless, beyond, by_input), *(x[:, None] for x in ends(model.actuator_forcerange)))
     gear = model.actuator_gear[:, None]
     reach = take(jnp.where(jnp.abs(force) < UNBOUNDED, gear, jnp.sign(gear)) * force, own)
-    low, high = (add_at(zero, topology.actuator_dof[own], x) for x in (reach.min(1), reach.max(1)))
+    low, high = (zero.at[topology.actuator_dof[own]].add(x) for x in (reach.min(1), reach.max(1)))
     return jnp.where(low < high, low, -UNBOUNDED), jnp.where(low < high, high, UNBOUNDED)
 
 
@@ -77,12 +77,10 @@ def whole_turns(model: Model, lengths: Lengths | None, setpoint: Array) -> Array
     )
     first, second = norm(wrench[:, :3]), norm(wrench[:, 3:])
     period = 2 * math.pi * gear * jnp.where(on_ball[turns], first, jnp.where(first > 0, 0, second))
-    whole = period * jnp.round(
-        safe_divide(take(setpoint, chosen) - take(lengths.length, np.flatnonzero(turns)), period)
-    )
+    whole = period * jnp.round(safe_divide(setpoint[chosen] - lengths.length[np.flatnonzero(turns)], period))
     is_servo = gain == -bias[:, 1]
     if model.actuator_gain_slope is not None:
-        is_servo &= jnp.all(take(model.actuator_gain_slope, chosen) == 0, 1)
+        is_servo &= jnp.all(model.actuator_gain_slope[chosen] == 0, 1)
     return put(jnp.zeros_like(setpoint), chosen, jnp.where(is_servo & (gain != 0), whole, 0))
 
 
@@ -92,8 +90,8 @@ def _within_tendon_ranges(model: Model, force: Array, resistance: Array) -> tupl
     actuator, _, tendon, _ = rows[rows[:, 1] == Transmission.TENDON].T
     if model.tendon_effort_range is None or not len(actuator):
         return force, resistance
-    total = add_at(jnp.zeros(model.topology.tendon_count, force.dtype), tendon, take(force, actuator))
-    excess = take(safe_divide(total - clamp(total, *ends(model.tendon_effort_range)), total), tendon)
+    total = add_at(jnp.zeros(model.topology.tendon_count, force.dtype), tendon, force[actuator])
+    excess = safe_divide(total - clamp(total, *ends(model.tendon_effort_range)), total)[tendon]
     excess = put(jnp.zeros_like(force), actuator, excess)
     return force * (1 - excess), jnp.where(excess != 0, 0, resistance)
 
@@ -114,10 +112,10 @@ def _wanted(
     """[actuator]: the force at the step's end if no speed changes, before its range, and its resistance."""
     topology, gear = model.topology, model.actuator_gear
     dof, swept = np.maximum(topology.actuator_dof, 0), topology.actuator_rows[:, 0]
-    speed = gear * take(qd, dof)
-    length = gear * (take(q, topology.dof_coord[dof]) + model.actuator_ref)
+    speed = gear * qd[dof]
+    length = gear * (q[topology.dof_coord[dof]] + model.actuator_ref)
     if lengths is not None:
-        speed = put(speed, swept, matvec(lengths.jacobian, take(qd, tree_of(topology).dofs)))
+        speed = put(speed, swept, matvec(lengths.jacobian, qd[tree_of(topology).dofs]))
         length = put(length, swept, lengths.length)
     constant, per_length, per_speed = jnp.unstack(model.actuator_bias, axis=-1)
     if model.actuator_gain_slope is not None:
@@ -142,10 +140,10 @@ def actuate(
     direct = np.setdiff1d(np.arange(topology.actuator_count), swept)
     force = clamp(wanted, low, high)
     # The range of a joint's only motor is that joint's limit.
-    is_sole = (np.sum(dof[:, None] == topology.actuator_dof, 1) == 1) & ~take(is_driven(model), dof)
+    is_sole = (np.sum(dof[:, None] == topology.actuator_dof, 1) == 1) & ~is_driven(model)[dof]
     resistance, fits = positive(gear * gear * slope), force == wanted
     parts = gear * force, fits * resistance, is_sole * gear * (wanted - force), (fits | is_sole) * resistance
-    total, resistance, beyond, whole = (add_at(zero, dof[direct], take(x, direct) if len(swept) else x) for x in parts)
+    total, resistance, beyond, whole = (zero.at[dof[direct]].add(x[direct] if len(swept) else x) for x in parts)
     total = total if added is None else total + added
     if lengths is None:
         held = clamp(total, least, most)
@@ -154,7 +152,7 @@ def actuate(
 
     wanted, slope, low, high, gear = take((wanted, slope, low, high, gear), swept)
     alone = _is_alone_on_joint(topology)
-    by_joint = safe_divide(take(jnp.stack([least, most], 1), dof[swept]), gear[:, None])
+    by_joint = safe_divide(jnp.stack([least, most], 1)[dof[swept]], gear[:, None])
     low, high = (jnp.where(alone, clamp(x, by_joint.min(1), by_joint.max(1)), x) for x in (low, high))
     force = clamp(wanted, low, high)
     total += on_tree_dofs(model, matvec_transposed(lengths.jacobian, force))

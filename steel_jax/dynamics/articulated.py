@@ -29,7 +29,7 @@ def inertial_wrenches(
     tree = tree_of(model.topology)
     joint_twist = frames.motion_subspace * qd[:, None]
     twist = sum_over_ancestors(tree, joint_twist)
-    change = cross_motion(take(twist, tree.dof_link_end), joint_twist)
+    change = cross_motion(twist[tree.dof_link_end], joint_twist)
     if qdd is not None:
         change = change + frames.motion_subspace * qdd[:, None]
     twist, change = take((twist, sum_over_ancestors(tree, change)), tree.body_dof[bodies])
@@ -63,15 +63,15 @@ def factor(tree: Tree, axes: Array, inertia: Array, bias: Array, added: Array, f
     `W[r, d]`. `added` is the inertia that armature and implicit forces add.
     """
     count, lineage = len(tree.dofs), tree.lineage
-    loads = jnp.concatenate([take(inertia.reshape(-1, 36).T, 6 * _ROWS + _COLUMNS).T, bias], 1)
+    loads = jnp.concatenate([inertia.reshape(-1, 36).T[6 * _ROWS + _COLUMNS].T, bias], 1)
     loads = add_at(jnp.zeros((count + 1, loads.shape[1]), loads.dtype), tree.body_place[tree.bodies], loads)
 
     @jax.checkpoint
     def through_joint(load: Array, axis: Array, added: Array, force: Array) -> tuple[Array, tuple[Array, ...]]:
-        along = matvec(take(load, _SYMMETRIC), axis)
+        along = matvec(load[_SYMMETRIC], axis)
         scale = inverse_root(dot(along, axis) + added)
         along, drive = scale * along, scale * (force - dot(load[-6:], axis))
-        taken = jnp.concatenate([take(along, _ROWS) * take(along, _COLUMNS), -drive * along])
+        taken = jnp.concatenate([along[_ROWS] * along[_COLUMNS], -drive * along])
         return load - taken, (scale, along, drive)
 
     def inward(loads: Array, dof: tuple[Array, ...]) -> tuple[Array, tuple[Array, ...]]:

@@ -28,7 +28,7 @@ def predict(model: Model, frames: Frames, qd: Array, body_f: Array, force: Array
     mass, inertia, applied, rotation = take(
         (model.body_mass, model.body_inertia, body_f, frames.body.rotation), tree.free_bodies
     )
-    to_joint = rotations.conjugate(take(model.joint_X_p, tree.free_body_joints)[:, 3:])
+    to_joint = rotations.conjugate(model.joint_X_p[tree.free_body_joints][:, 3:])
     inertia = world_inertia(inertia, rotations.multiply(to_joint, rotation))
     effective = inertia + diagonal(armature[:, 3:])
     per_mass, per_inertia = inverse_root(mass[:, None] + armature[:, :3]), inverse_cholesky3(effective)

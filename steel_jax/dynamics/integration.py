@@ -14,8 +14,8 @@ from steel_jax.math.vectors import clamp, positive, unit
 
 def centres_of_mass(model: Model, joints: np.ndarray) -> Array:
     """[joint, 3]: that of each joint's child, in the child's anchor frame."""
-    child = Pose.unpack(take(model.joint_X_c, joints)).inverse()
-    return child.point(take(model.body_com, model.topology.joint_child[joints]))
+    child = Pose.unpack(model.joint_X_c[joints]).inverse()
+    return child.point(model.body_com[model.topology.joint_child[joints]])
 
 
 def advance(model: Model, q: Array, rounding: Array, qd: Array, dt: Array) -> tuple[Array, Array]:
@@ -30,15 +30,15 @@ def advance(model: Model, q: Array, rounding: Array, qd: Array, dt: Array) -> tu
         return starts[joints, None] + np.arange(size)
 
     scalar = np.flatnonzero(topology.dof_is_scalar)
-    shifted, turned = [(topology.dof_coord[scalar], dt * take(qd, scalar))], []
+    shifted, turned = [(topology.dof_coord[scalar], dt * qd[scalar])], []
     if len(tree.ball_joints):
         coords = span(topology.joint_q_start, tree.ball_joints, 4)
-        spin = take(qd, span(topology.joint_qd_start, tree.ball_joints, 3))
-        turned.append((coords, rotations.turn(take(q, coords), dt * spin)))
+        spin = qd[span(topology.joint_qd_start, tree.ball_joints, 3)]
+        turned.append((coords, rotations.turn(q[coords], dt * spin)))
     if len(tree.free_joints):
         coords = span(topology.joint_q_start, tree.free_joints, 7)
-        before = take(q, coords[:, 3:])
-        twist = take(qd, span(topology.joint_qd_start, tree.free_joints, 6))
+        before = q[coords[:, 3:]]
+        twist = qd[span(topology.joint_qd_start, tree.free_joints, 6)]
         com = centres_of_mass(model, tree.free_joints)
         rotation = rotations.turn(before, dt * twist[:, 3:])
         # The centre of mass is what moves in a straight line.
@@ -50,7 +50,7 @@ def advance(model: Model, q: Array, rounding: Array, qd: Array, dt: Array) -> tu
 
     def written(table: Array, coords: np.ndarray, values: Array) -> Array:
         chosen = np.flatnonzero(moves[coords])
-        return put(table, coords.ravel()[chosen], take(values.ravel(), chosen))
+        return put(table, coords.ravel()[chosen], values.ravel()[chosen])
 
     next_q, next_rounding = q, jnp.zeros_like(q)
     for coords, shift in shifted:

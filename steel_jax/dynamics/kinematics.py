@@ -9,7 +9,7 @@ from jax import Array, lax
 from steel_jax.data.model import Model
 from steel_jax.data.tree import Tree, tree_of
 from steel_jax.math import rotations
-from steel_jax.math.indexing import add_at, choose, row, set_row, take, with_zero
+from steel_jax.math.indexing import choose, row, set_row, take, with_zero
 from steel_jax.math.rotations import Pose, with_identity
 from steel_jax.math.spatial import Motion, spatial
 from steel_jax.math.vectors import cross, matmul, transpose, unit
@@ -31,11 +31,11 @@ def frames(model: Model, joint_q: Array) -> Frames:
     tree = tree_of(topology)
     links = tree.links
     coords = jnp.concatenate([joint_q, jnp.array([0, 1], joint_q.dtype)])
-    axis = take(with_zero(model.joint_axis), links.dof)
-    direct = Pose.unpack(take(coords, links.pose))
-    hinged = rotations.from_axis_angle(axis, take(coords, links.hinge))
+    axis = with_zero(model.joint_axis)[links.dof]
+    direct = Pose.unpack(coords[links.pose])
+    hinged = rotations.from_axis_angle(axis, coords[links.hinge])
     motion = Pose(
-        direct.position + axis * take(coords, links.slide)[:, None],
+        direct.position + axis * coords[links.slide][:, None],
         unit(choose(links.hinge < topology.coord_count, hinged, direct.rotation)),
     )
     before = take(with_identity(Pose.unpack(model.joint_X_p)), links.before)
@@ -44,12 +44,12 @@ def frames(model: Model, joint_q: Array) -> Frames:
 
     body = take(poses, tree.body_link)
     com = body.point(with_zero(model.body_com))
-    origin = take(com, tree.body_root)
+    origin = com[tree.body_root]
     anchor = take(poses, links.parent[tree.dof_link]).compose(take(before, tree.dof_link))
     local = choose(topology.dof_is_scalar, model.joint_axis, tree.dof_fixed_axis.astype(joint_q.dtype))
     direction = rotations.rotate(anchor.rotation, local)
     # A free joint turns about the centre of mass, which is the origin.
-    turning = choose(tree.dof_is_free, 0.0, cross(anchor.position - take(origin, tree.dof_body), direction))
+    turning = choose(tree.dof_is_free, 0.0, cross(anchor.position - origin[tree.dof_body], direction))
     linear = tree.dof_is_linear
     return Frames(body, com, origin, spatial(choose(linear, direction, turning), choose(linear, 0.0, direction)))
 
@@ -68,7 +68,7 @@ def sum_over_ancestors(tree: Tree, per_dof: Array) -> Array:
     """[dof + 1, ...]: the sum over each DOF and all between it and the world, by pointer jumping."""
     total = with_zero(per_dof)
     for jump in tree.dof_jumps:
-        total = total + take(total, jump)
+        total = total + total[jump]
     return total
 
 
@@ -76,14 +76,14 @@ def sum_over_subtree(tree: Tree, per_body: Array) -> Array:
     """[body, ...]: the sum over each body and all that it carries."""
     total = with_zero(per_body)
     for jump in tree.body_jumps:
-        total = add_at(total, jump, total)
+        total = total.at[jump].add(total)
     return total[:-1]
 
 
 def body_motion(model: Model, frames: Frames, joint_qd: Array) -> Motion:
     """[body + 1]: each body's velocity field."""
     tree = tree_of(model.topology)
-    twist = take(sum_over_ancestors(tree, frames.motion_subspace * joint_qd[:, None]), tree.body_dof)
+    twist = sum_over_ancestors(tree, frames.motion_subspace * joint_qd[:, None])[tree.body_dof]
     return Motion(frames.origin, twist[:, :3], twist[:, 3:])
 
 

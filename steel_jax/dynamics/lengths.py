@@ -11,7 +11,7 @@ from steel_jax.data.topology import Topology
 from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.integration import centres_of_mass
 from steel_jax.math import rotations
-from steel_jax.math.indexing import choose, take
+from steel_jax.math.indexing import choose
 from steel_jax.math.vectors import cross, matvec_transposed, unit
 
 
@@ -30,7 +30,7 @@ def dof_selector(topology: Topology, dofs: np.ndarray) -> np.ndarray:
 
 def joint_rotation(topology: Topology, q: Array, joints: np.ndarray) -> Array:
     """[joint, 4]: the quaternion of ball or free `joints`."""
-    return unit(take(q, topology.joint_q_start[joints + 1, None] + np.arange(-4, 0)))
+    return unit(q[topology.joint_q_start[joints + 1, None] + np.arange(-4, 0)])
 
 
 def joint_jacobian(model: Model, q: Array, joints: np.ndarray, force: Array, torque: Array) -> Array:

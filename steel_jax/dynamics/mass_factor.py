@@ -45,7 +45,7 @@ class MassFactor(NamedTuple):
         """[place, column]: rows of `W`, within their windows or over all tree DOFs."""
         levels, depth = tree.levels_up(places, windowed=windowed), len(tree.lineage)
         source = np.where(levels < depth, depth * places[:, None] + levels, self.tree.size)
-        return take(with_zero(self.tree.ravel()), source)
+        return with_zero(self.tree.ravel())[source]
 
     def scale(self, tree: Tree, jacobian: Array) -> Array:
         """[..., tree DOF]: `jacobian @ W`, over the entries or blocks of `W` that are not zero."""
@@ -63,7 +63,7 @@ class MassFactor(NamedTuple):
 
 def unscaled(tree: Tree, factor: Array, scaled: Array) -> Array:
     """[tree DOF]: `W @ scaled`, for a `factor` as in `MassFactor.tree`."""
-    return dot(factor, take(with_zero(scaled), tree.lineage.T))
+    return dot(factor, with_zero(scaled)[tree.lineage.T])
 
 
 def in_threes(rows: Array) -> list[Array]:
@@ -77,7 +77,7 @@ def per_dof(model: Model, on_tree: Array, on_free: Array) -> Array:
     source = np.concatenate([tree.dofs, tree.free_body_dofs.ravel()])
     position = np.full(model.topology.dof_count, len(source))
     position[source] = np.arange(len(source))
-    return take(with_zero(jnp.concatenate([on_tree, on_free.ravel()])), position)
+    return with_zero(jnp.concatenate([on_tree, on_free.ravel()]))[position]
 
 
 def on_tree_dofs(model: Model, values: Array) -> Array:
@@ -88,8 +88,8 @@ def on_tree_dofs(model: Model, values: Array) -> Array:
 def scaled_force(model: Model, mass_factor: MassFactor, impulse: Array) -> ScaledVelocity:
     """The change that a generalised `impulse` [dof] makes."""
     tree = tree_of(model.topology)
-    free = matvec(mass_factor.free, take(impulse, tree.free_body_dofs).reshape(-1, 2, 3))
-    return ScaledVelocity(mass_factor.scale(tree, take(impulse, tree.dofs)), free.reshape(-1, 6))
+    free = matvec(mass_factor.free, impulse[tree.free_body_dofs].reshape(-1, 2, 3))
+    return ScaledVelocity(mass_factor.scale(tree, impulse[tree.dofs]), free.reshape(-1, 6))
 
 
 def velocity_change(model: Model, mass_factor: MassFactor, change: ScaledVelocity) -> Array:
@@ -113,7 +113,7 @@ def tree_jacobian(
     tree = tree_of(model.topology)
     origin = take(frames.origin, body)[:, None] if against is None else frames.origin[tree.bodies[0]]
     moment = torque + cross(point - origin, force)
-    power = matvec(take(frames.motion_subspace, tree.dofs), jnp.concatenate([force, moment], -1))
+    power = matvec(frames.motion_subspace[tree.dofs], jnp.concatenate([force, moment], -1))
 
     def moves(body: Index) -> Array:
         place = take(tree.body_place.astype(np.int32), body)[:, None]
@@ -130,7 +130,7 @@ def link_responses(tree: Tree, frames: Frames, mass_factor: MassFactor) -> Array
     One pass down the trees gives `J @ W` for all links. A contact then costs its window, and not the square of that.
     """
     count = len(tree.dofs)
-    own = take(frames.motion_subspace, tree.dofs), mass_factor.rows(tree, np.arange(count), windowed=True)
+    own = frames.motion_subspace[tree.dofs], mass_factor.rows(tree, np.arange(count), windowed=True)
 
     def outward(table: Array, dof: tuple[Array, ...]) -> tuple[Array, None]:
         place, parent, axis, scaled = dof
@@ -163,7 +163,7 @@ def free_rows(
     Rows are zero where the body is no free body.
     """
     tree = tree_of(model.topology)
-    joint_axes = rotations.to_matrix(take(model.joint_X_p, tree.free_body_joints)[:, 3:])
+    joint_axes = rotations.to_matrix(model.joint_X_p[tree.free_body_joints][:, 3:])
     scaling = matmul(mass_factor.free, transpose(joint_axes)[:, None])
     index = take(tree.free_body_index.astype(np.int32), body)
     wrench = jnp.stack([force, torque + cross(point - take(frames.com, body)[:, None], force)], 2)

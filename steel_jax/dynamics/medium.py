@@ -11,7 +11,7 @@ from steel_jax.data.record import present
 from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.kinematics import Frames, body_motion, sum_over_subtree
 from steel_jax.math import rotations
-from steel_jax.math.indexing import add_at, take
+from steel_jax.math.indexing import add_at
 from steel_jax.math.spatial import spatial, wrench_at
 from steel_jax.math.vectors import dot, matvec, safe_divide, safe_sqrt, transpose
 
@@ -26,7 +26,7 @@ def motor_gravcomp(model: Model, frames: Frames) -> Array | None:
     if not len(dofs) or model.body_gravcomp is None:
         return None
     carried = sum_over_subtree(tree, wrench_at(_lift(model), (frames.com - frames.origin)[:-1]))
-    force = dot(take(frames.motion_subspace, dofs), take(carried, tree.dof_body[dofs]))
+    force = dot(frames.motion_subspace[dofs], carried[tree.dof_body[dofs]])
     return add_at(jnp.zeros_like(model.joint_qd), dofs, force)
 
 

@@ -10,7 +10,7 @@ from steel_jax.dynamics.effort import Effort
 from steel_jax.dynamics.kinematics import Frames
 from steel_jax.dynamics.lengths import joint_rotation
 from steel_jax.math import rotations
-from steel_jax.math.indexing import add_at, take
+from steel_jax.math.indexing import take
 from steel_jax.math.rotations import Pose
 from steel_jax.math.spatial import wrench_at
 from steel_jax.math.vectors import cross, matvec, matvec_transposed, outer, positive
@@ -42,7 +42,7 @@ def joint_springs(model: Model, q: Array, qd: Array) -> Effort:
         dofs = (topology.joint_qd_start[joints + 1, None] + np.arange(-3, 0)).ravel()
         now, rest = (joint_rotation(topology, x, joints) for x in (q, model.joint_rest_q))
         back = rotations.to_rotation_vector(rotations.multiply(rest, rotations.conjugate(now)))
-        spring = add_at(spring, dofs, take(model.joint_stiffness, dofs) * back.ravel())
+        spring = spring.at[dofs].add(model.joint_stiffness[dofs] * back.ravel())
         damped[dofs] = True
     damping = jnp.where(damped, model.joint_damping, 0)
     return Effort(spring - damping * qd, positive(damping))
@@ -56,13 +56,13 @@ def anchor_loads(model: Model, frames: Frames, qd: Array, dt: Array) -> tuple[Ar
     """
     topology, joints = model.topology, tree_of(model.topology).anchored_joints
     bodies, dofs = topology.joint_child[joints], topology.joint_qd_start[joints, None] + np.arange(6)
-    parent = Pose.unpack(take(model.joint_X_p, joints))
-    anchor = take(frames.body, bodies).point(take(model.joint_X_c, joints)[:, :3])
-    axes, lever = take(frames.motion_subspace, dofs), anchor - take(frames.origin, bodies)
-    twist, directions = matvec_transposed(axes, take(qd, dofs)), axes[:, :3, :3]
+    parent = Pose.unpack(model.joint_X_p[joints])
+    anchor = take(frames.body, bodies).point(model.joint_X_c[joints][:, :3])
+    axes, lever = frames.motion_subspace[dofs], anchor - frames.origin[bodies]
+    twist, directions = matvec_transposed(axes, qd[dofs]), axes[:, :3, :3]
     velocity = twist[:, :3] + cross(twist[:, 3:], lever)
     stiffness, damping, armature = take((model.joint_stiffness, model.joint_damping, model.joint_armature), dofs[:, :3])
-    rest = parent.point(take(model.joint_rest_q, topology.dof_coord[dofs[:, :3]]))
+    rest = parent.point(model.joint_rest_q[topology.dof_coord[dofs[:, :3]]])
     force = stiffness * matvec(directions, rest - anchor) - damping * matvec(directions, velocity)
     mass, units = armature + dt * positive(damping), wrench_at(directions, lever[:, None])
     bias = mass * matvec(directions, cross(twist[:, 3:], velocity)) - force

@@ -26,14 +26,14 @@ def predict(
         if len(tree.anchored_joints):
             places = np.searchsorted(tree.bodies, model.topology.joint_child[tree.anchored_joints])
             at_anchors = passive.anchor_loads(model, frames, qd, dt)
-            inertia, bias = add_at(inertia, places, at_anchors[0]), add_at(bias, places, at_anchors[1])
+            inertia, bias = inertia.at[places].add(at_anchors[0]), bias.at[places].add(at_anchors[1])
             moved = np.isin(model.topology.dof_joint, tree.anchored_joints) & tree.dof_is_linear
             armature = jnp.where(moved, 0, armature)
         axes, added, force = take((frames.motion_subspace, armature + dt * effort.resistance, effort.force), tree.dofs)
         # A DOF with no axis and no force passes on its load and does not accelerate.
         axes, force = choose(kinematic[tree.dofs], (0.0, 0.0), (axes, force))
         tree_factor, acceleration = articulated.factor(tree, axes, inertia, bias, added, force)
-        tree_qd = take(qd, tree.dofs) + dt * acceleration
+        tree_qd = qd[tree.dofs] + dt * acceleration
     if len(tree.free_bodies):
         free_factor, free_qd = free_bodies.predict(model, frames, qd, body_f, effort.force, dt)
     factors = MassFactor(
@@ -48,4 +48,4 @@ def transport(model: Model, qd: Array) -> Array:
     The joint's linear velocity follows the centre of mass, where a spatial velocity stays at one point.
     """
     linear = model.topology.joint_qd_start[tree_of(model.topology).free_joints, None] + [0, 1, 2]
-    return add_at(jnp.zeros_like(qd), linear.ravel(), cross(take(qd, linear + 3), take(qd, linear)).ravel())
+    return add_at(jnp.zeros_like(qd), linear.ravel(), cross(qd[linear + 3], qd[linear]).ravel())

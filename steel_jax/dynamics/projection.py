@@ -103,8 +103,8 @@ def conserved(
         return next_qd, jnp.array(False)
     floating, mass, axes = (
         len(base_dofs),
-        take(model.body_mass, bodies)[:, None],
-        take(frames.motion_subspace, base_dofs),
+        model.body_mass[bodies][:, None],
+        frames.motion_subspace[base_dofs],
     )
 
     def total(values: Array) -> Array:
@@ -121,8 +121,8 @@ def conserved(
 
     def of_bases(values: Array) -> Array:
         """[body, 3]: the linear part of each one's floating base in `values` [dof], in world axes."""
-        vectors = matvec_transposed(axes[:, :3, :3], take(values, base_dofs[:, :3]))
-        return take(with_zero(vectors), np.minimum(of_body, floating))
+        vectors = matvec_transposed(axes[:, :3, :3], values[base_dofs[:, :3]])
+        return with_zero(vectors)[np.minimum(of_body, floating)]
 
     # Velocities are taken from the base's, so that rounding does not grow with its speed.
     relative = put(next_qd, base_dofs[:, :3].ravel(), jnp.zeros(3 * floating, qd.dtype))
@@ -139,12 +139,12 @@ def conserved(
     fixed = np.arange(floating, count)
     scale = _scale(*take((found.energy - wanted.energy, found.energy + rotors, found.energy, weight), fixed))
     if not floating:
-        return next_qd * take(jnp.append(scale, 1), of_dof), jnp.array(False)
+        return next_qd * jnp.append(scale, 1)[of_dof], jnp.array(False)
     inertia = total(new.inertia + point_inertia(mass[:, 0], new.position))
     kept, linear, spin = _floating(*take((wanted, found, weight, inertia, rotors), np.arange(floating)), elapsed)
-    scaled = next_qd * take(jnp.concatenate([kept, scale, jnp.ones(1, qd.dtype)]), of_dof)
-    linear = take(next_qd, base_dofs[:, :3]) + matvec(axes[:, :3, :3], linear)
-    spin = take(scaled, base_dofs[:, 3:]) + matvec(axes[:, 3:, 3:], spin)
+    scaled = next_qd * jnp.concatenate([kept, scale, jnp.ones(1, qd.dtype)])[of_dof]
+    linear = next_qd[base_dofs[:, :3]] + matvec(axes[:, :3, :3], linear)
+    spin = scaled[base_dofs[:, 3:]] + matvec(axes[:, 3:, 3:], spin)
     owed = -(wanted.about_centre(weight[:, None])[1] + rotors)[:floating]
     return put(scaled, base_dofs.ravel(), spatial(linear, spin).ravel()), jnp.any(owed > MOST_OWED * weight[:floating])
 

@@ -13,7 +13,7 @@ from steel_jax.dynamics.kinematics import Frames, shape_poses
 from steel_jax.dynamics.lengths import Lengths, dof_selector
 from steel_jax.dynamics.mass_factor import tree_jacobian
 from steel_jax.dynamics.wrapping import wrap
-from steel_jax.math.indexing import add_at, choose, put, take
+from steel_jax.math.indexing import choose, put, take
 from steel_jax.math.vectors import clamp, matvec, norm, positive, safe_divide, unit, vector
 
 
@@ -25,20 +25,20 @@ def tendon_lengths(model: Model, q: Array, frames: Frames) -> Lengths | None:
     jacobian = jnp.zeros((topology.tendon_count, len(tree_of(topology).dofs)), q.dtype)
     if topology.term_count:
         (tendon, dof), weight = topology.tendon_terms.T, present(model.tendon_term_weight)
-        length = add_at(length, tendon, weight * (take(q, topology.dof_coord[dof]) + present(model.tendon_term_ref)))
-        jacobian = add_at(jacobian, tendon, jnp.where(dof_selector(topology, dof), weight[:, None], 0))
+        length = length.at[tendon].add(weight * (q[topology.dof_coord[dof]] + present(model.tendon_term_ref)))
+        jacobian = jacobian.at[tendon].add(jnp.where(dof_selector(topology, dof), weight[:, None], 0))
     if topology.segment_count:
         tendon, weight = topology.tendon_segments[:, 0], present(model.tendon_segment_weight)
         segments = _segments(model, frames)
-        length = add_at(length, tendon, weight * segments.length)
-        jacobian = add_at(jacobian, tendon, weight[:, None] * segments.jacobian)
+        length = length.at[tendon].add(weight * segments.length)
+        jacobian = jacobian.at[tendon].add(weight[:, None] * segments.jacobian)
     return Lengths(length, jacobian)
 
 
 def _segments(model: Model, frames: Frames) -> Lengths:
     topology, poses = model.topology, shape_poses(model, frames)
     owners, (_, *sites, obstacle, side) = topology.shape_body % (topology.body_count + 1), topology.tendon_segments.T
-    start, end = (take(poses.position, shapes) for shapes in sites)
+    start, end = (poses.position[shapes] for shapes in sites)
 
     def straight(bodies: list[np.ndarray], start: Array, end: Array) -> Lengths:
         along = unit(end - start)[:, None]
@@ -50,7 +50,7 @@ def _segments(model: Model, frames: Frames) -> Lengths:
         return lengths
     obstacle, side, (start, end) = obstacle[rows], side[rows], take((start, end), rows)
     frame, radius = take((poses, model.shape_scale[:, 0]), obstacle)
-    *ends, beside = (frame.inverse().point(x) for x in (start, end, take(poses.position, np.maximum(side, 0))))
+    *ends, beside = (frame.inverse().point(x) for x in (start, end, poses.position[np.maximum(side, 0)]))
     path = wrap(ends[0], ends[1], radius, topology.shape_type[obstacle] == ShapeType.SPHERE, beside, side >= 0)
     onto = straight([owners[sites[0][rows]], owners[obstacle]], start, frame.point(path.first))
     off = straight([owners[obstacle], owners[sites[1][rows]]], frame.point(path.last), end)
@@ -67,7 +67,7 @@ def spring_dampers(model: Model, tendons: Lengths, qd: Array, dt: Array | None =
     stretch = tendons.length - clamp(tendons.length, *jnp.unstack(present(model.tendon_rest_length), axis=-1))
     spring, speed = (
         present(model.tendon_stiffness) * stretch,
-        matvec(tendons.jacobian, take(qd, tree_of(topology).dofs)),
+        matvec(tendons.jacobian, qd[tree_of(topology).dofs]),
     )
     low, high = jnp.full_like(spring, -UNBOUNDED), jnp.full_like(spring, UNBOUNDED)
     if np.any(cable := topology.tendon_is_cable != 0):

@@ -9,18 +9,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from steel_jax import sensors
+from steel_jax import Control, Model, State, flagged, sensors, step
 from steel_jax.compiler.staging import staged
-from steel_jax.data.model import Model
 from steel_jax.data.record import Record
-from steel_jax.data.state import Control, State
 from steel_jax.envs.context import TaskContext
 from steel_jax.envs.motors import TorqueSpeed
 from steel_jax.envs.task import Task
 from steel_jax.math.indexing import choose
 from steel_jax.math.vectors import clamp
-from steel_jax.pipeline.status import flagged
-from steel_jax.pipeline.step import step
 
 Simulator = Callable[[Model, State, Control], State]
 

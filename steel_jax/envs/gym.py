@@ -9,7 +9,7 @@ from gymnasium.spaces import Box
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from steel_jax.batch.worlds import reset, vmap_worlds
+from steel_jax import reset, vmap_worlds
 from steel_jax.envs.env import Env, EnvState
 
 

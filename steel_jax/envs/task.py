@@ -7,10 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from steel_jax.batch.tangent import perturb
-from steel_jax.data.model import Model
-from steel_jax.data.options import Options
-from steel_jax.data.state import Control, State
+from steel_jax import Control, Model, Options, State, perturb
 from steel_jax.envs.context import TaskContext
 
 

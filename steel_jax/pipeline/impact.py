@@ -206,9 +206,7 @@ def _applied_change(context: StepContext) -> ScaledVelocity:
     model, frames, tree = context.model, context.frames, tree_of(context.model.topology)
     force = context.loads.body_f[:, :3] + model.body_mass[:, None] * model.gravity
     wrench = spatial(force, context.loads.body_f[:, 3:] + cross((frames.com - frames.origin)[:-1], force))
-    applied = context.loads.effort.force + dot(
-        frames.motion_subspace, take(sum_over_subtree(tree, wrench), tree.dof_body)
-    )
+    applied = context.loads.effort.force + dot(frames.motion_subspace, sum_over_subtree(tree, wrench)[tree.dof_body])
     return scaled_force(model, context.mass_factor, context.force_dt * applied)
 
 
@@ -229,12 +227,12 @@ def _lag(context: StepContext, applied: ScaledVelocity, constraints: ScaledVeloc
 
     most, square = 4 * per_root(applied), per_root(whole)
     smooth = jnp.where(square > most, safe_divide(most, square), 1)
-    return 0.5 * take(smooth, tree.body_root[tree.dof_body]) * velocity_change(model, context.mass_factor, whole)
+    return 0.5 * smooth[tree.body_root[tree.dof_body]] * velocity_change(model, context.mass_factor, whole)
 
 
 def _off_chord(context: StepContext, tumble: Array, fraction: Array) -> Array:
     """[lone body, 3]: what puts a spin that has done this `fraction` of its `tumble` back at the energy it had."""
-    start = take(context.qd, tree_of(context.model.topology).free_body_dofs[:, 3:])
+    start = context.qd[tree_of(context.model.topology).free_body_dofs[:, 3:]]
     per_inertia, chord = transpose(context.mass_factor.free[:, 1]), start + fraction * tumble
     per_inertia /= lax.stop_gradient(jnp.trace(per_inertia, axis1=1, axis2=2))[:, None, None]
     had, has = (jnp.sum(solve3(per_inertia, spin) ** 2, -1) + SLOW for spin in (start, chord))

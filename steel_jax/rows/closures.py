@@ -48,7 +48,7 @@ def closure_wrenches(context: StepContext) -> ClosureWrenches:
     joints, _ = closure_table(topology)
     bodies = np.stack([topology.joint_parent[joints], topology.joint_child[joints]], 1) % (topology.body_count + 1)
     parent, child = (
-        take(context.frames.body, bodies[:, side]).compose(Pose.unpack(take(frame, joints)))
+        take(context.frames.body, bodies[:, side]).compose(Pose.unpack(frame[joints]))
         for side, frame in enumerate((model.joint_X_p, model.joint_X_c))
     )
     # Where both sides move, they are pushed at one point, so that an open closure is no couple.
@@ -58,7 +58,7 @@ def closure_wrenches(context: StepContext) -> ClosureWrenches:
 
     world_axes = jnp.broadcast_to(jnp.eye(3, dtype=middle.dtype), (len(joints), 3, 3))
     welded = rotations.to_rotation_vector(rotations.multiply(parent.rotation, rotations.conjugate(child.rotation)))
-    axis = unit(take(model.joint_axis, np.minimum(topology.joint_qd_start[joints], topology.dof_count - 1)))
+    axis = unit(model.joint_axis[np.minimum(topology.joint_qd_start[joints], topology.dof_count - 1)])
     first = unit(cross(axis, choose(jnp.abs(axis[:, 2]) > 0.9, world_axes[:, 0], world_axes[:, 2])))
     held = rotations.rotate(parent.rotation[:, None], jnp.stack([first, cross(axis, first), axis], 1))
     own = rotations.rotate(child.rotation, axis)
@@ -96,7 +96,7 @@ def closures(context: StepContext) -> Equalities | None:
     )
     rows = np.flatnonzero(exists)
     jacobian, error = take(((parent - child).reshape(exists.size, -1), unit_rows.error.ravel()), rows)
-    factor = jnp.where(take(model.joint_enabled, joints[rows // 6]) > 0, safe_divide(1.0, norm(jacobian), REDUNDANT), 0)
+    factor = jnp.where(model.joint_enabled[joints[rows // 6]] > 0, safe_divide(1.0, norm(jacobian), REDUNDANT), 0)
     return Equalities(tree_jacobians(context, factor[:, None] * jacobian), factor * error, factor)
 
 

@@ -31,7 +31,7 @@ def mimics(context: StepContext) -> Equalities | None:
     if not topology.mimic_count:
         return None
     selects = jnp.asarray(dof_selector(topology, topology.mimic_dofs), context.q.dtype)
-    ends = Lengths(take(context.q, topology.dof_coord[topology.mimic_dofs]), selects)
+    ends = Lengths(context.q[topology.dof_coord[topology.mimic_dofs]], selects)
     coeffs = model.mimic_coeffs if model.mimic_curve is None else jnp.hstack([model.mimic_coeffs, model.mimic_curve])
     return _coupled(context, ends, coeffs, model.mimic_enabled)
 

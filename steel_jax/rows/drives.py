@@ -28,7 +28,7 @@ def bounded_drive_rows(context: StepContext) -> Rows | None:
     if (bounded := context.loads.bounded_drives) is None:
         return None
     dofs = scalar_dofs(context)
-    return implicit_rows(context, dof_jacobians(context, dofs), take(context.qd, dofs), *bounded)
+    return implicit_rows(context, dof_jacobians(context, dofs), context.qd[dofs], *bounded)
 
 
 def motor_impulse(context: StepContext, impulse: Array) -> Array:

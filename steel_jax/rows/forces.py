@@ -7,7 +7,6 @@ from steel_jax.data.record import present
 from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.effort import BoundedForces, Effort
 from steel_jax.dynamics.mass_factor import on_tree_dofs
-from steel_jax.math.indexing import take
 from steel_jax.math.vectors import matvec, matvec_transposed
 from steel_jax.rows.context import StepContext
 from steel_jax.rows.scalar import RowJacobians, tree_jacobians
@@ -34,7 +33,7 @@ def _force_rows(context: StepContext, forces: BoundedForces | None) -> Rows | No
     if forces is None:
         return None
     axes = tree_jacobians(context, forces.jacobian).eliminated(context)
-    start = matvec(forces.jacobian, take(context.qd, tree_of(context.model.topology).dofs))
+    start = matvec(forces.jacobian, context.qd[tree_of(context.model.topology).dofs])
     return implicit_rows(context, axes, start, Effort(forces.force, forces.resistance), forces.low, forces.high)
 
 

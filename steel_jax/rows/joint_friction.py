@@ -31,7 +31,7 @@ def joint_friction(context: StepContext) -> Rows | None:
         wrenches = joint_wrenches(
             model, context.frames, context.qd, context.predicted, context.loads.body_f, context.dt
         )
-        wrench = take(wrenches, tree.dof_body[dofs])
+        wrench = wrenches[tree.dof_body[dofs]]
         return norm(wrench[:, :3]) + norm(wrench[:, 3:])
 
     # Few models have a load coefficient, and the others skip the inverse dynamics.
@@ -64,9 +64,7 @@ def passive_joint_friction(context: StepContext) -> Rows | None:
     axes, linear = tree.dof_fixed_axis[dofs].astype(context.q.dtype), tree.dof_is_linear[dofs, None]
     torque = rotations.rotate(joint_rotation(topology, context.q, joints), jnp.asarray(axes * ~linear))
     jacobian = joint_jacobian(model, context.q, joints, jnp.asarray(axes * linear), torque)
-    return _friction_rows(
-        context, tree_jacobians(context, jacobian).eliminated(context), take(model.joint_friction, dofs)
-    )
+    return _friction_rows(context, tree_jacobians(context, jacobian).eliminated(context), model.joint_friction[dofs])
 
 
 def tendon_friction(context: StepContext) -> Rows | None:

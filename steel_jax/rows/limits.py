@@ -41,7 +41,7 @@ def position_limits(context: StepContext) -> Rows | None:
     model, dofs = context.model, scalar_dofs(context)
     if not context.options.enable_joint_limits or not len(dofs):
         return None
-    q = take(context.q, model.topology.dof_coord[dofs])
+    q = context.q[model.topology.dof_coord[dofs]]
     lower, upper = map(finite, take((model.joint_limit_lower, model.joint_limit_upper), dofs))
     return _limit_rows(context, dof_jacobians(context, dofs), q, lower, upper)
 
@@ -52,7 +52,7 @@ def ball_limits(context: StepContext) -> Rows | None:
     if not context.options.enable_joint_limits or not len(joints):
         return None
     turn = rotations.to_rotation_vector(joint_rotation(topology, context.q, joints))
-    spin = take(context.predicted, topology.joint_qd_start[joints, None] + np.arange(3))
+    spin = context.predicted[topology.joint_qd_start[joints, None] + np.arange(3)]
     axis = unit(turn + context.force_dt * spin)
     axes = tree_jacobians(context, joint_jacobian(model, context.q, joints, jnp.zeros_like(axis), axis))
     limit = finite(present(model.ball_limit))

@@ -8,7 +8,6 @@ from jax import Array, lax
 
 from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.effort import UNBOUNDED
-from steel_jax.math.indexing import take
 from steel_jax.math.vectors import dot, matvec, norm, safe_divide
 from steel_jax.rows.context import StepContext
 from steel_jax.solve.laws import Interval, Law
@@ -59,7 +58,7 @@ def scalar_dofs(context: StepContext) -> np.ndarray:
 def dof_jacobians(context: StepContext, dofs: np.ndarray) -> RowJacobians:
     tree = tree_of(context.model.topology)
     places, windowed = tree.dof_place[dofs], context.is_windowed
-    axes = RowJacobians(context.mass_factor.rows(tree, places, windowed=windowed), take(context.predicted, dofs))
+    axes = RowJacobians(context.mass_factor.rows(tree, places, windowed=windowed), context.predicted[dofs])
     if windowed:
         return axes._replace(support=Support(windows=jnp.asarray(tree.window_start[places, None])))
     pattern = tree.levels_up(places, windowed=False) < len(tree.lineage)
@@ -69,7 +68,7 @@ def dof_jacobians(context: StepContext, dofs: np.ndarray) -> RowJacobians:
 def tree_jacobians(context: StepContext, jacobian: Array) -> RowJacobians:
     """Of the rows [m, tree DOF] of a Jacobian."""
     tree = tree_of(context.model.topology)
-    return RowJacobians(context.mass_factor.scale(tree, jacobian), matvec(jacobian, take(context.predicted, tree.dofs)))
+    return RowJacobians(context.mass_factor.scale(tree, jacobian), matvec(jacobian, context.predicted[tree.dofs]))
 
 
 def effective_mass_of(context: StepContext, axes: RowJacobians) -> Array:

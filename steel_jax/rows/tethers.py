@@ -12,7 +12,7 @@ from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.effort import UNBOUNDED, finite
 from steel_jax.dynamics.integration import centres_of_mass
 from steel_jax.math import rotations
-from steel_jax.math.indexing import add_at, choose, take
+from steel_jax.math.indexing import choose, take
 from steel_jax.math.vectors import clamp, cross, dot, matmul, norm, unit, vector
 from steel_jax.rows.context import StepContext
 from steel_jax.rows.limits import approach
@@ -53,7 +53,7 @@ def tether_limits(context: StepContext) -> Rows | None:
     if (tethers := _tethers(context)) is None:
         return None
     model, dt, within = context.model, context.dt, context.options.joint_limit_activation_gap
-    pose, twist = take(context.q, tethers.coords), take(context.predicted, tethers.dofs)
+    pose, twist = context.q[tethers.coords], context.predicted[tethers.dofs]
     apart, lever = pose[:, :3], -rotations.rotate(unit(pose[:, 3:]), centres_of_mass(model, tethers.joints))
     velocity, distance = twist[:, :3] + cross(twist[:, 3:], lever), norm(apart)
     axes = jnp.broadcast_to(jnp.eye(3, dtype=dt.dtype), (len(apart), 3, 3))
@@ -89,8 +89,8 @@ def within_bounds(context: StepContext, q: Array) -> Array:
     if (tethers := _tethers(context)) is None:
         return q
     coords = tethers.coords[:, :3]
-    apart = take(q, coords)
-    direction = unit(apart, unit(take(context.q, coords), jnp.array([1, 0, 0], q.dtype)))
+    apart = q[coords]
+    direction = unit(apart, unit(context.q[coords], jnp.array([1, 0, 0], q.dtype)))
     move = clamp(norm(apart), tethers.shortest, tethers.longest) - norm(apart)
     move = jnp.where(_is_closed_to_ground(context.model, tethers.joints), 0, move)
-    return add_at(q, coords.ravel(), (move[:, None] * direction).ravel())
+    return q.at[coords.ravel()].add((move[:, None] * direction).ravel())

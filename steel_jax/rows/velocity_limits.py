@@ -31,7 +31,7 @@ def prescale(model: Model, qd: Array, options: Options) -> Array:
     members = np.full((len(sizes), sizes.max()), len(qd))
     members[np.arange(sizes.max()) < sizes[:, None]] = np.argsort(root_of, kind="stable")
     excess = jnp.where(limited & is_speed_limit(limit), jnp.abs(qd) / upper_bound(limit), 0)
-    worst = take(jnp.max(take(with_zero(excess), members), 1), root_of)
+    worst = jnp.max(with_zero(excess)[members], 1)[root_of]
     return qd / jnp.where(limited & (worst > 1), worst, 1)
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -117,7 +118,10 @@ class Rows(Record):
     def of(cls, law: Law, *, idle_below: Array, **fields: Any) -> "Rows":
         """From a `law` whose coefficients have an entry for each block."""
         packed, coefficients = pack(law, idle_below)
-        return cls(law=packed, coefficients=coefficients, idle_below=idle_below, **fields)
+        rows = cls(law=packed, coefficients=coefficients, idle_below=idle_below, **fields)
+        chex.assert_shape(rows.impulse, (len(idle_below), None))
+        chex.assert_tree_shape_prefix(jax.tree.leaves((rows.jacobian, rows.response)), rows.impulse.shape)
+        return rows
 
     @property
     def pushes(self) -> Block:

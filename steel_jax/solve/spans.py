@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from steel_jax.dynamics.mass_factor import ScaledVelocity
-from steel_jax.math.indexing import put, take
+from steel_jax.math.indexing import put
 from steel_jax.solve.records import Block, Rows, Span
 
 MOST_SPANS = 8
@@ -40,14 +40,14 @@ def split(rows: Rows) -> list[Rows]:
 
     def part(span: Span) -> Rows:
         run = jax.tree.map(lambda x: x[span.start : span.stop], rows)
-        return run.replace(jacobian=Block(take(run.jacobian.tree.T, np.array(span.columns)).T), spans=(span,))
+        return run.replace(jacobian=Block(run.jacobian.tree.T[np.array(span.columns)].T), spans=(span,))
 
     return [part(span) for span in rows.spans] or [rows]
 
 
 def narrowed(rows: Rows, change: ScaledVelocity) -> ScaledVelocity:
     """The entries of `change` that one of `split`'s families acts on."""
-    return ScaledVelocity(take(change.tree, np.array(rows.spans[0].columns)), change.free[:0]) if rows.spans else change
+    return ScaledVelocity(change.tree[np.array(rows.spans[0].columns)], change.free[:0]) if rows.spans else change
 
 
 def widened(rows: Rows, change: ScaledVelocity, own: ScaledVelocity) -> ScaledVelocity:

@@ -8,9 +8,8 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from steel_jax.data.model import Model
+from steel_jax import Control, Model
 from steel_jax.data.record import field_shapes
-from steel_jax.data.state import Control
 from steel_jax.sysid.sensors import Sensor
 
 

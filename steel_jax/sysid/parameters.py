@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from steel_jax.data.model import OPTIONAL_LEAVES, Model
+from steel_jax import Model
+from steel_jax.data.model import OPTIONAL_LEAVES
 from steel_jax.data.record import field_kinds
 
 _FROM_ZERO = (

@@ -11,13 +11,8 @@ import numpy as np
 from jax import Array
 
 import steel_jax as sj
-from steel_jax.batch.rollout import rollout
-from steel_jax.batch.tangent import difference, perturb
-from steel_jax.batch.worlds import vmap_worlds
+from steel_jax import Control, Model, Options, State, difference, perturb, rollout, vmap_worlds
 from steel_jax.data import validate
-from steel_jax.data.model import Model
-from steel_jax.data.options import Options
-from steel_jax.data.state import Control, State
 from steel_jax.pipeline.status import nan_if_stopped
 from steel_jax.sysid.data import Trajectory, Window, cut
 from steel_jax.sysid.parameters import Parameter, System

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from matplotlib.figure import Figure
 
-from steel_jax.data.model import Model
+from steel_jax import Model
 from steel_jax.pipeline import status
 from steel_jax.sysid.linear import Linear, spread
 from steel_jax.sysid.problem import Point, Problem

@@ -8,9 +8,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from steel_jax import sensors
-from steel_jax.data.model import Model
-from steel_jax.data.state import State
+from steel_jax import Model, State, sensors
 from steel_jax.math.rotations import to_matrix
 
 

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +11,7 @@ from jax import Array
 
 from steel_jax.data.model import Model
 from steel_jax.data.topology import Transmission
+from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.kinematics import Frames
 from steel_jax.dynamics.lengths import Lengths
 from steel_jax.dynamics.transmissions import joint, scalar, site
@@ -37,5 +39,6 @@ def actuator_lengths(model: Model, q: Array, frames: Frames, tendons: Lengths | 
     ]
     order = np.argsort(np.concatenate(list(groups.values())))
     lengths = take(jax.tree.map(lambda *x: jnp.concatenate(x), *parts), order)
-    gear = take(model.actuator_gear, actuator)
+    chex.assert_shape(lengths.jacobian, (len(actuator), len(tree_of(model.topology).dofs)))
+    gear = model.actuator_gear[actuator]
     return Lengths(gear * lengths.length, gear[:, None] * lengths.jacobian)

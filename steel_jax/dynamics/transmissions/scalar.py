@@ -11,7 +11,7 @@ from steel_jax.math.indexing import take
 def on_dof(of: Targets) -> Lengths:
     """The joint's coordinate."""
     topology = of.model.topology
-    length = take(of.q, topology.dof_coord[of.target]) + take(of.model.actuator_ref, of.actuator)
+    length = of.q[topology.dof_coord[of.target]] + of.model.actuator_ref[of.actuator]
     return Lengths(length, jnp.asarray(dof_selector(topology, of.target), of.q.dtype))
 
 

@@ -9,7 +9,6 @@ from steel_jax.data.model import Model
 from steel_jax.data.record import present
 from steel_jax.dynamics.kinematics import Frames
 from steel_jax.dynamics.lengths import Lengths
-from steel_jax.math.indexing import take
 
 
 class Targets(NamedTuple):
@@ -29,4 +28,4 @@ class Targets(NamedTuple):
     @property
     def wrench(self) -> Array:
         """[m, 6]: see `Model.actuator_wrench`."""
-        return take(present(self.model.actuator_wrench), self.actuator)
+        return present(self.model.actuator_wrench)[self.actuator]
