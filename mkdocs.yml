@@ -22,6 +22,7 @@ nav:
       - mjcf.md
       - urdf.md
       - collision.md
+      - sensors.md
       - gradients.md
       - identification.md
       - learning.md

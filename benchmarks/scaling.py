@@ -1,21 +1,18 @@
-"""How time, memory and compile time grow with boxes and with links, beside SolverSteel, and with a terrain's size."""
+"""How time, memory and compile time grow with bodies, robots, links, a terrain's size and spare contact slots."""
 
 import argparse
-import gc
 import itertools
 import os
 import timeit
 from pathlib import Path
 from typing import Any
 
-import jax
 import newton
 import numpy as np
 import warp as wp
 
-from benchmarks import scenes
-from benchmarks.cases import Case
-from benchmarks.engines import ours, steel
+from benchmarks.cases import Case, saved_names
+from benchmarks.engines import ours
 from steel_jax.adapters import example_path, model_from_newton
 
 WORLDS, STEPS = 64, 24
@@ -82,42 +79,43 @@ def terrain(kind: str, cells: int) -> Any:
     return scene
 
 
-def _warp_bytes() -> int:
-    gc.collect()
-    return sum({x.ptr: x.capacity for x in gc.get_objects() if type(x) is wp.array and x.deleter}.values())
-
-
-def row(template: Any, *, with_steel: bool = True) -> np.ndarray:
-    """Our time, memory and compile time, then SolverSteel's time and memory."""
+def at_rest(template: Any) -> Case:
     model = model_from_newton(template.finalize(device="cpu"))
-    case = Case("", model, np.asarray(model.joint_q)[None], np.zeros(model.topology.dof_count), Path())
-    trials, before = [ours.prepare(case, WORLDS, STEPS)], _warp_bytes()
-    trials += [steel.prepare(case, WORLDS, STEPS, build=scenes.replicated(template, model))] if with_steel else []
-    held, sizes = _warp_bytes() - before, trials[0].compiled.memory_analysis()
-    rounds = [[timeit.timeit(trial.run, number=1) for trial in trials] for _ in range(3)]
-    micros = 1e6 * np.median(rounds, 0) / (WORLDS * STEPS)
-    memory = sizes.temp_size_in_bytes + sizes.argument_size_in_bytes + sizes.output_size_in_bytes
-    figures = [micros[0], memory / WORLDS / 1e3, trials[0].compile_seconds, micros[-1], held / WORLDS / 1e3]
-    return np.array(figures[: 5 if with_steel else 3])
+    return Case("", model, np.asarray(model.joint_q)[None], np.zeros(model.topology.dof_count), Path())
 
 
-def show(labels: list[str], rows: list[np.ndarray]) -> None:
-    for label, figures in zip(labels, rows):
-        print(f"| {label} | {' | '.join(f'{x:,.0f}' for x in figures)} |")
-    print(f"| growth | {' | '.join(f'{x:.1f}' for x in rows[1] / rows[0])} |", flush=True)
+def with_capacity(case: Case, factor: int) -> Case:
+    return case._replace(model=case.model.with_contact_capacity(factor * case.model.topology.contact_capacity))
+
+
+def compare(cases: dict[str, Case], worlds: int = WORLDS, steps: int = STEPS) -> None:
+    """Print a row for each case, with its growth over the one before. The rounds are interleaved."""
+    trials = [ours.prepare(case, worlds, steps) for case in cases.values()]
+    rounds = [[timeit.timeit(trial.run, number=1) for trial in trials] for _ in range(5)]
+    before = None
+    for label, trial, seconds in zip(cases, trials, np.median(rounds, 0)):
+        sizes = trial.compiled.memory_analysis()
+        memory = sizes.temp_size_in_bytes + sizes.argument_size_in_bytes + sizes.output_size_in_bytes
+        costs = np.array([1e6 * seconds / steps, memory / 1e3]) / worlds
+        growth = ["", ""] if before is None else [f" ({x:.2f} x)" for x in costs / before]
+        print(f"| {label} | {costs[0]:,.1f}{growth[0]} | {costs[1]:,.0f}{growth[1]} | {trial.compile_seconds:.0f} |")
+        before = costs
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="from python -m benchmarks.scenes")
+    folder = parser.parse_args().folder
     wp.config.log_level = wp.LOG_WARNING
     os.environ["STEEL_JAX_CACHE"] = os.devnull  # so that compile times are those of a first run
-    print(f"JAX {jax.__version__}, {WORLDS} worlds\n")
-    print("| | µs per world-step | kB per world | compile [s] | Steel's µs | Steel's kB |\n|---|---|---|---|---|---|")
-    for make, name, sizes in ((boxes, "boxes", (8, 80)), (chain, "links", (10, 100))):
-        show([f"{size} {name}" for size in sizes], [row(make(size)) for size in sizes])
+    print("| | µs per world-step | kB per world | Compile [s] |\n|---|---|---|---|")
+    for make, sizes in ((boxes, (8, 80, 800)), (humanoids, (1, 10)), (chain, (10, 100))):
+        compare({f"{make.__name__}, {size}": at_rest(make(size)) for size in sizes})
     for kind in ("height field", "mesh"):
-        sizes = 32, 512
-        show([f"{kind}, {n}² cells" for n in sizes], [row(terrain(kind, n), with_steel=False) for n in sizes])
+        compare({f"{kind}, {cells}² cells": at_rest(terrain(kind, cells)) for cells in (32, 512)})
+    for name in sorted({"ant", "go2"}.intersection(saved_names(folder))):
+        case = Case.load(folder, name)
+        compare({f"{name}, {factor} x the capacity": with_capacity(case, factor) for factor in (1, 4)}, 1024, 16)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Newton's SolverSteel, and SolverSteelJax in its place. Warp runs CPU kernels on one thread."""
 
 import time
-from collections.abc import Callable
 from typing import Any
 
 import newton
@@ -21,12 +20,11 @@ def prepare(
     *,
     step_only: bool = False,
     ours: bool = False,
-    build: Callable[[int], Any] | None = None,
     **changes: Any,
 ) -> Trial:
     """Pipeline and solver as a captured graph, or with `step_only` the time of plain calls of `solver.step`."""
     wp.config.log_level = wp.LOG_WARNING
-    model, topology = (build or scenes.newton_worlds(case.name))(worlds), case.model.topology
+    model, topology = scenes.newton_worlds(case.name)(worlds), case.model.topology
     pipeline = newton.CollisionPipeline(
         model, contact_matching="latest" if case.settings.get("contact_warmstart") else "disabled"
     )
