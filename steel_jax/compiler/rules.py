@@ -171,6 +171,25 @@ def _reduce(builder: Builder, operation: Operation, x: Tensor) -> Tensor:
     return builder.reduce(op, x, tuple(operation.params["axes"]))
 
 
+@rule("dot_general")
+def _dot(builder: Builder, operation: Operation, x: Tensor, y: Tensor) -> Tensor:
+    """A product on the axes (batch, the others of x, the others of y, contracted), summed over the last of those."""
+    (summed, batch), shape, factors = operation.params["dimension_numbers"], operation.outputs[0].shape, []
+    first = len(batch[0])
+    for side, factor in enumerate((x, y)):
+        own = [axis for axis in range(len(factor.shape)) if axis not in (*summed[side], *batch[side])]
+        others = [axis for axis in range(len(batch[0]), len(shape)) if not first <= axis < first + len(own)]
+        factor = _convert(builder, operation, factor)
+        factors.append(
+            factor.rearranged(np.expand_dims(factor.ids.transpose([*batch[side], *own, *summed[side]]), others))
+        )
+        first += len(own)
+    builder.reduced = removed = tuple(range(len(shape), len(factors[0].shape)))
+    if not (x.size and y.size):
+        return builder.constant(0, _dtype(operation)).broadcast(shape)
+    return builder.reduce("add", builder.map("mul", _dtype(operation), *factors), removed)
+
+
 @rule("copy", "stop_gradient", "name")
 def _same(builder: Builder, operation: Operation, x: Tensor) -> Tensor:
     return x

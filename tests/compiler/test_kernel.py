@@ -230,3 +230,16 @@ def test_tiny_numbers_round_alike_on_every_thread():
 
     found = jax.jit(jax.vmap(shrink))(np.full((100_000, 50), 1e-37, "f"))
     assert len(np.unique(np.asarray(found).view(np.int32))) == 1
+
+
+@pytest.mark.parametrize("name", ["uneven tiles", "grad of vmap"])
+def test_matrix_products_are_those_of_jax(name):
+    def products(weights, x):
+        table = jnp.sin(weights * x[:, None])
+        square, pairs = table.T @ weights, jnp.einsum("ki,kj->kij", table, weights)
+        return jnp.einsum("kij,ji->k", pairs @ square, square), x @ table + x[:0] @ table[:0]
+
+    def compiled(weights, x):
+        return call_kernel("products", lambda args: products(*args), (weights, x), Backend())
+
+    assert_same(*(jax.jit(functools.partial(TRANSFORMS[name], f))(WEIGHTS, WORLDS) for f in (compiled, products)))
