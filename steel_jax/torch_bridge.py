@@ -110,10 +110,17 @@ class _Call(torch.autograd.Function):
 
 
 def to_torch(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, compiled, on pytrees of tensors.
+    """Make a JAX function part of PyTorch's autograd.
 
     Derivatives of any order, in either mode, flow through its float arguments and results, and `torch.func` can
-    transform it. Arguments may also hold JAX arrays, which are constants. Random keys stay JAX arrays in the results.
+    transform it.
+
+    Args:
+        function: A function that `jax.jit` can compile, with positional arguments.
+
+    Returns:
+        The compiled function, on pytrees of tensors. Arguments may also hold JAX arrays, which are constants. Random
+            keys stay JAX arrays in the results.
     """
 
     @functools.cache

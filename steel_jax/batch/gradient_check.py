@@ -14,18 +14,33 @@ from steel_jax.data.state import Memory, State
 
 @dataclasses.dataclass(frozen=True)
 class LeafCheck:
-    """Slopes of the loss along one random direction within one leaf."""
+    """The slope of the loss along one random direction within one leaf, found in two ways.
+
+    Attributes:
+        leaf: The leaf's path in the argument.
+        gradient: The slope from `jax.grad`.
+        difference: The slope from a central difference.
+        verdict: "ok" if they agree. Otherwise "switch" if a contact changes or the two one-sided differences
+            disagree, and "mismatch" if not.
+        switch: The first change of a contact within the difference. None if there is none, or if the loss returned no
+            states.
+    """
 
     leaf: str
     gradient: float
     difference: float
     verdict: Literal["ok", "switch", "mismatch"]
     switch: str | None
-    """The first change of a contact within the difference's reach, if the loss returned states."""
 
 
 @dataclasses.dataclass(frozen=True)
 class GradientReport:
+    """What `check_gradient` found. It prints as a table.
+
+    Attributes:
+        leaves: A check for each array of the argument that is not empty.
+    """
+
     leaves: tuple[LeafCheck, ...]
 
     @property
@@ -50,10 +65,14 @@ def check_gradient(
     Args:
         loss: Returns a scalar, or `(scalar, states)` with the states of a rollout. With those, the report
             names the step and the shapes of a contact that changes within the difference.
-        argument: Any pytree of floats. Whatever else `loss` simulates with follows it into float64, if it
-            is the model or the state; for other arguments, give `loss` a float64 model or state.
+        argument: Any pytree of floats. If it is the model or the state, the simulation follows it into float64. For
+            any other argument, give `loss` a float64 model or state.
         step: The size of the difference, relative to each entry or to 0.01 if that is more.
         tolerance: The relative error allowed.
+        seed: For the random directions.
+
+    Returns:
+        Both slopes and a verdict for each leaf.
     """
 
     def with_states(argument: Any) -> tuple[Any, State | None]:

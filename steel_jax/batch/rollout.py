@@ -38,18 +38,24 @@ def rollout(
     truncate: int | None = None,
     clip_gradient: float | None = None,
 ) -> tuple[State, Any]:
-    """The last state, and what `record` makes of the state after each step, stacked along time.
+    """Advance one world by many steps, in one compiled loop.
 
     Args:
+        model: The world's model.
+        state: Where it starts.
         controls: A `Control` whose fields each have a leading time axis or are held throughout, or a
             policy `(state, step number) -> Control`.
-        dt: The length of one substep.
+        dt: The length of one substep [s].
+        options: The solver's settings. By default `Options()`.
         steps: How many steps to take, where no control has a time axis to tell.
         substeps: Calls of `step` per control. A step of the rollout lasts `substeps * dt`.
-        record: By default the whole state.
+        record: A function from the state after a step to what is kept of it. By default the whole state is kept.
         truncate: Cut the gradient through the state every this many steps.
-        clip_gradient: Limit the length of this world's gradient with respect to its state at each step,
+        clip_gradient: Limit the norm of this world's gradient with respect to its state at each step,
             and drop one that is not finite. It needs reverse mode.
+
+    Returns:
+        The last state, and the records with a leading axis [step]. The start is not among them.
     """
     validate.check_state(model, state)
     validate.check_dt(dt)

@@ -21,13 +21,19 @@ from steel_jax.pipeline.step import Inputs, advance, checked
 
 
 class Linearization(NamedTuple):
-    """To first order, `difference(next state, state) = a @ change of state + b @ change of input`."""
+    """A step to first order: the next state changes by `a @ change of state + b @ change of input`.
+
+    Changes of state are in the tangent coordinates of `perturb`, so `size` is `2 * dof + activation`.
+
+    Attributes:
+        state: The next state, without any change.
+        a: [size, size]. Its Jacobian with respect to the state.
+        b: [size, input]. Its Jacobian with respect to the input, which is flattened.
+    """
 
     state: State
     a: Array
-    """[size, size], where size is twice the DOFs, and one more for each activation."""
     b: Array
-    """[size, input]"""
 
 
 def _places(topology: Topology) -> tuple[np.ndarray, ...]:
@@ -45,9 +51,16 @@ def _places(topology: Topology) -> tuple[np.ndarray, ...]:
 
 
 def perturb(model: Model, state: State, change: Array) -> State:
-    """`state` moved by `change`: position [dof], velocity [dof], and optionally the activations.
+    """Move a state in tangent coordinates. Quaternions keep their length.
 
-    Rotation vectors are in the parent's frame.
+    Args:
+        model: The world's model.
+        state: The state to move.
+        change: [2 dof] or [2 dof + activation]: the positions in m or rad, the velocities in m/s or rad/s, and then
+            any activations. A ball or free joint turns by a rotation vector in its parent's frame.
+
+    Returns:
+        The moved state, with the same memory and flags.
     """
     coords, dofs, quaternions, spins = _places(model.topology)
     moved, speed, act = jnp.split(change, model.topology.dof_count * np.array([1, 2]))
@@ -84,8 +97,18 @@ def linearize(
 ) -> Linearization:
     """The matrices A and B of one step, for LQR and iLQR.
 
-    `input` names the field of `Control` that B is for: by default `ctrl`, or `joint_f` if the model has no
-    actuators. Friction anchors take hold afresh, so that the numbers of `difference` are the whole state.
+    Friction anchors take hold afresh, so that the numbers of `difference` are the whole state.
+
+    Args:
+        model: The world's model.
+        state: The state to linearise about.
+        control: The control to linearise about.
+        dt: The step's length [s].
+        options: The solver's settings. By default `Options()`.
+        input: The field of `Control` that B is for. By default "ctrl", or "joint_f" if the model has no actuators.
+
+    Returns:
+        The next state, A and B.
     """
     inputs = checked(model, state, control, dt, options, None)
     input = input or ("ctrl" if model.topology.actuator_count else "joint_f")

@@ -21,6 +21,9 @@ def use_all_cores() -> int:
     """Make each CPU core a JAX device, to shard arrays over. Call it before any array exists.
 
     A step uses all cores without it.
+
+    Returns:
+        The number of cores.
     """
     cores = toolchain.cores()
     try:
@@ -31,14 +34,20 @@ def use_all_cores() -> int:
 
 
 def replicate(tree: Tree, worlds: int) -> Tree:
-    """A batch of `worlds` copies of a state, control or model."""
+    """A batch of `worlds` copies of a state, control or model: each array gets a leading axis of that length."""
     return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (worlds, *jnp.shape(leaf))), tree)
 
 
 def reset(batch: Tree, mask: ArrayLike, fresh: Tree) -> Tree:
-    """`batch` with the worlds of `mask` replaced by `fresh`, which is one state or a batch of them.
+    """Start some worlds of a batch again. Their flags and solver memory are replaced too.
 
-    Flags and solver memory are replaced too. Under `vmap`, `mask` is a scalar.
+    Args:
+        batch: A state, or any other pytree, with the worlds on its leading axes.
+        mask: [world]. True for the worlds to replace. Under `vmap` it is a scalar.
+        fresh: What replaces them: one world's, or a whole batch.
+
+    Returns:
+        `batch`, with `fresh` in the worlds of `mask`.
     """
     chosen = jnp.asarray(mask).astype(bool)
 
@@ -64,10 +73,18 @@ def on_devices(batch: Tree, worlds: int) -> Tree:
 
 
 def vmap_worlds(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
-    """`jax.vmap(function, in_axes, out_axes)`, with the worlds divided among all devices.
+    """`jax.vmap`, with the worlds divided among all devices.
 
     Any number of worlds will do. Gradients of arguments that the worlds share are summed over devices. Where the caller
     has chosen the devices, by a mesh or an outer `vmap_worlds`, that choice stands.
+
+    Args:
+        function: A function of one world.
+        in_axes: Each argument's world axis, or None if the worlds share it, as in `jax.vmap`.
+        out_axes: Each result's world axis.
+
+    Returns:
+        The function for a batch. It takes positional arguments only.
     """
 
     @functools.wraps(function)

@@ -22,7 +22,116 @@ R = TypeVar("R", bound=Record)
 
 
 class Model(Record):
-    """One world. Fields have Newton's names, units and layouts; each can be batched and differentiated."""
+    """One world's physical numbers. Fields have Newton's names, units and layouts.
+
+    Each array can be batched and differentiated. Change one with `replace`. A size such as `body` is
+    `topology.body_count`. A pose is 7 numbers: a position in m and an xyzw quaternion. Where a field has two units,
+    the first is for a slide and the second for a hinge.
+
+    The fields from `body_max_linear_velocity` on are None in a model that has no use for them, and then cost nothing.
+
+    Attributes:
+        topology: The structure, names and capacities. Changing it compiles again.
+        gravity: [3] in m/s² and world axes.
+        body_mass: [body] in kg.
+        body_com: [body, 3] in m. The centre of mass, in the body's frame.
+        body_inertia: [body, 3, 3] in kg m². About the centre of mass, in the body's axes.
+        body_linear_damping: [body] in 1/s. The decay rate of the linear velocity of a free body or floating base.
+        body_angular_damping: [body] in 1/s. The same for its angular velocity.
+        joint_q: [coord] in m or rad. The `State.joint_q` that `state` starts with.
+        joint_qd: [dof] in m/s or rad/s. The `State.joint_qd` that `state` starts with.
+        joint_f: [dof] in N or N m. The `Control.joint_f` that `control` gives.
+        joint_target_q: [coord] in m or rad. The `Control.joint_target_q` that `control` gives.
+        joint_target_qd: [dof] in m/s or rad/s. The `Control.joint_target_qd` that `control` gives.
+        joint_X_p: [joint, 7]. The pose of the joint's frame in its parent body, or in the world.
+        joint_X_c: [joint, 7]. The pose of the joint's frame in its child body.
+        joint_enabled: [joint]. 0 releases a loop closure. A tree joint must keep 1.
+        joint_axis: [dof, 3]. The unit axis of a hinge or slide, in the joint's frame.
+        joint_armature: [dof] in kg or kg m². Rotor inertia, which is added to the mass matrix's diagonal.
+        joint_damping: [dof] in N s/m or N m s/rad. Viscous damping.
+        joint_stiffness: [dof] in N/m or N m/rad. A passive spring towards `joint_rest_q`.
+        joint_rest_q: [coord] in m or rad. Where that spring is relaxed.
+        joint_target_ke: [dof] in N/m or N m/rad. The proportional gain of a hinge's or slide's PD drive.
+        joint_target_kd: [dof] in N s/m or N m s/rad. Its derivative gain.
+        joint_effort_limit: [dof] in N or N m. The most that drives and actuators apply. 0, or 1e6 and up, is no limit.
+        joint_velocity_limit: [dof] in m/s or rad/s. 0, or 1e6 and up, is no limit.
+        joint_limit_lower: [dof] in m or rad. The least coordinate of a hinge or slide. -1e10 is no limit.
+        joint_limit_upper: [dof] in m or rad. The greatest. 1e10 is no limit.
+        joint_friction: [dof] in N or N m. Dry friction.
+        joint_friction_load_coefficient: [dof]. More dry friction, per unit of the joint's |force| + |torque|.
+        mimic_coeffs: [mimic, 2]. The follower's coordinate is `coeffs[0] + coeffs[1] * leader`.
+        mimic_enabled: [mimic]. 0 releases a mimic joint.
+        shape_transform: [shape, 7]. The shape's pose in its body, or in the world. Sites are shapes too.
+        shape_scale: [shape, 3]. In m: a box's half extents, an ellipsoid's semi-axes, a plane's width and length (0 is
+            endless), or a round shape's radius and half height along z. For a mesh or height field, a factor per axis.
+        shape_margin: [shape] in m. Two shapes rest as far apart as the sum of their margins.
+        shape_gap: [shape] in m. How far beyond its margin a shape looks for contacts. See `Options.swept_contacts`.
+        shape_material_mu: [shape]. The coefficient of sliding friction. `Topology.friction_mix` combines two.
+        shape_material_mu_torsional: [shape] in m. Torsional friction torque per unit of normal force. It acts only
+            where `Topology.shape_friction_mode` has it.
+        shape_material_mu_rolling: [shape] in m. The same for rolling friction.
+        shape_material_restitution: [shape], from 0 to 1. A contact has the mean of its two shapes' values.
+        shape_material_ke: [shape] in N/m. The stiffness of each contact point, with `Options.contact_compliance`.
+        shape_material_kd: [shape] in N s/m. Its damping.
+        hull_vertices: [hull, hull_vertex, 3] in m. In the shape's frame at scale 1. A hull with fewer vertices is
+            padded with an inner point.
+        hfield_heights: [hfield, hfield_row, hfield_column] in m. In the shape's frame at scale 1. Rows run along y and
+            columns along x.
+        mesh_velocity: [mesh_velocity, 3] in m/s. A conveyor's surface velocity at each vertex, in the shape's frame
+            at scale 1.
+        actuator_gear: [actuator]. The transmission ratio. On a hinge or slide, the actuator's length is
+            `gear * (q + ref)`, and the joint gets `gear * force`.
+        actuator_gain: [actuator]. The force per unit of input, which is `Control.ctrl` or the activation.
+        actuator_bias: [actuator, 3]. The force is `gain * input + bias[0] + bias[1] * length + bias[2] * speed`.
+        actuator_ref: [actuator] in m or rad. MuJoCo's `ref` of the actuator's joint.
+        actuator_ctrlrange: [actuator, 2]. The least and greatest `Control.ctrl`.
+        actuator_forcerange: [actuator, 2]. The least and greatest force, before the gear.
+        key_q: [key, coord] in m or rad. Each keyframe's `State.joint_q`.
+        key_qd: [key, dof] in m/s or rad/s. Each keyframe's `State.joint_qd`.
+        key_ctrl: [key, actuator]. Each keyframe's `Control.ctrl`.
+        body_max_linear_velocity: [body] in m/s. It bounds a free body's velocity along each world axis.
+        body_max_angular_velocity: [body] in rad/s. The same for its angular velocity.
+        body_max_depenetration_velocity: [body] in m/s. The fastest that contacts push a body out of an overlap.
+        shape_torsion_radius: [shape] in m. A link's contacts resist spin with up to this radius times the friction
+            force that sliding leaves unused.
+        shape_surface_velocity: [shape, 6] in m/s and rad/s. How a conveyor's surface moves: linear and then angular,
+            about the shape's origin and in its axes.
+        pair_friction: [pair, 3]. For each of `Topology.pair_shapes`, the sliding coefficient, and the torsional and
+            rolling ones in m. They replace those of the two shapes.
+        pair_margin: [pair] in m. It replaces the sum of their margins.
+        joint_effort_range: [dof, 2] in N or N m. The least and greatest effort, where the limit is not symmetric.
+            `joint_effort_limit` holds too.
+        ball_limit: [limited_ball] in rad. The largest turn of each of `Topology.limited_balls`, about any axis.
+        mimic_curve: [mimic, 3]. It extends `mimic_coeffs` to the leader's second, third and fourth powers.
+        body_gravcomp: [body]. Gravity compensation: the fraction of its weight that is taken off each body.
+        fluid_density: A scalar in kg/m³, for quadratic drag. The three other fluid fields must be set with it.
+        fluid_viscosity: A scalar in Pa s, for Stokes drag.
+        fluid_wind: [3] in m/s and world axes. The fluid's velocity.
+        body_fluid_axes: [body, 4]. The xyzw quaternion of the principal axes of inertia, in the body's frame. The
+            fluid sees a box along them.
+        actuator_gain_slope: [actuator, 2]. What the gain grows by per unit of length, and per unit of speed.
+        actuator_wrench: [actuator, 6]. MuJoCo's six-number gear, for an actuator on a site, ball joint or free joint.
+        activation_time: [activation] in s. A filter's time constant.
+        activation_range: [activation, 2]. The least and greatest `State.act`.
+        key_act: [key, activation]. Each keyframe's `State.act`.
+        key_mocap_q: [key, mocap, 7]. Each keyframe's poses of the mocap bodies, in the world.
+        tendon_term_weight: [term]. A fixed tendon's length is the sum of `weight * (q + ref)` over its terms. The
+            units below are for a length in m.
+        tendon_term_ref: [term] in m or rad. MuJoCo's `ref` of each term's joint.
+        tendon_segment_weight: [segment]. A spatial tendon's length is the sum of `weight * length` over its segments.
+            A pulley divides the weight.
+        tendon_stiffness: [tendon] in N/m.
+        tendon_rest_length: [tendon, 2] in m. The spring is slack between these two lengths.
+        tendon_damping: [tendon] in N s/m.
+        tendon_friction: [tendon] in N. Dry friction.
+        tendon_range: [tendon, 2] in m. The least and greatest length.
+        tendon_effort_range: [tendon, 2] in N. The least and greatest sum of its actuators' forces.
+        tendon_equality_coeffs: [tendon_equality, 5]. `follower - ref[0]` is a polynomial in `leader - ref[1]` with
+            these coefficients. The constant term is first.
+        tendon_equality_ref: [tendon_equality, 2] in m. The reference lengths of the follower and the leader.
+        tendon_equality_enabled: [tendon_equality]. 0 releases one.
+        extras: A robot file's time step, looks and sensors. No step reads them.
+    """
 
     topology: Topology = static()
     gravity: Array = leaf(3)
@@ -30,22 +139,17 @@ class Model(Record):
     body_mass: Array = leaf("body")
     body_com: Array = leaf("body", 3)
     body_inertia: Array = leaf("body", 3, 3)
-    """About the centre of mass, in the body's axes."""
     body_linear_damping: Array = leaf("body")
-    """[1/s]. Like `body_angular_damping`, it acts on free bodies and floating bases."""
     body_angular_damping: Array = leaf("body")
 
     joint_q: Array = leaf("coord")
-    """The start of `state()`, with `joint_qd`."""
     joint_qd: Array = leaf("dof")
     joint_f: Array = leaf("dof")
-    """The start of `control()`, with the two targets."""
     joint_target_q: Array = leaf("coord")
     joint_target_qd: Array = leaf("dof")
     joint_X_p: Array = leaf("joint", 7)
     joint_X_c: Array = leaf("joint", 7)
     joint_enabled: Array = leaf("joint")
-    """0 releases a loop closure."""
     joint_axis: Array = leaf("dof", 3)
     joint_armature: Array = leaf("dof")
     joint_damping: Array = leaf("dof")
@@ -61,7 +165,6 @@ class Model(Record):
     joint_friction_load_coefficient: Array = leaf("dof")
 
     mimic_coeffs: Array = leaf("mimic", 2)
-    """follower = coeffs[0] + coeffs[1] * leader."""
     mimic_enabled: Array = leaf("mimic")
 
     shape_transform: Array = leaf("shape", 7)
@@ -70,24 +173,18 @@ class Model(Record):
     shape_gap: Array = leaf("shape")
     shape_material_mu: Array = leaf("shape")
     shape_material_mu_torsional: Array = leaf("shape")
-    """[m]. Like `shape_material_mu_rolling`, it acts where a shape's friction mode has it."""
     shape_material_mu_rolling: Array = leaf("shape")
     shape_material_restitution: Array = leaf("shape")
     shape_material_ke: Array = leaf("shape")
-    """[N/m] at each contact point. Like `shape_material_kd` [N s/m], it acts with `Options.contact_compliance`."""
     shape_material_kd: Array = leaf("shape")
 
     hull_vertices: Array = leaf("hull", "hull_vertex", 3)
-    """In the shape's frame at scale 1, as are the next two. A hull with fewer is padded with an inner point."""
     hfield_heights: Array = leaf("hfield", "hfield_row", "hfield_column")
-    """[m]. Rows run along y and columns along x."""
     mesh_velocity: Array = leaf("mesh_velocity", 3)
-    """The surface velocity at each vertex of a conveyor [m/s]."""
 
     actuator_gear: Array = leaf("actuator")
     actuator_gain: Array = leaf("actuator")
     actuator_bias: Array = leaf("actuator", 3)
-    """force = gain * ctrl + bias . (1, length, speed), where length = gear * (q + ref)."""
     actuator_ref: Array = leaf("actuator")
     actuator_ctrlrange: Array = leaf("actuator", 2)
     actuator_forcerange: Array = leaf("actuator", 2)
@@ -96,70 +193,56 @@ class Model(Record):
     key_qd: Array = leaf("key", "dof")
     key_ctrl: Array = leaf("key", "actuator")
 
-    # These are None in a model that has no use for them, and then cost nothing.
+    # A new field needs `default=None`, so that the files of earlier versions still open.
     body_max_linear_velocity: Array | None = leaf("body", default=None)
-    """Like the angular one, it bounds each world axis of a lone free body's velocity."""
     body_max_angular_velocity: Array | None = leaf("body", default=None)
     body_max_depenetration_velocity: Array | None = leaf("body", default=None)
     shape_torsion_radius: Array | None = leaf("shape", default=None)
-    """[m]: a link's contacts resist spin with this arm on the friction that sliding leaves."""
     shape_surface_velocity: Array | None = leaf("shape", 6, default=None)
-    """How a conveyor's surface moves: linear and angular, about the shape's origin and in its axes."""
     pair_friction: Array | None = leaf("pair", 3, default=None)
-    """Sliding, torsional and rolling."""
     pair_margin: Array | None = leaf("pair", default=None)
 
     joint_effort_range: Array | None = leaf("dof", 2, default=None)
-    """A further, one-sided or uneven, `joint_effort_limit`."""
     ball_limit: Array | None = leaf("limited_ball", default=None)
-    """[rad]: the largest turn of each of `Topology.limited_balls`, about any axis."""
     mimic_curve: Array | None = leaf("mimic", 3, default=None)
-    """The coefficients of the leader's second to fourth powers."""
 
     body_gravcomp: Array | None = leaf("body", default=None)
-    """The part of its weight that is taken off each body."""
     fluid_density: Array | None = leaf(default=None)
     fluid_viscosity: Array | None = leaf(default=None)
     fluid_wind: Array | None = leaf(3, default=None)
     body_fluid_axes: Array | None = leaf("body", 4, default=None)
-    """The rotation from the principal axes of inertia, along which the fluid sees a box, to the body's."""
 
     actuator_gain_slope: Array | None = leaf("actuator", 2, default=None)
-    """What the gain grows by per unit of length and of speed."""
     actuator_wrench: Array | None = leaf("actuator", 6, default=None)
-    """MuJoCo's six-number gear, for an actuator on a site, a ball joint or a free joint."""
     activation_time: Array | None = leaf("activation", default=None)
-    """[s]: a filter's time constant."""
     activation_range: Array | None = leaf("activation", 2, default=None)
     key_act: Array | None = leaf("key", "activation", default=None)
     key_mocap_q: Array | None = leaf("key", "mocap", 7, default=None)
 
     tendon_term_weight: Array | None = leaf("term", default=None)
-    """A fixed tendon's length is the sum of weight * (q + ref) over its terms."""
     tendon_term_ref: Array | None = leaf("term", default=None)
     tendon_segment_weight: Array | None = leaf("segment", default=None)
-    """A spatial tendon's length is the sum of weight * length over its segments. A pulley divides the weight."""
     tendon_stiffness: Array | None = leaf("tendon", default=None)
     tendon_rest_length: Array | None = leaf("tendon", 2, default=None)
-    """The spring is slack between the two."""
     tendon_damping: Array | None = leaf("tendon", default=None)
     tendon_friction: Array | None = leaf("tendon", default=None)
     tendon_range: Array | None = leaf("tendon", 2, default=None)
     tendon_effort_range: Array | None = leaf("tendon", 2, default=None)
-    """Of the sum of its actuators' forces."""
     tendon_equality_coeffs: Array | None = leaf("tendon_equality", 5, default=None)
-    """follower - ref[0] = a polynomial in (leader - ref[1]), with the constant term first."""
     tendon_equality_ref: Array | None = leaf("tendon_equality", 2, default=None)
     tendon_equality_enabled: Array | None = leaf("tendon_equality", default=None)
 
     extras: Extras | None = None
-    """A file's time step, looks and sensors."""
 
     def __repr__(self) -> str:
         return summary.of_model(self)
 
     def state(self, key: str | int | None = None) -> State:
-        """The start state, or that of a keyframe."""
+        """A state to start from, with empty solver memory and no flag set.
+
+        Args:
+            key: A keyframe's name or index. By default the state has the model's `joint_q` and `joint_qd`.
+        """
         q, qd = self.joint_q, self.joint_qd
         if key is not None:
             q, qd = self.key_q[self._key(key)], self.key_qd[self._key(key)]
@@ -172,13 +255,17 @@ class Model(Record):
         return State(_copied(q), _copied(qd), memory, self._zeros(Status), act, self._mocap_q(key))
 
     def control(self, key: str | int | None = None) -> Control:
-        """The model's own drive targets and joint forces, with zero `ctrl` or that of a keyframe."""
+        """A control with the model's own drive targets and joint forces, and no `body_f`.
+
+        Args:
+            key: The name or index of a keyframe, which gives `ctrl` and `mocap_q`. By default `ctrl` is zero.
+        """
         own = {name: _copied(getattr(self, name)) for name in ("joint_f", "joint_target_q", "joint_target_qd")}
         control = self._zeros(Control).replace(**own, mocap_q=self._mocap_q(key))
         return control if key is None else control.replace(ctrl=self.key_ctrl[self._key(key)])
 
     def posed(self, mocap_q: Array | None) -> Self:
-        """The model with its mocap bodies at these poses, and without `extras`: what the physics reads."""
+        """The model as the physics reads it: with its mocap bodies at `mocap_q` [mocap, 7], and without `extras`."""
         frames = self.joint_X_p if mocap_q is None else put(self.joint_X_p, self.topology.mocap_joints, mocap_q)
         return self.replace(joint_X_p=frames, extras=None)
 
@@ -193,9 +280,15 @@ class Model(Record):
         return self.replace(topology=self.topology.replace(contact_capacity=capacity))
 
     def scale_bodies(self, *, mass: Array | float = 1.0, size: Array | float = 1.0) -> Self:
-        """Multiply mass and length, by scalars or per body, keeping inertia and shapes consistent.
+        """Change the bodies' masses and sizes, and keep their inertias and shapes consistent.
 
-        `size` scales a body's shapes and its centre of mass about its origin. Joints stay in place.
+        Args:
+            mass: A factor on the masses: a scalar, or [body].
+            size: A factor on lengths: a scalar, or [body]. It scales a body's shapes and its centre of mass about its
+                origin. Joints stay in place.
+
+        Returns:
+            The model with those changes, and with each inertia multiplied by `mass * size**2`.
         """
         mass, size = (jnp.broadcast_to(x, self.body_mass.shape) for x in (mass, size))
         shape_size = jnp.append(size, 1)[self.topology.shape_body][:, None]
@@ -208,40 +301,54 @@ class Model(Record):
         )
 
     def body_id(self, name: str) -> int:
-        """A body's index, by its label or the last parts of it. The other look-ups work alike."""
+        """A body's index. The other look-ups take names in the same way.
+
+        Args:
+            name: Its label, or the last parts of that: "foot" or "leg/foot" for "robot/leg/foot".
+
+        Raises:
+            KeyError: If no body has the name, or more than one has.
+        """
         return self._find_part("body", self.topology.body_label, name)
 
     def joint_id(self, name: str) -> int:
-        """An MJCF body's slides, and hinges about one point that follow them, form one joint with all their names."""
+        """A joint's index, by name.
+
+        An MJCF body's slides, and the hinges about one point that follow them, form one joint with all their names.
+        """
         if name in self.topology.dof_label:
             return int(self.topology.dof_joint[self.topology.dof_label.index(name)])
         return self._find_part("joint", self.topology.joint_label, name)
 
     def shape_id(self, name: str) -> int:
+        """A shape's index, by name. It does not find sites."""
         sites = set(self.topology.site_shape.tolist())
         labels = ["" if i in sites else label for i, label in enumerate(self.topology.shape_label)]
         return self._find_part("shape", labels, name)
 
     def site_id(self, name: str) -> int:
+        """A site's row in `Bodies.site_q`, by name. `Topology.site_shape` gives its index among the shapes."""
         return self._find_part("site", self.topology.site_label, name)
 
     def actuator_id(self, name: str) -> int:
+        """An actuator's index in `Control.ctrl` and the `actuator_` fields, by name."""
         return _find("actuator", self.topology.actuator_label, name)
 
     def tendon_id(self, name: str) -> int:
+        """A tendon's index, by name."""
         return _find("tendon", self.topology.tendon_label, name)
 
     def mocap_id(self, name: str) -> int:
-        """A mocap body's row in `mocap_q`."""
+        """A mocap body's row in `Control.mocap_q`, by name."""
         bodies = self.topology.joint_child[self.topology.mocap_joints]
         return self._find_part("mocap body", [self.topology.body_label[body] for body in bodies], name)
 
     def dofs(self, name: str) -> slice:
-        """Where a joint is in `joint_qd` and the other per-DOF arrays."""
+        """Where the named joint is in `joint_qd` and every other [dof] array."""
         return self._span(name, self.topology.joint_qd_start, np.arange(self.topology.dof_count))
 
     def coords(self, name: str) -> slice:
-        """Where a joint is in `joint_q`."""
+        """Where the named joint is in `joint_q` and every other [coord] array."""
         return self._span(name, self.topology.joint_q_start, self.topology.dof_coord)
 
     def _span(self, name: str, starts: np.ndarray, of_dof: np.ndarray) -> slice:
@@ -282,7 +389,7 @@ OPTIONAL_LEAVES = {
     for field in dataclasses.fields(Model)
     if field.default is None and "shape" in field.metadata
 }
-"""What each one has an entry for."""
+"""The fields of `Model` that may be None, with what the first axis of each counts."""
 
 
 def _copied(x: Array) -> Array:

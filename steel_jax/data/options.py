@@ -34,10 +34,80 @@ def _is_off(name: str, value: Any) -> bool:
 
 
 class Options(Record, eq=True, kw_only=True):
-    """`Options()` enforces all that a model authors. `Options.steel()` is Steel's defaults.
+    """The solver's settings, as keywords. `Options()` enforces all that a model authors.
 
-    The float fields are pytree leaves, which can change without compiling again, and have derivatives.
-    docs/options.md describes every field.
+    `Options.steel()` has Steel's defaults. The float fields are pytree leaves: they have derivatives, and change
+    without compiling again, unless the change switches a feature on or off. Any other change compiles again. A sweep is
+    one iteration of projected Gauss-Seidel, and a row is one scalar constraint. docs/options.md has the detail.
+
+    Attributes:
+        iterations: Sweeps per step. Default 12.
+        extra_iterations: The most sweeps that are added while `contact_tolerance` is exceeded. Default 400.
+        contact_tolerance: How far a contact or loop closure may give way before extra sweeps follow. Infinity
+            switches them off, and `Status.unheld` too. Default 1.2e-3 m.
+        baumgarte: The fraction of a position error that one step removes. Default 0.2.
+        cfm: Constraint force mixing, which is added to each row's inverse effective mass. It damps the sweeps, and
+            does not change the converged result. Default 1e-6.
+        relaxation: A factor on each row's update. Default 1.
+        row_schedule: "interleaved" and "phased" solve joint rows and contacts in every sweep. "contact_then_internal"
+            finishes the contacts first. Default "interleaved".
+        velocity_iterations: Further sweeps without Baumgarte stabilisation, which change only the velocity. Default 0.
+        nesterov_momentum: Extrapolate the impulses between sweeps. Default False.
+        energy_projection: Correct each tree's momentum and energy to what the step's forces account for, and keep
+            springs stable at any stiffness. Default True.
+        enable_joint_limits: Enforce the position limits of joints and tendons. Default True.
+        joint_limit_activation_gap: A limit farther away than this, in m or rad, is left out. Default infinity.
+        enable_joint_velocity_limits: Enforce `Model.joint_velocity_limit`. Default True.
+        velocity_limit_activation_fraction: Only joints that start the step above this fraction of their velocity
+            limit are clamped. Infinity means none. Default 0.
+        fuse_joint_velocity_limits: With `drive_mode="rows"`, always clamp the speed of a driven joint, and never
+            scale it before the step. Default True.
+        enable_joint_friction: Apply dry friction in joints and tendons. Default True.
+        enable_drive_bounds: An effort limit bounds the total of a joint's drive and actuators. Default True.
+        drive_mode: "augmented" makes PD drives implicit through the mass matrix, and "rows" solves them with the
+            contacts. Default "augmented".
+        velocity_drive_mode: "active" solves the drives' rows in the velocity iterations too. Default "freeze".
+        enable_bilateral_preelimination: Solve mimic joints and loop closures directly, before the sweeps. Default
+            None, which is on for an MJCF that has a `connect` or a `weld`.
+        bilateral_preelimination_include_mimics: Pre-eliminate mimic joints as well as loop closures. Default True.
+        steel_preelimination_limits: Skip pre-elimination, with a warning, wherever Steel does. Default False.
+        friction_anchor_beta: The fraction of a friction anchor's creep that one step undoes. 0 gives each contact its
+            own friction, with no patches or anchors. Default 0.2.
+        steady_friction: Keep anchors from swapping corners, and the sweeps from cycling where friction lifts a foot.
+            Default True.
+        friction_mode: "fixed_normal" solves a contact's normal force and then its friction. The other three solve
+            both together, and need `friction_anchor_beta=0`. Default "fixed_normal".
+        contact_friction_scale: A factor on every friction coefficient. Default 1.
+        contact_friction_gap_max: A contact whose gap is wider than this, in m, has no friction. Default None.
+        contact_friction_position_iterations: If 0 or more, friction acts only in this many last sweeps. Default -1.
+        contact_friction_shared_anchor: Friction acts on both bodies at the point midway between them. Default False.
+        articulated_angular_friction: Torsional and rolling friction act on the links of trees, as well as on free
+            bodies. Default True.
+        enable_restitution: Contacts can bounce. Default True.
+        restitution_velocity_threshold: Slower contacts do not bounce. Default 0.5 m/s.
+        time_of_impact: Resolve bounces and landings at their time within the step. Default True.
+        swept_contacts: Look for contacts as far as the shapes can move in the step, and not only as far as
+            `Model.shape_gap`. Default True.
+        contact_speculative_scale: The fraction of its gap that an open contact may close in one step. Default 1.
+        contact_gap_gate: A contact whose gap is wider than this, in m, is left out. Default None.
+        contact_shared_anchor: A whole contact acts on both bodies at the point midway between them. Default False.
+        contact_regularization: A touching contact's compliance, as a fraction of its inverse effective mass.
+            Default 0.
+        contact_compliance: Make each contact point a spring and a damper, from `Model.shape_material_ke` and
+            `Model.shape_material_kd`. It needs `velocity_iterations=0`. Default False.
+        contact_warmstart: Start the solver from the last step's contact impulses. Default False.
+        contact_warmstart_decay: A factor on those impulses. Default 0.6.
+        contact_matching: How a warm start finds a contact again. "latest" goes by position. "sticky" also follows the
+            bodies, and keeps the contact's points and normal. Default "latest".
+        contact_smoothing: Open contacts get a gradient up to this gap. The motion does not change. Default 0 m.
+        enable_sleeping: Hold an island of touching bodies exactly still once it has come to rest. Default False.
+        sleep_linear_threshold: The speed that all the island's bodies must stay below. Default 0.05 m/s.
+        sleep_angular_threshold: The same for their angular speed. Default 0.15 rad/s.
+        sleep_quiet_time: For how long they must. Default 0.5 s.
+        cpu_kernels: On a CPU, run a step as code from our own compiler. False runs plain JAX. Default True.
+        gpu_kernels: The same on NVIDIA GPUs. "interpret" runs the GPU's code on a CPU, for tests. Default False.
+        switched_off: Not an option. Construction records here which float fields switch their feature off, since
+            their values cannot be read under `jit`. See `uses`.
     """
 
     iterations: int = static(default=12)
@@ -98,11 +168,10 @@ class Options(Record, eq=True, kw_only=True):
     gpu_kernels: Literal[False, True, "interpret"] = static(default=False)
 
     switched_off: tuple[str, ...] | None = static(default=None, repr=False)
-    """Set on construction: which fields were given their value of `_OFF`. Under `jit` the values no longer tell."""
 
     @classmethod
     def steel(cls, **changes: Any) -> "Options":
-        """The defaults of `newton.solvers.SolverSteel`, with `changes`."""
+        """The defaults of `newton.solvers.SolverSteel`, except for the options that are given as keywords."""
         steel: dict[str, Any] = {
             "contact_tolerance": math.inf,
             "energy_projection": False,
@@ -121,11 +190,12 @@ class Options(Record, eq=True, kw_only=True):
         return cls(**steel | changes)
 
     def replace(self, **changes: Any) -> Self:
+        """A copy with the named options changed."""
         off = [name for name in _OFF if (_is_off(name, changes[name]) if name in changes else not self.uses(name))]
         return super().replace(**changes, switched_off=tuple(off))
 
     def uses(self, name: str) -> bool:
-        """Whether the feature that a float field sets is on."""
+        """Whether the feature that the float field `name` sets is on. It works under `jit`."""
         return name not in (self.switched_off or ())
 
     @property

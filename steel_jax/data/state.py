@@ -7,44 +7,67 @@ from steel_jax.data.record import Record, leaf
 
 
 class Memory(Record):
-    """What the solver keeps of the last step, per contact slot, in world axes at that step's start."""
+    """What the solver carries from one step to the next. Vectors and poses are in the world at the last step's start.
+
+    A slot holds one contact; there are `Topology.contact_capacity` of them.
+
+    Attributes:
+        dt: A scalar in s. The last step's length: 0 before the first, and infinite once `Status.nonfinite` is set.
+        body_q: [body, 7]. Each body's position in m and xyzw quaternion.
+        body_impulse: [body, 3] in N s. The net impulse of all contacts in the step.
+        shapes: [slot, 2]. The contact's two shapes, or -1 in an empty slot.
+        identity: [slot]. See `Contacts.identity`.
+        point: [slot, 3] in m. Midway between the two surfaces.
+        normal: [slot, 3]. The unit normal, from the first shape to the second.
+        gap: [slot] in m. It is negative in penetration.
+        slide: [slot, 3] in m. The tangential offset between the witness points of a contact that was kept as it was.
+        impulse: [slot, 3] in N s. The normal and friction impulse on the second shape.
+        held: [slot]. 1 where a friction anchor carried load without sliding.
+        anchor: [slot, 3] in m. The friction anchor's position.
+        displacement: [slot, 3] in m. How far the second shape has crept at the anchor.
+        twist: [slot] in rad. How far it has crept about the normal.
+        asleep: [body]. 1 where `Options.enable_sleeping` holds a body still.
+        quiet: [body] in s. For how long it has been slow enough to sleep.
+        gravity: [3] in m/s². It is kept only with sleeping, so that a change wakes the sleepers.
+        opening: A scalar in m or rad. The largest error of a loop closure.
+        rounding: [coord] in m or rad. The motion that was too small for `joint_q` to take (Kahan summation).
+    """
 
     dt: Array = leaf()
-    """The last step's length, or 0 before the first. Infinite once `Status.nonfinite` is set."""
     body_q: Array = leaf("body", 7)
     body_impulse: Array = leaf("body", 3)
-    """From all contacts in the step [N s]."""
     shapes: Array = leaf("slot", 2)
-    """The two shapes, or -1 in an empty slot."""
     identity: Array = leaf("slot")
-    """See `Contacts.identity`."""
     point: Array = leaf("slot", 3)
     normal: Array = leaf("slot", 3)
     gap: Array = leaf("slot")
     slide: Array = leaf("slot", 3)
-    """The sideways offset between the two witnesses of a contact that has been kept as it was."""
     impulse: Array = leaf("slot", 3)
-    """On the second shape [N s]."""
     held: Array = leaf("slot")
-    """1 where a friction anchor carried load without sliding."""
     anchor: Array = leaf("slot", 3)
     displacement: Array = leaf("slot", 3)
-    """How far the second shape has crept at the anchor [m]."""
     twist: Array = leaf("slot")
-    """How far it has crept about the normal [rad]."""
     asleep: Array = leaf("body")
-    """1 where `Options.enable_sleeping` holds a body still."""
     quiet: Array = leaf("body")
-    """For how long it could have slept [s]."""
     gravity: Array = leaf(3)
     opening: Array = leaf()
-    """The largest error of a loop closure [m or rad]."""
     rounding: Array = leaf("coord")
-    """What `joint_q` was too coarse to take of the last steps' motion."""
 
 
 class Status(Record):
-    """A world's trouble flags, 0 or 1. A flag stays set until the world is reset. See `check`."""
+    """A world's trouble flags. Each is a scalar, 0 or 1, and stays set until the world is reset.
+
+    `check` raises an error that gives the cause and the fix, and `flagged` tests them under `jit`.
+
+    Attributes:
+        overflow: A contact that would have acted, or a pair of shapes that may touch, was dropped for lack of room.
+        nonfinite: A step would have put NaN, infinity or a number above 1e15 in the state. The world stopped before it.
+        buried: A shape started deep inside another.
+        invalid: `dt` was not positive, a mass was negative, a tree joint was disabled, or a given contact named a
+            shape that does not exist.
+        unheld: A contact or loop closure gave way by several times `Options.contact_tolerance`, or a link moved too
+            fast for its contact.
+    """
 
     overflow: Array = leaf()
     nonfinite: Array = leaf()
@@ -54,10 +77,17 @@ class Status(Record):
 
 
 class State(Record):
-    """Joint coordinates in Newton's layout, the solver's memory, and flags.
+    """All that changes in one world from step to step. `Model.state` makes one.
 
-    A free joint has position and xyzw quaternion in `joint_q`, and in `joint_qd` the linear velocity of the
-    centre of mass and the angular velocity, both in the parent's frame.
+    Attributes:
+        joint_q: [coord] in m or rad. Joint positions, in Newton's layout. A ball joint has an xyzw quaternion. A free
+            joint has a position and then such a quaternion.
+        joint_qd: [dof] in m/s or rad/s. Joint velocities. A free joint has the velocity of the centre of mass and
+            then the angular velocity. Those, and a ball joint's angular velocity, are in the parent's frame.
+        memory: What the solver carries from one step to the next.
+        status: The flags that report trouble.
+        act: [activation]. The states of actuators that filter or integrate their input, or None if there are none.
+        mocap_q: [mocap, 7]. The last step's `Control.mocap_q`, or None if there are no mocap bodies.
     """
 
     joint_q: Array = leaf("coord")
@@ -65,53 +95,67 @@ class State(Record):
     memory: Memory
     status: Status
     act: Array | None = leaf("activation", default=None)
-    """The states of actuators that filter or integrate their control."""
     mocap_q: Array | None = leaf("mocap", 7, default=None)
-    """Where the last step's control put the mocap bodies."""
 
     def __repr__(self) -> str:
         return summary.of_state(self)
 
 
 class Control(Record):
-    """The inputs of one step. They add up."""
+    """The inputs of one step, whose forces add up. `Model.control` makes one, and `replace` changes it.
+
+    Attributes:
+        ctrl: [actuator]. The inputs of an MJCF's actuators, in the file's order.
+        joint_f: [dof] in N or N m. Generalised forces, in the layout of `State.joint_qd`.
+        joint_target_q: [coord] in m or rad. The PD drives' target positions, in the layout of `State.joint_q`.
+        joint_target_qd: [dof] in m/s or rad/s. Their target velocities.
+        body_f: [body, 6] in N and N m. A force and then a torque at each centre of mass, in world axes.
+        mocap_q: [mocap, 7]. Each mocap body's position in m and xyzw quaternion, in the world, during the step. None
+            if there are no mocap bodies.
+    """
 
     ctrl: Array = leaf("actuator")
-    """Inputs of an MJCF's actuators, in the file's order."""
     joint_f: Array = leaf("dof")
-    """Generalised forces [N, N m]."""
     joint_target_q: Array = leaf("coord")
-    """Drive targets, in the layout of `joint_q`."""
     joint_target_qd: Array = leaf("dof")
     body_f: Array = leaf("body", 6)
-    """Force and torque at each centre of mass, in world axes."""
     mocap_q: Array | None = leaf("mocap", 7, default=None)
-    """The position and xyzw quaternion of each mocap body during the step."""
 
 
 class Contacts(Record):
-    """Contacts from outside, as Newton's `rigid_contact_*` arrays, of any fixed length."""
+    """Contacts for `step` to use in place of collision detection, laid out as Newton's `rigid_contact_*` arrays.
+
+    The arrays may have any fixed length. The fields from `surface_velocity` on may be None.
+
+    Attributes:
+        shape0: [contact]. The first shape's index. -1 marks padding.
+        shape1: [contact]. The second shape's index.
+        point0: [contact, 3] in m. The point on shape 0, in the frame of that shape's body.
+        point1: [contact, 3] in m. The point on shape 1, in the frame of that shape's body.
+        normal: [contact, 3]. The unit normal in world axes, from shape 0 to shape 1.
+        margin0: [contact] in m. The distance from `point0` to the surface, along the normal.
+        margin1: [contact] in m. The distance from `point1` to the surface, against the normal.
+        surface_velocity: [contact, 3] in m/s and world axes. How shape 1's surface moves over its body, less the same
+            of shape 0.
+        identity: [contact]. A number for each contact. By default it is its index in these arrays.
+        match: [contact]. The `identity` that the same contact had in the last step, or -1. Only warm starts read it.
+            Without it, they match by position.
+        stiffness: [contact] in N/m, or 0 for a rigid contact. Only `Options.contact_compliance` reads it and the next
+            two.
+        damping: [contact] in N s/m.
+        friction: [contact]. Where it is above 0, a factor on a compliant contact's friction.
+    """
 
     shape0: Array
-    """[contact]. -1 marks padding."""
     shape1: Array
     point0: Array
-    """[contact, 3], in the frame of the shape's body."""
     point1: Array
     normal: Array
-    """[contact, 3], in world axes, from shape 0 to shape 1."""
     margin0: Array
-    """[contact]: the distance from `point0` to the surface, along the normal."""
     margin1: Array
     surface_velocity: Array | None = None
-    """[contact, 3], in world axes: how shape 1's surface moves over its body, less the same of shape 0."""
     identity: Array | None = None
-    """[contact]: a number for each contact, by default its place in these arrays."""
     match: Array | None = None
-    """[contact]: the `identity` that the same contact had in the last step, or -1. Only warm starts read
-    it; without it they match by position."""
     stiffness: Array | None = None
-    """[contact] in N/m, or 0 for a rigid one. Only `Options.contact_compliance` reads it and the next two."""
     damping: Array | None = None
     friction: Array | None = None
-    """[contact]: a factor on a compliant contact's friction, where it is above 0."""

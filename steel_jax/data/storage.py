@@ -32,7 +32,12 @@ def _section(arrays: dict[str, Any], prefix: str) -> dict[str, Any]:
 
 
 def save(path: str | os.PathLike[str], model: Model) -> None:
-    """Write a one-world model to exactly `path`. An existing file is replaced only by a complete one."""
+    """Write a model as a versioned `.npz` file.
+
+    Args:
+        path: The file's exact name; no suffix is added. An existing file is replaced only by a complete one.
+        model: One world's model, not a batch.
+    """
     validate.check_model(model)
     arrays = _arrays(model, model.topology, "topology")
     if model.extras is not None:
@@ -43,7 +48,13 @@ def save(path: str | os.PathLike[str], model: Model) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """Read what `save` wrote. For robot files, see `steel_jax.adapters.load_model`."""
+    """Read a model that `save` wrote, in this version or an earlier one.
+
+    For robot files, see `steel_jax.adapters.load_model`.
+
+    Raises:
+        ValueError: If the file is damaged, or a later version wrote it.
+    """
     try:
         with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             arrays: dict[str, Any] = dict(archive)

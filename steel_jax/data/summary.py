@@ -27,6 +27,7 @@ def _batch(shape: tuple[int, ...]) -> str:
 
 
 def of_model(model: Any) -> str:
+    """A model's mass, and a line for each kind of part."""
     topology, mass = model.topology, model.body_mass
 
     def short(labels: Sequence[str]) -> str:
@@ -48,6 +49,7 @@ def of_model(model: Any) -> str:
 
 
 def of_state(state: Any) -> str:
+    """A state's coordinates, its number of loaded contacts and its flags."""
     if not _known(*jax.tree.leaves(state)) or state.joint_q is None:
         return f"State({', '.join(f'{name}={value!r}' for name, value in vars(state).items())})"
     worlds = state.joint_q.shape[:-1]

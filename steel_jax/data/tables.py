@@ -33,6 +33,7 @@ class Tables:
             object.__setattr__(self, field.name, value)
 
     def fields(self) -> dict[str, Any]:
+        """Each field's value, by name."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @functools.cached_property
@@ -48,4 +49,5 @@ class Tables:
         return isinstance(other, type(self)) and self.content == other.content
 
     def replace(self, **changes: Any) -> Self:
+        """A copy with the named fields changed."""
         return dataclasses.replace(self, **changes)

@@ -90,10 +90,12 @@ def _blocks(ends: np.ndarray) -> list[tuple[slice, slice]]:
 
 
 class Tree:
-    """Per-body tables have a last entry for the world, and so do `dof_parent` and `dof_place`.
+    """The index tables of a topology's kinematic trees. `tree_of` builds them once.
 
-    A lone free body is solved on its own six DOFs. All other DOFs are "tree DOFs", kept in depth-first
-    order, so that those which move a body are the ones whose span of places holds the body's place.
+    A free body is solved on its own six DOFs. All other DOFs are "tree DOFs". They are kept in depth-first order, and
+    an index in that order is a "place". So the DOFs that move a body are those whose span of places holds the body's.
+
+    Per-body tables have a last entry for the world, and so do `dof_parent` and `dof_place`.
     """
 
     def __init__(self, topology: Topology) -> None:
@@ -136,8 +138,8 @@ class Tree:
         self.free_body_index = np.full(bodies + 1, len(self.free_bodies))
         self.free_body_index[self.free_bodies] = np.arange(len(self.free_bodies))
 
-        lone = set(self.free_body_joints)
-        self.dofs = np.array([d for j in order if j not in lone for d in topology.dofs(j)], int)
+        of_free_bodies = set(self.free_body_joints)
+        self.dofs = np.array([d for j in order if j not in of_free_bodies for d in topology.dofs(j)], int)
         count = len(self.dofs)
         self.dof_place = np.full(dofs + 1, count)
         self.dof_place[self.dofs] = np.arange(count)
@@ -162,10 +164,11 @@ class Tree:
         """Whether a row holds only a window of the tree DOFs, which covers one articulation."""
         self.width = self.largest_articulation if self.is_windowed else count
         self.window_start = np.append(np.minimum(np.repeat(firsts, sizes), count - self.width), 0).astype(np.int32)
-        """[place + 1]"""
+        """[place + 1]: the first place in the window that covers each one's articulation."""
 
     @functools.cached_property
     def blocks(self) -> list[tuple[slice, slice]]:
+        """The (rows, columns) of the blocks that cover the mass factor's nonzero entries."""
         return _blocks(self.place_end)
 
     def levels_up(self, places: np.ndarray, *, windowed: bool) -> np.ndarray:
@@ -224,4 +227,5 @@ class Tree:
 
 @functools.lru_cache(maxsize=64)
 def tree_of(topology: Topology) -> Tree:
+    """The topology's `Tree`, from a cache."""
     return Tree(topology)

@@ -20,11 +20,13 @@ _FEATURES = ("activation", "limited_ball", "pair", "segment", "tendon", "tendon_
 
 
 def check_type(name: str, value: Any, kind: type) -> None:
+    """Raise `TypeError` unless the argument `name` is a `kind`."""
     if not isinstance(value, kind):
         raise TypeError(f"{name} must be a steel_jax.{kind.__name__}, not {type(value).__name__}")
 
 
 def check_dt(dt: Any) -> None:
+    """Raise unless `dt` is a scalar. A plain number must also be finite and above 0."""
     if jnp.ndim(dt):
         raise ValueError(f"dt must be a scalar, not of shape {jnp.shape(dt)}; use vmap for one per world")
     if isinstance(dt, numbers.Real) and not 0 < float(dt) < math.inf:
@@ -32,6 +34,7 @@ def check_dt(dt: Any) -> None:
 
 
 def check_shapes(name: str, record: Record, expected: dict[str, tuple[int, ...]]) -> None:
+    """Raise unless each field of `record` that `expected` names is an array of that shape."""
     for field, shape in expected.items():
         value = getattr(record, field)
         if not hasattr(value, "shape"):
@@ -71,11 +74,13 @@ def _check_record(model: Model, name: str, record: Record, kind: type[Record]) -
 
 
 def check_model(model: Model) -> None:
+    """Raise unless `model` is one world's, with the fields and shapes that its topology calls for."""
     check_type("model", model, Model)
     _check_record(model, "model", model, Model)
 
 
 def check_state(model: Model, state: State) -> None:
+    """`check_model`, and the same for a state with its memory and flags."""
     check_model(model)
     _check_record(model, "state", state, State)
     _check_record(model, "state.memory", state.memory, Memory)
@@ -83,10 +88,12 @@ def check_state(model: Model, state: State) -> None:
 
 
 def check_control(model: Model, control: Control) -> None:
+    """Raise unless `control` is one world's, and fits `model`."""
     _check_record(model, "control", control, Control)
 
 
 def check_counts(*, articulation_dofs: int = 0, tree_dofs: int = 0, slots: int = 0, pairs: int = 0) -> None:
+    """Raise if one world would exceed a size limit. An importer can call it before it builds the model."""
     for count, most, what, fix in (
         (articulation_dofs, MOST_ARTICULATION_DOFS, "DOFs in one articulation", "fix some joints, or use fewer links"),
         (tree_dofs, MOST_TREE_DOFS, "DOFs in trees", "divide the robots among several worlds"),
@@ -98,6 +105,7 @@ def check_counts(*, articulation_dofs: int = 0, tree_dofs: int = 0, slots: int =
 
 
 def check_size(topology: Topology, *, collides: bool) -> None:
+    """`check_counts` for a topology. Pairs of shapes count only if the step `collides` them."""
     tree, pairs = tree_of(topology), collides * len(topology.shape_pairs)
     check_counts(
         articulation_dofs=tree.largest_articulation, tree_dofs=len(tree.dofs), slots=topology.slot_count, pairs=pairs
@@ -105,6 +113,7 @@ def check_size(topology: Topology, *, collides: bool) -> None:
 
 
 def check_step(model: Model, state: State, control: Control, options: Options, contacts: Contacts | None) -> None:
+    """Raise unless the arguments of `step` fit each other."""
     check_state(model, state)
     check_size(model.topology, collides=contacts is None)
     check_control(model, control)

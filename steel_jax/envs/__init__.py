@@ -9,10 +9,18 @@ from steel_jax.envs.motors import TorqueSpeed
 from steel_jax.envs.task import Task
 
 TASKS = ("ant", "cartpole", "hopper", "push", "quadruped")
+"""The names that `make` takes."""
 
 
 def make(name: str, **keywords: Any) -> Env:
-    """One of `TASKS`, with the keywords of `Env`. Loading its model needs Newton."""
+    """The environment of a built-in task.
+
+    MuJoCo compiles its model. The files of "ant" and "quadruped" ship with Newton, which is not imported.
+
+    Args:
+        name: One of `TASKS`.
+        **keywords: Those of `Env`.
+    """
     if name not in TASKS:
         raise KeyError(f"no task is named {name!r}; there are {TASKS}. For your own, use Env(YourTask())")
     return Env(getattr(importlib.import_module(f"steel_jax.envs.tasks.{name}"), name.title())(), **keywords)

@@ -22,42 +22,67 @@ Simulator = Callable[[Model, State, Control], State]
 
 
 class Episode(NamedTuple):
+    """What an `Env` keeps of the current episode.
+
+    Attributes:
+        leaves: The model's randomised fields, by name.
+        goal: What `Task.goal` gave.
+        delay: A scalar. The actions' delay, in substeps.
+        actions: [age, action]. The recent actions, with the latest first.
+        steps: A scalar. How many actions have been taken.
+    """
+
     leaves: dict[str, Array]
-    """Those of the model that are randomised."""
     goal: Any
     delay: Array
-    """In substeps."""
     actions: Array
-    """[age, action]: the latest first."""
     steps: Array
 
 
 class EnvState(Record):
-    """After a step that ends an episode, `data` and `obs` are the next one's start."""
+    """One world of an `Env`. After a step that ends an episode, `data`, `obs` and `episode` are the next one's.
+
+    Attributes:
+        data: The simulation's state.
+        obs: [observation]. What `Task.observe` gave.
+        reward: A scalar. That of the last action.
+        done: A scalar. 1 if the episode failed, ran out of time or was flagged, and 0 if it goes on.
+        metrics: The reward's terms, by name.
+        info: "truncation" is 1 if the episode only ran out of time. "flagged" is 1 if the simulation set a flag.
+            "final_obs" is the observation [observation] before any reset.
+        episode: Its goal, randomised fields and recent actions.
+        key: The JAX random key for later episodes.
+    """
 
     data: State
     obs: Array
     reward: Array
     done: Array
-    """1 if the episode failed, ran out of time or was flagged."""
     metrics: dict[str, Array]
-    """The reward's terms."""
     info: dict[str, Array]
-    """`truncation` is 1 if it only ran out of time, and `flagged` if the simulation set a flag.
-
-    `final_obs` is the observation before any reset.
-    """
     episode: Episode
     key: Array
 
 
 class Env:
-    """`reset` and `step` are pure and for one world. An episode that ends starts again within `step`.
+    """A task as an environment. `reset` and `step` are pure, differentiable and for one world.
+
+    An episode that ends starts again within `step`. Use `vmap_worlds` for a batch.
 
     Args:
-        randomize: `(model, key) -> {field: value}`: the model's leaves to replace, at the start of each episode.
-        action_delay: Seconds until an action takes effect, or a range to draw them from. Rounded to substeps.
-        simulator: In place of `steel_jax.step`, such as another engine behind a callback.
+        task: The model, observations and rewards.
+        randomize: `(model, key) -> {field: value}`: the model's fields to replace at the start of each episode.
+        action_delay: The time until an action takes effect [s], or a range to draw it from. It is rounded to substeps.
+        torque_speed: A limit on the motors' torque that falls with their speed.
+        episode_length: The most actions in an episode. By default the task's.
+        simulator: `(model, state, control) -> state`: one substep in place of `steel_jax.step`, such as another
+            engine behind a callback.
+
+    Attributes:
+        task: As given.
+        action_size: The length of an action.
+        dt: How long an action lasts [s].
+        episode_length: The most actions in an episode.
     """
 
     def __init__(
@@ -87,10 +112,11 @@ class Env:
 
     @functools.cached_property
     def observation_size(self) -> int:
+        """The length of `EnvState.obs`."""
         return jax.eval_shape(self.reset, jax.random.key(0)).obs.size
 
     def model(self, state: EnvState) -> Model:
-        """That of this world's episode."""
+        """The model of this world's episode, with its randomised fields."""
         return self.task.model.replace(**state.episode.leaves)
 
     def _begin(self, key: Array) -> tuple[State, Episode]:
@@ -122,6 +148,7 @@ class Env:
         return TaskContext(self._snapshot(model, data, none), data, none, none, episode.goal, self.dt)
 
     def reset(self, key: Array) -> EnvState:
+        """The start of an episode, from a JAX random `key`. Its reward and `done` are 0."""
         key, own = jax.random.split(key)
         data, episode = self._begin(own)
         now, zero = self._at_start(data, episode), jnp.zeros((), data.joint_q.dtype)
@@ -131,7 +158,15 @@ class Env:
         )
 
     def step(self, state: EnvState, action: Array) -> EnvState:
-        """`action` is cut to [-1, 1]. A flagged world ends its episode with no reward, so no NaN gets out."""
+        """Take one action. A flagged world ends its episode with no reward, so no NaN gets out.
+
+        Args:
+            state: One world's, from `reset` or `step`.
+            action: [action]. It is clipped to [-1, 1].
+
+        Returns:
+            The world after the action. If that ended the episode, the next one has started.
+        """
         if jnp.shape(action) != (self.action_size,) or jnp.ndim(state.done):
             raise ValueError(f"step takes one world and {self.action_size} actions, not {jnp.shape(action)}; use vmap")
         task, model, episode, dtype = self.task, self.model(state), state.episode, state.reward.dtype

@@ -14,7 +14,17 @@ from steel_jax.envs.env import Env, EnvState
 
 
 class GymVectorEnv(VectorEnv):
-    """`worlds` copies over all devices. They reset in the step that ends an episode; see `info["final_obs"]`."""
+    """A batch of worlds as a Gymnasium `VectorEnv`, divided among all devices.
+
+    A world resets in the step that ends its episode, and `info["final_obs"]` then has its last observation.
+
+    Args:
+        env: The environment of one world.
+        worlds: How many copies of it to run.
+
+    Attributes:
+        state: The worlds' batched `EnvState`, or None before `reset`.
+    """
 
     def __init__(self, env: Env, worlds: int) -> None:
         if worlds < 1:
@@ -28,7 +38,15 @@ class GymVectorEnv(VectorEnv):
         self.state: EnvState | None = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        """`options={"reset_mask": mask}` resets only some worlds."""
+        """Start new episodes.
+
+        Args:
+            seed: For Gymnasium's random generator.
+            options: `{"reset_mask": mask}` resets only the worlds where `mask` [world] is true.
+
+        Returns:
+            The observations [world, observation], and an empty dict.
+        """
         if unknown := set(options or ()) - {"reset_mask"}:
             raise ValueError(f"the only option is reset_mask, not {sorted(unknown)}")
         super().reset(seed=seed)
@@ -37,6 +55,12 @@ class GymVectorEnv(VectorEnv):
         return np.array(self.state.obs, np.float32), {}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        """Take `actions` [world, action].
+
+        Returns:
+            The observations [world, observation]; the rewards, terminations and truncations, each [world]; and a dict
+                with the reward's terms and "flagged".
+        """
         if self.state is None:
             raise gymnasium.error.ResetNeeded("call reset before step")
         self.state = state = self._step(self.state, np.asarray(actions, np.float32))
@@ -56,7 +80,7 @@ class GymVectorEnv(VectorEnv):
 
 
 class GymEnv(gymnasium.Env):
-    """One world, for code that takes no vector environment."""
+    """One world of `env` as a `gymnasium.Env`, for code that takes no vector environment."""
 
     def __init__(self, env: Env) -> None:
         self._worlds = GymVectorEnv(env, 1)
@@ -64,10 +88,12 @@ class GymEnv(gymnasium.Env):
         self.observation_space = self._worlds.single_observation_space
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        """Start an episode. Returns its first observation [observation], and an empty dict."""
         super().reset(seed=seed)
         return self._worlds.reset(seed=int(self.np_random.integers(2**31)), options=options)[0][0], {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """Take an `action` [action]. Returns the observation, reward, termination, truncation and a dict of details."""
         obs, reward, failed, truncated, infos = self._worlds.step(np.asarray(action)[None])
         info = {name: values[0] for name, values in infos.items() if not name.startswith(("_", "final_"))}
         return infos.get("final_obs", obs)[0], float(reward[0]), bool(failed[0]), bool(truncated[0]), info

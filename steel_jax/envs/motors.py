@@ -11,16 +11,20 @@ from steel_jax.sensing.motors import motor_demand
 
 
 class TorqueSpeed(NamedTuple):
-    """A motor on each hinge and slide. Its torque falls in a line from `peak` at rest to 0 at `top_speed`.
+    """A torque-speed curve for the motor on each hinge and slide.
 
-    It brakes with `peak` at any speed. Each is one number, or one per DOF.
+    The largest torque falls linearly from `peak` at rest to 0 at `top_speed`. A motor brakes with `peak` at any speed.
+
+    Attributes:
+        peak: A scalar or [dof], in N or N m. The stall torque.
+        top_speed: A scalar or [dof], in m/s or rad/s. The no-load speed.
     """
 
     peak: ArrayLike
     top_speed: ArrayLike
 
     def limited(self, model: Model, state: State, control: Control, dt: float) -> tuple[Model, Control]:
-        """For one step, with the limit on actuators and drives, and apart from them on `joint_f`."""
+        """The model and control for one step of `dt` [s]. The motors and `joint_f` are each limited separately."""
         qd, scalar = state.joint_qd, model.topology.dof_is_scalar
         # An effort limit of 0 would mean none.
         driving = self.peak * jnp.maximum(1 - jnp.abs(qd) / self.top_speed, 1e-6)

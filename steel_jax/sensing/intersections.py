@@ -108,7 +108,7 @@ SURFACES = {Kind.HFIELD: hfield, Kind.MESH: mesh}
 
 
 def on_convex(shape: Convex, origin: Array, direction: Array, length: Array) -> Entry:
-    """Advance to the tangent plane at the nearest point, which cannot pass the surface, until it is reached."""
+    """Conservative advancement with GJK: step to the nearest point's tangent plane until the surface is reached."""
     fixed, start, along, length = lax.stop_gradient((shape, origin, direction, length))
     size = jnp.max(norm(fixed.vertices)) + jnp.max(fixed.semi_axes) + fixed.radius
     fixed = fixed._replace(position=jnp.zeros_like(start))
@@ -140,6 +140,7 @@ def on_convex(shape: Convex, origin: Array, direction: Array, length: Array) -> 
 def on_terrain(
     surface: ModuleType, model: Model, number: Array, terrain: Geom, origin: Array, direction: Array, length: Array
 ) -> Entry:
+    """The first triangle within `length` that faces the ray, on the height field or mesh of the shape `number`."""
     fixed, length = lax.stop_gradient((model, length))
     start, along = lax.stop_gradient(
         (terrain.local(origin) / terrain.scale, matvec(terrain.axes, direction) / terrain.scale)

@@ -21,18 +21,25 @@ from steel_jax.sensing.totals import Totals
 
 
 class Observation(Record):
-    """Means over one step, all differentiable. Wrenches are in world axes, about the centre of mass."""
+    """The mean forces and accelerations over one step. All are differentiable.
+
+    A wrench is a force in N and then a torque in N m, in world axes and about the body's centre of mass.
+
+    Attributes:
+        body_contact_f: [body, 6]. The wrench from contacts.
+        body_parent_f: [body, 6]. The wrench from the body's own joint. It includes the forces of tendons and site
+            actuators, as if the joint carried them.
+        body_qdd: [body, 6] in m/s² and rad/s². The acceleration of the centre of mass and then the angular
+            acceleration, in world axes.
+        joint_motor_f: [dof] in N or N m. What drives and actuators applied, with their implicit part.
+        residual: A scalar in m/s or rad/s. The largest correction that one more sweep would make to a row.
+    """
 
     body_contact_f: Array
-    """[body, 6]: force and torque from contacts."""
     body_parent_f: Array
-    """[body, 6]: force and torque from the body's own joint."""
     body_qdd: Array
-    """[body, 6]: acceleration of the centre of mass, and angular acceleration."""
     joint_motor_f: Array
-    """[dof]: what drives and actuators applied, with their implicit part."""
     residual: Array
-    """[m/s or rad/s]: the largest correction that one more sweep would make to a row."""
 
 
 def observe(
@@ -43,7 +50,13 @@ def observe(
     options: Options | None = None,
     contacts: Contacts | None = None,
 ) -> tuple[State, Observation]:
-    """`step`, and an `Observation` of it."""
+    """Advance one world as `step` does, and measure the forces and accelerations in that step.
+
+    The arguments are those of `step`.
+
+    Returns:
+        The state at the step's end, and the `Observation`.
+    """
     return _observe(checked(model, state, control, dt, options, contacts), state)
 
 

@@ -17,18 +17,28 @@ from steel_jax.math.vectors import safe_divide
 
 
 class Bodies(Record):
-    """Poses [..., 7] as position and xyzw quaternion, and velocities [..., 6], linear first. World axes."""
+    """Where one world's bodies, sites and shapes are, and how they move.
+
+    A pose is a position in m and an xyzw quaternion, in the world. A velocity is linear in m/s and then angular in
+    rad/s, in world axes.
+
+    Attributes:
+        body_q: [body, 7]. The pose of each body's frame.
+        body_qd: [body, 6]. Its velocity. The linear part is that of the centre of mass.
+        site_q: [site, 7]. The pose of each site.
+        site_qd: [site, 6]. Its velocity. The linear part is that of the site's origin.
+        shape_q: [shape, 7]. The pose of each shape.
+    """
 
     body_q: Array
     body_qd: Array
-    """The linear velocity is that of the centre of mass."""
     site_q: Array
     site_qd: Array
     shape_q: Array
 
 
 def forward_kinematics(model: Model, state: State) -> Bodies:
-    """Where one world's bodies, sites and shapes are, and how they move."""
+    """The poses and velocities of one world's bodies, sites and shapes, from its joint coordinates."""
     validate.check_state(model, state)
     return _kinematics(model.posed(state.mocap_q), state)
 
@@ -47,6 +57,7 @@ def _kinematics(model: Model, state: State) -> Bodies:
 
 
 def bodies_at(model: Model, q: Array, qd: Array) -> Bodies:
+    """`forward_kinematics` inside a kernel, for `q` [coord] and `qd` [dof]."""
     sites = model.topology.site_shape
     frames = kinematics.frames(model, q)
     motion, shapes = kinematics.body_motion(model, frames, qd), kinematics.shape_poses(model, frames).pack()

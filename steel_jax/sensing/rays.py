@@ -30,12 +30,17 @@ LONGEST_BUNDLE, BUNDLES = 1024, 32
 
 
 class Hits(Record):
+    """What `raycast` found. The leading axes are those of the rays.
+
+    Attributes:
+        distance: [...] in m. To the first surface that faces the ray, or `max_distance` for a miss.
+        normal: [..., 3]. That surface's unit normal in world axes, or zero for a miss. It has no derivative.
+        shape: [...]. The shape's index, or -1 for a miss.
+    """
+
     distance: Array
-    """[...] in m: to the first surface that faces the ray, or `max_distance`."""
     normal: Array
-    """[..., 3], or zero for a miss. It has no derivative."""
     shape: Array
-    """[...]: the shape's index, or -1."""
 
 
 def raycast(
@@ -47,9 +52,19 @@ def raycast(
     *,
     shapes: Sequence[int] | None = None,
 ) -> Hits:
-    """Cast rays [..., 3], in world axes, at one world's `shapes`: by default those that no impulse can move.
+    """Cast rays at one world's shapes. A ray that starts inside a shape does not see it.
 
-    Only shapes that collide with something can be hit. A ray that starts inside a shape does not see it.
+    Args:
+        model: The world's model.
+        state: Its state.
+        origins: [..., 3] in m, in the world.
+        directions: [..., 3] in world axes, of any length. They broadcast against `origins`.
+        max_distance: How far each ray reaches [m].
+        shapes: The indices of the shapes to hit. By default those that are fixed or kinematic. Each must collide with
+            something in the model.
+
+    Returns:
+        Each ray's first hit. Its distance is differentiable.
     """
     validate.check_state(model, state)
     origins, directions = jnp.asarray(origins), jnp.asarray(directions)

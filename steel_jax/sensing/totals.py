@@ -33,6 +33,7 @@ class Totals(NamedTuple):
 
     @classmethod
     def zero(cls, model: Model) -> "Totals":
+        """The totals before any solve."""
         wrenches = jnp.zeros((model.topology.body_count, 6), model.joint_qd.dtype)
         per_dof = jnp.zeros_like(model.joint_qd)
         return cls(wrenches, wrenches, per_dof, jnp.zeros_like(model.gravity[0]), per_dof)

@@ -14,21 +14,30 @@ from steel_jax.sysid.sensors import Sensor
 
 
 class Trajectory(NamedTuple):
-    """One experiment, which starts at time 0."""
+    """One experiment, which starts at time 0.
+
+    Attributes:
+        measured: By sensor name, the times [sample] in s and the values [sample, channel]. NaN marks a missing value.
+        joint_q: A guess of the start [coord], or of the whole motion [time, coord], in m or rad. NaN, or None, takes
+            the model's.
+        joint_qd: The same for the velocities, [dof] or [time, dof], in m/s or rad/s.
+        times: [time] in s, rising. The times of the guesses that have a time axis.
+        controls: The inputs. A field with a leading time axis changes, and the others are held. By default
+            `model.control()`.
+        control_dt: How long each entry of that time axis lasts [s]. By default one step of the simulation.
+    """
 
     measured: Mapping[str, tuple[ArrayLike, ArrayLike]]
-    """By sensor name, times [sample] and values [sample, channel]. NaN marks a missing value."""
     joint_q: ArrayLike | None = None
-    """A guess of the start [coord], or of the whole motion [time, coord]. NaN, or None, takes the model's."""
     joint_qd: ArrayLike | None = None
     times: ArrayLike | None = None
-    """Those of guesses with a time axis."""
     controls: Control | None = None
-    """Fields with a time axis hold each entry for `control_dt`, which is by default the step."""
     control_dt: float | None = None
 
 
 class Samples(NamedTuple):
+    """One sensor's measurements in one window."""
+
     times: Any
     """[sample], from the window's start."""
     values: Any
@@ -36,6 +45,8 @@ class Samples(NamedTuple):
 
 
 class Window(NamedTuple):
+    """One piece of a trajectory: the guess of its start, its controls, and its samples by sensor."""
+
     joint_q: Any
     joint_qd: Any
     controls: Control
@@ -43,6 +54,8 @@ class Window(NamedTuple):
 
 
 class Windows(NamedTuple):
+    """The windows of all trajectories. Each is simulated for `steps` steps."""
+
     stacked: Window
     """With the windows on each leaf's first axis."""
     trajectory: np.ndarray

@@ -91,11 +91,14 @@ def parameter(
     guess: ArrayLike | None = None,
     shared: bool = False,
 ) -> Parameter:
-    """The entries of a `Model` field for the named bodies, joints, shapes, actuators or tendons, or all of them.
+    """Fit entries of a `Model` field.
 
     Args:
-        bounds: By default above 0 for what cannot be negative, and (0, 1) for restitution.
-        guess: By default the model's values.
+        field: The field's name, such as "joint_damping".
+        *names: The bodies, joints, shapes, actuators or tendons whose entries are fitted. By default all entries are.
+        bounds: The open range of values, in the field's unit. By default above 0 for what cannot be negative, and
+            (0, 1) for restitution.
+        guess: Where the fit starts: one number, or one for each entry. By default the model's values.
         shared: Fit one number for all the entries.
     """
     kinds = field_kinds(Model) | OPTIONAL_LEAVES
@@ -133,7 +136,13 @@ def parameter(
 
 
 def mass(*bodies: str, bounds: tuple[float, float] | None = None, guess: ArrayLike | None = None) -> Parameter:
-    """The masses of bodies whose inertias scale with them, as they do with density."""
+    """Fit masses. Each body's inertia scales with its mass, as it does with density.
+
+    Args:
+        *bodies: Their names. By default all bodies.
+        bounds: The open range of masses [kg]. By default above 0.
+        guess: Where the fit starts [kg]: one number, or one for each body. By default the model's masses.
+    """
 
     def look_up(system: System) -> Unknowns:
         plain = parameter("body_mass", *bodies, bounds=bounds, guess=guess)(system)
@@ -151,7 +160,7 @@ def mass(*bodies: str, bounds: tuple[float, float] | None = None, guess: ArrayLi
 
 
 def size(shape: str, *, bounds: tuple[float, float] = (0, math.inf)) -> Parameter:
-    """One factor on all of a shape's dimensions. Mass and inertia stay."""
+    """Fit one factor, within `bounds`, on all dimensions of the named shape. Mass and inertia stay."""
 
     def look_up(system: System) -> Unknowns:
         index, labels = system.model.shape_id(shape), [f"size[{shape}]"]
@@ -170,10 +179,10 @@ _ENTRIES = [0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]
 
 
 def inertia(body: str) -> Parameter:
-    """A body's mass, centre of mass and inertia: ten numbers, which always belong to some real body.
+    """Fit the named body's mass, centre of mass and inertia. The ten numbers always stay physically consistent.
 
-    They do if and only if the second moments of [x, y, z, 1] over its mass are positive definite, so the
-    optimiser moves a triangular factor of those (Rucker and Wensing, 2022).
+    They are so if and only if the pseudo-inertia, the second moments of [x, y, z, 1] over the mass, is positive
+    definite. The optimiser therefore moves a triangular factor of it (Rucker and Wensing, 2022).
     """
 
     def look_up(system: System) -> Unknowns:
@@ -215,7 +224,13 @@ def _check_sensor(system: System, sensor: str) -> None:
 
 
 def delay(sensor: str, *, bounds: tuple[float, float]) -> Parameter:
-    """How late a sensor's samples are [s]. The guess is its `delay`, or the middle if that is not within `bounds`."""
+    """Fit how late a sensor's samples are.
+
+    Args:
+        sensor: Its name in the `Problem`.
+        bounds: The least and greatest delay [s], both finite. The fit starts at the sensor's own `delay`, or in the
+            middle if that is not strictly between them.
+    """
     if not -math.inf < bounds[0] < bounds[1] < math.inf:
         raise ValueError(f"a delay needs finite bounds, the lower first, not {bounds}")
 
@@ -234,7 +249,7 @@ def delay(sensor: str, *, bounds: tuple[float, float]) -> Parameter:
 
 
 def bias(sensor: str, *, bounds: tuple[float, float] = (-math.inf, math.inf)) -> Parameter:
-    """A constant error in each of a sensor's channels."""
+    """Fit a constant offset, within `bounds`, in each channel of the named sensor. It starts at the sensor's `bias`."""
 
     def look_up(system: System) -> Unknowns:
         _check_sensor(system, sensor)

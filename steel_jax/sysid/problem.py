@@ -42,16 +42,26 @@ class Point(NamedTuple):
 
 
 class Problem:
-    """A model, its unknowns and the data. It keeps its compiled functions, so fitting it again starts at once.
+    """A model, its unknowns and the data, for `fit`. It keeps its compiled code, so a second fit starts at once.
 
     Args:
-        dt: The simulation's step. Readings are interpolated to the samples' times.
+        model: One world's model. It has the guesses, and all that is not fitted.
+        parameters: What to fit, from `parameter`, `mass`, `inertia`, `size`, `delay` and `bias`.
+        sensors: By the names that the trajectories use.
+        trajectories: The experiments. They may differ in length and in their sensors.
+        dt: The simulation's step [s]. Readings are interpolated to the samples' times.
+        options: The solver's settings. By default `Options()`.
         window: Cut trajectories into pieces of this many seconds, each with a start of its own (multiple
             shooting). That helps where small errors grow, and is faster where there are few trajectories.
         fit_starts: Fit each window's start, or else trust the guesses.
-        continuity: How closely, in position and velocity, a window must end at the next one's fitted start.
-            None leaves them independent.
-        loss: The last two discount samples that are off by more than twice the noise.
+        continuity: How closely a window must end at the next one's fitted start: in position (m or rad), and in
+            velocity (m/s or rad/s). None leaves them independent.
+        loss: "soft_l1" and "cauchy" discount samples that are off by more than twice the noise.
+
+    Attributes:
+        labels: [unknown]. The name of each fitted number, as in `Fit.estimates`.
+        linked: [window]. Whether it must end at the next one's start.
+        stiffness: [2 dof], or empty if starts are not fitted. The error of continuity per unit step of the next start.
     """
 
     def __init__(
@@ -99,9 +109,7 @@ class Problem:
         dofs, owner = model.topology.dof_count, self.windows.trajectory
         self.start_units = np.repeat(START_UNITS, dofs * fit_starts)
         self.linked = np.append(owner[1:] == owner[:-1], False) & (fit_starts and continuity is not None)
-        """[window]: whether it must end at the next one's start."""
         self.stiffness = self.start_units / np.repeat(continuity or (1, 1), dofs * fit_starts)
-        """The error of continuity per unit step of the next start."""
         self._jacobians = jax.jit(vmap_worlds(self._with_jacobian, (None, 0, 0, 0)))
         self.values_and_slopes = jax.jit(lambda raw: (self.values(raw), jax.jacfwd(self.values)(raw)))
         self._readings = jax.jit(vmap_worlds(self._simulate, (None, 0, 0)))
@@ -110,15 +118,18 @@ class Problem:
         self._gradients = jax.jit(jax.vmap(gradient, (0, 0, 0, None, None, None)))
 
     def at_guess(self) -> Point:
+        """The optimiser's point for the guesses: all zeros."""
         return Point(np.zeros(len(self.labels)), np.zeros((len(self.linked), len(self.start_units))))
 
     def _split(self, raw: Array) -> list[Array]:
         return jnp.split(raw, np.cumsum([len(x.labels) for x in self.unknowns])[:-1])
 
     def values(self, raw: Array) -> Array:
+        """[unknown]: the physical values for the optimiser's numbers `raw` [unknown]."""
         return jnp.concatenate([x.values(part) for x, part in zip(self.unknowns, self._split(raw))])
 
     def system(self, raw: Array) -> System:
+        """The model and the sensors' delays and biases, for the optimiser's numbers `raw` [unknown]."""
         system = self.guess
         for unknowns, values in zip(self.unknowns, self._split(self.values(raw).astype(raw.dtype))):
             system = unknowns.apply(system, values)
@@ -194,7 +205,10 @@ class Problem:
         return [np.asarray(x, self.guess.model.joint_q.dtype) for x in arrays]
 
     def linearized(self, point: Point) -> tuple[np.ndarray, np.ndarray]:
-        """[window, row, unknown + start + 1] for the errors and for the needed starts; see `_with_jacobian`."""
+        """The errors, and the starts that the next windows need, after their Jacobians' columns.
+
+        Each is [window, row, unknown + start + 1].
+        """
         errors, needed = self._jacobians(*self._cast(*point), *self._data)
         return np.asarray(errors, float), np.asarray(needed, float)
 

@@ -19,14 +19,32 @@ INVOLVED = 0.05
 
 
 class Estimate(NamedTuple):
+    """One fitted number, in its parameter's unit.
+
+    The interval assumes a linear model and independent noise. It is infinite if the data cannot determine the number.
+
+    Attributes:
+        guess: Where the fit started.
+        value: Where it ended.
+        low: The lower end of the 95% confidence interval.
+        high: The upper end.
+    """
+
     guess: float
     value: float
     low: float
-    """With `high`, the 95% confidence interval. It is infinite if the data cannot determine the parameter."""
     high: float
 
 
 class Comparison(NamedTuple):
+    """One sensor's samples in one trajectory, beside those of the fitted simulation.
+
+    Attributes:
+        times: [sample] in s, from the trajectory's start.
+        measured: [sample, channel], after `Sensor.encode`. NaN marks a missing value.
+        simulated: [sample, channel], with the sensor's delay and bias.
+    """
+
     times: np.ndarray
     measured: np.ndarray
     simulated: np.ndarray
@@ -34,19 +52,26 @@ class Comparison(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Fit:
+    """What `fit` found. It prints as a table.
+
+    Attributes:
+        model: The model with the fitted values.
+        estimates: Each fitted number, by a label such as "joint_damping[knee]".
+        undetermined: Groups of labels whose parameters can change together, and fit the data as well.
+        misfit: By sensor, the root mean square error in units of its noise. It is about 1 if only noise is left.
+        costs: The cost at each iteration: half the sum of the squared, weighted errors.
+        trouble: What `steel_jax.check` would say of the fitted rollouts, whose worlds are the windows. It is empty if
+            none is flagged.
+        comparisons: The measured and simulated samples, by trajectory and then by sensor.
+    """
+
     model: Model
-    """With the fitted values."""
     estimates: dict[str, Estimate]
     undetermined: list[tuple[str, ...]]
-    """Groups of parameters that can change together, and fit the data as well."""
     misfit: dict[str, float]
-    """By sensor, the root mean square error in units of its noise: about 1 if the model explains all else."""
     costs: list[float]
-    """At each iteration."""
     trouble: str
-    """What `steel_jax.check` says of the fitted rollouts, whose worlds are the windows."""
     comparisons: list[dict[str, Comparison]]
-    """By trajectory and sensor."""
 
     def __repr__(self) -> str:
         width = max(map(len, self.estimates))
@@ -61,7 +86,7 @@ class Fit:
         return "\n".join([*lines, self.trouble]).strip("\n")
 
     def plot(self, trajectory: int = 0) -> Figure:
-        """Each sensor's samples as dots, and the simulation as lines."""
+        """A Matplotlib figure of the trajectory with this index: the samples as dots, and the simulation as lines."""
         comparisons = self.comparisons[trajectory]
         figure = Figure(figsize=(8, 2.4 * len(comparisons)), layout="constrained")
         for axes, (name, x) in zip(figure.subplots(len(comparisons), squeeze=False)[:, 0], comparisons.items()):
@@ -100,6 +125,7 @@ def _comparisons(problem: Problem, readings: dict[str, Any]) -> list[dict[str, C
 
 
 def summarize(problem: Problem, point: Point, costs: list[float], linear: Linear) -> Fit:
+    """The `Fit` at the optimiser's `point`, with confidence intervals from the misfit `linear` there."""
     readings, last = jax.device_get(problem.readings(point))
     samples = {name: x.values for name, x in problem.windows.stacked.samples.items()}
     measurements = sum(int(np.sum(~np.isnan(x))) for x in samples.values())

@@ -35,15 +35,22 @@ def fit(
     seed: int = 0,
     progress: bool = True,
 ) -> Fit:
-    """The parameters that best explain the problem's data.
+    """Find the parameters that best explain a problem's data.
 
     Args:
-        method: Levenberg-Marquardt needs few iterations, each of which costs more with more unknowns. Adam's cost
-            the same for any number, and cope better with a rough misfit, such as that of tumbling bodies.
-        iterations: For Levenberg-Marquardt, the most.
-        starts: The guess, and random points up to a factor of `spread` from it. Adam moves all as one batch.
+        problem: The model, its unknowns and the data.
+        method: "lm" is Levenberg-Marquardt. It needs few iterations, but each costs more with more unknowns. "adam"
+            costs the same for any number, and copes better with a rough misfit, such as that of tumbling bodies.
+        iterations: How many Adam takes, or the most that Levenberg-Marquardt may take from each start.
+        starts: The number of starting points: the guess, and random ones. Adam moves all as one batch.
             Levenberg-Marquardt scores them as one batch, and refines the best three.
+        spread: The random points are within this factor of the guess.
         learning_rate: Adam's first, 0.1 by default. A step of 0.1 changes a positive parameter by a tenth.
+        seed: For the random points.
+        progress: Show a progress bar.
+
+    Returns:
+        The best fit that was found, with confidence intervals.
     """
     if method not in ("lm", "adam"):
         raise ValueError(f'method must be "lm" or "adam", not {method!r}')

@@ -27,7 +27,12 @@ FIXED_COLOR = (190, 190, 190)
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Animation:
-    """A notebook shows it inline. It needs no kernel, server or network."""
+    """A 3D replay from `show`. A notebook shows it inline. It needs no kernel, server or network.
+
+    Attributes:
+        html: The whole web page.
+        height: Its height in a notebook, in pixels.
+    """
 
     html: str
     height: int
@@ -38,7 +43,7 @@ class Animation:
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the page. An existing file is replaced only by a complete one."""
+        """Write the page to `path`, which ends in ".html". An existing file is replaced only by a complete one."""
         if Path(path).suffix.lower() not in (".html", ".htm"):
             raise ValueError(f"a replay is a web page, so end its name in .html in place of {Path(path).name!r}")
         with replacing(path) as file:
@@ -59,12 +64,17 @@ def _poses(model: Model, joint_q: np.ndarray, mocap_q: np.ndarray | None = None)
 
 
 def show(model: Model, states: State | Any, dt: float, *, spacing: float | None = None, height: int = 450) -> Animation:
-    """A replay with play and scrub, of the shapes that the model has.
+    """Make a 3D replay of the model's shapes, which can be played and scrubbed. It needs the `viewer` extra.
 
     Args:
+        model: One world's model.
         states: A rollout's states, or only their `joint_q`: [step, coord], or [world, step, coord] for a grid.
-        dt: The time from one to the next.
-        spacing: Between the worlds of a grid [m]. By default they start clear of each other.
+        dt: The time from one state to the next [s].
+        spacing: The distance between the worlds of a grid [m]. By default they start clear of each other.
+        height: The replay's height in a notebook, in pixels.
+
+    Returns:
+        The replay, at about 30 frames a second or the states' own rate if that is less.
     """
     try:
         import viser
