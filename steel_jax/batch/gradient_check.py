@@ -11,6 +11,12 @@ import numpy as np
 
 from steel_jax.data.state import Memory, State
 
+LEAST_ENTRY = 1e-2
+"""Each entry moves in proportion to its size, or to this if that is more, so that one at 0 moves too."""
+ROUNDING, LEAST_LOSS = 1e-13, 1e-3
+"""The relative rounding error allowed in a float64 loss, which a difference divides by its step. A smaller loss counts
+as `LEAST_LOSS`, so that one of 0 is still allowed some."""
+
 
 @dataclasses.dataclass(frozen=True)
 class LeafCheck:
@@ -92,7 +98,8 @@ def check_gradient(
         for i, leaf in enumerate(leaves):
             if not leaf.size:
                 continue
-            direction = np.where(np.isfinite(leaf), rng.normal(size=leaf.shape) * np.maximum(np.abs(leaf), 1e-2), 0)
+            sizes = np.maximum(np.abs(leaf), LEAST_ENTRY)
+            direction = np.where(np.isfinite(leaf), rng.normal(size=leaf.shape) * sizes, 0)
             (low, before), (high, after) = (
                 evaluate([*leaves[:i], leaf + side * step * direction, *leaves[i + 1 :]])[0] for side in (-1, 1)
             )
@@ -101,7 +108,7 @@ def check_gradient(
                 float(middle - low) / step,
                 float(high - middle) / step,
             )
-            allowed = tolerance * abs(slope) + 1e-13 * max(abs(float(middle)), 1e-3) / step
+            allowed = tolerance * abs(slope) + ROUNDING * max(abs(float(middle)), LEAST_LOSS) / step
             switch = None if states is None else _first_switch(before.memory, after.memory)
             verdict: Literal["ok", "switch", "mismatch"] = "ok"
             if not abs(slope - 0.5 * (left + right)) <= allowed:

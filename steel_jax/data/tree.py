@@ -8,6 +8,7 @@ import numpy as np
 from steel_jax.data.topology import JointType, Topology, Transmission
 
 WIDEST_BLOCK, BLOCK_COST = 4, 8
+"""For `_blocks`: the most columns in a block, and the cost of having one, in entries."""
 FEW_DOFS = 48
 """Up to so many tree DOFs, dense products with the mass factor are the fastest."""
 WINDOW_COST = 3

@@ -9,6 +9,9 @@ from steel_jax import Control, Model, State
 from steel_jax.math.vectors import clamp
 from steel_jax.sensing.motors import motor_demand
 
+LEAST_TORQUE = 1e-6
+"""The fraction of its peak that a motor keeps at any speed, because an effort limit of 0 would mean no limit."""
+
 
 class TorqueSpeed(NamedTuple):
     """A torque-speed curve for the motor on each hinge and slide.
@@ -26,8 +29,7 @@ class TorqueSpeed(NamedTuple):
     def limited(self, model: Model, state: State, control: Control, dt: float) -> tuple[Model, Control]:
         """The model and control for one step of `dt` [s]. The motors and `joint_f` are each limited separately."""
         qd, scalar = state.joint_qd, model.topology.dof_is_scalar
-        # An effort limit of 0 would mean none.
-        driving = self.peak * jnp.maximum(1 - jnp.abs(qd) / self.top_speed, 1e-6)
+        driving = self.peak * jnp.maximum(1 - jnp.abs(qd) / self.top_speed, LEAST_TORQUE)
         wanted, own = motor_demand(model, state, control, dt)
         limit, direct = (jnp.where(force * qd > 0, driving, self.peak) for force in (wanted, control.joint_f))
         return (

@@ -24,6 +24,14 @@ FAR = 1e12
 """In place of an infinite distance, whose product with zero would be NaN."""
 PARALLEL = 1e-6
 """Smaller angles count as none, which keeps derivatives finite."""
+ARRIVED = 1e-3
+"""A ray this close to a convex shape, as a fraction of its size, has reached it. The tangent plane gives the rest."""
+MOST_ADVANCES = 32
+"""Steps towards a convex shape. A loop in a kernel must end for any input."""
+EDGE_OVERLAP = 1e-4
+"""In barycentric coordinates. Neighbouring triangles overlap by this, so that rounding leaves no crack between them."""
+NORMAL_SCALE = 1e3
+"""A small triangle's cross product is enlarged by this, or `unit` would take it for zero."""
 
 
 def _to_plane(point: Array, normal: Array, origin: Array, direction: Array) -> Array:
@@ -112,18 +120,18 @@ def on_convex(shape: Convex, origin: Array, direction: Array, length: Array) -> 
     fixed, start, along, length = lax.stop_gradient((shape, origin, direction, length))
     size = jnp.max(norm(fixed.vertices)) + jnp.max(fixed.semi_axes) + fixed.radius
     fixed = fixed._replace(position=jnp.zeros_like(start))
-    start, close = start - lax.stop_gradient(shape.position), 1e-3 * size
+    start, close = start - lax.stop_gradient(shape.position), ARRIVED * size
 
     def advance(now: tuple[Array, gjk.Closest, Array]) -> tuple[Array, gjk.Closest, Array]:
         travelled, _, turns = now
         found = gjk.closest(fixed, Convex.of_points((start + travelled * along)[None]), size, length - travelled)
         closing = -dot(found.normal, along)
         # Stopping short keeps the point outside, where its nearest feature is the one that the ray meets.
-        travelled += jnp.where(closing > 1e-6, (found.gap - 0.5 * close) / closing, jnp.inf)
+        travelled += jnp.where(closing > PARALLEL, (found.gap - 0.5 * close) / closing, jnp.inf)
         return travelled, found, turns + 1
 
     def unfinished(now: tuple[Array, gjk.Closest, Array]) -> Array:
-        return (now[0] < length) & (now[1].gap > close) & (now[2] < 32)
+        return (now[0] < length) & (now[1].gap > close) & (now[2] < MOST_ADVANCES)
 
     zero = jnp.zeros_like(size)
     blank = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(advance, (zero, None, zero))[1])
@@ -155,7 +163,7 @@ def on_terrain(
         normals = cross(*sides)
         facing, u, v = -dot(along, normals), dot(sides[1], moment), -dot(sides[0], moment)
         distance = dot(start - base, normals) / facing
-        inside = jnp.minimum(jnp.minimum(u, v), facing - u - v) >= -1e-4 * facing
+        inside = jnp.minimum(jnp.minimum(u, v), facing - u - v) >= -EDGE_OVERLAP * facing
         faces = chunk.usable & has_area(*sides) & inside & (facing > 0) & (distance >= 0)
         distance = jnp.where(faces, distance, jnp.inf)
         first = pick((distance, chunk.vertices[:, :3]), argmin(distance))
@@ -166,7 +174,7 @@ def on_terrain(
         lambda walk: walk[0][0] >= 0, visit, (listing.start, length, jnp.zeros(3, jnp.int32))
     )
     corners = terrain.direction(surface.points(model, number, vertices) * terrain.scale)
-    normal = sign(terrain.scale[0] * terrain.scale[1] * terrain.scale[2]) * unit(
-        1e3 * cross(corners[1] - corners[0], corners[2] - corners[0])
-    )
+    # A mirrored terrain's triangles wind the other way. Kernels have no product reduction.
+    handedness = sign(terrain.scale[0] * terrain.scale[1] * terrain.scale[2])
+    normal = handedness * unit(NORMAL_SCALE * cross(corners[1] - corners[0], corners[2] - corners[0]))
     return distance < length, _to_plane(terrain.position + corners[0], normal, origin, direction), normal

@@ -27,6 +27,8 @@ from steel_jax.sensing.intersections import FORMULAS, SURFACES
 
 LONGEST_BUNDLE, BUNDLES = 1024, 32
 """More rays than the first, such as a camera's, are split into bundles, which share vectors and cores as worlds do."""
+BALL_PADDING = 1.01
+"""A bounding ball is enlarged by this factor, so that rounding cannot make a ray skip a shape that it meets."""
 
 
 class Hits(Record):
@@ -157,6 +159,6 @@ def _by_method(pieces: Pieces, shapes: tuple[int, ...]) -> dict[Kind, np.ndarray
 
 
 def _bounding_balls(convex: Convex) -> tuple[Array, Array]:
-    """[piece]: centres and radii, with room for rounding."""
+    """[piece]: centres and radii."""
     spread = norm(convex.vertices - jnp.mean(convex.vertices, 1, keepdims=True))
-    return convex.middle(), 1.01 * (spread.max(1) + convex.semi_axes.max(1) + convex.radius)
+    return convex.middle(), BALL_PADDING * (spread.max(1) + convex.semi_axes.max(1) + convex.radius)

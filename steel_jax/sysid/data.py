@@ -12,6 +12,9 @@ from steel_jax import Control, Model
 from steel_jax.data.record import field_shapes
 from steel_jax.sysid.sensors import Sensor
 
+ROUNDING = 1e-6
+"""In steps. A time this close to a whole number of them is on it, whichever way its division was rounded."""
+
 
 class Trajectory(NamedTuple):
     """One experiment, which starts at time 0.
@@ -97,7 +100,7 @@ def _guesses(trajectory: Trajectory, field: str, model: Model, starts: np.ndarra
 
 def _controls(trajectory: Trajectory, model: Model, times: np.ndarray, dt: float, timed: set[str]) -> Control:
     """[window, ...], with a time axis for the `timed` fields. The last entry is held."""
-    entry = np.floor(times / (trajectory.control_dt or dt) + 1e-6).astype(int)
+    entry = np.floor(times / (trajectory.control_dt or dt) + ROUNDING).astype(int)
     fields = {}
     for name, shape in field_shapes(model.control(), model.topology).items():
         values = np.asarray(getattr(trajectory.controls or model.control(), name))
@@ -122,7 +125,7 @@ def cut(
         raise KeyError(f"measurements {sorted(unknown)} have no sensor; there are {list(sensors)}")
     measured = [{name: _samples(t, name, sensors[name], channels[name]) for name in sensors} for t in trajectories]
     read = [{name: (x.times - delays[name][1]) / dt for name, x in one.items()} for one in measured]
-    lengths = [math.ceil(max(x.max(initial=0) for x in one.values()) - 1e-6) for one in read]
+    lengths = [math.ceil(max(x.max(initial=0) for x in one.values()) - ROUNDING) for one in read]
     if not lengths or min(lengths) < 1:
         raise ValueError("give at least one trajectory, and in each a sample after time 0 and its sensor's delay")
     stride = min(max(lengths), max(round(window / dt), 1) if window else max(lengths))
@@ -141,7 +144,7 @@ def cut(
         guesses = (_guesses(trajectory, field, model, start) for field in ("joint_q", "joint_qd"))
         parts.append((*guesses, _controls(trajectory, model, start[:, None] + dt * np.arange(steps), dt, timed)))
         for name, (times, values) in samples.items():
-            edges = [*np.searchsorted(at[name], stride * np.arange(len(start)) - 1e-6), len(times)]
+            edges = [*np.searchsorted(at[name], stride * np.arange(len(start)) - ROUNDING), len(times)]
             pieces[name] += [Samples(times[a:b] - t, values[a:b]) for t, a, b in zip(start, edges, edges[1:])]
 
     def padded(parts: list[Samples]) -> Samples:

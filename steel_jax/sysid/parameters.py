@@ -14,6 +14,8 @@ from steel_jax import Model
 from steel_jax.data.model import OPTIONAL_LEAVES
 from steel_jax.data.record import field_kinds
 
+LEAST_STEP = 0.1
+"""The least that a unit step moves a parameter with no bounds, so that one guessed as 0 can move."""
 _FROM_ZERO = (
     "armature",
     "damping",
@@ -65,7 +67,7 @@ def _bounded(labels: Sequence[str], guess: np.ndarray, low: float, high: float) 
     if math.isfinite(low) or math.isfinite(high):
         edge = low if math.isfinite(low) else high
         return lambda raw: edge + (guess - edge) * jnp.exp(raw)
-    return lambda raw: guess + np.maximum(np.abs(guess), 0.1) * raw
+    return lambda raw: guess + np.maximum(np.abs(guess), LEAST_STEP) * raw
 
 
 def _rows(model: Model, kind: str | int, name: str) -> range:

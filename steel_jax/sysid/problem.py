@@ -18,10 +18,12 @@ from steel_jax.sysid.data import Trajectory, Window, cut
 from steel_jax.sysid.parameters import Parameter, System
 from steel_jax.sysid.sensors import Sensor
 
+LEAST_SQUARE = 1e-6
+"""Added to a squared error, so that the Cauchy loss does not divide 0 by 0."""
 LOSSES: dict[str, Callable[[Array], Array]] = {
     "squared": jnp.ones_like,
     "soft_l1": lambda square: 2 / (1 + jnp.sqrt(1 + square)),
-    "cauchy": lambda square: jnp.log1p(square + 1e-6) / (square + 1e-6),
+    "cauchy": lambda square: jnp.log1p(square + LEAST_SQUARE) / (square + LEAST_SQUARE),
 }
 """Each loss of a squared error, as a part of that square."""
 START_UNITS = 0.02, 0.2

@@ -14,6 +14,9 @@ from steel_jax.sysid.linear import Linear, spread
 from steel_jax.sysid.problem import Point, Problem
 
 NINETY_FIVE = 1.96
+"""Half a 95% confidence interval, in standard deviations of a normal distribution."""
+LEAST_SLOPE = 1e-300
+"""It keeps a parameter that has no slope left, as at a bound, from dividing 0 by 0."""
 INVOLVED = 0.05
 """A parameter is undetermined if it takes this part of a step in a direction that the data miss."""
 
@@ -133,7 +136,7 @@ def summarize(problem: Problem, point: Point, costs: list[float], linear: Linear
 
     raw = jnp.asarray(point.raw, problem.guess.model.joint_q.dtype)
     (guess, _), (value, slopes) = (jax.tree.map(np.float64, problem.values_and_slopes(x)) for x in (0 * raw, raw))
-    directions = slopes / np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True), 1e-300)
+    directions = slopes / np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True), LEAST_SLOPE)
     undetermined = _groups(problem.labels, missed @ directions.T)
     half = NINETY_FIVE * np.sqrt(np.sum(slopes @ covariance * slopes, 1))
     half[[any(label in group for group in undetermined) for label in problem.labels]] = np.inf
