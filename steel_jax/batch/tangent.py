@@ -17,7 +17,8 @@ from steel_jax.data.topology import Topology
 from steel_jax.data.tree import tree_of
 from steel_jax.math import rotations
 from steel_jax.math.vectors import dot, safe_sqrt
-from steel_jax.pipeline.step import Inputs, advance, checked
+from steel_jax.pipeline.stages import Inputs, Progress
+from steel_jax.pipeline.step import advance, checked
 
 
 class Linearization(NamedTuple):
@@ -125,7 +126,7 @@ def _linearize(inputs: Inputs, state: State, input: str) -> Linearization:
 
     def moved(change: Array, value: Array) -> tuple[Array, State]:
         varied = control.replace(**{input: value.reshape(getattr(control, input).shape)})
-        after = advance(inputs._replace(control=varied), perturb(model, state, change), with_totals=False).state
+        after = advance(inputs._replace(control=varied), Progress(perturb(model, state, change), None)).state
         return difference(model, after, jax.lax.stop_gradient(after)), after
 
     (a, b), after = jax.jacfwd(moved, (0, 1), has_aux=True)(
