@@ -18,6 +18,13 @@ def _listed(items: Sequence[str], most: int = 8) -> str:
     return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "") or "none"
 
 
+def _names(labels: Sequence[str]) -> str:
+    names = [name for label in labels if (name := label.rpartition("/")[2])]
+    if not (unnamed := len(labels) - len(names)):
+        return _listed(names)
+    return f"{_listed(names)}; {unnamed} unnamed" if names else f"{unnamed} unnamed"
+
+
 def _tally(kinds: np.ndarray, names: Any) -> str:
     return _listed([f"{n} {names(kind).name.lower()}" for kind, n in zip(*np.unique(kinds, return_counts=True))])
 
@@ -30,18 +37,15 @@ def of_model(model: Any) -> str:
     """A model's mass, and a line for each kind of part."""
     topology, mass = model.topology, model.body_mass
 
-    def short(labels: Sequence[str]) -> str:
-        return _listed([label.rpartition("/")[2] for label in labels])
-
     lines = {
-        "bodies": short(topology.body_label),
+        "bodies": _names(topology.body_label),
         "joints": f"{_tally(topology.joint_type, JointType)}; {topology.dof_count} DOFs",
         "shapes": f"{_tally(topology.shape_type, ShapeType)}; {topology.slot_count} contact slots",
-        "actuators": short(topology.actuator_label),
-        "keyframes": short(topology.key_label),
+        "actuators": _names(topology.actuator_label),
+        "keyframes": _names(topology.key_label),
     }
     if topology.tendon_count:
-        lines["tendons"] = short(topology.tendon_label)
+        lines["tendons"] = _names(topology.tendon_label)
     head = (
         f"Model{_batch(mass.shape[:-1])}, {mass.dtype}, {np.mean(np.sum(mass, -1)):.4g} kg" if _known(mass) else "Model"
     )
