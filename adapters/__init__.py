@@ -1,25 +1,11 @@
 """Robot files, MuJoCo and Newton, in and out. Each name loads what it needs when it is first used."""
 
+import ast
+import functools
 import importlib
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-_HOMES = {
-    "newton.comparison": ("Replay", "record", "replay"),
-    "loading": ("example_path", "load_model"),
-    "mjcf.convert": ("model_from_mujoco",),
-    "mjcf.data": ("control_from_mujoco", "control_to_mujoco", "state_from_mujoco", "state_to_mujoco"),
-    "newton.models": ("WorldGroup", "batch_from_newton", "groups_from_newton", "model_from_newton"),
-    "newton.solver": ("SolverSteelJax",),
-    "newton.states": (
-        "contacts_from_newton",
-        "contacts_to_newton",
-        "control_from_newton",
-        "control_to_newton",
-        "state_from_newton",
-        "state_to_newton",
-    ),
-    "newton.write_back": ("model_to_newton",),
-}
 __all__ = [
     "Replay",
     "SolverSteelJax",
@@ -68,8 +54,13 @@ if TYPE_CHECKING:
     from steel_jax.adapters.newton.write_back import model_to_newton
 else:
 
+    @functools.cache
+    def _modules() -> dict[str, str]:
+        """The module of each name, read from the imports above, which only type checkers and the manual follow."""
+        nodes = ast.walk(ast.parse(Path(__file__).read_bytes()))
+        return {alias.name: node.module for node in nodes if isinstance(node, ast.ImportFrom) for alias in node.names}
+
     def __getattr__(name: str) -> Any:
-        for module, names in _HOMES.items():
-            if name in names:
-                return getattr(importlib.import_module(f"{__name__}.{module}"), name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(_modules()[name]), name)

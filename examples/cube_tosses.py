@@ -65,7 +65,7 @@ def problem(model: sj.Model, tosses: list[Toss], options: sj.Options) -> sysid.P
         sysid.parameter("shape_material_mu", shared=True),
         sysid.parameter("shape_material_restitution", shared=True),
         sysid.size("cube", bounds=(0.9, 1.1)),
-        # A lone body shows only the ratio of mass to inertia, so this stands for how its mass is spread.
+        # A free body shows only the ratio of mass to inertia, so this stands for how its mass is spread.
         sysid.parameter("body_mass", "cube"),
         # The tracker's lengths read short, and its table need not be level.
         sysid.parameter("gravity", bounds=(-11, 1.2)),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 MOST_HULL_VERTICES = 64
+"""A hull with more corners is simplified."""
 CONVEX_ENOUGH = 0.97
 """A mesh that fills this part of its hull is not decomposed."""
 
@@ -36,11 +37,11 @@ def convex_parts(
             'extra, ".[meshes]"; to collide it as one hull, leave it out of concave=, or use add_shape_convex_hull.'
         ) from error
     coacd.set_log_level("error")
-    # Mending a mesh thickens it, and a closed one needs none.
+    # CoACD's preprocessing closes a mesh but thickens it, so a closed one goes without.
     edges = np.sort(triangles[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2), 1)
-    mending = "off" if np.all(np.unique(edges, axis=0, return_counts=True)[1] == 2) else "on"
+    preprocess = "off" if np.all(np.unique(edges, axis=0, return_counts=True)[1] == 2) else "on"
     parts = coacd.run_coacd(
-        coacd.Mesh(vertices, triangles), preprocess_mode=mending, mcts_iterations=40, mcts_max_depth=2
+        coacd.Mesh(vertices, triangles), preprocess_mode=preprocess, mcts_iterations=40, mcts_max_depth=2
     )
     return [hull_of(corners, most) for corners, _ in parts]
 

@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 
 from steel_jax.adapters.mjcf.effective import Off, is_off
-from steel_jax.adapters.mjcf.parts import HINGE, SLIDE, Kind, Part, is_any, name_of, ranges
+from steel_jax.adapters.mjcf.parts import HINGE, ON_JOINTS, SLIDE, Kind, Part, is_any, name_of, ranges
 from steel_jax.data.topology import Activation, Transmission
 from steel_jax.dynamics.effort import UNBOUNDED
 
@@ -26,7 +26,7 @@ ACTIVATIONS = {
 
 def actuator_dofs(m: Any) -> np.ndarray:
     """[actuator]: the DOF of its hinge or slide, or -1."""
-    on_joint = is_any(m.actuator_trntype, Trn.mjTRN_JOINT, Trn.mjTRN_JOINTINPARENT)
+    on_joint = is_any(m.actuator_trntype, *ON_JOINTS)
     joint = np.where(on_joint, m.actuator_trnid[:, 0], 0)
     return np.where(on_joint & np.isin(m.jnt_type[joint], (SLIDE, HINGE)), m.jnt_dofadr[joint], -1)
 

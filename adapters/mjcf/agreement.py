@@ -24,7 +24,20 @@ from steel_jax.pipeline.step import step
 TOLERANCES = {"bodies": 1e-5, "names": 0, "pairs": 0, "friction": 1e-6, "acceleration": 1e-4, "rollout": 0.02}
 """Names and pairs count mismatches. The others are errors over the size of what is compared."""
 
-_INSTANT, _DT, _SETTLING, _STEPS, _STATES = 1e-9, 2e-5, 500, 2500, 4
+_INSTANT = 1e-9
+"""[s]: a step so short that its change of velocity gives the acceleration."""
+_STATES = 4
+"""How many random states the accelerations are compared at."""
+_DT, _SETTLING, _STEPS = 2e-5, 500, 2500
+"""The rollout's time step [s], and the steps that MuJoCo takes before it and in it."""
+_LEAST_MASS = 1e-15
+"""[kg, kg m²]: errors of mass and inertia are divided by at least this, since a body may have none."""
+_LEAST_TRAVEL = 1e-3
+"""[m]: a rollout's error is divided by at least this, since a model may barely move."""
+_MOST_VIOLATION = 1e-2
+"""[m or rad]: constraints that are further off than this after settling are taken to contradict each other."""
+_HUGE_RADIUS = 1e4
+"""[m]: balls of this size all overlap."""
 _CONSTRAINTS = ("joint_friction", "mimic_enabled", "tendon_friction", "tendon_equality_enabled")
 
 
@@ -69,7 +82,9 @@ def _bodies(model: Model, m: Any, rng: np.random.Generator) -> float:
     ours = axes @ np.asarray(model.body_inertia) @ axes.transpose(0, 2, 1)
     theirs = principal * m.body_inertia[1:, None] @ principal.transpose(0, 2, 1)
     errors = [
-        _error(a, b, 1e-15) for pair in (zip(ours, theirs), zip(model.body_mass, m.body_mass[1:])) for a, b in pair
+        _error(a, b, _LEAST_MASS)
+        for pair in (zip(ours, theirs), zip(model.body_mass, m.body_mass[1:]))
+        for a, b in pair
     ]
     centres, heavy = bodies[:, :3] + poses.rotate(bodies, np.asarray(model.body_com)), m.body_mass[1:] > 0
     errors.append(_error(centres[heavy], data.xipos[1:][heavy]))
@@ -117,8 +132,8 @@ def _misnamed(model: Model, m: Any) -> Iterator[bool]:
 def _contacts(model: Model, m: Any) -> dict[str, float]:
     """MuJoCo's own collision names the pairs and their friction, once every geom is a ball that reaches all others."""
     shapes, m = _geom_shapes(model, m), copy.copy(m)
-    m.geom_type, m.geom_size, m.geom_rbound, m.body_margin = int(mujoco.mjtGeom.mjGEOM_SPHERE), 1e4, 1e4, 1e4
-    m.geom_aabb[:, 3:] = m.bvh_aabb[:, 3:] = 1e4
+    m.geom_type = int(mujoco.mjtGeom.mjGEOM_SPHERE)
+    m.geom_size = m.geom_rbound = m.body_margin = m.geom_aabb[:, 3:] = m.bvh_aabb[:, 3:] = _HUGE_RADIUS
     m.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_MIDPHASE)
     data = mujoco.MjData(m)
     for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_collision):
@@ -177,7 +192,7 @@ def _acceleration(model: Model, m: Any, rng: np.random.Generator) -> float:
 
 
 def _settled(m: Any, rng: np.random.Generator) -> Any:
-    """A random state that meets the constraints. Two solvers would mend a broken one in different ways."""
+    """A random state that meets the constraints. Two solvers would fix a broken one in different ways."""
     data = _random_data(m, rng, 0.3)
     speeds = data.qvel.copy()
     for _ in range(_SETTLING // 5):
@@ -199,7 +214,7 @@ def _rollout(model: Model, m: Any, rng: np.random.Generator) -> float:
     welds = is_any(m.eq_type, mujoco.mjtEq.mjEQ_WELD)
     m.eq_data[welds, 10] = m.eq_data[welds, 10] != 0  # torquescale is a softness
     data = _settled(m, rng)
-    if np.abs(data.efc_pos - data.efc_margin).max(initial=0) > 1e-2:
+    if np.abs(data.efc_pos - data.efc_margin).max(initial=0) > _MOST_VIOLATION:
         # The limits contradict the equalities, and rigid ones have no compromise to compare.
         m.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_LIMIT)
         model, data = _without_limits(model), _settled(m, rng)
@@ -212,7 +227,7 @@ def _rollout(model: Model, m: Any, rng: np.random.Generator) -> float:
         bodies = _world_poses(model, state)[0]
         return bodies[:, :3, None] + 0.1 * poses.axes(bodies)
 
-    return _error(marks(ours) - marks(before), marks(state_from_mujoco(model, data)) - marks(before), 1e-3)
+    return _error(marks(ours) - marks(before), marks(state_from_mujoco(model, data)) - marks(before), _LEAST_TRAVEL)
 
 
 def reference(spec: Any) -> Any:

@@ -13,10 +13,12 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from steel_jax.adapters.mjcf.parts import FREE
+from steel_jax.adapters.mjcf.parts import DOF_COUNTS, FREE
 from steel_jax.data import validate
 
 _HANDLER_LOCK = threading.RLock()
+_PLACEHOLDER_RADIUS = 1e-3
+"""[m]: of the sphere that stands in for a mesh that was dropped. MuJoCo refuses a size of 0."""
 
 
 @contextlib.contextmanager
@@ -63,8 +65,8 @@ def check_size(spec: Any) -> None:
     masks: dict[tuple[int, int], list[int]] = collections.defaultdict(list)
     for number, root in enumerate(roots):
         joints = root.find_all("joint")
-        lone = len(joints) == 1 and int(joints[0].type) == FREE
-        own = 0 if lone else sum((6, 3, 1, 1)[int(joint.type)] for joint in joints)
+        is_free_body = len(joints) == 1 and int(joints[0].type) == FREE
+        own = 0 if is_free_body else sum(DOF_COUNTS[int(joint.type)] for joint in joints)
         # A fixed base may bear several articulations.
         validate.check_counts(articulation_dofs=own if root.joints else 0)
         dofs += own
@@ -143,7 +145,7 @@ def _drop_meshes(spec: Any, meshes: list[Any]) -> None:
     names = set(map(_mesh_name, meshes))
     for item in (*spec.geoms, *spec.sites):
         if getattr(item, "meshname", "") in names:
-            item.type, item.meshname, item.size = mujoco.mjtGeom.mjGEOM_SPHERE, "", [1e-3] * 3
+            item.type, item.meshname, item.size = mujoco.mjtGeom.mjGEOM_SPHERE, "", [_PLACEHOLDER_RADIUS] * 3
             item.material, item.rgba = "", [0] * 4
     for mesh in meshes:
         spec.delete(mesh)

@@ -1,4 +1,4 @@
-"""A `Model` from MuJoCo's compiled one. `converted` is the table of contents."""
+"""A `Model` from MuJoCo's compiled one. `build_model` is the table of contents."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -59,6 +59,17 @@ def _starts(m: Any, topology: Topology, lower: np.ndarray, upper: np.ndarray) ->
 
 
 def model_from_mujoco(
+    source: Any, *, joint_q: Mapping[str, float | Sequence[float]] | None = None, **keywords: Any
+) -> Model:
+    """Convert a `mujoco.MjModel` or `mujoco.MjSpec`, which stays as it is. The keywords are those of `load_model`.
+
+    Body i is MuJoCo's body i + 1. Coordinates, DOFs, actuators and tendons keep their order.
+    """
+    model, floor = build_model(source, **keywords)
+    return lift_clear(with_start(model, joint_q or {}), floor)
+
+
+def build_model(
     source: Any,
     *,
     ground: bool | Any = False,
@@ -67,39 +78,8 @@ def model_from_mujoco(
     concave: Collection[str] = (),
     position: Sequence[float] = (0, 0, 0),
     rotation: Sequence[float] = (0, 0, 0, 1),
-    joint_q: Mapping[str, float | Sequence[float]] | None = None,
     contact_capacity: int | None = None,
     ignore: Collection[str] = (),
-) -> Model:
-    """Convert a `mujoco.MjModel` or `mujoco.MjSpec`, which stays as it is. The keywords are those of `load_model`.
-
-    Body i is MuJoCo's body i + 1. Coordinates, DOFs, actuators and tendons keep their order.
-    """
-    model, floor = converted(
-        source,
-        ground=ground,
-        floating=floating,
-        self_collisions=self_collisions,
-        concave=concave,
-        position=position,
-        rotation=rotation,
-        contact_capacity=contact_capacity,
-        ignore=ignore,
-    )
-    return lift_clear(with_start(model, joint_q or {}), floor)
-
-
-def converted(
-    source: Any,
-    *,
-    ground: bool | Any,
-    floating: bool | None,
-    self_collisions: bool,
-    concave: Collection[str],
-    position: Sequence[float],
-    rotation: Sequence[float],
-    contact_capacity: int | None,
-    ignore: Collection[str],
 ) -> tuple[Model, int | None]:
     """The model in the pose that MuJoCo starts from, and the shape that `ground` gave it."""
     refusals.check_names(ignore)

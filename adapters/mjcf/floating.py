@@ -6,9 +6,7 @@ import mujoco
 import numpy as np
 
 from steel_jax.adapters.mjcf.compiling import compiled
-from steel_jax.adapters.mjcf.parts import FREE, is_any
-
-_ON_JOINTS = (mujoco.mjtTrn.mjTRN_JOINT, mujoco.mjtTrn.mjTRN_JOINTINPARENT)
+from steel_jax.adapters.mjcf.parts import COORD_COUNTS, DOF_COUNTS, FREE, ON_JOINTS, is_any
 
 
 def _bases(m: Any) -> list[int]:
@@ -16,7 +14,7 @@ def _bases(m: Any) -> list[int]:
     roots = [body for body in range(1, m.nbody) if m.body_parentid[body] == 0 and m.body_mocapid[body] < 0]
     inner, joint_root = m.jnt_type != FREE, m.body_rootid[m.jnt_bodyid]
     driven = np.zeros(m.njnt, bool)
-    driven[m.actuator_trnid[is_any(m.actuator_trntype, *_ON_JOINTS), 0]] = True
+    driven[m.actuator_trnid[is_any(m.actuator_trntype, *ON_JOINTS), 0]] = True
     driven[m.wrap_objid[is_any(m.wrap_type, mujoco.mjtWrap.mjWRAP_JOINT)]] = True
     for joints in (inner & driven, inner):
         if found := [root for root in roots if root in joint_root[joints]]:
@@ -42,7 +40,7 @@ def set_base(spec: Any, *, floating: bool) -> None:
         joints = list(body.joints)
         is_free = bool(joints) and int(joints[0].type) == FREE
         earlier = m.jnt_bodyid < index
-        coord, dof = (int(np.choose(m.jnt_type[earlier], sizes).sum()) for sizes in ((7, 4, 1, 1), (6, 3, 1, 1)))
+        coord, dof = (int(np.choose(m.jnt_type[earlier], sizes).sum()) for sizes in (COORD_COUNTS, DOF_COUNTS))
         if floating and joints and not is_free:
             raise ValueError(
                 f"floating=True finds no base to free: the joint {joints[0].name!r} ties {body.name!r} straight to "
@@ -54,7 +52,7 @@ def set_base(spec: Any, *, floating: bool) -> None:
             qpos = np.insert(qpos, [coord] * 7, np.r_[m.body_pos[index], m.body_quat[index]], 1)
             qvel = np.insert(qvel, [dof] * 6, 0, 1)
         elif is_free and not floating:
-            if np.any(is_any(m.actuator_trntype, *_ON_JOINTS) & (m.actuator_trnid[:, 0] == m.body_jntadr[index])):
+            if np.any(is_any(m.actuator_trntype, *ON_JOINTS) & (m.actuator_trnid[:, 0] == m.body_jntadr[index])):
                 raise ValueError(f"floating=False cannot fix {body.name!r}: an actuator drives its free joint")
             spec.delete(joints[0])
             qpos, qvel = np.delete(qpos, np.s_[coord : coord + 7], 1), np.delete(qvel, np.s_[dof : dof + 6], 1)

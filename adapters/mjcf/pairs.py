@@ -8,6 +8,7 @@ from steel_jax.adapters.mjcf.effective import Off, is_off
 from steel_jax.data import validate
 
 _BLOCK = 256
+"""How many geoms are paired at once, so that memory does not grow with the square of their number."""
 
 
 def has_contacts(m: Any) -> bool:

@@ -8,6 +8,10 @@ import numpy as np
 
 Kind = mujoco.mjtObj
 FREE, BALL, SLIDE, HINGE = (int(getattr(mujoco.mjtJoint, f"mjJNT_{x}")) for x in ("FREE", "BALL", "SLIDE", "HINGE"))
+COORD_COUNTS, DOF_COUNTS = (7, 4, 1, 1), (6, 3, 1, 1)
+"""Of a joint, by MuJoCo's number for its type."""
+ON_JOINTS = (mujoco.mjtTrn.mjTRN_JOINT, mujoco.mjtTrn.mjTRN_JOINTINPARENT)
+"""The transmissions whose target is a joint."""
 
 
 class Part(NamedTuple):

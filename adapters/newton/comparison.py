@@ -20,6 +20,10 @@ from steel_jax.adapters.newton.solver import SolverSteelJax
 Drive = Callable[[int, Any, Any], None]
 """(step, control, state): sets Newton's control, and `state.body_f`, before a step."""
 
+_LEAST_PLOTTED = 1e-9
+"""A logarithmic axis cannot show an error of 0."""
+_TITLES = "one-step error in joint_qd", "accumulated distance [m]"
+
 
 @dataclasses.dataclass
 class Run:
@@ -82,9 +86,8 @@ class Replay:
         return np.linalg.norm(self.steel.body_q[..., :3] - self.ours.body_q[..., :3], axis=-1).max(-1)
 
     def table(self) -> str:
-        rows = {"one-step error in joint_qd": self.one_step, "accumulated distance [m]": self.drift}
         lines = [f"{'':28}{'median':>10}{'95%':>10}{'largest':>10}{'last':>10}"]
-        for name, values in rows.items():
+        for name, values in zip(_TITLES, (self.one_step, self.drift)):
             lines.append(
                 f"{name:28}" + "".join(f"{x:10.1e}" for x in (*np.percentile(values, [50, 95, 100]), values[-1]))
             )
@@ -95,9 +98,8 @@ class Replay:
         from matplotlib.figure import Figure
 
         figure = Figure(figsize=(9, 3.2), layout="constrained")
-        curves = {"one-step error in joint_qd": self.one_step, "accumulated distance [m]": self.drift[1:]}
-        for axes, (title, values) in zip(figure.subplots(1, 2), curves.items()):
-            axes.semilogy(self.dt * np.arange(1, len(values) + 1), np.maximum(values, 1e-9), linewidth=1)
+        for axes, title, values in zip(figure.subplots(1, 2), _TITLES, (self.one_step, self.drift[1:])):
+            axes.semilogy(self.dt * np.arange(1, len(values) + 1), np.maximum(values, _LEAST_PLOTTED), linewidth=1)
             axes.set(title=title, xlabel="time [s]")
         figure.savefig(path)
 
@@ -128,8 +130,6 @@ class Replay:
             "script_sha256": None,
             "newton_commit": None,
             "newton_version": newton.__version__,
-        }
-        about |= {
             "warp_version": wp.__version__,
             "gpu": self.model.device.name,
             "fps": fps,

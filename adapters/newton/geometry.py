@@ -1,5 +1,6 @@
 """A Newton model's meshes and height fields, as hulls and terrains."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import newton
@@ -74,56 +75,77 @@ class Geometry(NamedTuple):
         }
 
 
+def _sources(model: Any, layout: Layout, shapes: np.ndarray) -> list[list[Any]]:
+    """[world, shape]: Newton's meshes or height fields."""
+    return [[model.shape_source[shape] for shape in world] for world in layout.shape[:, shapes]]
+
+
+def _read_each(sources: list[list[Any]], read: Callable[[Any], Any]) -> list[list[Any]]:
+    """[world, shape]. Worlds mostly share their sources, and each is read once."""
+    distinct = {id(source): source for world in sources for source in world}
+    results = {key: read(source) for key, source in distinct.items()}
+    return [[results[id(source)] for source in world] for world in sources]
+
+
+def _alike(name: str, values: list[list[Any]]) -> np.ndarray:
+    return same_in_all_worlds(name, np.array(values, int).reshape(len(values), -1))
+
+
+def _read_hulls(topology: Topology, shapes: np.ndarray, sources: list[list[Any]]) -> tuple[np.ndarray, np.ndarray]:
+    """The shape of each hull, and the vertices [world, hull, vertex, 3]."""
+    known: dict[tuple[int, bool], list[np.ndarray]] = {}
+
+    def parts_of(shape: int, mesh: Any) -> list[np.ndarray]:
+        concave = topology.shape_type[shape] == Kind.MESH
+        if (id(mesh), concave) not in known:
+            known[id(mesh), concave] = _convex_parts(mesh, topology.shape_label[shape], concave=concave)
+        return known[id(mesh), concave]
+
+    parts = [list(map(parts_of, shapes, world)) for world in sources]
+    counts = _alike("the number of convex parts", [list(map(len, world)) for world in parts])
+    vertices = padded_hulls([part for world in parts for shape in world for part in shape])
+    return np.repeat(shapes, counts), vertices.reshape(len(parts), counts.sum(), *vertices.shape[1:])
+
+
+def _read_height_fields(sources: list[list[Any]]) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and columns [field, 2], and the heights [world, field, row, column]."""
+    grids = _read_each(sources, _heights)
+    sizes = _alike("the size of a height field", [[grid.shape for grid in world] for world in grids]).reshape(-1, 2)
+    same_in_all_worlds("the extent of a height field", np.array(_read_each(sources, lambda x: (x.hx, x.hy))))
+    return sizes, np.stack([padded_grids(world) for world in grids])
+
+
+def _read_static_meshes(shapes: np.ndarray, sources: list[list[Any]]) -> tuple[list[Any], list[int], list[int]]:
+    """The distinct meshes, the place among them of each of `shapes`, and the shapes that are conveyors."""
+    _alike("a static mesh", _read_each(sources, lambda mesh: hash(mesh) % 2**62 + mesh.enable_surface_velocity))
+    first = dict(zip(shapes, sources[0]))
+    # Shapes can share a still mesh. Each conveyor has its own, and those come first.
+    keys = {shape: (0, shape) if mesh.enable_surface_velocity else (1, hash(mesh)) for shape, mesh in first.items()}
+    distinct = dict(sorted({key: shape for shape, key in keys.items()}.items(), key=lambda item: (item[0][0], item[1])))
+    places = [list(distinct).index(key) for key in keys.values()]
+    return [first[shape] for shape in distinct.values()], places, [s for key, s in distinct.items() if not key[0]]
+
+
 def read_geometry(model: Any, layout: Layout, topology: Topology) -> Geometry:
-    """For the shapes that collide. A mesh that an impulse can move becomes hulls, and any other stays triangles."""
+    """Read the shapes that collide. A mesh that an impulse can move becomes hulls, and any other stays triangles."""
     kind, colliding = topology.shape_type, np.isin(np.arange(topology.shape_count), topology.shape_pairs)
     yields = tree_of(topology).body_yields[topology.shape_body]
     hulls = np.flatnonzero(colliding & ((kind == Kind.CONVEX_MESH) | ((kind == Kind.MESH) & yields)))
     fields, meshes = (np.flatnonzero(colliding & ~yields & (kind == one)) for one in (Kind.HFIELD, Kind.MESH))
 
-    def sources(shapes: np.ndarray) -> list[list[Any]]:
-        return [[model.shape_source[shape] for shape in world] for world in layout.shape[:, shapes]]
-
-    def each(shapes: np.ndarray, read: Any) -> list[list[Any]]:
-        """[world, shape]. Worlds mostly share their sources, and each is read once."""
-        seen: dict[tuple[int, int], Any] = {}
-        for world in sources(shapes):
-            for shape, source in zip(shapes, world):
-                if (id(source), kind[shape]) not in seen:
-                    seen[id(source), kind[shape]] = read(source, shape)
-        return [[seen[id(source), kind[shape]] for shape, source in zip(shapes, world)] for world in sources(shapes)]
-
-    def alike(name: str, values: list[list[Any]]) -> np.ndarray:
-        return same_in_all_worlds(name, np.array(values, int).reshape(layout.world_count, -1))
-
-    parts = each(
-        hulls, lambda mesh, shape: _convex_parts(mesh, topology.shape_label[shape], concave=kind[shape] == Kind.MESH)
-    )
-    counts = alike("the number of convex parts", [list(map(len, world)) for world in parts])
-    vertices = padded_hulls([part for world in parts for shape in world for part in shape])
-    vertices = vertices.reshape(len(parts), counts.sum(), *vertices.shape[1:])
-
-    grids = each(fields, lambda field, _: _heights(field))
-    sizes = alike("the size of a height field", [[grid.shape for grid in world] for world in grids]).reshape(-1, 2)
-    same_in_all_worlds("the extent of a height field", np.array(each(fields, lambda field, _: (field.hx, field.hy))))
-    heights = np.stack([padded_grids(world) for world in grids])
-
-    alike("a static mesh", each(meshes, lambda mesh, _: hash(mesh) % 2**62 + mesh.enable_surface_velocity))
-    first = dict(zip(meshes, sources(meshes)[0]))
-    # Shapes can share a still mesh. Each conveyor has its own, and those come first.
-    keys = {shape: (0, shape) if mesh.enable_surface_velocity else (1, hash(mesh)) for shape, mesh in first.items()}
-    distinct = dict(sorted({key: shape for shape, key in keys.items()}.items(), key=lambda item: (item[0][0], item[1])))
-    listed, conveyors = [first[shape] for shape in distinct.values()], [s for key, s in distinct.items() if not key[0]]
+    hull_shape, vertices = _read_hulls(topology, hulls, _sources(model, layout, hulls))
+    sizes, heights = _read_height_fields(_sources(model, layout, fields))
+    distinct, places, conveyors = _read_static_meshes(meshes, _sources(model, layout, meshes))
     terrain = np.full(topology.shape_count, -1)
-    terrain[fields], terrain[meshes] = np.arange(len(fields)), [list(distinct).index(key) for key in keys.values()]
+    terrain[fields], terrain[meshes] = np.arange(len(fields)), places
 
     topology = topology.replace(
         shape_terrain=terrain,
-        hull_shape=np.repeat(hulls, counts),
+        hull_shape=hull_shape,
         hull_vertex_count=vertices.shape[2],
         hfield_size=sizes,
-        mesh_velocity_count=sum(len(mesh.vertices) for mesh in listed[: len(conveyors)]),
-        **joined_meshes([(mesh.vertices, mesh.indices) for mesh in listed]),
+        mesh_velocity_count=sum(len(mesh.vertices) for mesh in distinct[: len(conveyors)]),
+        **joined_meshes([(mesh.vertices, mesh.indices) for mesh in distinct]),
     )
-    moving = [[mesh.mesh for mesh in world] for world in sources(np.array(conveyors, int))]
+    moving = [[mesh.mesh for mesh in world] for world in _sources(model, layout, np.array(conveyors, int))]
     return Geometry(topology, vertices, heights, moving)

@@ -7,12 +7,13 @@ import newton
 import numpy as np
 import warp as wp
 
+from steel_jax.adapters.common.physical import IGNORABLE
 from steel_jax.adapters.newton import keywords, row_counts
 from steel_jax.adapters.newton.layout import host, write
 from steel_jax.adapters.newton.models import converters
 from steel_jax.adapters.newton.solver_group import SolverGroup
 from steel_jax.adapters.newton.steel_history import with_steel_history
-from steel_jax.adapters.newton.support import IGNORABLE, warn_of_joint_settings
+from steel_jax.adapters.newton.support import warn_of_joint_settings
 from steel_jax.batch.worlds import reset
 from steel_jax.data import validate
 from steel_jax.data.state import Contacts

@@ -12,6 +12,9 @@ from steel_jax.adapters.newton.layout import host
 from steel_jax.data.topology import JointType, ShapeType, Topology
 from steel_jax.rows.closures import CLOSURE_ROWS
 
+_NO_LIMIT = 1e6
+"""[m or rad]. Newton stores a missing joint limit as a large number, so one from here on counts as none."""
+
 
 def _names(labels: Sequence[str], mask: np.ndarray) -> str:
     return listed(labels[i] for i in np.flatnonzero(mask).tolist())
@@ -51,9 +54,8 @@ def _joints(model: Any) -> Iterator[tuple[str | None, str, Sequence[str], np.nda
     dof_joint = np.repeat(np.arange(len(kind)), np.diff(host(model, "joint_qd_start")))
     labels = [joints[joint] for joint in dof_joint]
     authored = sum(host(model, f"joint_{name}", 0) != 0 for name in ("stiffness", "target_ke", "target_kd")) > 0
-    authored = (
-        authored | (host(model, "joint_limit_lower", -np.inf) > -1e6) | (host(model, "joint_limit_upper", np.inf) < 1e6)
-    )
+    lower, upper = host(model, "joint_limit_lower", -np.inf), host(model, "joint_limit_upper", np.inf)
+    authored = authored | (lower > -_NO_LIMIT) | (upper < _NO_LIMIT)
     ball = (kind == JointType.BALL) & ~loop
     yield (
         "ball_joint_settings",
@@ -90,10 +92,10 @@ def refuse_unsupported(model: Any, ignore: Collection[str]) -> None:
     if not model.joint_dof_count:
         raise ValueError(NOTHING_MOVES)
     mujoco = getattr(model, "mujoco", None)
-    floating = "gravity_compensation", "gravity compensation", model.body_label, host(mujoco, "gravcomp", 0) != 0
+    gravcomp = "gravity_compensation", "gravity compensation", model.body_label, host(mujoco, "gravcomp", 0) != 0
     found = [
         (key, f"{what}: {_names(labels, mask)}")
-        for key, what, labels, mask in (*_joints(model), floating)
+        for key, what, labels, mask in (*_joints(model), gravcomp)
         if np.any(mask)
     ]
     whole_model = [

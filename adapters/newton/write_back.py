@@ -12,7 +12,6 @@ from steel_jax.adapters.newton.models import PER_ITEM, STEEL_ATTRIBUTES, Convert
 from steel_jax.collision.extent import outer_radius
 from steel_jax.data.model import Model
 from steel_jax.data.record import field_kinds
-from steel_jax.data.topology import FrictionMix
 
 _GEOMETRY = ("hull_vertices", "hfield_heights", "mesh_velocity")
 
@@ -23,7 +22,7 @@ def model_to_newton(model: Model, target: Any, *, worlds: Any = None) -> None:
     A one-world model goes to every world, or to `worlds`, and a batch world by world. Afterwards, call
     `notify_model_changed` on solvers, and make a new `CollisionPipeline` if shapes changed.
     """
-    if model.topology.friction_mix != FrictionMix.STEEL:
+    if model.topology.follows_mujoco:
         raise ValueError(
             "this model came from MuJoCo, and Newton orders its parts differently; convert the Newton model with "
             "model_from_newton, and write that back"

@@ -11,7 +11,7 @@ import numpy as np
 
 from steel_jax.adapters.common.start import lift_clear, with_start
 from steel_jax.adapters.mjcf import compiling
-from steel_jax.adapters.mjcf.convert import converted
+from steel_jax.adapters.mjcf.convert import build_model
 from steel_jax.adapters.urdf import joints, masses, shapes
 from steel_jax.adapters.urdf.document import ends, read_document
 from steel_jax.data.model import Model
@@ -29,7 +29,7 @@ def model_from_urdf(
     root = read_document(path)
     scalars, taken = joints.take_joints(root), shapes.take_shapes(root, path)
     floating = joints.join_to_world(root, floating=floating)
-    masses.mend_inertials(root)
+    masses.fix_inertials(root)
     root.append(ElementTree.fromstring(_AS_WRITTEN))
 
     with compiling.parsing():
@@ -40,7 +40,7 @@ def model_from_urdf(
     shapes.restore_shapes(spec, taken)
     masses.weigh_massless_parts(spec)
 
-    model, floor = converted(spec, floating=floating, **keywords)
+    model, floor = build_model(spec, floating=floating, **keywords)
     model = _with_labels(_with_velocity_limits(model, scalars), root, [body.name for body in spec.bodies[1:]])
     return lift_clear(joints.with_mimics_placed(with_start(model, joint_q or {}), scalars, joint_q or ()), floor)
 

@@ -13,6 +13,9 @@ import numpy as np
 from steel_jax.adapters.urdf.document import ends, numbers, root_link
 from steel_jax.data.model import Model
 
+_NARROWEST_RANGE = 1e-12
+"""[m or rad]: what a joint with equal limits gets, since MuJoCo's ranges cannot be empty."""
+
 
 class Scalar(NamedTuple):
     """A revolute, continuous or prismatic joint. Its coordinate is `offset + multiplier * leader's`, if it has one."""
@@ -64,8 +67,7 @@ def restore_joints(spec: Any, scalars: Mapping[str, Scalar]) -> None:
     for name, scalar in scalars.items():
         joint = spec.joint(name)
         if np.isfinite([scalar.lower, scalar.upper]).any():
-            # MuJoCo's ranges cannot be empty.
-            joint.limited, joint.range = True, (scalar.lower, max(scalar.upper, scalar.lower + 1e-12))
+            joint.limited, joint.range = True, (scalar.lower, max(scalar.upper, scalar.lower + _NARROWEST_RANGE))
         if np.isfinite(scalar.effort):
             joint.actfrclimited, joint.actfrcrange = True, (-scalar.effort, scalar.effort)
         if scalar.leader:

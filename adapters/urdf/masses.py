@@ -13,16 +13,22 @@ from steel_jax.adapters.urdf.joints import welded
 
 NEGLIGIBLE = 1e-12
 """[kg, kg m²]: MuJoCo needs more than 1e-15 of each in a link that has a joint."""
+_ROUNDING_MARGIN = 1e-9
+"""As a part of the largest moment. It keeps an inertia physical after rounding, since MuJoCo checks it again."""
+_WORTH_A_WARNING = 1e-3
+"""A change of a moment, as a part of the largest. A smaller one is made in silence."""
+_DENSITY = 1000
+"""[kg/m³]: MuJoCo's default."""
 _ENTRIES = {"ixx": (0, 0), "iyy": (1, 1), "izz": (2, 2), "ixy": (0, 1), "ixz": (0, 2), "iyz": (1, 2)}
 
 
 def _nearest_physical(moments: np.ndarray) -> np.ndarray:
     """The two smaller principal moments are raised until they add up to the largest."""
-    moments = np.maximum(moments, NEGLIGIBLE + 1e-9 * moments[2])
-    return moments + np.array([1, 1, 0]) * max((1 + 1e-9) * moments[2] - moments[:2].sum(), 0) / 2
+    moments = np.maximum(moments, NEGLIGIBLE + _ROUNDING_MARGIN * moments[2])
+    return moments + np.array([1, 1, 0]) * max((1 + _ROUNDING_MARGIN) * moments[2] - moments[:2].sum(), 0) / 2
 
 
-def mend_inertials(root: Element) -> None:
+def fix_inertials(root: Element) -> None:
     """Leaves each link with no `<inertial>`, or with a mass above 0 and an inertia that a body can have."""
     changed = []
     for link in root.findall("link[inertial]"):
@@ -37,9 +43,10 @@ def mend_inertials(root: Element) -> None:
         link[:] = [x for x in link if x not in inertials]
         if mass:
             moments, axes = np.linalg.eigh(inertia)
-            mended = _nearest_physical(moments)
-            changed += [link.attrib["name"]] * bool(np.abs(mended - moments).max() > 1e-3 * mended[2] + 2 * NEGLIGIBLE)
-            inertia, inertial = axes * mended @ axes.T, SubElement(link, "inertial")
+            fixed = _nearest_physical(moments)
+            if np.abs(fixed - moments).max() > _WORTH_A_WARNING * fixed[2] + 2 * NEGLIGIBLE:
+                changed.append(link.attrib["name"])
+            inertia, inertial = axes * fixed @ axes.T, SubElement(link, "inertial")
             inertial.extend([*inertials[0].findall("origin"), Element("mass", value=str(mass))])
             SubElement(inertial, "inertia", {name: str(inertia[place]) for name, place in _ENTRIES.items()})
     if changed:
@@ -57,7 +64,7 @@ def weigh_massless_parts(spec: Any) -> None:
         if not any(link.mass for link in part):
             colliders = [geom for link in part for geom in link.geoms if geom.contype]
             for geom in colliders:
-                geom.density = 1000
+                geom.density = _DENSITY
                 if geom.meshname:
                     spec.mesh(geom.meshname).inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_CONVEX
             weighed += [body.name] * bool(colliders)
@@ -67,5 +74,5 @@ def weigh_massless_parts(spec: Any) -> None:
         if not body.mass and not any(geom.density for geom in body.geoms):
             body.explicitinertial, body.mass, body.inertia, body.ipos = True, NEGLIGIBLE, [NEGLIGIBLE] * 3, [0] * 3
     if weighed:
-        message = f"{listed(weighed)} would move with no mass, and got that of its collision shapes at 1000 kg/m³"
+        message = f"{listed(weighed)} would move with no mass, and got that of its collision shapes at {_DENSITY} kg/m³"
         warnings.warn(f"{message}; give it an <inertial>", stacklevel=2)

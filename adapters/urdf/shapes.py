@@ -21,6 +21,8 @@ _SIZES = {
     "cylinder": {"radius": "0", "length": "0"},
     "capsule": {"radius": "0", "length": "0"},
 }
+_LEAST_SIZE = 1e-6
+"""[m]: MuJoCo has no flat shapes."""
 
 
 class Shape(NamedTuple):
@@ -85,8 +87,7 @@ def take_shapes(root: Element, path: Path) -> list[Shape]:
         if not sizes.any():
             return
         for size, text in _SIZES[geometry.tag].items():
-            # MuJoCo has no flat shapes.
-            geometry.set(size, " ".join(map(str, np.maximum(numbers(geometry, ".", size, text), 1e-6))))
+            geometry.set(size, " ".join(map(str, np.maximum(numbers(geometry, ".", size, text), _LEAST_SIZE))))
         names = itertools.chain([given], (f"{link.get('name')}_{part.tag}_{n}" for n in itertools.count()))
         name = next(name for name in names if name and name not in shapes)
         material = next(iter(part.findall("material")), Element("material"))

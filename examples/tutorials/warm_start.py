@@ -1,4 +1,4 @@
-"""A stack of eight boxes sags when the solve is cut short. Starting from the last impulses mends that."""
+"""A stack of eight boxes sags when the solve is cut short. Starting from the last impulses fixes that."""
 
 from typing import Any
 

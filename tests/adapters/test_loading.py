@@ -8,6 +8,7 @@ import pytest
 import steel_jax as sj
 from steel_jax.adapters import example_path, load_model
 from tests import scenes
+from tests.adapters.texts import BALL
 from tests.running import approx, run, start
 
 ARM = """<mujoco model="bras é">
@@ -102,7 +103,6 @@ def test_base_pose_and_filters_follow_the_keywords():
 
 TWO = """<body name="a"><joint name="j" axis="0 1 0"/><geom size=".1" pos="1 0 0"/>{}</body>
   <body name="b" pos="3 0 0"><joint name="k"/>{}</body>"""
-BALL = '<geom size=".1"/>'
 
 
 @pytest.mark.parametrize(

@@ -190,7 +190,7 @@ FLEX = '<flexcomp name="it" type="grid" count="3 3 1" spacing=".1 .1 .1" dim="2"
 
 @pytest.mark.filterwarnings("ignore:MuJoCo")
 @pytest.mark.parametrize(
-    ("message", "world", "rest", "fault", "mended"),
+    ("message", "world", "rest", "fault", "fix"),
     [
         ("muscle: 'it'", TWO, MOTORS, '<muscle name="it" joint="a" lengthrange="0 1"/>', ""),
         ("adhesion.: 'it'", TWO, MOTORS, '<adhesion name="it" body="a" ctrlrange="0 1"/>', ""),
@@ -213,10 +213,10 @@ FLEX = '<flexcomp name="it" type="grid" count="3 3 1" spacing=".1 .1 .1" dim="2"
         ("flex: 'it'", TWO + "{}", "", FLEX, ""),
     ],
 )
-def test_what_is_not_simulated_is_refused_by_name_and_the_advice_works(message, world, rest, fault, mended):
+def test_what_is_not_simulated_is_refused_by_name_and_the_advice_works(message, world, rest, fault, fix):
     with pytest.raises(NotImplementedError, match=message) as refusal:
         converted(world.format(fault), rest.format(fault))
-    sj.validate.check_model(converted(world.format(mended), rest.format(mended)))
+    sj.validate.check_model(converted(world.format(fix), rest.format(fix)))
     if names := re.findall(r"ignore=\['(\w+)'\]", str(refusal.value)):
         model = converted(world.format(fault), rest.format(fault), ignore=names)
         sj.validate.check_model(model)
