@@ -17,6 +17,8 @@ from steel_jax.adapters.mjcf import agreement, compiling
 
 
 class Entry(NamedTuple):
+    """What the census found for one file."""
+
     outcome: Literal["agrees", "differs", "refused", "warned", "no robot"]
     """With "no robot", MuJoCo refuses the file too, or nothing in it moves. With "warned", it differs and says so."""
     detail: str
@@ -24,6 +26,7 @@ class Entry(NamedTuple):
 
 
 def examine(path: Path) -> Entry:
+    """Load one MJCF, and compare it with MuJoCo."""
     try:
         with warnings.catch_warnings(action="ignore"):
             m = agreement.reference(compiling.copied(compiling.read_spec(path)))
@@ -46,6 +49,7 @@ def examine(path: Path) -> Entry:
 
 
 def mjcf_files(places: Sequence[Path]) -> Iterator[Path]:
+    """The MJCFs among `places`. Folders are searched at any depth."""
     for place in places:
         if not place.exists():
             raise FileNotFoundError(f"no file or folder at {place}")
@@ -58,6 +62,7 @@ def mjcf_files(places: Sequence[Path]) -> Iterator[Path]:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Print a line for each file, and a summary. Returns the exit status."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("places", nargs="+", type=Path, help="folders, which are searched, or files")
     try:

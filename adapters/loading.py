@@ -18,7 +18,7 @@ _USD = (".usd", ".usda", ".usdc", ".usdz")
 
 
 def example_path(name: str) -> Path:
-    """A robot that ships with Newton, such as "nv_ant.xml", "nv_humanoid.xml" or "quadruped.urdf"."""
+    """The path of a robot that ships with Newton, such as "nv_ant.xml", "nv_humanoid.xml" or "quadruped.urdf"."""
     package = importlib.util.find_spec("newton")  # an import would start Warp
     assert package is not None and package.origin is not None
     return Path(package.origin).parent / "examples" / "assets" / name
@@ -57,18 +57,29 @@ def load_model(
     contact_capacity: int | None = None,
     ignore: Collection[str] = (),
 ) -> Model:
-    """Load an MJCF, URDF or USD file. Hinges and slides start within their limits.
+    """Load an MJCF, URDF or USD file.
 
     Args:
+        path: The file. A USD is known by its suffix, and the others by their first element.
         ground: Put a level floor at z = 0, in place of the file's own, and start the robot clear of it.
             A `newton.Heightfield` or `newton.Mesh` is put there as a terrain.
         floating: True frees the robot's base and False fixes it. None leaves it to the file; a URDF's is fixed.
         self_collisions: Whether the links of one robot collide with each other.
-        concave: Meshes, or their bodies, that keep their hollows. Any other mesh collides as its hull.
-        position: Where the file's origin goes, with the xyzw quaternion `rotation`.
-        joint_q: Start coordinates, by joint name.
+        concave: The names of meshes, or of their bodies, that collide as concave shapes. Any other mesh collides
+            as its convex hull, or in a USD as the file says.
+        position: Where the file's origin goes in the world [m].
+        rotation: The orientation of the file's axes in the world, as an xyzw quaternion.
+        joint_q: Start coordinates [m or rad], by joint name. Other hinges and slides start within their limits.
         contact_capacity: How many contacts can act at once. By default, enough to lie on the ground.
-        ignore: Features to leave out instead of refusing them; the refusal gives the name.
+        ignore: Features to leave out instead of refusing them. The error gives the name.
+
+    Returns:
+        The model of one world, in float32.
+
+    Raises:
+        FileNotFoundError: The file is missing, or a mesh that the physics needs.
+        ValueError: The file is malformed, or describes something unphysical.
+        NotImplementedError: The file has a feature that is not simulated, and `ignore` does not name it.
     """
     keywords: dict[str, Any] = {
         "ground": ground,

@@ -24,7 +24,7 @@ def hull_of(vertices: np.ndarray, most: int = MOST_HULL_VERTICES) -> np.ndarray:
 def convex_parts(
     vertices: np.ndarray, triangles: np.ndarray, label: str, most: int = MOST_HULL_VERTICES
 ) -> list[np.ndarray]:
-    """Hulls that together keep a mesh's hollows."""
+    """A convex decomposition by CoACD: the vertices [vertex, 3] of each hull. `label` names the mesh in errors."""
     vertices, welded = np.unique(np.asarray(vertices, float), axis=0, return_inverse=True)
     triangles = welded.ravel()[triangles].reshape(-1, 3)
     if _fill(vertices, triangles) >= CONVEX_ENOUGH:
@@ -55,7 +55,7 @@ def _fill(vertices: np.ndarray, triangles: np.ndarray) -> float:
 
 
 def padded_hulls(hulls: Sequence[np.ndarray]) -> np.ndarray:
-    """[hull, vertex, 3]. The padding is a point inside."""
+    """Stack hulls as [hull, vertex, 3]. The padding is a point inside the hull."""
     table = np.zeros((len(hulls), max(map(len, hulls), default=0), 3))
     for padded, hull in zip(table, hulls):
         padded[:], padded[: len(hull)] = hull.mean(0), hull
@@ -63,7 +63,7 @@ def padded_hulls(hulls: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def padded_grids(grids: Sequence[np.ndarray]) -> np.ndarray:
-    """[grid, row, column]"""
+    """Stack height fields as [grid, row, column], padded with zeros."""
     table = np.zeros((len(grids), *np.max([(0, 0), *(grid.shape for grid in grids)], 0)), np.float32)
     for padded, grid in zip(table, grids):
         padded[: len(grid), : grid.shape[1]] = grid

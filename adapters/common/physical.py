@@ -33,12 +33,13 @@ _FROM_ZERO = (
 
 
 def listed(names: Iterable[str]) -> str:
+    """The first three distinct names and a count of the rest, for a message."""
     found = list(dict.fromkeys(names))
     return ", ".join(map(repr, found[:3])) + (f" and {len(found) - 3} more" if len(found) > 3 else "")
 
 
 def refuse_unphysical(topology: Topology, leaves: dict[str, np.ndarray]) -> None:
-    """`leaves` have a leading axis of worlds."""
+    """Raise `ValueError` for a NaN, or a mass or friction that is negative or infinite. `leaves` are [world, ...]."""
     kinds = field_kinds(Model) | OPTIONAL_LEAVES
     for name, values in leaves.items():
         bad = np.isnan(values)

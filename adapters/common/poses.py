@@ -12,12 +12,13 @@ IDENTITY = np.array([0, 0, 0, 0, 0, 0, 1.0])
 
 
 def pose(position: ArrayLike, wxyz: ArrayLike = (1, 0, 0, 0)) -> np.ndarray:
-    """From MuJoCo's order of a quaternion."""
+    """A pose [..., 7] from a position and a quaternion in MuJoCo's order."""
     rotation = np.broadcast_to(np.roll(wxyz, -1, -1), (*np.shape(position)[:-1], 4))
     return np.concatenate([position, rotation], -1, dtype=float)
 
 
 def placement(position: Sequence[float], rotation: Sequence[float]) -> np.ndarray:
+    """The pose [7] that `position=` and `rotation=` stand for, checked and normalised."""
     sized = np.shape(position) == (3,) and np.shape(rotation) == (4,)
     if not sized or not np.isfinite([*position, *rotation]).all() or not np.linalg.norm(rotation) > 0:
         raise ValueError("position needs three numbers, and rotation a quaternion (x, y, z, w)")
@@ -25,7 +26,7 @@ def placement(position: Sequence[float], rotation: Sequence[float]) -> np.ndarra
 
 
 def rotate(poses: np.ndarray, vectors: ArrayLike) -> np.ndarray:
-    """By the quaternion that each of `poses` ends with."""
+    """Rotate `vectors` [..., 3] by the xyzw quaternion that each of `poses` ends with."""
     twice = 2 * np.cross(poses[..., -4:-1], np.asarray(vectors))
     return vectors + poses[..., -1:] * twice + np.cross(poses[..., -4:-1], twice)
 
@@ -36,12 +37,14 @@ def axes(poses: np.ndarray) -> np.ndarray:
 
 
 def compose(outer: np.ndarray, inner: np.ndarray) -> np.ndarray:
+    """The transform that applies `inner`, and then `outer`."""
     (u, a), (v, b) = ((x[..., 3:6], x[..., 6:]) for x in (outer, inner))
     rotation = a * v + b * u + np.cross(u, v), a * b - np.sum(u * v, -1, keepdims=True)
     return np.concatenate([outer[..., :3] + rotate(outer, inner[..., :3]), *rotation], -1)
 
 
 def inverse(poses: np.ndarray) -> np.ndarray:
+    """The inverse transforms. The quaternions must have unit length."""
     back = poses[..., 3:] * [-1, -1, -1, 1]
     return np.concatenate([-rotate(back, poses[..., :3]), back], -1)
 
@@ -49,7 +52,7 @@ def inverse(poses: np.ndarray) -> np.ndarray:
 def body_poses(
     topology: Topology, joint_X_p: ArrayLike, joint_X_c: ArrayLike, joint_axis: ArrayLike, joint_q: ArrayLike
 ) -> np.ndarray:
-    """[body + 1, 7], as `kinematics.frames` gives them."""
+    """Forward kinematics: the world poses [body + 1, 7]. The last row is the world's own, for the index -1."""
     tree = tree_of(topology)
     links, coords = tree.links, np.append(joint_q, [0, 1])
     axis, half = np.vstack([joint_axis, np.zeros(3)])[links.dof], 0.5 * coords[links.hinge, None]

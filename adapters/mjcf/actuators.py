@@ -80,7 +80,7 @@ def _rows(m: Any, kept: np.ndarray, swept: np.ndarray, joint_places: np.ndarray,
 
 
 def convert_actuators(m: Any, kept: np.ndarray, joint_places: np.ndarray, site_shapes: np.ndarray) -> Part:
-    """Of the actuators `kept`, each of which has one control and one force."""
+    """Convert the actuators `kept`, each of which has one control and one force."""
     dof, gear, control = actuator_dofs(m)[kept], m.actuator_gear[m.actuator_outadr[kept]], m.actuator_ctrladr[kept]
     acts, joint = ~_is_disabled(m)[kept], m.dof_jntid[dof]
     affine_gain = is_any(m.actuator_gaintype[kept], mujoco.mjtGain.mjGAIN_AFFINE)

@@ -247,4 +247,5 @@ def compare(model: Model, m: Any, seed: int = 0) -> dict[str, float]:
 
 
 def exceeded(figures: dict[str, float]) -> list[str]:
+    """The names of the figures that are above their `TOLERANCES`, or NaN."""
     return [name for name, value in figures.items() if not value <= TOLERANCES[name]]

@@ -23,7 +23,7 @@ _PLACEHOLDER_RADIUS = 1e-3
 
 @contextlib.contextmanager
 def collected_warnings() -> Iterator[list[str]]:
-    """MuJoCo would print them, and write a log file into the working directory."""
+    """Collect warnings in a list. MuJoCo would print its own, and write a log file into the working directory."""
     found: list[str] = []
     with _HANDLER_LOCK, warnings.catch_warnings(record=True) as raised:
         warnings.simplefilter("always")
@@ -42,6 +42,7 @@ def _one_line(error: Exception) -> str:
 
 @contextlib.contextmanager
 def parsing() -> Iterator[None]:
+    """Silence MuJoCo's parser, and put its errors on one line."""
     try:
         with collected_warnings():
             yield
@@ -51,6 +52,7 @@ def parsing() -> Iterator[None]:
 
 
 def read_spec(path: Path) -> Any:
+    """Parse an MJCF file into an `MjSpec`, whatever its suffix."""
     path = path.absolute()
     with parsing():
         if path.suffix == ".xml":
@@ -94,9 +96,9 @@ def _part_counts(spec: Any) -> list[int]:
 
 
 def copied(spec: Any) -> Any:
-    """MuJoCo's copy leaves out, in silence, each part that names something which is not there.
+    """A copy of `spec`, checked: MuJoCo's copy silently leaves out each part that names something missing.
 
-    That is let pass for sensors alone: they move nothing, and Newton's own humanoid has such a one.
+    That is allowed for sensors alone. They move nothing, and Newton's own humanoid has such a sensor.
     """
     with collected_warnings():
         copy = spec.copy()
@@ -156,7 +158,7 @@ def _is_absent(spec: Any, mesh: Any) -> bool:
 
 
 def compiled(spec: Any) -> Any:
-    """Changes `spec`. Visual meshes are given up only if need be: first the absent ones, then all."""
+    """Compile `spec`, which is changed. If that fails, visual meshes are dropped: first the missing ones, then all."""
     _drop_textures(spec)
     attempts = [lambda mesh: _is_absent(spec, mesh), lambda mesh: bool(mesh.file)]
     while True:

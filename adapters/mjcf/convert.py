@@ -61,9 +61,16 @@ def _starts(m: Any, topology: Topology, lower: np.ndarray, upper: np.ndarray) ->
 def model_from_mujoco(
     source: Any, *, joint_q: Mapping[str, float | Sequence[float]] | None = None, **keywords: Any
 ) -> Model:
-    """Convert a `mujoco.MjModel` or `mujoco.MjSpec`, which stays as it is. The keywords are those of `load_model`.
+    """Convert a MuJoCo model.
 
-    Body i is MuJoCo's body i + 1. Coordinates, DOFs, actuators and tendons keep their order.
+    Args:
+        source: A `mujoco.MjModel` or `mujoco.MjSpec`. It is not changed.
+        joint_q: Start coordinates [m or rad], by joint name. Other hinges and slides start within their limits.
+        **keywords: The other keywords of `load_model`. `floating` needs an `MjSpec`.
+
+    Returns:
+        The model of one world, in float32. Body i is MuJoCo's body i + 1. Coordinates, DOFs, actuators and
+        tendons keep their order.
     """
     model, floor = build_model(source, **keywords)
     return lift_clear(with_start(model, joint_q or {}), floor)
@@ -81,7 +88,7 @@ def build_model(
     contact_capacity: int | None = None,
     ignore: Collection[str] = (),
 ) -> tuple[Model, int | None]:
-    """The model in the pose that MuJoCo starts from, and the shape that `ground` gave it."""
+    """The model in the pose that MuJoCo starts from, and the index of the floor if `ground` asks for one."""
     refusals.check_names(ignore)
     placement = poses.placement(position, rotation)
     m = effective(_compiled(source, floating), ignore, placement)

@@ -30,6 +30,7 @@ def _padded(values: np.ndarray, size: int) -> np.ndarray:
 
 
 def from_qpos(m: Any, topology: Topology, qpos: np.ndarray) -> np.ndarray:
+    """`qpos` as `joint_q`. The ball joints of loop closures get the identity rotation."""
     q, places = _padded(qpos - _refs(m), topology.coord_count), _quaternions(m)
     length = np.linalg.norm(qpos[..., places], axis=-1, keepdims=True)
     # MuJoCo reads a quaternion of zeros as no rotation.
@@ -40,6 +41,7 @@ def from_qpos(m: Any, topology: Topology, qpos: np.ndarray) -> np.ndarray:
 
 
 def to_qpos(m: Any, joint_q: Any) -> np.ndarray:
+    """`joint_q` as `qpos`, without the coordinates of loop closures."""
     qpos, places = np.array(joint_q, float)[..., : m.nq] + _refs(m), _quaternions(m)
     qpos[..., places] = np.roll(qpos[..., places], 1, -1)
     return qpos

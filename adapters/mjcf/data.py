@@ -64,7 +64,15 @@ def _to_their_centres(model: Model, data: Any) -> np.ndarray:
 
 
 def state_from_mujoco(model: Model, data: Any) -> State:
-    """`qpos`, `qvel`, `act` and the mocap poses, with an empty solver memory."""
+    """Read a state from MuJoCo.
+
+    Args:
+        model: One world, converted from the `MjModel` of `data`.
+        data: A `mujoco.MjData`.
+
+    Returns:
+        Its `qpos`, `qvel`, `act` and mocap poses in our conventions, with an empty solver memory.
+    """
     m = _source(model, data)
     q = coordinates.from_qpos(m, model.topology, data.qpos)
     qd = coordinates.from_dofs(m, model.topology, model.body_com, q, data.qvel, forces=False)
@@ -73,7 +81,13 @@ def state_from_mujoco(model: Model, data: Any) -> State:
 
 
 def state_to_mujoco(model: Model, state: State, data: Any) -> None:
-    """Write those into `data`. Call `mujoco.mj_forward` for what follows from them."""
+    """Write a state into MuJoCo. Call `mujoco.mj_forward` afterwards to update what follows from it.
+
+    Args:
+        model: One world, converted from the `MjModel` of `data`.
+        state: A state of that world.
+        data: A `mujoco.MjData`, whose `qpos`, `qvel`, `act` and mocap poses are overwritten.
+    """
     m = _source(model, data)
     validate.check_state(model, state)
     data.qpos = coordinates.to_qpos(m, state.joint_q)
@@ -84,7 +98,15 @@ def state_to_mujoco(model: Model, state: State, data: Any) -> None:
 
 
 def control_from_mujoco(model: Model, data: Any) -> Control:
-    """`ctrl`, `qfrc_applied`, `xfrc_applied` and the mocap poses. Forces on ball and free joints depend on `qpos`."""
+    """Read a control from MuJoCo.
+
+    Args:
+        model: One world, converted from the `MjModel` of `data`.
+        data: A `mujoco.MjData`. Forces on ball and free joints change frame, so they depend on its `qpos`.
+
+    Returns:
+        Its `ctrl` and mocap poses, with `qfrc_applied` as `joint_f` and `xfrc_applied` as `body_f`.
+    """
     m = _source(model, data)
     q = coordinates.from_qpos(m, model.topology, data.qpos)
     joint_f = coordinates.from_dofs(m, model.topology, model.body_com, q, data.qfrc_applied, forces=True)
@@ -95,7 +117,15 @@ def control_from_mujoco(model: Model, data: Any) -> Control:
 
 
 def control_to_mujoco(model: Model, control: Control, data: Any) -> None:
-    """Write those into `data`, for its present `qpos`."""
+    """Write a control into MuJoCo.
+
+    Args:
+        model: One world, converted from the `MjModel` of `data`. Its PD gains must be 0, since an `MjData` has no
+            place for a drive's targets.
+        control: A control of that world.
+        data: A `mujoco.MjData`, whose `ctrl`, `qfrc_applied`, `xfrc_applied` and mocap poses are overwritten.
+            Forces are converted for its present `qpos`, so write the state first.
+    """
     m = _source(model, data)
     validate.check_control(model, control)
     if np.any(model.joint_target_ke) or np.any(model.joint_target_kd):

@@ -57,7 +57,7 @@ def _offsets(m: Any) -> np.ndarray:
 
 
 def convert_extras(m: Any, labels: Labels, geom_shapes: np.ndarray) -> Extras:
-    """With NumPy leaves. Geoms that are wholly transparent and do not collide are left out."""
+    """The model's `Extras`, with NumPy leaves. Geoms that are wholly transparent and do not collide are left out."""
     rgba, (frames, scales) = _colors(m), geom_frames(m)
     geoms = np.flatnonzero((rgba[:, 3] > 0) | (geom_shapes >= 0))
     kinds = np.array([SHAPE_TYPES.get(kind, ShapeType.MESH) for kind in m.geom_type[geoms]], int)

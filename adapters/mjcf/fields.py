@@ -75,7 +75,7 @@ _PLAIN = """<mujoco><worldbody><geom name="a" size="1"/><body><joint name="j"/><
 
 
 def field_names(m: Any) -> list[str]:
-    """With "opt." before those of the options."""
+    """The fields of an `MjModel`, with "opt." before those of its options."""
     owners = {"": m, "opt.": m.opt}
     names = [(prefix, name) for prefix, owner in owners.items() for name in dir(owner) if name[0] != "_"]
     return [prefix + name for prefix, name in names if name != "opt" and not callable(getattr(owners[prefix], name))]
@@ -83,6 +83,7 @@ def field_names(m: Any) -> list[str]:
 
 @functools.cache
 def is_listed(name: str) -> bool:
+    """Whether `SIMULATED`, `REFUSED` or `NO_BEARING` covers a field."""
     patterns = " ".join([*REFUSED.values(), *NO_BEARING.values()]).split()
     return name in SIMULATED or any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
 

@@ -15,7 +15,7 @@ _AXES = {FREE: (3, 3), BALL: (0, 3), SLIDE: (1, 0), HINGE: (0, 1)}
 
 
 class Joint(NamedTuple):
-    """One of ours."""
+    """One of our joints. `X_p` and `X_c` [7] are its frames in the parent and the child, and body -1 is the world."""
 
     label: str
     type: JointType
@@ -89,6 +89,7 @@ def _closures(m: Any, labels: Labels, placement: np.ndarray) -> list[Joint]:
 
 
 def all_joints(m: Any, labels: Labels, placement: np.ndarray) -> list[Joint]:
+    """The joints of the tree, and then the loop closures. `placement` [7] moves the closures' anchors on the world."""
     return _tree_joints(m, labels) + _closures(m, labels, placement)
 
 
@@ -136,7 +137,7 @@ def _dof_leaves(m: Any) -> dict[str, tuple[np.ndarray, Any]]:
 
 
 def convert_joints(m: Any, joints: list[Joint], labels: Labels) -> Part:
-    """All but the leaves in the layout of `joint_q`, which need the finished topology."""
+    """The joints' tables and leaves, except those in the layout of `joint_q`, which need the finished topology."""
     dofs = np.array([sum(joint.dof_dim) for joint in joints])
     has_quaternion = np.array([joint.type in (JointType.BALL, JointType.FREE) for joint in joints])
     places, extra = joint_places(joints), dofs.sum() - m.nv
@@ -173,6 +174,7 @@ def convert_joints(m: Any, joints: list[Joint], labels: Labels) -> Part:
 
 
 def convert_bodies(m: Any, labels: Labels) -> Part:
+    """Labels, masses and inertias, with gravity, its compensation and the fluid."""
     principal = np.roll(m.body_iquat[1:], -1, 1)
     axes = poses.axes(principal)
     tables: dict[str, Any] = {"body_label": labels.body[1:], "body_is_kinematic": np.zeros(m.nbody - 1)}

@@ -12,6 +12,7 @@ _BLOCK = 256
 
 
 def has_contacts(m: Any) -> bool:
+    """Whether the file's flags leave contacts enabled."""
     return not is_off(m, Off.mjDSBL_CONTACT, Off.mjDSBL_CONSTRAINT)
 
 

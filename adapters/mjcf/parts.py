@@ -15,6 +15,8 @@ ON_JOINTS = (mujoco.mjtTrn.mjTRN_JOINT, mujoco.mjtTrn.mjTRN_JOINTINPARENT)
 
 
 class Part(NamedTuple):
+    """What one stage of the conversion adds to the model."""
+
     tables: dict[str, Any]
     """Fields of the `Topology`."""
     leaves: dict[str, Any]
@@ -27,10 +29,12 @@ def is_any(values: np.ndarray, *members: Any) -> np.ndarray:
 
 
 def ranges(limited: np.ndarray, given: np.ndarray) -> np.ndarray:
+    """[item, 2]: the `given` range where an item is `limited`, and (-inf, inf) elsewhere."""
     return np.where(limited[:, None] != 0, given, (-np.inf, np.inf))
 
 
 def name_of(m: Any, kind: Any, index: int | np.integer) -> str:
+    """The name of one of MuJoCo's objects, or "" if it has none."""
     return mujoco.mj_id2name(m, kind, index) or ""
 
 
@@ -62,5 +66,5 @@ class Labels:
         return [f"{self.body[body]}/{name}" for body, name in zip(bodies, names)]
 
     def joint(self, body: int, joints: list[int]) -> str:
-        """Of the one joint that these of a body become."""
+        """The label of the one joint of ours that these `joints` of a body become."""
         return f"{self.body[body]}/{'_'.join(self.dof[joint] for joint in joints) or self._own[body] + '_joint'}"

@@ -18,6 +18,8 @@ _IGNORABLE = (*IGNORABLE, "unknown_fields")
 
 
 class Finding(NamedTuple):
+    """An unsupported feature, the objects that use it, and how to change the file."""
+
     what: str
     kind: Any
     """The sort of MuJoCo's objects that `mask` is over."""
@@ -28,6 +30,7 @@ class Finding(NamedTuple):
 
 
 def check_names(ignore: Collection[str]) -> None:
+    """Raise unless `ignore` is a collection of names that can be ignored."""
     if isinstance(ignore, str):
         raise TypeError(f"ignore takes a list of names, such as [{ignore!r}]")
     if unknown := set(ignore) - set(_IGNORABLE):

@@ -29,6 +29,8 @@ Mesh = tuple[np.ndarray, np.ndarray]
 
 @dataclasses.dataclass
 class Shape:
+    """A geom, a site or an added floor. `geom` and `site` are MuJoCo's indices, or -1."""
+
     label: str
     type: ShapeType
     body: int
@@ -48,6 +50,8 @@ class Shape:
 
 
 class Shapes(NamedTuple):
+    """The converted shapes, and where MuJoCo's geoms and sites are among them."""
+
     part: Part
     of_geom: np.ndarray
     """[geom]: its shape, or -1."""
@@ -58,7 +62,7 @@ class Shapes(NamedTuple):
 
 
 def mesh_of(m: Any, mesh: int) -> Mesh:
-    """In the frame of its file. MuJoCo has moved it to its principal axes."""
+    """A mesh's vertices and triangles, in the frame of its file. MuJoCo keeps them in its principal axes."""
     vertices = m.mesh_vert[m.mesh_vertadr[mesh] :][: m.mesh_vertnum[mesh]].astype(float)
     frame = poses.pose(m.mesh_pos[mesh], m.mesh_quat[mesh])
     return frame[:3] + vertices @ poses.axes(frame).T, m.mesh_face[m.mesh_faceadr[mesh] :][: m.mesh_facenum[mesh]]
@@ -228,7 +232,7 @@ def _materials(m: Any, shapes: list[Shape]) -> Part:
 def convert_shapes(
     m: Any, labels: Labels, *, ground: Any, self_collisions: bool, concave: Collection[str], explicit_pairs: bool
 ) -> Shapes:
-    """Shapes are in the order of their bodies, with the world's last. A body's geoms come before its sites."""
+    """Shapes and their pairs. Shapes are in the order of their bodies, the world's last, with geoms before sites."""
     listed = np.stack([m.pair_geom1, m.pair_geom2], 1)[: m.npair * explicit_pairs]
     geoms = np.union1d(np.flatnonzero(m.geom_contype | m.geom_conaffinity), listed)
     needed = np.union1d(geoms, m.wrap_objid[is_any(m.wrap_type, *OBSTACLES)])

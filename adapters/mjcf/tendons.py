@@ -35,6 +35,7 @@ def _segments(m: Any, shapes: Shapes) -> Part:
 
 
 def convert_tendons(m: Any, shapes: Shapes) -> Part:
+    """Fixed and spatial tendons, with their springs, limits and equalities."""
     tables, leaves = _segments(m, shapes)
     terms = np.flatnonzero(is_any(m.wrap_type, Wrap.mjWRAP_JOINT))
     joints, owners = m.wrap_objid[terms], wrap_tendons(m)[terms]
@@ -75,6 +76,7 @@ def _couplings(m: Any, kind: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def convert_mimics(m: Any) -> Part:
+    """Joint equalities, as mimic rows."""
     ends, coeffs, enabled = _couplings(m, mujoco.mjtEq.mjEQ_JOINT)
     curve = {"mimic_curve": coeffs[:, 2:]} if coeffs[:, 2:].any() else {}
     return Part({"mimic_dofs": m.jnt_dofadr[ends]}, {"mimic_coeffs": coeffs[:, :2], "mimic_enabled": enabled} | curve)

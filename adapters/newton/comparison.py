@@ -27,7 +27,7 @@ _TITLES = "one-step error in joint_qd", "accumulated distance [m]"
 
 @dataclasses.dataclass
 class Run:
-    """One solver's trajectory. Entry 0 is the start."""
+    """One solver's trajectory. `record` describes the fields."""
 
     label: str
     joint_q: np.ndarray
@@ -47,7 +47,22 @@ def record(
     matching: str = "disabled",
     step: Callable[..., None] | None = None,
 ) -> Run:
-    """Step any Newton solver with a `CollisionPipeline`. `step` is called in place of the solver's own."""
+    """Step any Newton solver with a `CollisionPipeline`, from the model's start.
+
+    Args:
+        model: A `newton.Model`.
+        solver: A Newton solver of that model.
+        steps: How many steps to take.
+        dt: The length of each [s].
+        drive: Called as `drive(step, control, state)` before each step, to set the control and `state.body_f`.
+        matching: The pipeline's `contact_matching`. A warm start needs "latest" or "sticky".
+        step: Called in place of `solver.step`, with the same arguments.
+
+    Returns:
+        A record of NumPy arrays in Newton's layout, each with the start as entry 0. They are `joint_q`
+        [step + 1, coordinate], `joint_qd` [step + 1, DOF] and the world poses `body_q` [step + 1, body, 7]. It also
+        has the solver's name as `label`, the wall-clock `seconds`, and whether the solver reported an `overflow`.
+    """
     pipeline = newton.CollisionPipeline(model, contact_matching=matching)
     contacts, control, before, after = pipeline.contacts(), model.control(), model.state(), model.state()
     newton.eval_fk(model, before.joint_q, before.joint_qd, before)
@@ -73,19 +88,30 @@ def record(
 
 @dataclasses.dataclass
 class Replay:
+    """One scene on both solvers, as `replay` gives it.
+
+    Attributes:
+        model: The `newton.Model`.
+        dt: The length of a step [s].
+        steel: SolverSteel's trajectory, as `record` gives it.
+        ours: The trajectory of `SolverSteelJax`, running on its own.
+        one_step: [step]: our largest error in `joint_qd` after one step from Steel's own state, history and
+            contacts. It is divided by the largest entry of Steel's `joint_qd`, if that is above 1.
+    """
+
     model: Any
     dt: float
     steel: Run
     ours: Run
     one_step: np.ndarray
-    """[step]: our error in `joint_qd` from Steel's own state, history and contacts, over max(1, its largest entry)."""
 
     @property
     def drift(self) -> np.ndarray:
-        """[step + 1]: the largest distance [m] between a body in the two free runs."""
+        """[step + 1]: the largest distance [m] between a body's positions in the two runs."""
         return np.linalg.norm(self.steel.body_q[..., :3] - self.ours.body_q[..., :3], axis=-1).max(-1)
 
     def table(self) -> str:
+        """The median, 95th percentile, largest and last value of `one_step` and `drift`, as text."""
         lines = [f"{'':28}{'median':>10}{'95%':>10}{'largest':>10}{'last':>10}"]
         for name, values in zip(_TITLES, (self.one_step, self.drift)):
             lines.append(
@@ -159,7 +185,20 @@ def replay(
     matching: str = "disabled",
     **steel_keywords: Any,
 ) -> Replay:
-    """Record `model` on both solvers. `matching` is the pipeline's `contact_matching`."""
+    """Run a scene on SolverSteel and on `SolverSteelJax`, and compare them.
+
+    Args:
+        model: A `newton.Model`.
+        steps: How many steps to take.
+        dt: The length of each [s].
+        drive: Called as `drive(step, control, state)` before each step of each run, to set the control and
+            `state.body_f`.
+        matching: The pipeline's `contact_matching`. A warm start needs "latest" or "sticky".
+        **steel_keywords: SolverSteel's keywords, which both solvers get.
+
+    Returns:
+        Both trajectories, and the error of each single step.
+    """
     steel, ours = newton.solvers.SolverSteel(model, **steel_keywords), SolverSteelJax(model, **steel_keywords)
     scratch, predictions = model.state(), []
 

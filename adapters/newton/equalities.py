@@ -22,6 +22,7 @@ class Mimics(NamedTuple):
 
 
 def find_mimics(model: Any, layout: Layout) -> Mimics:
+    """The mimic rows of the worlds in `layout`. An active equality that is not supported is an error."""
     starts = host(model, "joint_qd_start")
     equalities, pairs = _joint_equalities(model, layout)
     leaders = host(model, "joint_mimic_joint", np.full(model.joint_count, -1))
@@ -66,6 +67,7 @@ def _joint_equalities(model: Any, layout: Layout) -> tuple[np.ndarray, list[tupl
 
 
 def mimic_leaves(model: Any, mimics: Mimics) -> dict[str, np.ndarray]:
+    """`mimic_coeffs` [world, row, 2] and `mimic_enabled` [world, row]."""
     mujoco = getattr(model, "mujoco", None)
     linear = host(mujoco, "equality_constraint_polycoef", np.zeros((0, 5))).reshape(-1, 5)[:, :2]
     owned = host(model, "joint_mimic_coeffs", np.zeros((0, 2)))[mimics.joints]

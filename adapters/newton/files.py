@@ -131,7 +131,7 @@ def load_through_newton(
     ignore: Collection[str],
     **for_builder: Any,
 ) -> Model:
-    """The keywords are those of `load_model`."""
+    """Load a file with Newton's importer. The keywords are those of `load_model`."""
     builder = newton_builder(path, placement=poses.placement(position, rotation).astype(np.float32), **for_builder)
     floor = level_floor(builder) if ground else None
     if floor is not None and ground is not True:

@@ -31,12 +31,14 @@ NO_GEOMETRY: dict[str, Any] = {
 
 
 def half_extent(source: Any) -> np.ndarray:
+    """[3]: half the size of a mesh's or height field's bounding box, before scaling. Zeros for any other source."""
     if isinstance(source, newton.Heightfield):
         return np.array([source.hx, source.hy, 0.5 * abs(source.max_z - source.min_z)])
     return 0.5 * np.ptp(source.vertices, axis=0) if isinstance(source, newton.Mesh) else np.zeros(3)
 
 
 def middle(source: Any) -> np.ndarray:
+    """[3]: the centre of a mesh's bounding box, before scaling. Zeros for any other source."""
     return 0.5 * (source.vertices.min(0) + source.vertices.max(0)) if isinstance(source, newton.Mesh) else np.zeros(3)
 
 
@@ -60,6 +62,8 @@ def _convex_parts(mesh: Any, label: str, *, concave: bool) -> list[np.ndarray]:
 
 
 class Geometry(NamedTuple):
+    """The hulls and terrains of worlds that share a structure. The arrays have a leading axis of worlds."""
+
     topology: Topology
     hull_vertices: np.ndarray
     hfield_heights: np.ndarray
@@ -67,6 +71,7 @@ class Geometry(NamedTuple):
     """[world, mesh]: Warp's meshes that have a surface velocity."""
 
     def leaves(self) -> dict[str, np.ndarray]:
+        """The model's leaves [world, ...], with the surface velocities as they are now."""
         velocity = [np.concatenate([np.zeros((0, 3)), *(host(m, "velocities") for m in row)]) for row in self.moving]
         return {
             "hull_vertices": self.hull_vertices,

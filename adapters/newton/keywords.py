@@ -94,6 +94,7 @@ def to_options(keywords: dict[str, Any]) -> Options:
 
 
 def warn_of_shortcuts(keywords: dict[str, Any]) -> None:
+    """Give one warning that names each of the `SHORTCUTS` that `keywords` asks for."""
     if asked := [
         f"{name}={keywords[name]!r}" for name, usual in SHORTCUTS.items() if keywords.get(name, usual) != usual
     ]:

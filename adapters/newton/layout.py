@@ -29,6 +29,7 @@ class MixedWorlds(NotImplementedError):
 
 
 def same_in_all_worlds(name: str, values: np.ndarray) -> np.ndarray:
+    """The first world's entry of `values` [world, ...]. Raises `MixedWorlds` if another world's differs."""
     if np.any(values != values[:1]):
         raise MixedWorlds(name, np.unique(values.reshape(len(values), -1), axis=0, return_inverse=True)[1].ravel())
     return values[0]

@@ -187,16 +187,29 @@ class Converter:
 def batch_from_newton(
     model: Any, *, ignore: Collection[str] = (), collision: bool = True, contact_capacity: int | None = None
 ) -> Model:
-    """A Newton model whose worlds share one structure, with the worlds on each leaf's first axis.
+    """Convert a Newton model whose worlds share one structure.
 
-    The keywords are those of `model_from_newton`.
+    Args:
+        model: A `newton.Model`. If its worlds differ in structure, use `groups_from_newton`.
+        ignore: As in `model_from_newton`.
+        collision: As in `model_from_newton`.
+        contact_capacity: As in `model_from_newton`, for each world.
+
+    Returns:
+        A model with the worlds on the first axis of each leaf.
     """
     return Converter(model, ignore=ignore, collision=collision, contact_capacity=contact_capacity).batch()
 
 
 class WorldGroup(NamedTuple):
+    """The worlds of a Newton model that share one structure.
+
+    Attributes:
+        worlds: Newton's numbers for them. Pass these as `worlds=` to the other conversions.
+        batch: Their model, with those worlds on the first axis of each leaf.
+    """
+
     worlds: np.ndarray
-    """Newton's numbers of the worlds in `batch`."""
     batch: Model
 
 
@@ -215,7 +228,17 @@ def converters(model: Any, **keywords: Any) -> list[Converter]:
 def groups_from_newton(
     model: Any, *, ignore: Collection[str] = (), collision: bool = True, contact_capacity: int | None = None
 ) -> list[WorldGroup]:
-    """Any Newton model, as one batch for each structure among its worlds. The keywords are `model_from_newton`'s."""
+    """Convert a Newton model whose worlds may differ in structure.
+
+    Args:
+        model: A `newton.Model`.
+        ignore: As in `model_from_newton`.
+        collision: As in `model_from_newton`.
+        contact_capacity: As in `model_from_newton`, for each world.
+
+    Returns:
+        One group for each structure, in the order of their first worlds.
+    """
     found = converters(model, ignore=ignore, collision=collision, contact_capacity=contact_capacity)
     return [WorldGroup(converter.layout.worlds, converter.batch()) for converter in found]
 
@@ -223,10 +246,19 @@ def groups_from_newton(
 def model_from_newton(
     model: Any, *, ignore: Collection[str] = (), collision: bool = True, contact_capacity: int | None = None
 ) -> Model:
-    """A one-world Newton model. Bodies, joints and shapes keep their indices.
+    """Convert a Newton model of one world.
 
-    `ignore` names features to leave out instead of refusing them; the refusal gives the name. With
-    `collision=False` meshes are not read, and `step` must be given its contacts.
+    Args:
+        model: A `newton.Model`, such as `builder.finalize()`. For several worlds, use `batch_from_newton`.
+        ignore: Features to leave out instead of refusing them. The error gives the name.
+        collision: If False, meshes and height fields are not read, and `step` must be given its contacts.
+        contact_capacity: How many contacts can act at once. By default, enough to lie on the ground.
+
+    Returns:
+        The model, in float32. Bodies, joints and shapes keep their indices.
+
+    Raises:
+        NotImplementedError: The model has a feature that is not simulated, and `ignore` does not name it.
     """
     if getattr(model, "world_count", 1) > 1:
         raise ValueError(f"the model has {model.world_count} worlds; use batch_from_newton")
@@ -235,4 +267,5 @@ def model_from_newton(
 
 
 def first_world(batch: Any) -> Any:
+    """World 0 of a batched pytree, without the axis of worlds."""
     return jax.tree.map(lambda leaf: jnp.asarray(np.asarray(leaf)[0]), batch)

@@ -23,6 +23,8 @@ from steel_jax.rows.closures import closure_table
 
 
 class RowCounts(NamedTuple):
+    """How many rows go in Steel's buffer for articulations, and in that for free bodies."""
+
     articulation: Array
     free_body: Array
     compliant: Array
@@ -31,7 +33,7 @@ class RowCounts(NamedTuple):
 
 @jax.jit
 def count_rows(batch: Model, q: Array, qd: Array, contacts: Contacts, options: Options) -> RowCounts:
-    """[world]"""
+    """The counts [world] for a step from the coordinates `q` and velocities `qd`."""
 
     def one_world(model: Model, q: Array, qd: Array, contacts: Contacts) -> RowCounts:
         of_contacts = _contact_rows(model, q, contacts, options)
@@ -44,7 +46,7 @@ def count_rows(batch: Model, q: Array, qd: Array, contacts: Contacts, options: O
 
 
 def watermarks(most: RowCounts, contacts: int) -> dict[str, int]:
-    """In the form of Steel's report. No row is ever dropped here, and none is a propagation row."""
+    """The largest counts in the form of Steel's report. No row is dropped here, and none is a propagation row."""
     marks: dict[str, int] = {}
     for family in ("articulation", "free_body", "propagation"):
         rows = int(getattr(most, family, 0))

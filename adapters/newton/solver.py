@@ -25,10 +25,19 @@ _Kind = _Steel.ObservableKind
 
 
 class SolverSteelJax(newton.solvers.SolverBase):
-    """`newton.solvers.SolverSteel`'s interface and defaults; docs/newton.md lists the differences.
+    """A drop-in replacement for `newton.solvers.SolverSteel`. docs/newton.md lists the differences.
 
     Like Steel, it takes its contacts from a `CollisionPipeline`, reads the model's arrays at every step,
     and ignores an MJCF's actuators. It grows its contact capacity instead of dropping contacts.
+
+    Args:
+        model: A `newton.Model`. Its worlds may differ in structure.
+        **steel_keywords: SolverSteel's keywords, with its defaults. Each can be read back as an attribute.
+
+    Attributes:
+        options: The `Options` that the keywords stand for.
+        constraint_overflow: A Warp array of flags [world + 1]. All are set when the collision pipeline loses
+            contacts, and stay set until `reset`.
     """
 
     ObservableKind, Observables, SUPPORTED_OBSERVABLES = _Kind, _Steel.Observables, _Steel.SUPPORTED_OBSERVABLES
@@ -76,6 +85,7 @@ class SolverSteelJax(newton.solvers.SolverBase):
 
     @property
     def velocity_limits_fused(self) -> bool:
+        """Whether driven joints get their velocity limit as a clamp after each sweep."""
         return self.options.velocity_limits_fused
 
     @property
@@ -107,7 +117,19 @@ class SolverSteelJax(newton.solvers.SolverBase):
         *,
         observables: Any = None,
     ) -> Any:
-        """Advance every world by `dt`, into `state_out`."""
+        """Advance every world by one step.
+
+        Args:
+            state_in: The `newton.State` at the step's start.
+            state_out: The `newton.State` that receives the joint coordinates, body poses and velocities.
+            control: A `newton.Control`, or None for the model's own.
+            contacts: The `newton.Contacts` of a `CollisionPipeline`, or None for no contacts.
+            dt: The step's length [s].
+            observables: Arrays to fill, from the method `observables`.
+
+        Returns:
+            `state_out`.
+        """
         validate.check_dt(dt)
         self.validate_observables(observables, contacts)
         asked = {

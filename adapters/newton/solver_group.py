@@ -45,6 +45,8 @@ _poses = jax.jit(jax.vmap(lambda model, state: forward_kinematics(model, state).
 
 
 class SolverGroup:
+    """Steps the worlds of one structure as a batch, and keeps their solver memory between steps."""
+
     def __init__(self, converter: Converter) -> None:
         self.converter, self.layout = converter, converter.layout
         self.batch = self._read()
@@ -58,6 +60,7 @@ class SolverGroup:
         return on_devices(batch.replace(actuator_gear=np.zeros_like(batch.actuator_gear)), self.layout.world_count)
 
     def fresh(self) -> State:
+        """The start state of each world, with an empty memory and no flags."""
         return jax.vmap(Model.state)(self.batch)
 
     def take_over(self, old: "SolverGroup") -> None:
@@ -78,6 +81,7 @@ class SolverGroup:
         self.state = self.state.replace(memory=memory.replace(**kept))
 
     def read_contacts(self, contacts: Any) -> Contacts:
+        """These worlds' share of a Newton `Contacts`, as NumPy leaves [world, size, ...]. None gives only padding."""
         if contacts is None or not contacts.rigid_contact_max:
             return states.no_contacts((self.layout.world_count, self.size))
         slots = states.contact_slots(self.layout, contacts)
@@ -109,6 +113,7 @@ class SolverGroup:
     def step(
         self, state_in: Any, state_out: Any, control: Any, given: Contacts, dt: float, options: Options, parent_f: Any
     ) -> None:
+        """Step these worlds between Newton's states. After an overflow, the step is repeated with more slots."""
         layout = self.layout
         self._refresh(options)
         options = self._in_effect(options)

@@ -34,19 +34,21 @@ def contact_slots(layout: Layout, contacts: Any) -> np.ndarray:
 
 
 def padded(slots: np.ndarray, size: int) -> np.ndarray:
+    """`slots` [world, most] padded with -1 to [world, size]."""
     if slots.shape[1] > size:
         raise ValueError(f"a world has {slots.shape[1]} contacts; give a size of at least that, not {size}")
     return np.pad(slots, ((0, 0), (0, size - slots.shape[1])), constant_values=-1)
 
 
 def no_contacts(shape: tuple[int, ...]) -> Contacts:
+    """Contacts of this leading `shape` that are all padding."""
     none: Any = np.full(shape, -1, np.float32)
     points: Any = np.zeros((*shape, 3), np.float32)
     return Contacts(none, none, points, points, points, none, none, identity=none, stiffness=0 * none)
 
 
 def read_contacts(layout: Layout, contacts: Any, slots: np.ndarray) -> Contacts:
-    """NumPy leaves [world, size, ...]. A contact's identity is its row, which is what Newton matches by."""
+    """The rows `slots` as NumPy leaves [world, size, ...]. A contact's identity is its row, which Newton matches by."""
     rows = np.maximum(slots, 0)
     fields = {name: getattr(contacts, f"rigid_contact_{name}").numpy()[rows] for name in CONTACT_FIELDS}
     for name in ("shape0", "shape1"):
@@ -71,14 +73,24 @@ def _each_world(model: Model, function: Any) -> Any:
 
 
 def state_from_newton(model: Model, newton_model: Any, state: Any, *, worlds: Any = None) -> State:
-    """A Newton state's joint coordinates, with an empty solver memory. Its `body_f` goes in the control."""
+    """Read a state from Newton.
+
+    Args:
+        model: One world or a batch, converted from `newton_model`.
+        newton_model: The `newton.Model`.
+        state: A `newton.State`. Its `body_f` is read by `control_from_newton`.
+        worlds: For a batch from `groups_from_newton`, the group's `worlds`.
+
+    Returns:
+        Its `joint_q` and `joint_qd`, with an empty solver memory. For a batch, each leaf has a leading axis of worlds.
+    """
     layout = Layout(newton_model, worlds)
     q, qd = _like(model, (host(state, "joint_q")[layout.coord], host(state, "joint_qd")[layout.dof]))
     return _each_world(model, Model.state)(model).replace(joint_q=q, joint_qd=qd)
 
 
 def read_control(layout: Layout, control: Any, state: Any, ctrl: Any) -> Control:
-    """NumPy leaves [world, ...]."""
+    """Newton's control and the `body_f` of `state`, as NumPy leaves [world, ...]."""
     return Control(
         ctrl=ctrl,
         joint_f=host(control, "joint_f")[layout.dof],
@@ -91,7 +103,18 @@ def read_control(layout: Layout, control: Any, state: Any, ctrl: Any) -> Control
 def control_from_newton(
     model: Model, newton_model: Any, control: Any, state: Any = None, *, worlds: Any = None
 ) -> Control:
-    """A Newton control, with the `body_f` of `state` if there is one."""
+    """Read a control from Newton.
+
+    Args:
+        model: One world or a batch, converted from `newton_model`.
+        newton_model: The `newton.Model`.
+        control: A `newton.Control`.
+        state: The `newton.State` that holds `body_f`. Without it, `body_f` is zero.
+        worlds: For a batch from `groups_from_newton`, the group's `worlds`.
+
+    Returns:
+        The control. For a batch, each leaf has a leading axis of worlds.
+    """
     layout = Layout(newton_model, worlds)
     ctrl = host(getattr(control, "mujoco", None), "ctrl", np.zeros(layout.actuator.max(initial=-1) + 1))
     return _like(model, read_control(layout, control, state, ctrl[_actuators(newton_model, layout)]))
@@ -104,7 +127,23 @@ def _actuators(newton_model: Any, layout: Layout) -> np.ndarray:
 def contacts_from_newton(
     model: Model, newton_model: Any, contacts: Any, size: int | None = None, *, worlds: Any = None
 ) -> Contacts:
-    """The rigid contacts, padded to `size` per world. A fixed `size` avoids compiling for each count."""
+    """Read the rigid contacts of Newton's collision pipeline, for `step(..., contacts=)`.
+
+    Args:
+        model: One world or a batch, converted from `newton_model`.
+        newton_model: The `newton.Model`.
+        contacts: A `newton.Contacts`.
+        size: How many contacts each world is padded to. By default, the most that any world has. A fixed size
+            avoids compiling again for each count.
+        worlds: For a batch from `groups_from_newton`, the group's `worlds`.
+
+    Returns:
+        Contacts with leaves [size, ...], or [world, size, ...] for a batch. Each one's `identity` is its row in
+        Newton's buffer.
+
+    Raises:
+        ValueError: A world has more than `size` contacts, or the pipeline found more than its buffer holds.
+    """
     layout = Layout(newton_model, worlds)
     if (count := contacts.rigid_contact_count.numpy()[0]) > contacts.rigid_contact_max:
         raise ValueError(
@@ -115,7 +154,16 @@ def contacts_from_newton(
 
 
 def contacts_to_newton(newton_model: Any, contacts: Contacts, out: Any) -> Any:
-    """Write contacts into the Newton buffer `out`, in the order of their identities."""
+    """Write contacts into Newton's buffer, in the order of their identities.
+
+    Args:
+        newton_model: The `newton.Model`.
+        contacts: The contacts of its one world, or of all its worlds on a leading axis. Padding is left out.
+        out: A `newton.Contacts` with room for them.
+
+    Returns:
+        `out`.
+    """
     layout = Layout(newton_model)
     world, slot = np.nonzero(np.atleast_2d(contacts.shape0) >= 0)
     if len(world) > out.rigid_contact_max:
@@ -139,7 +187,18 @@ def contacts_to_newton(newton_model: Any, contacts: Contacts, out: Any) -> Any:
 
 
 def state_to_newton(model: Model, newton_model: Any, state: State, out: Any = None, *, worlds: Any = None) -> Any:
-    """Write joint coordinates, body poses and body velocities into `out`, or into a new Newton state."""
+    """Write a state into Newton, with the body poses and velocities that follow from it.
+
+    Args:
+        model: One world or a batch, converted from `newton_model`.
+        newton_model: The `newton.Model`.
+        state: The state of that world or batch.
+        out: The `newton.State` to write into. By default, a new one.
+        worlds: For a batch from `groups_from_newton`, the group's `worlds`.
+
+    Returns:
+        `out`, with `joint_q`, `joint_qd`, `body_q` and `body_qd` set.
+    """
     layout, out = Layout(newton_model, worlds), newton_model.state() if out is None else out
     bodies = _each_world(model, forward_kinematics)(model, state)
     write(out.joint_q, layout.coord, state.joint_q)
@@ -152,7 +211,18 @@ def state_to_newton(model: Model, newton_model: Any, state: State, out: Any = No
 def control_to_newton(
     newton_model: Any, control: Control, out: Any = None, state: Any = None, *, worlds: Any = None
 ) -> Any:
-    """Write a control into `out`, or into a new Newton control, and its `body_f` into `state`."""
+    """Write a control into Newton.
+
+    Args:
+        newton_model: The `newton.Model`.
+        control: The control of one world or a batch.
+        out: The `newton.Control` to write into. By default, a new one.
+        state: The `newton.State` that receives `body_f`. It is needed unless `body_f` is zero.
+        worlds: For a batch from `groups_from_newton`, the group's `worlds`.
+
+    Returns:
+        `out`.
+    """
     layout, out = Layout(newton_model, worlds), newton_model.control() if out is None else out
     if state is not None:
         write(state.body_f, layout.body, control.body_f)

@@ -72,6 +72,7 @@ def _joints(model: Any) -> Iterator[tuple[str | None, str, Sequence[str], np.nda
 
 
 def refuse_barrels(topology: Topology, scales: np.ndarray) -> None:
+    """Raise for a colliding cylinder with a barrel radius. `scales` is [world, shape, 3]."""
     barrel = (topology.shape_type == ShapeType.CYLINDER) & np.any(scales[..., 2] != 0, 0)
     if np.any(barrel := barrel & np.isin(np.arange(len(barrel)), topology.shape_pairs)):
         raise NotImplementedError(
@@ -80,13 +81,14 @@ def refuse_barrels(topology: Topology, scales: np.ndarray) -> None:
 
 
 def warn_of_joint_settings(model: Any) -> None:
-    """For a solver that goes on without them, as Steel does."""
+    """Warn of the joint settings that are not simulated, for a solver that goes on without them as Steel does."""
     for key, what, labels, mask in _joints(model):
         if key and np.any(mask):
             warnings.warn(f"ignoring {what}: {_names(labels, mask)}", newton.NewtonWarning, stacklevel=3)
 
 
 def refuse_unsupported(model: Any, ignore: Collection[str]) -> None:
+    """Raise unless `ignore` covers everything in a Newton model that is not simulated."""
     if unknown := set(ignore) - set(IGNORABLE):
         raise ValueError(f"cannot ignore {sorted(unknown)}; the choices are {IGNORABLE}")
     if not model.joint_dof_count:

@@ -19,8 +19,16 @@ _GEOMETRY = ("hull_vertices", "hfield_heights", "mesh_velocity")
 def model_to_newton(model: Model, target: Any, *, worlds: Any = None) -> None:
     """Write a model's numbers, such as fitted ones, into the Newton model that it was converted from.
 
-    A one-world model goes to every world, or to `worlds`, and a batch world by world. Afterwards, call
-    `notify_model_changed` on solvers, and make a new `CollisionPipeline` if shapes changed.
+    Afterwards, call `notify_model_changed` on solvers, and make a new `CollisionPipeline` if shapes changed.
+
+    Args:
+        model: One world, which is written to every world, or a batch, which is written world by world.
+        target: The `newton.Model` to change.
+        worlds: Newton's numbers of the worlds to write. By default, all.
+
+    Raises:
+        ValueError: The model does not fit `target`, or has a change that Newton cannot store, such as new hull
+            vertices or terrain heights. Nothing is written then.
     """
     if model.topology.follows_mujoco:
         raise ValueError(

@@ -25,7 +25,7 @@ TIMESTEP = 1 / 240
 def model_from_urdf(
     path: Path, *, floating: bool | None, joint_q: Mapping[str, float | Sequence[float]] | None, **keywords: Any
 ) -> Model:
-    """The keywords are those of `load_model`."""
+    """Load a URDF file. The keywords are those of `load_model`."""
     root = read_document(path)
     scalars, taken = joints.take_joints(root), shapes.take_shapes(root, path)
     floating = joints.join_to_world(root, floating=floating)

@@ -55,6 +55,7 @@ def ends(joint: Element) -> tuple[str, str]:
 
 
 def root_link(root: Element) -> Element:
+    """The link that is no joint's child."""
     children = {ends(joint)[1] for joint in root.findall("joint")}
     return next(link for link in root.findall("link") if link.get("name") not in children)
 

@@ -64,6 +64,7 @@ def take_joints(root: Element) -> dict[str, Scalar]:
 
 
 def restore_joints(spec: Any, scalars: Mapping[str, Scalar]) -> None:
+    """Add the limits and mimics that `take_joints` removed to the parsed `MjSpec`."""
     for name, scalar in scalars.items():
         joint = spec.joint(name)
         if np.isfinite([scalar.lower, scalar.upper]).any():

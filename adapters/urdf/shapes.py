@@ -112,6 +112,7 @@ def take_shapes(root: Element, path: Path) -> list[Shape]:
 
 
 def restore_shapes(spec: Any, shapes: list[Shape]) -> None:
+    """Add the colours and meshes that `take_shapes` removed to the parsed `MjSpec`."""
     for shape in shapes:
         geom = spec.geom(shape.name)
         geom.rgba = shape.rgba
