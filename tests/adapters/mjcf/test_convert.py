@@ -19,6 +19,7 @@ from steel_jax.adapters import load_model, model_from_mujoco
 from steel_jax.adapters.common import poses
 from steel_jax.adapters.mjcf import fields
 from steel_jax.collision import materials
+from steel_jax.data import validate
 from steel_jax.data.topology import JointType, ShapeType
 from steel_jax.pipeline.step import checked
 from tests.adapters.random_mjcf import random_mjcf
@@ -216,10 +217,10 @@ FLEX = '<flexcomp name="it" type="grid" count="3 3 1" spacing=".1 .1 .1" dim="2"
 def test_what_is_not_simulated_is_refused_by_name_and_the_advice_works(message, world, rest, fault, fix):
     with pytest.raises(NotImplementedError, match=message) as refusal:
         converted(world.format(fault), rest.format(fault))
-    sj.validate.check_model(converted(world.format(fix), rest.format(fix)))
+    validate.check_model(converted(world.format(fix), rest.format(fix)))
     if names := re.findall(r"ignore=\['(\w+)'\]", str(refusal.value)):
         model = converted(world.format(fault), rest.format(fault), ignore=names)
-        sj.validate.check_model(model)
+        validate.check_model(model)
         assert model.topology.actuator_label == ("plain",) * ("plain" in rest)
 
 
@@ -238,8 +239,8 @@ def test_too_large_a_world_is_refused_before_it_is_compiled(monkeypatch):
     monkeypatch.setattr(mujoco.MjSpec, "compile", None)
     with pytest.raises(ValueError, match="49,995,000 pairs of shapes"):
         converted(f"<body><freejoint/>{BALL}</body>" * 10_000)
-    with pytest.raises(ValueError, match="600 DOFs"):
-        converted(f"<body><joint/>{BALL}</body>" * 600)
+    with pytest.raises(ValueError, match="5,000 DOFs"):
+        converted(f"<body><joint/>{BALL}</body>" * 5_000)
 
 
 def test_loading_prints_nothing_writes_nothing_and_does_not_start_warp(tmp_path):
