@@ -18,10 +18,10 @@ PLAIN = {"enable_restitution": False}
 
 
 @pytest.mark.parametrize("size", [3, 200])
-def test_search_among_peers_agrees_with_brute_force(size):
+def test_search_among_neighbours_agrees_with_brute_force(size):
     @jax.jit
     def search(keys, among, mine, theirs):
-        found = neighbours.peers(keys, among)
+        found = neighbours.neighbours(keys, among)
         above = found.first(lambda _, its: its > mine, theirs, -1)
         return above[0], *found.nearest(lambda _, its: jnp.abs(its - mine), theirs)
 
