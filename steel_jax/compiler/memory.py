@@ -130,7 +130,8 @@ class Memory:
         kind = type_of("i32", width)
         further = self._once(f"mul {kind} {count}, {literal(address.unit, 'i32', width)}")
         if address.is_vector:
-            address = self._spaced(address, item_bytes(dtype))
+            # A caller's booleans take one byte each, which is less than those in scratch memory.
+            address = self._spaced(address, min(item_bytes(dtype), address.unit))
         if address.lanes is None:
             return address._replace(lanes=("i32", further))
         if address.lanes[0] == "i32":

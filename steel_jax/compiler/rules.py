@@ -187,7 +187,8 @@ def _dot(builder: Builder, operation: Operation, x: Tensor, y: Tensor) -> Tensor
     builder.reduced = removed = tuple(range(len(shape), len(factors[0].shape)))
     if not (x.size and y.size):
         return builder.constant(0, _dtype(operation)).broadcast(shape)
-    return builder.reduce("add", builder.map("mul", _dtype(operation), *factors), removed)
+    plus, times = ("or", "and") if _dtype(operation) == "i1" else ("add", "mul")
+    return builder.reduce(plus, builder.map(times, _dtype(operation), *factors), removed)
 
 
 @rule("copy", "stop_gradient", "name")

@@ -243,3 +243,20 @@ def test_matrix_products_are_those_of_jax(name):
         return call_kernel("products", lambda args: products(*args), (weights, x), Backend())
 
     assert_same(*(jax.jit(functools.partial(TRANSFORMS[name], f))(WEIGHTS, WORLDS) for f in (compiled, products)))
+
+
+def test_product_of_boolean_matrices_is_that_of_jax():
+    def linked(x):
+        return ((x > 0) @ (x < 0).T).astype(x.dtype)
+
+    np.testing.assert_array_equal(call_kernel("linked", linked, WORLDS[:8], Backend()), linked(WORLDS[:8]))
+
+
+def test_lone_world_gathers_from_each_column_of_a_boolean_argument():
+    def masked(args):
+        table, index, x = args
+        return jnp.where(jnp.take_along_axis(table, index, 0, mode="clip"), jnp.sin(x), 0)
+
+    rng = np.random.default_rng(0)
+    args = rng.random((9, 16)) < 0.5, rng.integers(0, 9, (1, 16), "i"), rng.normal(size=(1, 16)).astype("f")
+    assert_same(call_kernel("masked", masked, args, Backend()), masked(args))
