@@ -29,7 +29,7 @@ class Program:
     def grown(self, pool, count, depth):
         pool = list(pool)
         for _ in range(count):
-            makers = [self.arithmetic] * 3 + [self.reduction, self.rearranged, self.gathered, self.reduce_spatial]
+            makers = [self.arithmetic] * 3 + [self.reduction, self.rearranged, self.gathered, self.scattered]
             makers += [self.loop, self.branch] * (depth < 2)
             pool.append(self.pick(makers)(self.pick(pool[-4:]), pool, depth))
         return pool
@@ -104,7 +104,7 @@ class Program:
             return jnp.take_along_axis(x, self.shaped(self.integers, x.shape), axis, mode="clip")
         return jnp.take(x, self.index(x.shape[axis]), axis, **self.pick([{"mode": "clip"}, {"fill_value": 0.5}]))
 
-    def reduce_spatial(self, x, pool, depth):
+    def scattered(self, x, pool, depth):
         x = jnp.atleast_1d(x)
         if self.rng.random() < 0.4:
             values = self.other(pool, tuple(self.pick((1, (n + 1) // 2, n)) for n in x.shape))

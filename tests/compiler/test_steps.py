@@ -84,6 +84,15 @@ def distances(found, expected):
     return np.max(parts, 0)
 
 
+def distances_from_plain_jax(model, states):
+    """[world]: those of one compiled step."""
+    found, expected = (
+        jax.jit(jax.vmap(lambda state, options=options: sj.step(model, state, model.control(), DT, options)))(states)
+        for options in (sj.Options(), sj.Options(cpu_kernels=False))
+    )
+    return distances(found, expected)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in SCENES if name not in TERRAINS])
 def test_step_and_gradient_equal_plain_jax(name, x64):
@@ -102,24 +111,15 @@ def test_step_and_gradient_equal_plain_jax(name, x64):
 @pytest.mark.parametrize("name", TERRAINS)
 def test_step_on_a_terrain_equals_plain_jax(name, x64):
     """XLA takes too long over the plain gradient. Ours is checked against differences in test_exact.py."""
-    model, states = shaken(name, float)
-    found, expected = (
-        jax.jit(jax.vmap(lambda state, options=options: sj.step(model, state, model.control(), DT, options)))(states)
-        for options in (sj.Options(), sj.Options(cpu_kernels=False))
-    )
+    apart = distances_from_plain_jax(*shaken(name, float))
     # A few worlds keep another of two contacts that all but coincide.
-    assert np.median(distances(found, expected)) < 1e-12
-    assert distances(found, expected).max() < 5e-3
+    assert np.median(apart) < 1e-12
+    assert apart.max() < 5e-3
 
 
 @pytest.mark.slow
 def test_step_in_float32_equals_plain_jax():
-    model, states = shaken("ant", "float32")
-    found, expected = (
-        jax.jit(jax.vmap(lambda state, options=options: sj.step(model, state, model.control(), DT, options)))(states)
-        for options in (sj.Options(), sj.Options(cpu_kernels=False))
-    )
-    assert np.median(distances(found, expected)) < 1e-5
+    assert np.median(distances_from_plain_jax(*shaken("ant", "float32"))) < 1e-5
 
 
 @pytest.mark.slow

@@ -5,22 +5,22 @@ import pytest
 
 from steel_jax.compiler.kernel import call_kernel
 from steel_jax.compiler.lowering import PLAIN, Backend
-from steel_jax.rows.neighbours import neighbours
+from steel_jax.rows.neighbours import BUCKETS_PER_SLOT, neighbours
 
 
 @pytest.mark.parametrize("backend", [Backend(), Backend(gpu="interpret"), PLAIN], ids=["cpu", "interpreted", "plain"])
-def test_nearest_peer_is_that_of_a_search_of_all_slots(backend):
+def test_nearest_neighbour_is_that_of_a_search_of_all_slots(backend):
     """Keys collide in the table, and whole tiles have empty slots at either end, or no others."""
-    rng, buckets = np.random.default_rng(0), 4 * 12 + 1
+    rng, buckets = np.random.default_rng(0), BUCKETS_PER_SLOT * 12 + 1
     keys, among = (rng.choice([-1, 0, 3, 3 + buckets, 7, 20], (48, n)).astype("i") for n in (9, 12))
     among[:16, :4], among[:16, 10:], among[16:32] = -1, -1, -1
     table = rng.uniform(size=among.shape).astype("f")
 
     def nearest(args):
-        peer, distance = neighbours(*args[:2]).nearest(lambda _, its: its, args[2])
-        return peer.astype(jnp.float32), distance
+        neighbour, distance = neighbours(*args[:2]).nearest(lambda _, its: its, args[2])
+        return neighbour.astype(jnp.float32), distance
 
-    peer, distance = jax.vmap(lambda *args: call_kernel("peers", nearest, args, backend))(keys, among, table)
+    found, distance = jax.vmap(lambda *args: call_kernel("nearest", nearest, args, backend))(keys, among, table)
     apart = np.where((keys[..., None] == among[:, None]) & (keys[..., None] >= 0), table[:, None], np.inf)
-    np.testing.assert_array_equal(peer, apart.argmin(-1))
+    np.testing.assert_array_equal(found, apart.argmin(-1))
     np.testing.assert_array_equal(distance, apart.min(-1))
