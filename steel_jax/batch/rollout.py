@@ -23,6 +23,8 @@ Policy = Callable[[State, Array], Control]
 
 KEPT_STATES = 256
 """Up to this many substeps, the backward pass keeps the state before each. Beyond, it recomputes them."""
+_LEAST_SCALE = 1e-30
+"""A gradient is divided by its largest entry, or by this, so that a zero gradient gives no 0 / 0."""
 
 
 def rollout(
@@ -101,6 +103,7 @@ def rollout(
 
 
 def _timed_fields(model: Model, controls: Control) -> dict[str, Array]:
+    """The fields of `controls` that have a leading time axis, by name."""
     validate.check_type("controls", controls, Control)
     shapes = field_shapes(controls, model.topology)
     return {
@@ -118,7 +121,11 @@ def _finite(state: State) -> State:
 def _scan(
     body: Callable[[State, Any], tuple[State, Any]], state: State, inputs: Any, count: int, cost: int
 ) -> tuple[State, Any]:
-    """`lax.scan`, in checkpointed blocks once its `count` turns would keep too many states, at `cost` each."""
+    """`lax.scan` of `count` turns, each of which keeps `cost` states for reverse mode.
+
+    Beyond `KEPT_STATES` it uses square-root checkpointing: only the start of each block of turns is kept, and reverse
+    mode runs the block again.
+    """
     if count * cost <= KEPT_STATES or count == 1:
         return lax.scan(body, state, inputs, length=count)
     ideal = max(math.sqrt(count / cost), 1)
@@ -141,13 +148,14 @@ def _scan(
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
 def _clipped(state: State, limit: float) -> State:
+    """The identity. Its cotangent is clipped to the norm `limit`, or is zero if it is not finite."""
     return state
 
 
 def _clip(limit: float, _: None, bar: State) -> tuple[State]:
     leaves = jax.tree.leaves(bar)
     # Scaling by the largest entry first keeps the squares from overflowing.
-    largest = jnp.max(jnp.concatenate([jnp.abs(x).ravel() for x in leaves]), initial=1e-30)
+    largest = jnp.max(jnp.concatenate([jnp.abs(x).ravel() for x in leaves]), initial=_LEAST_SCALE)
     length = largest * jnp.sqrt(sum(jnp.sum((x / largest) ** 2) for x in leaves))
     return (jax.tree.map(lambda x: jnp.where(jnp.isfinite(length), x * (limit / jnp.maximum(length, limit)), 0), bar),)
 

@@ -1,1 +1,4 @@
-"""How code written for one world is batched, differentiated and compiled. See docs/compiler.md."""
+"""How code written for one world is batched, differentiated and compiled.
+
+`kernel.py` is the entry, and `build.py` runs the passes in order. docs/compiler.md has the stages and the terms.
+"""

@@ -11,16 +11,8 @@ _TYPES = {"f32": "float", "f64": "double"}
 _INSTRUCTIONS = {
     "f": {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
     | {"eq": "fcmp oeq", "ne": "fcmp une", "lt": "fcmp olt", "le": "fcmp ole", "gt": "fcmp ogt", "ge": "fcmp oge"},
-    "i": {
-        "add": "add",
-        "sub": "sub",
-        "mul": "mul",
-        "div": "sdiv",
-        "rem": "srem",
-        "and": "and",
-        "or": "or",
-        "xor": "xor",
-    }
+    "i": {"add": "add", "sub": "sub", "mul": "mul", "div": "sdiv", "rem": "srem"}
+    | {"and": "and", "or": "or", "xor": "xor"}
     | {"eq": "icmp eq", "ne": "icmp ne", "lt": "icmp slt", "le": "icmp sle", "gt": "icmp sgt", "ge": "icmp sge"},
 }
 _ON_BOOLEANS = {"max": "or", "min": "and", "lt": "icmp ult", "le": "icmp ule", "gt": "icmp ugt", "ge": "icmp uge"}
@@ -34,20 +26,25 @@ _ON_GPUS = {"div": "llvm.nvvm.div.approx.ftz.f", "sqrt": "llvm.nvvm.sqrt.approx.
 
 @functools.cache
 def type_of(dtype: str, width: int = 1) -> str:
+    """The LLVM type of `width` lanes. One lane is a scalar."""
     scalar = _TYPES.get(dtype, dtype)
     return scalar if width == 1 else f"<{width} x {scalar}>"
 
 
 def suffix(dtype: str, width: int) -> str:
+    """The type as the name of an overloaded intrinsic spells it, such as `v4f32`."""
     return dtype if width == 1 else f"v{width}{dtype}"
 
 
 def literal(value: Any, dtype: str, width: int = 1) -> str:
+    """A constant with `value` in every lane. A float is written in hexadecimal, so that no bit is lost."""
     text = f"0x{struct.pack('>d', value).hex()}" if dtype[0] == "f" else str(int(value))
     return text if width == 1 else f"splat ({type_of(dtype)} {text})"
 
 
 class Module:
+    """One compilation unit. `str` gives its IR."""
+
     def __init__(self, address_space: str = "", *, is_arm: bool = False, is_gpu: bool = False) -> None:
         self.address_space, self.is_arm, self.is_gpu = address_space, is_arm, is_gpu
         self.pointer = f"ptr {address_space}".strip()
@@ -56,6 +53,7 @@ class Module:
         self._tables: dict[bytes, str] = {}
 
     def table(self, values: np.ndarray) -> str:
+        """The name of a constant array. Equal arrays share one, and booleans become masks of 32 bits."""
         data = (-values.astype(np.int32) if values.dtype == bool else values).tobytes()
         if data not in self._tables:
             self._tables[data] = name = f"@table{len(self._tables)}"
@@ -70,21 +68,24 @@ class Module:
 
 
 class Function:
-    """The body of one function. Methods return the name of the value that they compute."""
+    """The body of one function, in SSA form. Methods return the name of the value that they compute."""
 
     def __init__(self, module: Module) -> None:
         self.module, self.lines, self.label, self._count = module, ["entry:"], "entry", 0
         self._variables: list[str] = []
 
     def finish(self, signature: str) -> None:
+        """Adds the function's definition to its module."""
         self.lines[1:1] = self._variables
         self.module.definitions.append("\n".join([f"define {signature} {{", *self.lines, "}"]))
 
     def fresh(self) -> str:
+        """An unused name for a value or a label, without the `%`."""
         self._count += 1
         return f"v{self._count}"
 
     def emit(self, instruction: str) -> str:
+        """Appends an instruction that has a result."""
         self._count += 1
         name = f"%v{self._count}"
         self.lines.append(f"{name} = {instruction}")
@@ -97,12 +98,15 @@ class Function:
         return name
 
     def assign(self, variable: str, kind: str, value: str) -> None:
+        """Writes a place that `variable` made."""
         self.lines.append(f"store {kind} {value}, ptr {variable}")
 
     def value(self, variable: str, kind: str) -> str:
+        """Reads a place that `variable` made."""
         return self.emit(f"load {kind}, ptr {variable}")
 
     def begin(self, label: str) -> None:
+        """Starts a basic block. The one before must have its terminator."""
         self.lines.append(f"{label}:")
         self.label = label
 
@@ -112,6 +116,7 @@ class Function:
         self.begin(label)
 
     def call(self, result: str, name: str, *args: tuple[str, str]) -> str:
+        """Declares and calls a function. Each of `args` is a type and a value."""
         self.module.declarations[f"declare {result} @{name}({', '.join(kind for kind, _ in args)})"] = None
         call = f"call {result} @{name}({', '.join(f'{kind} {value}' for kind, value in args)})"
         if result != "void":
@@ -120,6 +125,7 @@ class Function:
         return ""
 
     def when(self, test: Callable[[], str], body: Callable[[], None], *, repeats: bool = False) -> None:
+        """An `if`, or with `repeats` a `while`. `test` and `body` are called once, to emit their code."""
         head, inside, after = self.fresh(), self.fresh(), self.fresh()
         self.jump(head)
         self.lines.append(f"br i1 {test()}, label %{inside}, label %{after}")
@@ -156,9 +162,11 @@ class Function:
         return dtype == "i1" and width > 1 and self.module.is_arm
 
     def literal(self, value: Any, dtype: str, width: int) -> str:
+        """The module-level `literal`, with booleans as masks where `is_mask` says so."""
         return literal(-value, "i32", width) if self.is_mask(dtype, width) else literal(value, dtype, width)
 
     def type_of(self, dtype: str, width: int) -> str:
+        """The module-level `type_of`, with booleans as masks where `is_mask` says so."""
         return type_of("i32" if self.is_mask(dtype, width) else dtype, width)
 
     def _as_mask(self, truth: str, width: int) -> str:
@@ -180,6 +188,7 @@ class Function:
         return self.emit(f"bitcast {bits} {both} to {kind}") if kind != bits else both
 
     def splat(self, value: str, dtype: str, width: int) -> str:
+        """Broadcasts a scalar to all lanes."""
         if width == 1:
             return value
         if self.is_mask(dtype, width):
@@ -187,6 +196,10 @@ class Function:
         kind = type_of(dtype, width)
         first = self.emit(f"insertelement {kind} poison, {type_of(dtype)} {value}, i64 0")
         return self.emit(f"shufflevector {kind} {first}, {kind} poison, <{width} x i32> zeroinitializer")
+
+    def least_lane(self, value: str, dtype: str, width: int) -> str:
+        """The horizontal minimum of a vector of signed integers."""
+        return self.call(dtype, f"llvm.vector.reduce.smin.{suffix(dtype, width)}", (type_of(dtype, width), value))
 
     def operate(self, op: str, dtype: str, width: int, *args: str) -> str:
         """An elementwise operation on operands of `dtype`. None has fast-math flags or can give poison."""
@@ -210,6 +223,7 @@ class Function:
         return self.call(kind, name, *[(kind, value) for value in args])
 
     def convert(self, value: str, old: str, new: str, width: int) -> str:
+        """A cast between types. From float to integer it saturates, and NaN gives 0."""
         if self.is_mask(old, width):
             return self._blend(new, width, value, literal(1, new, width), literal(0, new, width))
         source, target, wider = type_of(old, width), type_of(new, width), int(new[1:]) > int(old[1:])

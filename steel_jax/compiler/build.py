@@ -23,6 +23,8 @@ Kind = Literal["cpu", "gpu", "interpreter"]
 
 
 class Target(NamedTuple):
+    """All that generated code depends on, besides the kernel and which of its inputs are batched."""
+
     kind: Kind
     machine: Machine
     width: int
@@ -32,10 +34,13 @@ class Target(NamedTuple):
 
     @property
     def block(self) -> Block:
+        """The shape of a GPU's thread block."""
         return Block(self.width, self.teams)
 
 
 class Compiled(NamedTuple):
+    """A kernel's code, and what a caller must know to run it. The cache stores this."""
+
     code: list[bytes]
     """Object files that define `handler`, or for a GPU the PTX that defines `kernel`."""
     buffers: list[int]
@@ -83,6 +88,10 @@ def _pack(graph: Graph, program: Program) -> list[list[int]]:
 
 @_without_collection()
 def build(jaxpr: Any, batched: Sequence[bool], target: Target) -> Compiled:
+    """Runs all passes: graph, loop program, memory layout, IR, machine code.
+
+    `jaxpr` is for one world. `batched` says which of its inputs will have a leading axis of worlds.
+    """
     graph = graph_of(jaxpr, batched)
     program = schedule(graph, threaded=target.kind != "cpu", by_rows=target.kind == "cpu" and target.width == 1)
     packs = [] if target.kind == "cpu" else _pack(graph, program)

@@ -50,7 +50,7 @@ def where_busy(function: Callable[..., Array], busy: Array, value: Array, *args:
 
 @where_busy.defjvp
 def _slope(function: Callable[..., Array], primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> Any:
-    """The partial derivatives are found in the branch, so reverse mode skips them too, and keeps nothing else."""
+    """The JVP. The partial derivatives are found in the branch, so reverse mode skips them too, and keeps no more."""
     busy, value, *args = primals
 
     def with_partials() -> tuple[Array, ...]:

@@ -13,13 +13,16 @@ from typing import Any
 MOST_BYTES = 1 << 30
 """Beyond it, the entries that were used longest ago are deleted."""
 _SUFFIX = ".kernel"
+_SEAL_BYTES = hashlib.sha256().digest_size
 
 
 def digest(*parts: Any) -> str:
+    """The SHA-256 of the parts as they print."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
 def folder() -> Path:
+    """The cache folder that the environment chooses. It may not exist yet."""
     chosen = os.environ.get("STEEL_JAX_CACHE")
     return Path(chosen or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "steel_jax")).expanduser()
 
@@ -39,6 +42,7 @@ def remembered(key: str, make: Callable[[], Any]) -> Any:
 
 
 def _seal(path: Path, payload: bytes) -> bytes:
+    """A checksum. It covers the name, so an entry under another's name is damaged too."""
     return hashlib.sha256(path.name.encode() + payload).digest()
 
 
@@ -47,13 +51,14 @@ def _read(path: Path) -> bytes | None:
         # Entries are run, so another user's are not to be trusted.
         if hasattr(os, "geteuid") and os.fstat(file.fileno()).st_uid != os.geteuid():
             return None
-        seal, payload = file.read(32), file.read()
+        seal, payload = file.read(_SEAL_BYTES), file.read()
     with contextlib.suppress(OSError):
         path.touch()
     return payload if seal == _seal(path, payload) else None
 
 
 def _write(path: Path, payload: bytes) -> None:
+    """Atomically, so that another process never reads half an entry."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     # One that a killed process leaves behind has the suffix too, and is trimmed in its turn.
     with tempfile.NamedTemporaryFile(dir=path.parent, suffix=_SUFFIX, delete=False) as file:
@@ -62,6 +67,7 @@ def _write(path: Path, payload: bytes) -> None:
 
 
 def _trim(folder: Path) -> None:
+    """Evicts the least recently used entries, down to `MOST_BYTES`."""
     total = 0
     entries = [(path.stat(), path) for path in folder.glob(f"*{_SUFFIX}")]
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):

@@ -16,7 +16,7 @@ from steel_jax.compiler.updates import is_update
 Evaluate = Callable[[Builder, Flat, Sequence[Tensor]], list[Tensor]]
 
 TIGHT_LOOP = 8000
-"""The most entries that the operations of an innermost loop compute, if small ones among them are written out."""
+"""The most entries that the operations of an innermost loop compute, if small ones among them are unrolled."""
 UNROLLED = 128
 """The most entries of such an operation."""
 MOST_GATHERED = 8
@@ -41,7 +41,10 @@ def _only_branch(operation: Operation) -> Flat | None:
 
 
 def _unrolled(body: Flat, fixed: Sequence[Tensor]) -> int:
-    """`fixed` are the leading arguments of a loop's `body`, which no turn changes."""
+    """The most entries that an operation in a loop's `body` may have to be unrolled, or 0.
+
+    `fixed` are the body's leading arguments, which are loop invariants.
+    """
     operations = list(body.operations)
     constants = {
         value for value, x in zip(body.inputs, fixed) if x.dtype[0] == "i" and x.size and x.known() is not None
@@ -126,6 +129,7 @@ def _loop(
 
 
 def while_loop(evaluate: Evaluate, builder: Builder, operation: Operation, *args: Tensor) -> list[Tensor]:
+    """The rule for `lax.while_loop`. The loop is rotated: it is tested before it starts, and after each turn."""
     test, body = Flat.of(operation.params["cond_jaxpr"]), Flat.of(operation.params["body_jaxpr"])
     split = operation.params["cond_nconsts"]
     end = split + operation.params["body_nconsts"]
@@ -144,6 +148,7 @@ def while_loop(evaluate: Evaluate, builder: Builder, operation: Operation, *args
 
 
 def scan(evaluate: Evaluate, builder: Builder, operation: Operation, *args: Tensor) -> list[Tensor]:
+    """The rule for `lax.scan`: unrolled if it asks to be in full, and otherwise a counted loop."""
     body, length = Flat.of(operation.params["jaxpr"]), operation.params["length"]
     # JAX versions name the kinds of operands differently, and agree that only scanned ones gain an axis.
     carried = sum(outer.shape == inner.shape for outer, inner in zip(operation.outputs, body.outputs))
@@ -182,6 +187,7 @@ def scan(evaluate: Evaluate, builder: Builder, operation: Operation, *args: Tens
 
 
 def cond(evaluate: Evaluate, builder: Builder, operation: Operation, index: Tensor, *args: Tensor) -> list[Tensor]:
+    """The rule for `lax.cond` and `lax.switch`. A constant `index` leaves only the branch that it selects."""
     graph, branches = builder.graph, [Flat.of(jaxpr) for jaxpr in operation.params["branches"]]
     if (known := index.known() if len(branches) > 1 else 0) is not None:
         return evaluate(builder, branches[np.clip(known, 0, len(branches) - 1)], args)
@@ -197,9 +203,8 @@ def cond(evaluate: Evaluate, builder: Builder, operation: Operation, index: Tens
             ]
 
         start = [builder.map("ge", "i1", index, builder.constant(1, index.dtype)), *(args[place] for place in places)]
-        return _loop(builder, start, [False, *map(_is_table, only.outputs)], builder.unrolled, turn, is_in_place=True)[
-            1:
-        ]
+        is_table = [False, *map(_is_table, only.outputs)]
+        return _loop(builder, start, is_table, builder.unrolled, turn, is_in_place=True)[1:]
     tests = ["le", *["eq"] * (len(branches) - 2), "ge"]
     predicates = [builder.map(op, "i1", index, builder.constant(i, index.dtype)) for i, op in enumerate(tests)]
     builder.reduced = ()

@@ -16,6 +16,7 @@ ENTRY = "ptr noalias %scratch, ptr noalias %buffers, i64 %first, i64 %last"
 
 
 def load_buffers(function: Function, program: Program) -> None:
+    """Defines `%bufferN` for each of the program's buffers, from the array of pointers `%buffers`."""
     for place, number in enumerate(program.buffers):
         entry = function.emit(f"getelementptr ptr, ptr %buffers, i64 {place}")
         function.lines.append(f"%buffer{number} = load {function.module.pointer}, ptr {entry}")
@@ -56,7 +57,7 @@ def _arguments(part: Sequence[Statement]) -> list[tuple[str, str]]:
 
 
 def _call_parts(printer: Printer, statements: Sequence[Statement], parts: list[list[Statement]]) -> None:
-    """Cuts the statements into runs that each become a function. A loop too long for one stays with the caller."""
+    """Outlining: cuts the statements into runs that each become a function. A loop too long for one stays here."""
     run: list[Statement] = []
     length = 0
 

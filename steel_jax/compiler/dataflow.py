@@ -1,4 +1,4 @@
-"""What a graph's nodes need of each other: liveness, fused multiply-adds, updates in place, and their order."""
+"""Dataflow analysis of a graph: dead-code elimination, fused multiply-adds, updates in place, and dependences."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -92,6 +92,7 @@ def _fuse_multiplies(reads: Counter[Node]) -> list[Node]:
 
 
 def _spread_varying(live: list[Node]) -> None:
+    """Divergence analysis: whatever reads a varying node is varying, except `tile_min`."""
     pending = [node for node in live if node.is_varying]
     while pending:
         for user in pending.pop().users:
@@ -129,7 +130,7 @@ def _is_whole(user: Node) -> bool:
 
 
 def _overwrite_dead_values(graph: Graph, live: list[Node]) -> None:
-    """A value that nothing reads later need not be copied: its memory is taken over, once its readers are done."""
+    """Copy elision: the memory of a value that nothing reads later is taken over, once its readers are done."""
     for node in live:
         if node.op == "own":
             source = node.args[0][0]

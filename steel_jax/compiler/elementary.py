@@ -9,6 +9,12 @@ import numpy as np
 from jax import Array, lax
 
 _HALF_PI = Fraction("1.5707963267948966192313216916397514420985846996875529104874722962")
+_HALF_PI_PARTS = 3
+"""Floats whose sum stands for pi / 2 in the argument reduction."""
+_SINE_TERMS_32, _SINE_TERMS_64 = 6, 9
+"""Of the series of the sine and cosine, in each precision. Up to pi / 4, the next term is lost in rounding."""
+_ARCTAN_TERMS_32, _ARCTAN_TERMS_64 = 9, 21
+"""The same for the arc tangent, up to tan(pi / 8)."""
 
 
 def _polynomial(x: Array, coefficients: Sequence[float]) -> Array:
@@ -25,11 +31,11 @@ def _sine(x: Array, quarter_turns: int) -> Array:
     Beyond 1e6 radians in float32, or 1e15 in float64, the error grows towards the spacing of `x` itself.
     """
     turns, rest, left = jnp.round(x * (2 / math.pi)), x, _HALF_PI
-    for _ in range(3):
+    for _ in range(_HALF_PI_PARTS):
         part = float(np.array(float(left), x.dtype))
         rest, left = rest - turns * part, left - Fraction(part)
     rest = jnp.clip(rest, -1, 1)
-    square, terms = rest * rest, range(1, 9 if x.dtype == np.float64 else 6)
+    square, terms = rest * rest, range(1, _SINE_TERMS_64 if x.dtype == np.float64 else _SINE_TERMS_32)
     sine = rest + rest * square * _polynomial(square, [(-1) ** k / math.factorial(2 * k + 1) for k in terms])
     cosine = 1 + square * _polynomial(square, [(-1) ** k / math.factorial(2 * k) for k in terms])
     quadrant = turns - 4 * jnp.floor(0.25 * turns)
@@ -43,7 +49,7 @@ def _atan2(y: Array, x: Array) -> Array:
     slope = jnp.where(high == 0, 0, jnp.where(low == high, 1, low / high))
     steep = slope > math.tan(math.pi / 8)
     slope = jnp.where(steep, (slope - 1) / (slope + 1), slope)
-    terms = range(21 if x.dtype == np.float64 else 9)
+    terms = range(_ARCTAN_TERMS_64 if x.dtype == np.float64 else _ARCTAN_TERMS_32)
     angle = slope * _polynomial(slope * slope, [(-1) ** k / (2 * k + 1) for k in terms])
     angle = jnp.where(steep, angle + math.pi / 4, angle)
     angle = jnp.where(jnp.abs(y) > jnp.abs(x), math.pi / 2 - angle, angle)

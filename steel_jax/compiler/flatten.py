@@ -17,6 +17,8 @@ _FLATTENED: "weakref.WeakKeyDictionary[Any, Flat]" = weakref.WeakKeyDictionary()
 
 @dataclasses.dataclass(eq=False, slots=True)
 class Value:
+    """An array in SSA form: an input, a constant, or a result of its `producer`."""
+
     shape: tuple[int, ...]
     dtype: Any
     constant: np.ndarray | None = None
@@ -27,6 +29,8 @@ class Value:
 
 @dataclasses.dataclass(eq=False, slots=True)
 class Operation:
+    """One JAX primitive, applied to values."""
+
     name: str
     params: Mapping[str, Any]
     inputs: list[Value]
@@ -53,6 +57,7 @@ class Flat:
 
     @staticmethod
     def of(jaxpr: Any) -> "Flat":
+        """`Flat(jaxpr)`, memoised for as long as the jaxpr lives."""
         if jaxpr not in _FLATTENED:
             _FLATTENED[jaxpr] = Flat(jaxpr)
         return _FLATTENED[jaxpr]

@@ -24,7 +24,10 @@ _GLOBAL = "addrspace(1)"
 
 
 def block_for(worlds: int, multiprocessors: int) -> Block:
-    """A multiprocessor has 255 registers for each of 256 threads. Few worlds each get many of those threads."""
+    """The thread block for a batch. The fewer worlds each multiprocessor gets, the more threads each world has.
+
+    A multiprocessor has registers for 256 of our threads: 32 for each of 8 worlds, or 8 for each of 32.
+    """
     if worlds == 1:
         return Block(1, 128)
     each = worlds / multiprocessors

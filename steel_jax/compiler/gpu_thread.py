@@ -22,6 +22,7 @@ class Block(NamedTuple):
 
     @property
     def threads(self) -> int:
+        """The block's size in CUDA's terms."""
         return self.worlds * self.teams
 
 
@@ -36,7 +37,7 @@ def is_private(statement: Statement) -> bool:
 
 
 class Thread(Printer):
-    """Its function must define `%scratch`, `%first`, `%last` and `%thread` before `locate`."""
+    """Prints the code of one GPU thread. `%scratch`, `%first`, `%last` and `%thread` must precede `locate`."""
 
     def __init__(self, module: Module, block: Block) -> None:
         super().__init__(Function(module), Tile(1, block.worlds, {}, ""))
@@ -45,11 +46,10 @@ class Thread(Printer):
         """The scalars that the current loop keeps in registers, and the variable of each."""
 
     def locate(self) -> None:
+        """Finds this thread's team, its world, and its lane of scratch memory."""
         emit, pointer, worlds = self.function.emit, self.function.module.pointer, self.block.worlds
-        lane, self.team = (
-            emit(f"zext i32 {emit(f'urem i32 %thread, {worlds}')} to i64"),
-            emit(f"udiv i32 %thread, {worlds}"),
-        )
+        lane = emit(f"zext i32 {emit(f'urem i32 %thread, {worlds}')} to i64")
+        self.team = emit(f"udiv i32 %thread, {worlds}")
         world = self.function.operate("min", "i64", 1, emit(f"add i64 %first, {lane}"), "%last")
         scratch = {size: emit(f"getelementptr [{size} x i8], {pointer} %scratch, i64 {lane}") for size in (4, 8)}
         self.tile = Tile(1, worlds, scratch, world)
@@ -67,9 +67,11 @@ class Thread(Printer):
         self._shares_rows = False
 
     def turn(self, indices: list[str]) -> Turn:
+        """A turn that defers its stores."""
         return _DeferringTurn(self, indices)
 
     def rows(self, spans: Sequence[Span], body: Body) -> None:
+        """Within `together`, a strided loop: team `t` takes the rows `t`, `t + teams`, and so on."""
         if not self._shares_rows:
             return super().rows(spans, body)
         sizes = tuple(end for _, end in spans)  # a threaded program skips no rows
@@ -90,7 +92,10 @@ class Thread(Printer):
         return self.function.when(lambda: emit(f"icmp ult i32 {self.team}, {count}"), own_rows)
 
     def control(self, statement: Control, inside: Callable[[Sequence[Statement]], None]) -> None:
-        """A sweep is one chain of dependent results, which a trip to memory in each turn would lengthen."""
+        """Promotes the scalars of a private loop to registers.
+
+        A sweep is one chain of dependent results, which a trip to memory in each turn would lengthen.
+        """
         if self.held or not is_private(statement):
             return super().control(statement, inside)
         nodes, function = [node for nest in nests([statement]) for node in nest.nodes], self.function
@@ -113,8 +118,7 @@ class Thread(Printer):
             return turn.read(node.args[0], 1)
         whole = Memory(self.function, Tile(worlds, worlds, {4: "%scratch", 8: "%scratch"}, ""), turn.memory.indices)
         values = whole.load(whole.address(node.args[0]), node.dtype, worlds)
-        name = f"llvm.vector.reduce.smin.v{worlds}{node.dtype}"
-        return self.function.call(node.dtype, name, (type_of(node.dtype, worlds), values))
+        return self.function.least_lane(values, node.dtype, worlds)
 
 
 def _plain_scalars(nodes: Sequence[Node]) -> list[Node]:

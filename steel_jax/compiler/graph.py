@@ -1,7 +1,7 @@
 """The dataflow graph of one world: nodes that each apply one scalar operation over a small box of indices.
 
-Equal nodes are one node (hash-consing), constants are folded, and a node lives in the outermost block that its
-operands allow. So work on what the worlds share is done once per call, and invariant work leaves its loop.
+Equal nodes are one node (hash-consing), and constants are folded. A node lives in the outermost block that its
+operands allow (loop-invariant code motion). So work on what the worlds share is done once per call.
 """
 
 import functools
@@ -70,7 +70,9 @@ class Block:
         self.table_floor: Block | None = self if is_branch else parent and parent.table_floor
         """The same for copies of tables. They leave a branch that updates in place, which is often taken."""
         self.is_open = True
+        """Whether it is still being built, so that new nodes can use its own."""
         self.owner: Node | None = None
+        """The `while` or `cond` node that runs it."""
 
 
 class Node:
@@ -95,20 +97,9 @@ class Node:
 
     __slots__ = (
         *("args", "block", "data", "domain", "dtype", "index", "op", "origin", "scalar", "shape", "size"),
-        *(
-            "fill",
-            "floors",
-            "home",
-            "is_stored",
-            "is_varying",
-            "needs",
-            "nest",
-            "pitch",
-            "slot",
-            "spacing",
-            "start",
-            "users",
-        ),
+        *("home", "is_stored", "is_varying", "needs", "nest", "users"),  # from dataflow and scheduling
+        *("fill", "floors", "start"),  # from skipping
+        *("pitch", "slot", "spacing"),  # from the layout of memory
     )
 
     def __init__(
@@ -125,7 +116,10 @@ class Node:
         self.home = self
         """The node whose memory holds this one."""
         self.needs: list[tuple[Node, bool]] = []
-        self.is_stored = self.is_varying = False
+        """Its dependences: the nodes that must come first, each with whether it may share this one's loop."""
+        self.is_stored = False
+        self.is_varying = False
+        """Whether it can differ among the worlds. If not, it is uniform."""
         self.nest: Any = None
         self.start: Any = None
         self.floors: Mapping[int, Any] = _NO_FLOORS
@@ -139,10 +133,12 @@ class Node:
         """In a buffer, the elements from one world to the next."""
 
     def resized(self, shape: Shape) -> "Node":
+        """Sets the shape of the results, where it is not the domain, and returns the node."""
         self.shape, self.size = shape, math.prod(shape)
         return self
 
     def whole(self) -> Operand:
+        """The operand that reads all of its elements, in row-major order."""
         return self, 0, dense(self.shape)
 
     def sources(self) -> Sequence["Node"]:
@@ -170,6 +166,8 @@ def _spanning(node: Node, sizes: Shape) -> Operand:
 
 
 class Graph:
+    """The nodes of a kernel, in the order of their making. `block` is the one that is being built."""
+
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self.root = Block(None)
@@ -192,6 +190,7 @@ class Graph:
         return node
 
     def placement(self, op: str, args: Sequence[Operand]) -> Block:
+        """The outermost block that a new node can be hoisted to."""
         block = self.root
         for node, _, _ in args:
             if node.block.depth > block.depth:
@@ -200,7 +199,7 @@ class Graph:
         return floor if floor and 0 < block.depth < floor.depth else block
 
     def shared(self, op: str, dtype: str, domain: Shape, args: Sequence[Operand], data: Any = None) -> Node:
-        """The one node of this kind that the current block can see."""
+        """Hash-consing: an equal node that the current block can see, or else a new one."""
         key = (op, dtype, domain, data, self.stretch if op == "load" and not domain else None, *args)
         node = self._known.get(key)
         if node is None or not node.block.is_open:
@@ -208,6 +207,7 @@ class Graph:
         return node
 
     def table(self, values: np.ndarray, dtype: str) -> Node:
+        """The one constant node that has these values, flattened."""
         key = (dtype, values.tobytes())
         node = self._known.get(key)
         if node is None:
@@ -216,6 +216,7 @@ class Graph:
         return node
 
     def anything(self, dtype: str) -> Node:
+        """The constant that stands for an undefined value; see `unset`."""
         if dtype not in self.unset:
             self.unset[dtype] = node = self.add("const", dtype, (1,), (), self.root, np.zeros(1, DTYPES[dtype]))
             node.scalar = node.data.item()
@@ -291,7 +292,10 @@ class Graph:
         return self.shared(op, dtype, domain, args), 0, dense(domain)
 
     def _folded(self, op: str, dtype: str, domain: Shape, args: Sequence[Operand]) -> Operand | None:
-        """Only what is exact, but for the sign of a zero sum. In particular, `0 * x` stays: `x` may be NaN."""
+        """Constant folding and algebraic identities, or None where neither applies.
+
+        Only what is exact, but for the sign of a zero sum. In particular, `0 * x` stays: `x` may be NaN.
+        """
         if op == "select" and args[0][0].scalar is not None:
             return args[1] if args[0][0].scalar else args[2]
         if op in ("add", "mul", "and", "or"):

@@ -11,6 +11,8 @@ import string
 
 ALIGNMENT = 64
 """Of each thread's scratch memory. Its row has this many bytes to spare."""
+CLAIMS_PER_THREAD = 32
+"""A thread claims its tiles in about this many chunks, at one atomic addition each. One that is late claims fewer."""
 
 _HANDLER = string.Template("""
 %version = type {i64, ptr, i32, i32}
@@ -191,7 +193,7 @@ plan:
   %bytes = call i64 @dimension(ptr %scratch, i64 1)
   %rounded = add i64 %worlds, $spare_lanes
   %tiles = udiv i64 %rounded, $width
-  %claims = mul i64 %threads, 32
+  %claims = mul i64 %threads, $claims_per_thread
   %fewer = udiv i64 %tiles, %claims
   %share = add i64 %fewer, 1
   %one = insertvalue [5 x i64] poison, i64 %threads, 0
@@ -231,6 +233,8 @@ done:
   ret ptr null
 }
 """)
+"""The API's functions 0, 2 and 11 create an error, destroy one, and schedule a task on the thread pool.
+Error code 8 is RESOURCE_EXHAUSTED, and extension 1 asks for the handler's metadata."""
 
 
 def handler(inputs: int, outputs: int, width: int, *, batched: bool) -> str:
@@ -243,5 +247,6 @@ def handler(inputs: int, outputs: int, width: int, *, batched: bool) -> str:
         width=width,
         spare_lanes=width - 1,
         alignment=ALIGNMENT,
+        claims_per_thread=CLAIMS_PER_THREAD,
         worlds="call i64 @dimension(ptr %output, i64 0)" if batched else "add i64 0, 1",
     )

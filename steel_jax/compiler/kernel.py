@@ -1,6 +1,7 @@
 """A one-world function as one JAX primitive, with its own JVP, transpose and batching rules.
 
-Batching only notes which operands have a world axis; code is generated when the kernel is lowered.
+`Kernel` holds a function and derives its derivatives, `call_kernel` makes and calls one, and `kernel_p` is the
+primitive. Batching only notes which operands have a world axis; code is generated when the kernel is lowered.
 A derivative of a kernel is another kernel, so every order and mode composes with `vmap`. Reverse mode
 keeps a kernel's inputs and recomputes the rest, unless the kernel brings an `Adjoint`.
 """
@@ -26,12 +27,12 @@ from steel_jax.compiler.launch import Pairs
 from steel_jax.compiler.lowering import NO_MESH, Backend
 
 Mask = tuple[bool, ...]
-Flat = Callable[[Sequence[Array], bool], Sequence[Array]]
-"""Arrays to arrays. The flag allows loops of run-time length, which have no reverse-mode derivative."""
+FlatFunction = Callable[[Sequence[Array], bool], Sequence[Array]]
+"""(arrays, lazy) -> arrays. The flag `lazy` allows loops of run-time length, which have no reverse-mode derivative."""
 
 
 class Adjoint(NamedTuple):
-    """A hand-written reverse mode. Both functions take the flag of `Flat` last."""
+    """A hand-written reverse mode. Both functions take the flag `lazy` of `FlatFunction` last."""
 
     record: Callable[..., Any]
     """(arguments) -> (results, tape of floats)"""
@@ -42,15 +43,18 @@ class Adjoint(NamedTuple):
 
 
 def kept(values: Sequence[Any], mask: Sequence[bool]) -> list[Any]:
+    """The values at which `mask` is true."""
     return [value for value, keep in zip(values, mask, strict=True) if keep]
 
 
 def merged(values: Sequence[Any], mask: Sequence[bool], replacements: Sequence[Any]) -> list[Any]:
+    """`values`, with `replacements` in turn where `mask` is true. It undoes `kept`."""
     new = iter(replacements)
     return [next(new) if replace else value for value, replace in zip(values, mask, strict=True)]
 
 
 def all_finite(tree: Any) -> Array:
+    """Whether no leaf has a NaN or an infinity."""
     return functools.reduce(jnp.logical_and, [jnp.all(jnp.isfinite(x)) for x in jax.tree.leaves(tree)])
 
 
@@ -64,15 +68,19 @@ class Kernel:
     It is traced only when its code is not found under its `identity`.
     """
 
-    def __init__(self, name: str, function: Flat, inputs: Sequence[Any], backend: Backend, *, lazy: bool) -> None:
+    def __init__(
+        self, name: str, function: FlatFunction, inputs: Sequence[Any], backend: Backend, *, lazy: bool
+    ) -> None:
         self.name, self.function, self.inputs, self.backend, self.lazy = name, function, _types(inputs), backend, lazy
         self.identity, self.persists = uuid.uuid4().hex, False
         self.x64 = bool(jax.enable_x64.value)
         self.effects: Any = frozenset()
         self.recorder: Kernel | None = None
+        """With an `Adjoint`, the kernel that gives the outputs and then the tape."""
         self.pull: Callable[..., Sequence[Array]] | None = None
         self.drops_nonfinite = False
         self.tangent_of: tuple[Kernel, Mask] | None = None
+        """For a JVP, the primal kernel and the mask of its inputs that have tangents."""
         self.carried = range(0)
         """The inputs that the outputs replace in the next call."""
         self.groups: list[range] = []
@@ -102,13 +110,18 @@ class Kernel:
 
     @functools.cached_property
     def outputs(self) -> list[jax.ShapeDtypeStruct]:
+        """The types of one world's results. Where they are known, assigning them saves a trace."""
         return _types(self.jaxpr(True).out_avals)
 
     @property
     def tape(self) -> list[jax.ShapeDtypeStruct]:
+        """The types of the residuals that an `Adjoint` records. Without one there are none."""
         return self.recorder.outputs[len(self.outputs) :] if self.recorder else []
 
-    def derived(self, suffix: str, function: Flat, inputs: Sequence[Any], *variant: Mask, lazy: bool) -> "Kernel":
+    def derived(
+        self, suffix: str, function: FlatFunction, inputs: Sequence[Any], *variant: Mask, lazy: bool
+    ) -> "Kernel":
+        """A new kernel with this one's settings. Its identity follows from this one's, `suffix` and `variant`."""
         kernel = Kernel(f"{self.name}_{suffix}", function, inputs, self.backend, lazy=lazy)
         kernel.identity, kernel.persists = cache.digest(self.identity, suffix, variant), self.persists
         kernel.x64, kernel.effects, kernel.groups = self.x64, self.effects, list(self.groups)
@@ -168,7 +181,7 @@ def call_kernel(
     """`function(args)` as one primitive. `function` must close over no traced value.
 
     Args:
-        adjoint: With one, `function` takes the flag of `Flat` too.
+        adjoint: With one, `function` takes the flag `lazy` of `FlatFunction` too.
         drops_nonfinite: A world whose results are not finite has zero gradient, so it cannot spoil that of
             arguments which worlds share.
         carries: The result is like `args[-1]`, and replaces it in the next call.
@@ -224,6 +237,8 @@ def varying_axes(values: Sequence[Any]) -> frozenset[str]:
 
 
 def made_varying(tree: Any, axes: frozenset[str]) -> Any:
+    """`tree`, typed as differing along these `axes` of an enclosing `jax.shard_map`."""
+
     def cast(x: Array) -> Array:
         missing = axes - varying_axes([x])
         return lax.pcast(x, tuple(sorted(missing)), to="varying") if missing else x
@@ -272,7 +287,7 @@ def _result_types(*args: Any, kernel: Kernel, batched: Mask, **_: Pairs) -> tupl
 def _jvp(
     primals: Sequence[Array], tangents: Sequence[Any], *, kernel: Kernel, batched: Mask, **_: Pairs
 ) -> tuple[list[Array], list[Array]]:
-    """No input is overwritten: reverse mode keeps them, and XLA would make a further copy of each."""
+    """The JVP rule. No input is overwritten: reverse mode keeps them, and XLA would make a further copy of each."""
     moving = tuple(type(tangent) is not ad.Zero for tangent in tangents)
     count = len(kernel.outputs)
     recorded = _bind(kernel.recorder or kernel, primals, batched)
@@ -285,6 +300,7 @@ def _jvp(
 
 
 def _transpose(seeds: Sequence[Any], *args: Any, kernel: Kernel, batched: Mask, **_: Pairs) -> list[Array | None]:
+    """The transpose rule: it calls a cotangent kernel, and sums over the worlds for inputs that they share."""
     linear = tuple(map(ad.is_undefined_primal, args))
     if kernel.tangent_of:
         parent, moving = kernel.tangent_of
@@ -321,6 +337,7 @@ def _transpose(seeds: Sequence[Any], *args: Any, kernel: Kernel, batched: Mask, 
 def _batch(
     args: Sequence[Array], dims: Sequence[int | None], *, kernel: Kernel, batched: Mask, replaced: Pairs
 ) -> tuple[list[Array], list[int]]:
+    """The batching rule. The axes of nested `vmap`s are flattened into one axis of worlds."""
     outer = next(x.shape[dim] for x, dim in zip(args, dims) if dim is not None)
     args = [x if dim is None else jnp.moveaxis(x, dim, 0) for x, dim in zip(args, dims)]
     inner = next((x.shape[dim is not None] for x, dim, old in zip(args, dims, batched) if old), None)

@@ -21,13 +21,14 @@ if TYPE_CHECKING:
 Pairs = tuple[tuple[int, int], ...]
 """Numbers of inputs, each with that of an output."""
 OPERATIONS_PER_THREAD = 50_000
-"""About as long as it takes to wake one."""
+"""The least work that is worth another thread. It takes about as long as waking one."""
 LOADED: dict[str, Compiled] = {}
 """All that this process has compiled or found, by the name that XLA knows it by."""
 _LOADING = threading.Lock()
 
 
 def world_count(args: Sequence[Any], batched: Sequence[bool]) -> int:
+    """The size of the batch, or 1 if no argument is batched."""
     return next((x.shape[0] for x, mapped in zip(args, batched) if mapped), 1)
 
 

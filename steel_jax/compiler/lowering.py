@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from steel_jax.compiler.kernel import Kernel
 
 NO_MESH = AbstractMesh((), ())
+ASSUMED_CAPABILITY, ASSUMED_MULTIPROCESSORS = 9, 132
+"""Those of an H100. With no GPU here, the program is being compiled for one elsewhere."""
 
 
 class Backend(NamedTuple):
@@ -32,23 +34,25 @@ class Backend(NamedTuple):
     """Worlds per vector on a CPU. By default, as many as suit its registers."""
 
     def kind(self, platform: str) -> Kind | None:
+        """The kind of code to generate on one of JAX's platforms, or None for plain JAX."""
         if platform == "cpu" and sys.platform != "win32":
             return "interpreter" if self.gpu == "interpret" else "cpu" if self.cpu else None
         if platform not in ("cuda", "gpu") or not self.gpu:
             return None
         if self.gpu == "interpret":
             raise ValueError('gpu_kernels="interpret" is for a CPU; set JAX_PLATFORMS=cpu, or gpu_kernels=True')
-        # With no GPU here, the program is being compiled for one elsewhere.
-        return "gpu" if float(getattr(jax.local_devices()[0], "compute_capability", 9)) >= gpu.OLDEST else None
+        capability = float(getattr(jax.local_devices()[0], "compute_capability", ASSUMED_CAPABILITY))
+        return "gpu" if capability >= gpu.OLDEST else None
 
 
 PLAIN = Backend(cpu=False)
 
 
 def target_of(kernel: "Kernel", batched: Sequence[bool], kind: Kind, worlds: int) -> Target:
-    """For `worlds` on one device."""
+    """What to compile for, to run a batch of `worlds` on one device."""
     if kind == "gpu":
-        return Target(kind, gpu.MACHINE, *gpu.block_for(worlds, getattr(jax.local_devices()[0], "core_count", 132)))
+        multiprocessors = getattr(jax.local_devices()[0], "core_count", ASSUMED_MULTIPROCESSORS)
+        return Target(kind, gpu.MACHINE, *gpu.block_for(worlds, multiprocessors))
     if kind == "interpreter":  # as one multiprocessor, so that small batches meet every size of block
         return Target(kind, toolchain.host(), *gpu.block_for(worlds, 1))
     size = max((np.dtype(x.dtype).itemsize for x in kernel.outputs), default=4)
@@ -57,6 +61,7 @@ def target_of(kernel: "Kernel", batched: Sequence[bool], kind: Kind, worlds: int
 
 
 def over_worlds(function: Callable[..., Any], args: Sequence[Array], batched: Sequence[bool]) -> list[Array]:
+    """Plain JAX: `function` under `jax.vmap` over the `batched` arguments."""
     return (jax.vmap(function, [0 if mapped else None for mapped in batched]) if any(batched) else function)(*args)
 
 
@@ -66,7 +71,7 @@ def filled(x: Array, count: int) -> Array:
 
 
 def _spread(run: Callable[..., list[Array]], batched: Sequence[bool], devices: int, *args: Array) -> list[Array]:
-    """XLA cannot divide a call that it cannot see into."""
+    """Shards the worlds among the devices. XLA cannot partition a call that it cannot see into."""
     worlds = world_count(args, batched)
     if devices == 1 or not worlds:
         return run(args)
@@ -84,6 +89,7 @@ def _spread(run: Callable[..., list[Array]], batched: Sequence[bool], devices: i
 def lower(
     platform: str, context: mlir.LoweringRuleContext, *args: Any, kernel: "Kernel", batched: Any, replaced: Pairs
 ) -> Any:
+    """The primitive's lowering rule: a call of our own code, or the kernel's jaxpr for XLA to compile."""
     module, axes = context.module_context, context.module_context.axis_context
     # An exported program must run where this process's code is not loaded.
     kind = None if module.lowering_parameters.for_export else kernel.backend.kind(platform)

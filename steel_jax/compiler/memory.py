@@ -11,10 +11,15 @@ import numpy as np
 
 from steel_jax.compiler.assembly import Function, literal, suffix, type_of
 from steel_jax.compiler.graph import ELEMENT_BITS, ELEMENT_MASK, Node, Operand, Shape
+from steel_jax.compiler.handler import ALIGNMENT
 from steel_jax.compiler.scratch import SLOT_BYTES, item_bytes
 
-GATHERED = 8
+GATHER_WIDTH = 8
 """From this width, lanes go by LLVM's gather and scatter. Arm, and x86 with narrower vectors, have neither."""
+ARM_OFFSETS = 1 << 12
+"""An Arm load has an immediate offset of 12 bits, in units of what it loads."""
+ARM_LANES = 4
+"""Slots in one of Arm's 128-bit registers."""
 
 
 class Tile(NamedTuple):
@@ -36,6 +41,8 @@ class Tile(NamedTuple):
 
 
 class Address(NamedTuple):
+    """Where an element lies for each lane: at `pointer + offset`, and then as the other fields say."""
+
     pointer: str
     offset: int
     """Bytes, as is `unit`, the distance between elements."""
@@ -47,13 +54,15 @@ class Address(NamedTuple):
 
 
 class Memory:
+    """Loads and stores at the loop indices `indices`. Each address calculation is emitted once."""
+
     def __init__(self, function: Function, tile: Tile, indices: Sequence[str]) -> None:
         self.function, self.tile, self.indices = function, tile, indices
         self.pointer = function.module.pointer
-        self._reach = 4096 * SLOT_BYTES * min(tile.abreast, 4)
+        self._reach = ARM_OFFSETS * SLOT_BYTES * min(tile.abreast, ARM_LANES)
         """How far from a pointer an Arm load can read."""
         self.accesses = 0
-        self._gathers = tile.width >= GATHERED and not function.module.is_arm
+        self._gathers = tile.width >= GATHER_WIDTH and not function.module.is_arm
         self._known: dict[Any, Any] = {}
 
     def _once(self, instruction: str) -> str:
@@ -97,6 +106,7 @@ class Memory:
         return address._replace(lanes=("i64", start))
 
     def address(self, operand: Operand) -> Address:
+        """Of the element that `operand` reads at these indices."""
         node, offset, strides = operand
         if node.op != "view":
             pointer, first, unit, is_vector, lanes = self._start(node)
@@ -162,6 +172,7 @@ class Memory:
         return [self._advanced(pointer, 1, str(address.offset)) for pointer in self._known[key]]
 
     def load(self, address: Address, dtype: str, width: int) -> str:
+        """`width` lanes, by a vector load, a broadcast or a gather, as the address requires."""
         function = self.function
         self.accesses += width if address.lanes else 1
         stored = dtype if dtype != "i1" else "i8" if address.unit == 1 else "i32"
@@ -186,7 +197,7 @@ class Memory:
         return function.operate("lt" if stored == "i32" else "ne", stored, width, value, "zeroinitializer")
 
     def store(self, address: Address, dtype: str, value: str) -> None:
-        """Of a value that is as wide as the tile's vectors."""
+        """Writes a value that is as wide as the tile's vectors, by a vector store or a scatter."""
         function, width = self.function, self.tile.width
         self.accesses += width if address.lanes else 1
         if dtype == "i1":
@@ -206,7 +217,8 @@ class Memory:
                 function.lines.append(f"store {type_of(dtype)} {one}, ptr {pointer}")
 
     def _alignment(self, width: int) -> str:
-        return "" if self.tile.lanes > width == 1 else f", align {min(SLOT_BYTES * min(width, self.tile.lanes), 64)}"
+        vector_bytes = SLOT_BYTES * min(width, self.tile.lanes)
+        return "" if self.tile.lanes > width == 1 else f", align {min(vector_bytes, ALIGNMENT)}"
 
     def _all_lanes(self) -> tuple[tuple[str, str], ...]:
         return ("i32", "1"), (type_of("i1", self.tile.width), "splat (i1 true)")

@@ -5,16 +5,16 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from steel_jax.compiler.assembly import Function, suffix, type_of
+from steel_jax.compiler.assembly import Function
 from steel_jax.compiler.graph import Node, Operand, Shape, Start
 from steel_jax.compiler.memory import Address, Memory, Tile
 from steel_jax.compiler.rules import identity_of
 from steel_jax.compiler.schedule import Control, Nest, Statement, nests
 from steel_jax.compiler.skipping import Floor
 
-STRETCH = 200
+FENCE_INTERVAL = 200
 """Loads and stores between fences. The time of LLVM's instruction scheduler grows with their square."""
-FILLED = 12
+MOST_FILLED = 12
 """Nodes whose padding one loop fills. Each keeps its value in registers."""
 
 Span = tuple[str, Any]
@@ -42,6 +42,7 @@ class Printer:
         self.function, self.tile = function, tile
 
     def statements(self, statements: Sequence[Statement]) -> None:
+        """Prints the statements in order."""
         for statement in statements:
             if isinstance(statement, Nest):
                 self.nest(statement)
@@ -49,15 +50,18 @@ class Printer:
                 self.control(statement, self.statements)
 
     def control(self, statement: Control, inside: Callable[[Sequence[Statement]], None]) -> None:
+        """Prints a loop or branch. `inside` prints each of its bodies."""
         for predicate, body in zip(statement.predicates, statement.bodies):
             self.function.when(
                 functools.partial(self.test, predicate), functools.partial(inside, body), repeats=statement.repeats
             )
 
     def turn(self, indices: list[str]) -> "Turn":
+        """Starts a loop's body at these indices."""
         return Turn(self, indices)
 
     def test(self, predicate: Operand) -> str:
+        """Reads a uniform predicate, as a scalar."""
         return self.turn([]).read(predicate, 1)
 
     def rows(self, spans: Sequence[Span], body: Body) -> None:
@@ -67,6 +71,7 @@ class Printer:
     def loops(
         self, spans: Sequence[Span], body: Body, carried: list[tuple[str, str]], outer: Sequence[str] = ()
     ) -> list[str]:
+        """Nested counted loops around `body`. `carried` has each accumulator's type and first value."""
         if not spans:
             return body(list(outer), [value for _, value in carried])
 
@@ -77,18 +82,23 @@ class Printer:
         return turn("0", [value for _, value in carried]) if end == 1 else self.function.loop(end, turn, carried, first)
 
     def width_of(self, node: Node) -> int:
+        """The lanes in which `node` is computed. A uniform node has one."""
         return self.tile.width if node.is_varying else 1
 
     def width_read(self, operand: Operand) -> int:
+        """The lanes that it takes to read `operand`."""
         return self.tile.width if varies(operand) else 1
 
     def memory(self, indices: list[str]) -> Memory:
+        """Memory as the turn at these indices sees it."""
         return Memory(self.function, self.tile, indices)
 
     def first_row(self, start: Start, count: int) -> str:
+        """The index at which a loop over `count` rows begins, if it skips the padding."""
         return self.function.emit(f"zext i32 {self.turn([]).read(start.row, 1)} to i64")
 
     def nest(self, nest: Nest) -> None:
+        """Prints a loop nest, and then fills in the skipped rows that something reads."""
         spans = [("0", size) for size in nest.domain]
         if nest.start:
             first = self.first_row(nest.start, nest.domain[nest.start.axis])
@@ -102,6 +112,7 @@ class Printer:
             self.fill(nodes, shape, start.axis, first)
 
     def compute(self, nest: Nest, spans: Sequence[Span]) -> None:
+        """Prints a nest's loops over `spans`. Its reductions accumulate in registers."""
         sums = [node for node in nest.nodes if node.op == "reduce"]
         kept = [axis for axis in range(len(nest.domain)) if axis not in nest.reduced]
         starts = [(node.dtype, self.width_of(node), identity_of(node.data[0], node.dtype)) for node in sums]
@@ -116,7 +127,7 @@ class Printer:
                 turn = self.turn([indices[axis] for axis in range(len(nest.domain))])
                 turn.values.update(zip(sums, totals))
                 for node in nest.nodes:
-                    if turn.memory.accesses > STRETCH:
+                    if turn.memory.accesses > FENCE_INTERVAL:
                         turn.fence()
                     turn.compute(node)
                 turn.finish()
@@ -151,18 +162,16 @@ class Printer:
 
         def copy() -> None:
             others = [("0", size) for other, size in enumerate(shape) if other != axis]
-            for at in range(0, len(nodes), FILLED):
-                self.rows(others, functools.partial(some, nodes[at : at + FILLED]))
+            for at in range(0, len(nodes), MOST_FILLED):
+                self.rows(others, functools.partial(some, nodes[at : at + MOST_FILLED]))
 
         function.when(lambda: function.emit(f"icmp ne i64 {first}, 0"), copy)
 
     def tile_min(self, turn: "Turn", node: Node) -> str:
+        """The minimum of the node's operand over the worlds of the tile."""
         width = self.width_read(node.args[0])
         value = turn.read(node.args[0], width)
-        if width == 1:
-            return value
-        name = f"llvm.vector.reduce.smin.{suffix(node.dtype, width)}"
-        return self.function.call(node.dtype, name, (type_of(node.dtype, width), value))
+        return value if width == 1 else self.function.least_lane(value, node.dtype, width)
 
 
 class Turn:
@@ -213,6 +222,7 @@ class Turn:
         return self.read(node.args[place], width, node.floors.get(place))
 
     def read(self, operand: Operand, width: int, floor: Floor | None = None) -> str:
+        """The operand in `width` lanes: a literal, a value of this turn, or else a load."""
         node = operand[0]
         if node.scalar is not None:
             return self.function.literal(node.scalar, node.dtype, width)
@@ -229,6 +239,7 @@ class Turn:
         return known
 
     def store(self, node: Node, value: str) -> None:
+        """Writes the node's element at this index. A uniform value goes to every lane."""
         if self.printer.width_of(node) == 1:
             value = self.function.splat(value, node.dtype, self.printer.tile.width)
         self.write(node, self.memory.address(node.whole()), value)
@@ -252,6 +263,7 @@ class Turn:
         self.write(node, address, value)
 
     def compute(self, node: Node) -> None:
+        """Emits the node's operation, and stores the result if it is needed outside the nest."""
         op, function, width = node.op, self.function, self.printer.width_of(node)
         if op == "put":
             return self._put(node)
@@ -263,10 +275,8 @@ class Turn:
         elif op == "tile_min":
             value = self.printer.tile_min(self, node)
         else:
-            args, dtype = (
-                [self._argument(node, place, width) for place in range(len(node.args))],
-                node.args[-1][0].dtype,
-            )
+            args = [self._argument(node, place, width) for place in range(len(node.args))]
+            dtype = node.args[-1][0].dtype
             if op == "reduce":
                 combine = "fma" if len(args) == 2 else node.data[0]
                 self.values[node] = function.operate(combine, dtype, width, *args, self.values[node])

@@ -1,4 +1,4 @@
-"""The order of the nodes within a nest, chosen so that few values are in registers at once and few are loaded twice."""
+"""Instruction scheduling within a nest, for low register pressure and few repeated loads."""
 
 from collections import defaultdict
 

@@ -12,16 +12,20 @@ from steel_jax.compiler.printer import Body, Printer, Span, Turn
 from steel_jax.compiler.schedule import Nest, is_serial
 
 LANES = 4
+"""Rows per vector. In float32 they fill 128 bits, which every supported processor has."""
 SCATTERED = 5
 """What it costs to load or store the lanes one by one, where any other instruction costs 1."""
 
 
 class LonePrinter(Printer):
+    """Vectorises each nest along one of its own axes, where the cost model says that this pays."""
+
     def first_row(self, start: Start, count: int) -> str:
         """Early enough for a whole vector. All nests must agree, since a row that was skipped holds anything."""
         return self.function.operate("min", "i64", 1, super().first_row(start, count), str(max(count - LANES, 0)))
 
     def compute(self, nest: Nest, spans: Sequence[Span]) -> None:
+        """Chooses the cheapest axis for the lanes. With none, or with serial rows, the code is scalar."""
         axes = [axis for axis, size in enumerate(nest.domain) if size >= LANES and axis not in nest.reduced]
         axis = min([None, *axes], key=lambda axis: _cost(nest, axis))
         if axis is None or any(map(is_serial, nest.nodes)):
@@ -90,11 +94,9 @@ class _RowMemory(Memory):
             start, table = self._viewed(node)
             return start._replace(is_vector=False, lanes=("i32", self._entries(table, offset, strides)))
         address = super().address(operand)
-        return (
-            address._replace(is_vector=stride == 1)
-            if stride in (0, 1)
-            else self._spaced(address, stride * address.unit)
-        )
+        if stride in (0, 1):
+            return address._replace(is_vector=stride == 1)
+        return self._spaced(address, stride * address.unit)
 
     def _entries(self, table: str, offset: int, strides: Shape) -> str:
         vector = "poison"

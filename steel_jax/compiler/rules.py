@@ -45,6 +45,7 @@ def graph_of(jaxpr: Any, batched: Sequence[bool]) -> Graph:
 
 
 def evaluate(builder: Builder, flat: Flat, args: Sequence[Tensor]) -> list[Tensor]:
+    """Interprets `flat` on tensors, which adds its nodes to the graph, and returns its results."""
     tensors, outer = dict(zip(flat.inputs, args, strict=True)), builder.graph.origin
 
     def read(value: Any) -> Tensor:
@@ -70,6 +71,8 @@ def evaluate(builder: Builder, flat: Flat, args: Sequence[Tensor]) -> list[Tenso
 
 
 def rule(*names: str) -> Callable[[Rule], Rule]:
+    """A decorator that registers a function as the rule for these primitives."""
+
     def register(function: Rule) -> Rule:
         RULES.update(dict.fromkeys(names, function))
         return function
@@ -88,7 +91,7 @@ def _elementwise(builder: Builder, operation: Operation, *args: Tensor) -> Tenso
 
 @rule("add_any")
 def _add_cotangents(builder: Builder, operation: Operation, x: Tensor, y: Tensor) -> Tensor:
-    """That of a slice is mostly zeros. So only the box in which both have entries is added."""
+    """The cotangent of a slice is mostly zeros. So only the box in which both have entries is added."""
     if (x.axes is not None and y.axes is not None) or not x.shape:
         return builder.map("add", x.dtype, x, y)
     in_x, in_y = ~x.zeros(), ~y.zeros()
@@ -142,9 +145,9 @@ def _convert(builder: Builder, operation: Operation, x: Tensor) -> Tensor:
     dtype = _dtype(operation)
     if dtype == x.dtype:
         return x
-    return (
-        builder.map("ne", dtype, x, builder.constant(0, x.dtype)) if dtype == "i1" else builder.map("convert", dtype, x)
-    )
+    if dtype == "i1":
+        return builder.map("ne", dtype, x, builder.constant(0, x.dtype))
+    return builder.map("convert", dtype, x)
 
 
 @rule("select_n")
@@ -210,9 +213,8 @@ def _unused(builder: Builder, operation: Operation) -> Tensor:
 @rule("iota")
 def _iota(builder: Builder, operation: Operation) -> Tensor:
     shape = operation.outputs[0].shape
-    return builder.constant(np.indices(shape, sparse=True)[operation.params["dimension"]], _dtype(operation)).broadcast(
-        shape
-    )
+    indices = np.indices(shape, sparse=True)[operation.params["dimension"]]
+    return builder.constant(indices, _dtype(operation)).broadcast(shape)
 
 
 def _broadcast(p: Any, shape: Any, ids: np.ndarray) -> np.ndarray:

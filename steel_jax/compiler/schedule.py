@@ -1,4 +1,4 @@
-"""The loop program: a graph's nodes, grouped into loop nests and put in order."""
+"""The loop program: a graph's nodes, grouped into loop nests (loop fusion) and put in order."""
 
 import dataclasses
 import functools
@@ -28,6 +28,7 @@ class Nest:
 
     @property
     def length(self) -> int:
+        """The size of its code, in nodes."""
         return len(self.nodes)
 
 
@@ -41,6 +42,7 @@ class Control:
 
     @property
     def length(self) -> int:
+        """The size of its code, in nodes, with that of its bodies."""
         return 1 + sum(statement.length for body in self.bodies for statement in body)
 
 
@@ -49,6 +51,8 @@ Statement = Nest | Control
 
 @dataclasses.dataclass
 class Program:
+    """A kernel as loop nests and control flow, before it is printed for a device."""
+
     shared: list[Statement]
     """The work on what all worlds share."""
     tile: list[Statement]
@@ -59,6 +63,7 @@ class Program:
 
 
 def nests(statements: Sequence[Statement]) -> Iterator[Nest]:
+    """All nests of the statements in order, also those inside loops and branches."""
     for statement in statements:
         if isinstance(statement, Nest):
             yield statement
@@ -73,7 +78,11 @@ def is_serial(node: Node) -> bool:
 
 
 def schedule(graph: Graph, *, threaded: bool, by_rows: bool = False) -> Program:
-    """Where rows go to different threads, or `by_rows` to a vector's lanes, what is serial gets a nest of its own."""
+    """Analyses `graph`, and fuses its nodes into nests.
+
+    Rows go to different threads if `threaded`, and to the lanes of a vector if `by_rows`. In both cases, what is
+    serial gets a nest of its own.
+    """
     live = analyse(graph)
     if not threaded:
         mark_skips(live, by_rows=by_rows)

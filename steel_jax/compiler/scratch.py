@@ -64,7 +64,7 @@ def _tables(program: Program, lives: dict[Node, list[int]]) -> list[list[Node]]:
 
 
 def _lifetimes(program: Program) -> dict[Node, list[int]]:
-    """The first and last statement of each. A value that a loop uses from outside lives through all of that loop."""
+    """The live range of each, in statements. A value that a loop uses from outside lives through all of that loop."""
     lives: dict[Node, list[int]] = {}
     clock = 0
 

@@ -150,9 +150,8 @@ def _value(node: Node, values: list[Any]) -> Any:
         return values[1] if values[0] else values[2]
     if op == "fma" and any(map(_is_zero, values[:2])):
         return values[2] if values[2] is _DIFFERS or _is_zero(values[2]) else None
-    if op in ("mul", "and", "div", "reduce", "copy", "convert") and any(
-        map(_is_zero, values[: 1 if op == "div" else 2])
-    ):
+    factors = values[:1] if op == "div" else values[:2]
+    if op in ("mul", "and", "div", "reduce", "copy", "convert") and any(map(_is_zero, factors)):
         return 0
     if op == "select" and all(map(_is_zero, values[1:])):
         return 0

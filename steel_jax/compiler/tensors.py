@@ -17,10 +17,17 @@ MOST_COLUMNS = 56
 """Beyond this many columns, another axis becomes a loop."""
 MOST_ACCUMULATORS = 12
 """A loop along a reduced axis keeps a register for each result."""
+COMPONENTS = 4
+"""An axis of up to this size is taken for the components of a vector or a quaternion, and so is unrolled."""
+SPATIAL = 6
+"""So is one of up to this size, that of a spatial vector, unless it leads or is an operand's loop axis."""
+SHORTEST_CHAIN = 4
+"""Terms. Each step of a sum waits for the one before, so a long sum is split into chains of at least this length."""
 _NAMES = {np.dtype(kind): name for name, kind in DTYPES.items()}
 
 
 def dtype_name(dtype: Any) -> str:
+    """The compiler's name for a NumPy type, such as `f32`. Raises for a type that it does not support."""
     if dtype not in _NAMES:
         raise NotImplementedError(f"steel_jax compiles for float32, float64, int32, int64 and bool, not for {dtype}")
     return _NAMES[dtype]
@@ -45,22 +52,26 @@ class Tensor:
 
     @classmethod
     def of_columns(cls, graph: Graph, dtype: str, shape: Shape, axes: Shape, columns: list[Operand]) -> "Tensor":
+        """From one operand on the loop `axes` for each index of the other axes, in row-major order."""
         tensor = cls(graph, dtype, shape)
         tensor.axes, tensor._columns[axes] = axes, columns
         return tensor
 
     @classmethod
     def of_ids(cls, graph: Graph, dtype: str, ids: Any) -> "Tensor":
+        """From an array of element ids, which gives its shape."""
         tensor = cls(graph, dtype, np.shape(ids))
         tensor._ids = np.asarray(ids)
         return tensor
 
     @classmethod
     def of_node(cls, graph: Graph, node: Node, shape: Shape) -> "Tensor":
+        """All elements of `node`, in row-major order."""
         return cls.of_ids(graph, node.dtype, ((node.index << ELEMENT_BITS) + np.arange(node.size)).reshape(shape))
 
     @classmethod
     def constant(cls, graph: Graph, values: Any, dtype: str) -> "Tensor":
+        """From values that are known at compile time."""
         values = np.asarray(values, DTYPES[dtype])
         if not values.size:
             return cls.of_ids(graph, dtype, np.zeros(values.shape, np.int64))
@@ -70,13 +81,16 @@ class Tensor:
         return whole.rearranged(whole.ids)  # so that it suggests no loop axes
 
     def rearranged(self, ids: Any) -> "Tensor":
+        """A tensor of the same type with these element ids. It adds no node."""
         return Tensor.of_ids(self.graph, self.dtype, ids)
 
     def broadcast(self, shape: Shape) -> "Tensor":
+        """As `np.broadcast_to`. It adds no node."""
         return self if shape == self.shape else self.rearranged(np.broadcast_to(self.ids, shape))
 
     @property
     def size(self) -> int:
+        """The number of entries."""
         return math.prod(self.shape)
 
     def known(self) -> np.ndarray | None:
@@ -91,6 +105,7 @@ class Tensor:
 
     @property
     def ids(self) -> np.ndarray:
+        """The element id of each entry, in the tensor's shape; see `ELEMENT_BITS`."""
         if self._ids is None:
             assert self.axes is not None
             columns, domain = self._columns[self.axes], self.domain(self.axes)
@@ -107,12 +122,14 @@ class Tensor:
         return self._ids
 
     def domain(self, axes: Shape) -> Shape:
+        """The iteration space of a loop over `axes`."""
         return tuple([self.shape[axis] for axis in axes])
 
     def _order(self, axes: Shape) -> Shape:
         return (*(axis for axis in range(len(self.shape)) if axis not in axes), *axes)
 
     def columns(self, axes: Shape) -> list[Operand]:
+        """One operand on the loop `axes` for each index of the others. One that is not affine is a `view`."""
         if axes not in self._columns:
             self._columns[axes] = columns = self.addresses(axes)
             for place, (node, offset, strides) in enumerate(columns):
@@ -156,7 +173,7 @@ class Tensor:
                 return tuple(
                     axis
                     for axis, size in enumerate(self.shape)
-                    if size > 4
+                    if size > COMPONENTS
                     and (size, sign * (ids.item((*here[:axis], corner + sign, *here[axis + 1 :])) - first)) in rows
                 )
         return ()
@@ -169,17 +186,24 @@ def _inverse(order: Shape) -> Shape:
 
 @functools.cache
 def loop_axes(shape: Shape, natural: Shape = (), reduced: Shape = (), required: Shape = ()) -> Shape:
-    """Which axes of an operation become loops. The rest are written out."""
+    """Which axes of an operation become loops. The rest are unrolled into columns.
+
+    The `required` axes always do. The `natural` ones are preferred, since loops along them can fuse. A later
+    reduction removes the `reduced` ones.
+    """
     axes = list(required)
     if not axes:
         crowded = math.prod(size for axis, size in enumerate(shape) if axis not in reduced) > MOST_ACCUMULATORS
-        # A short axis is usually a vector's components, unless it leads.
-        long = [a for a, size in enumerate(shape) if size > 6 or a in natural or (size > 4 and a == 0 < len(shape) - 1)]
+        long = [
+            axis
+            for axis, size in enumerate(shape)
+            if size > SPATIAL or axis in natural or (size > COMPONENTS and axis == 0 and len(shape) > 1)
+        ]
         if long:
             axes.append(min(long, key=lambda a: (crowded and a in reduced, a not in natural, a > 0, -shape[a])))
     while math.prod(size for axis, size in enumerate(shape) if axis not in axes) > MOST_COLUMNS:
         rest = [axis for axis, size in enumerate(shape) if axis not in axes and size > 1]
-        axes.append(min(rest, key=lambda a: (shape[a] <= 4, a in reduced, a not in natural, -shape[a])))
+        axes.append(min(rest, key=lambda a: (shape[a] <= COMPONENTS, a in reduced, a not in natural, -shape[a])))
     return tuple(sorted(axes))
 
 
@@ -194,13 +218,16 @@ class Builder:
         """The axes of the current operation's result that a later reduction removes."""
 
     def constant(self, values: Any, dtype: str) -> Tensor:
+        """`Tensor.constant` in this graph."""
         return Tensor.constant(self.graph, values, dtype)
 
     def empty(self, shape: Shape, dtype: str) -> Tensor:
+        """A tensor of undefined values, as `lax.empty` gives."""
         return Tensor.of_node(self.graph, self.graph.anything(dtype), ()).broadcast(shape)
 
     def axes_for(self, shape: Shape, operands: Sequence[Tensor] = ()) -> Shape:
-        if math.prod(shape) <= max(self.unrolled, 4):
+        """The loop axes for a result of `shape`. Where it can, it takes those of the `operands`."""
+        if math.prod(shape) <= max(self.unrolled, COMPONENTS):
             return ()
         natural = {axis for x in operands if len(x.shape) == len(shape) for axis in x.natural_axes()}
         return loop_axes(shape, tuple(sorted(natural)), self.reduced)
@@ -231,8 +258,7 @@ class Builder:
         def combined(first: Operand, second: Operand) -> Operand:
             return graph.apply(op, x.dtype, domain, (first, second))
 
-        # Each step of a chain waits for the one before, so a long one is split.
-        chains = 1 if terms < 8 else 4 if terms >= 16 and len(groups) <= 2 else 2
+        chains = 4 if terms >= 4 * SHORTEST_CHAIN and len(groups) <= 2 else 2 if terms >= 2 * SHORTEST_CHAIN else 1
         results = [
             functools.reduce(
                 combined, [functools.reduce(combined, [columns[i] for i in group[c::chains]]) for c in range(chains)]

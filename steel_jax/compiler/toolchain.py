@@ -17,12 +17,15 @@ _LIBRARIES: list[Any] = []
 
 
 class Machine(NamedTuple):
+    """A processor, as LLVM names it."""
+
     triple: str
     cpu: str
     features: str = ""
 
     @property
     def is_arm(self) -> bool:
+        """Whether it is a 64-bit Arm."""
         return self.triple.startswith(("aarch64", "arm64"))
 
     @property
@@ -33,11 +36,13 @@ class Machine(NamedTuple):
 
 
 def cores() -> int:
+    """How many processors this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @functools.cache
 def host() -> Machine:
+    """The machine that this process runs on."""
     machine = Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
     # LLVM's generic Arm core is in order, so chains get interleaved. That measures 4% faster on other cores too.
     return machine._replace(cpu="generic") if machine.is_arm else machine

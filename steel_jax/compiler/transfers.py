@@ -11,10 +11,14 @@ from steel_jax.compiler.printer import Printer
 from steel_jax.compiler.schedule import Nest
 
 SIDE = 4
+"""Of the squares that are transposed in registers."""
 
 
 class TransposingPrinter(Printer):
+    """The printer for a CPU's vectors of worlds."""
+
     def nest(self, nest: Nest) -> None:
+        """Prints a nest of transfers as transposes, and any other nest as usual."""
         if not is_transfer(nest.nodes[0]) or min(self.tile.width, *nest.domain) < SIDE:
             return super().nest(nest)
         function, (size,) = self.function, nest.domain

@@ -12,6 +12,7 @@ _ADDING = {"dynamic_update_slice": ADD_TO_SLICE, "scatter-add": "scatter-add"}
 
 
 def is_update(operation: "Operation") -> bool:
+    """Whether the result is the first operand with some entries changed."""
     return operation.name in ("dynamic_update_slice", ADD_TO_SLICE) or operation.name.startswith("scatter")
 
 

@@ -23,6 +23,7 @@ def _along(shape: Shape, axis: int) -> np.ndarray:
 
 
 def slice_window(table: Tensor, shape: Shape, starts: list[Tensor]) -> Window:
+    """The window of a dynamic slice, or its update, with a scalar start for each axis."""
     return Window(
         shape,
         [_along(shape, axis) for axis in range(len(shape))],
@@ -48,6 +49,7 @@ def indexed_window(table: Tensor, shape: Shape, index: Tensor, numbers: Any) -> 
 
 
 def is_inside(builder: Builder, window: Window) -> Tensor:
+    """The mask of the entries whose starts need no clamping."""
     inside = builder.constant(True, "i1")
     for start, most in window.starts.values():
         for op, bound in (("ge", 0), ("le", most)):
@@ -99,6 +101,7 @@ def _offset(builder: Builder, window: Window, strides: list[Any]) -> Tensor:
 
 
 def read(builder: Builder, table: Tensor, window: Window) -> Tensor:
+    """The table's entries in the window. Constant starts only rearrange ids, and run-time ones give loads."""
     graph, window = builder.graph, _settled(window)
     if not window.starts:
         return _corner(table, window)

@@ -1,7 +1,7 @@
 """Search among the slots that share a key, such as the contacts of one pair of bodies. It has no derivative.
 
-The slots are chained in a hash table, and a search walks the chains of all slots together. So it costs the number of
-slots times the longest chain, and its result does not depend on where the slots lie.
+The slots are kept in a hash table with separate chaining, and a search walks the chains of all slots together.
+So it costs the number of slots times the longest chain. Its result does not depend on where the slots lie.
 """
 
 from collections.abc import Callable
@@ -14,29 +14,32 @@ from jax import Array, lax
 from steel_jax.compiler.tile_min import tile_any, tile_min
 from steel_jax.math.indexing import choose, counter, first_true, row, set_row, take
 
+BUCKETS_PER_SLOT = 4
+"""The table's load factor is at most the inverse of this, so few chains hold more than one key."""
+
 Judge = Callable[[Array, Any], Array]
-"""(a peer for each slot, those peers' entries of a table) -> [slot]"""
+"""(a neighbour for each slot, those neighbours' rows of a table) -> [slot]"""
 Walk = tuple[Array, Array, Array]
-"""Per slot: the next peer, the best so far, and its distance."""
+"""Per slot: the next neighbour, the best so far, and its distance."""
 
 
 class Neighbours(NamedTuple):
-    """A slot's peers are those whose entry in `among` is its key. A negative key has none."""
+    """A slot's neighbours are those whose entry in `among` is its key. A negative key has none."""
 
     keys: Array
     among: Array
     start: Array
     """[slot]: the first of `among` in the key's bucket."""
     following: Array
-    """The next after each of `among`. `len(among)` ends a chain."""
+    """[entry]: the next in the chain after each of `among`. `len(among)` ends a chain."""
 
     def first(self, test: Judge, table: Any, default: Array | int = 0) -> tuple[Array, Array]:
-        """[slot]: the first peer that passes `test`, or `default`, and whether there is one."""
+        """[slot]: the first neighbour that passes `test`, or `default`, and whether there is one."""
         neighbour, distance = self.nearest(lambda *its: jnp.where(test(*its), 0, jnp.float32(jnp.inf)), table, enough=0)
         return jnp.where(distance == 0, neighbour, default), distance == 0
 
     def nearest(self, distance: Judge, table: Any, *, enough: float = -1) -> tuple[Array, Array]:
-        """[slot]: the first peer at the least `distance`, or within `enough`, and how far. With none, 0 and inf."""
+        """[slot]: the nearest neighbour, or the first within `enough`, and its `distance`. With none, 0 and inf."""
         end = len(self.among)
 
         def apart(neighbour: Array) -> Array:
@@ -60,8 +63,9 @@ class Neighbours(NamedTuple):
 
 
 def neighbours(keys: Array, among: Array) -> Neighbours:
+    """Builds the hash table of the integer keys `among` [entry], and finds the bucket of each of `keys` [slot]."""
     keys, among = jnp.asarray(keys, jnp.int32), jnp.asarray(among, jnp.int32)
-    end, buckets = len(among), 4 * len(among) + 1
+    end, buckets = len(among), BUCKETS_PER_SLOT * len(among) + 1
 
     def bucket(key: Array, spare: int) -> Array:
         return jnp.where(key < 0, spare, lax.rem(key, jnp.int32(buckets)))

@@ -1,4 +1,12 @@
-"""Projected Gauss-Seidel as one primitive, with an adjoint that walks the velocity back."""
+"""Projected Gauss-Seidel (PGS) as one primitive, with a hand-written adjoint.
+
+A visit reads one block's speed from the scaled velocity `u`, projects its impulse by the block's law, and adds the
+change to `u`. This is Catto's sequential impulses, which never forms the Delassus operator. The forward pass
+records each projection's inputs on a tape. The adjoint takes the visits in reverse, and recovers `u` by undoing them.
+docs/equations.md derives both.
+
+A name that ends in `_bar` is a cotangent. With `lazy`, loops leave out the blocks that are idle in a whole tile.
+"""
 
 import functools
 import itertools
@@ -21,13 +29,18 @@ from steel_jax.solve.waking import is_woken, may_act, other_load
 
 
 class Problem(NamedTuple):
+    """The sweep's arguments: the rows in the order of their visits, and the scaled velocity `u` to start from."""
+
     families: tuple[Rows, ...]
     change: ScaledVelocity
 
 
 class Solution(NamedTuple):
+    """The scaled velocity `u` after the last sweep, and the impulses that it contains."""
+
     change: ScaledVelocity
     impulses: tuple[Array, ...]
+    """[k, r] for each family."""
 
 
 class Tape(NamedTuple):
@@ -41,7 +54,11 @@ class Tape(NamedTuple):
 
 
 def sweep(families: Sequence[Rows], change: ScaledVelocity, iterations: int) -> Solution:
-    """`iterations` passes over the families in order, each row applying its impulse at once."""
+    """Runs `iterations` sweeps of projected Gauss-Seidel over the `families`, in order.
+
+    `change` must already contain each family's starting `impulse`. The derivative is that of the sweeps as they
+    were run, whether or not they converged.
+    """
     if not families or not iterations:
         return Solution(change, tuple(rows.impulse for rows in families))
     parts = [spans.split(rows) for rows in families]
@@ -49,8 +66,8 @@ def sweep(families: Sequence[Rows], change: ScaledVelocity, iterations: int) -> 
         "sweep",
         functools.partial(_forward, iterations),
         Problem(tuple(itertools.chain(*parts)), change),
-        PLAIN,  # a compiled step takes it in, whatever this says
-        adjoint=Adjoint(functools.partial(_run, iterations, True), functools.partial(_pull, iterations)),
+        PLAIN,  # a compiled step inlines the sweep, whatever this says
+        adjoint=Adjoint(functools.partial(_run, iterations, True), functools.partial(_adjoint, iterations)),
     )
     solved = iter(impulses)
     return Solution(change, tuple(jnp.concatenate([next(solved) for _ in each]) for each in parts))
@@ -62,11 +79,9 @@ def _forward(iterations: int, problem: Problem, lazy: bool) -> Solution:
 
 def _over_blocks(count: int, first: Array, lazy: bool, body: Callable[[Array, Any], Any], carry: Any) -> Any:
     """Call `body` with 0, 1, ... once for each block from the tile's first busy one."""
-    return (
-        lax.fori_loop(jnp.int32(0), count - tile_min(first), body, carry)
-        if lazy
-        else lax.fori_loop(0, count, lambda i, carry: body(i.astype(jnp.int32), carry), carry)
-    )
+    if lazy:
+        return lax.fori_loop(jnp.int32(0), count - tile_min(first), body, carry)
+    return lax.fori_loop(0, count, lambda i, carry: body(i.astype(jnp.int32), carry), carry)
 
 
 def _if_any(busy: Array, visit: Callable[[Any], Any], carry: Any) -> Any:
@@ -83,12 +98,14 @@ def _on_first(load: Array, rows: Rows) -> Array:
     return jnp.pad(load[..., None], [(0, 0)] * load.ndim + [(0, rows.impulse.shape[1] - 1)])
 
 
-def _update(block: Rows, busy: Array, coefficients: Array, speed: Array, old: Array, load: Array) -> Array:
-    # Masking makes a world's result independent of how far its neighbours make the loop reach.
+def _project(block: Rows, busy: Array, coefficients: Array, speed: Array, old: Array, load: Array) -> Array:
+    """[r]: the block's new impulse, from its `speed` [r], its `old` impulse and the rest of its patch's `load`."""
+    # The mask keeps a world's result independent of the other worlds of its tile, which can lengthen the loop.
     return jnp.where(busy, block.law(coefficients, speed, old, load), old)
 
 
 def _run(iterations: int, record: bool, problem: Problem, lazy: bool) -> tuple[Solution, Any]:
+    """The forward pass. It also returns the last velocity and, if it is to `record`, each family's `Tape`."""
     families, dtype = problem.families, problem.change.tree.dtype
 
     def family_pass(rows: Rows, number: Array, first: Array, carry: tuple) -> tuple:
@@ -106,7 +123,7 @@ def _run(iterations: int, record: bool, problem: Problem, lazy: bool) -> tuple[S
             block, old = row((rows, impulses), k)
             speed, load = block.jacobian.speed(change, block.support), other_load(block, loads, old)
             busy = (k >= first) & is_woken(block, speed[0], old, load)
-            new = _update(block, busy, block.coefficients, speed, old, load)
+            new = _project(block, busy, block.coefficients, speed, old, load)
             if block.patch is not None:
                 loads = set_row(loads, block.patch, load + new[0])
             if record:
@@ -126,7 +143,7 @@ def _run(iterations: int, record: bool, problem: Problem, lazy: bool) -> tuple[S
         for f, rows in enumerate(families):
             own = spans.narrowed(rows, change)
             reach = jnp.sqrt(sum(jnp.sum(jnp.square(part)) for part in lax.stop_gradient(own)))
-            # Once busy, busy for good. The test for infinity shows the compiler that it can skip the padding.
+            # A woken block stays awake. The test for infinity shows the compiler that it can skip the padding.
             woken = (rows.idle_below <= reach) & (rows.idle_below < jnp.inf)
             first = firsts[f] = jnp.minimum(firsts[f], first_true(woken, len(woken)))
             visits = tapes[f].visits if record else None
@@ -151,8 +168,8 @@ def _run(iterations: int, record: bool, problem: Problem, lazy: bool) -> tuple[S
     return Solution(change, tuple(impulse for impulse, _ in impulses)), (change, tapes)
 
 
-def _pull(iterations: int, problem: Problem, tape: Any, seed: Solution, _: Any, lazy: bool) -> Problem:
-    """The visits in reverse. Each undoes its own `u += response * step`, so no velocity is stored."""
+def _adjoint(iterations: int, problem: Problem, tape: Any, seed: Solution, _: Any, lazy: bool) -> Problem:
+    """The problem's cotangent. Each visit undoes its own `u += response * step`, so no velocity is stored."""
     last, tapes = tape
 
     def family_pass(rows: Rows, tape: Tape, number: Array, carry: tuple) -> tuple:
@@ -170,7 +187,7 @@ def _pull(iterations: int, problem: Problem, tape: Any, seed: Solution, _: Any, 
             change, change_bar, (bar, loads_bar) = carry
             block, seen = row(rows, k), jnp.where(busy, row(tape.visits, number * count + k), 0)
             speed, old, load = seen[:size], seen[size:-2], seen[-2]
-            new, pull = jax.vjp(functools.partial(_update, block, busy), block.coefficients, speed, old, load)
+            new, pull = jax.vjp(functools.partial(_project, block, busy), block.coefficients, speed, old, load)
             step = new - old
             step_bar = block.pushes.speed(change_bar, block.support)
             if block.patch is not None:
@@ -185,10 +202,8 @@ def _pull(iterations: int, problem: Problem, tape: Any, seed: Solution, _: Any, 
             else:
                 response_bar = response_bar.plus_outer(step, change_bar, block.support)
             if block.patch is not None:
-                old_bar, loads_bar = (
-                    old_bar - _on_first(load_bar, rows),
-                    set_row(loads_bar, block.patch, pooled_bar + load_bar),
-                )
+                old_bar -= _on_first(load_bar, rows)
+                loads_bar = set_row(loads_bar, block.patch, pooled_bar + load_bar)
             bar = bar.replace(
                 jacobian=set_row(bar.jacobian, k, jacobian_bar),
                 response=set_row(bar.response, k, response_bar),
