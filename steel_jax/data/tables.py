@@ -4,14 +4,28 @@ import dataclasses
 import functools
 import hashlib
 import json
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
+import jax
 import numpy as np
+
+T = TypeVar("T")
 
 
 def empty(*columns: int) -> Any:
     """A table that has no rows unless it is given."""
     return dataclasses.field(default_factory=lambda: np.zeros((0, *columns)))
+
+
+def narrowed(tables: T) -> T:
+    """A pytree of NumPy tables, with its 64-bit integers as int32. Use it for any table that is kept.
+
+    JAX 0.10 remembers the precision in which it first saw an array. Indexing with a kept int64 one then fails once
+    `jax_enable_x64` has changed.
+    """
+    return jax.tree.map(
+        lambda x: x.astype(np.int32) if isinstance(x, np.ndarray) and x.dtype == np.int64 else x, tables
+    )
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

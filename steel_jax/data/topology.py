@@ -6,7 +6,7 @@ import functools
 
 import numpy as np
 
-from steel_jax.data.tables import Tables, empty
+from steel_jax.data.tables import Tables, empty, narrowed
 
 
 class JointType(enum.IntEnum):
@@ -320,7 +320,7 @@ class Topology(Tables):
     @functools.cached_property
     def dof_joint(self) -> np.ndarray:
         """[dof]: the joint that each DOF belongs to."""
-        return np.repeat(np.arange(self.joint_count), np.diff(self.joint_qd_start))
+        return narrowed(np.repeat(np.arange(self.joint_count), np.diff(self.joint_qd_start)))
 
     @functools.cached_property
     def dof_is_kinematic(self) -> np.ndarray:
@@ -336,7 +336,7 @@ class Topology(Tables):
     @functools.cached_property
     def dof_coord(self) -> np.ndarray:
         """[dof]: its index in `joint_q`. That has a meaning only where `dof_is_scalar`."""
-        return np.arange(self.dof_count) + (self.joint_q_start - self.joint_qd_start)[self.dof_joint]
+        return narrowed(np.arange(self.dof_count) + (self.joint_q_start - self.joint_qd_start)[self.dof_joint])
 
     def dofs(self, joint: int) -> range:
         """A joint's indices in `joint_qd`."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from steel_jax.data.tables import narrowed
 from steel_jax.data.topology import JointType, Topology, Transmission
 
 WIDEST_BLOCK, BLOCK_COST = 4, 8
@@ -123,6 +124,7 @@ class Tree:
         self._place_windows()
         self._build_links(topology, order)
         self._describe_dofs(topology)
+        vars(self).update(narrowed(vars(self)))
 
     def _split_free_bodies(self, topology: Topology, order: list[int]) -> None:
         bodies, dofs = topology.body_count, topology.dof_count

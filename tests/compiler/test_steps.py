@@ -4,13 +4,14 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import mujoco
 import numpy as np
 import pytest
 
 import steel_jax as sj
 from benchmarks.launches import assembled
 from examples.tutorials import scenes as tutorials
-from steel_jax.adapters import load_model, model_from_newton
+from steel_jax.adapters import load_model, model_from_mujoco, model_from_newton
 from steel_jax.compiler import gpu
 from steel_jax.compiler.build import Target, build
 from steel_jax.compiler.kernel import call_kernel
@@ -21,6 +22,7 @@ from steel_jax.pipeline import impact
 from steel_jax.pipeline.stages import Progress
 from steel_jax.pipeline.step import checked, whole_step
 from tests import scenes
+from tests.adapters.random_mjcf import random_mjcf
 from tests.collision.test_terrain import scattered_over
 from tests.pipeline.test_robots import MJX_DATA, unitree
 from tests.running import slow_but, start
@@ -226,6 +228,19 @@ def test_float32_model_stays_float32_where_float64_is_enabled(name):
     with jax.enable_x64():
         after = jax.eval_shape(one_pass, model)
     assert {str(x.dtype) for x in jax.tree.leaves(after)} == {"float32"}
+
+
+@pytest.mark.parametrize("name", slow_but(["zoo", "mjcf", "hand", "hfield"], "zoo"))
+def test_one_model_traces_in_both_precisions_in_turn(name):
+    makers = SCENES | {
+        "zoo": lambda: model_from_newton(scenes.zoo(loop=True)),
+        "mjcf": lambda: model_from_mujoco(mujoco.MjSpec.from_string(random_mjcf(1))),
+    }
+    model = makers[name]()
+    single = jax.make_jaxpr(one_pass)(model)
+    with jax.enable_x64():
+        double = jax.make_jaxpr(one_pass)(model.astype("float64"))
+    assert [{str(x.dtype) for x in traced.out_avals} for traced in (single, double)] == [{"float32"}, {"float64"}]
 
 
 def one_pass(model):

@@ -17,10 +17,12 @@ FRAMES = "".join(
     for kind in ("pos", "quat", "yaxis", "linvel", "angvel")
     for place, reference in zip(PLACES, REFERENCES)
 )
-FLYING = f"""<mujoco><worldbody><geom type="plane" size="0 0 1" pos="0 0 -1"/><camera name="eye" pos="1 2 3" euler="9 8 7"/>
+FLYING = f"""<mujoco><worldbody><geom type="plane" size="0 0 1" pos="0 0 -1"/>
+  <camera name="eye" pos="1 2 3" euler="9 8 7"/>
   <body name="base" pos="0 0 1"><freejoint/><geom type="box" size=".2 .1 .05"/><site name="up" pos="0 0 .3"/>
     <body pos=".3 0 0"><joint name="hinge" axis="0 1 0" ref="20" damping=".1"/>
-      <geom name="rod" type="capsule" size=".03" fromto="0 0 0 .3 .1 0"/><site name="imu" pos=".1 .05 0" euler="30 20 10"/>
+      <geom name="rod" type="capsule" size=".03" fromto="0 0 0 .3 .1 0"/>
+      <site name="imu" pos=".1 .05 0" euler="30 20 10"/>
       <body name="tip" pos=".4 .1 0"><joint name="slide" type="slide" axis="1 0 0"/>
         <geom type="box" size=".05 .03 .02" pos=".02 0 0" euler="0 40 10"/>
         <site name="wrist" pos="0 .02 0" euler="170 0 0"/></body></body></body></worldbody>
