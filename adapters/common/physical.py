@@ -1,6 +1,6 @@
 """Checks and wording that every source of models shares."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -49,3 +49,9 @@ def refuse_unphysical(topology: Topology, leaves: dict[str, np.ndarray]) -> None
             place, names = tuple(np.argwhere(bad)[0]), getattr(topology, f"{kinds.get(name)}_label", None)
             owner = f" of {names[place[1]]!r}" if names else ""
             raise ValueError(f"{name}{owner} is {values[place]}; give it a physical value")
+
+
+def check_names(keyword: str, names: Collection[str]) -> None:
+    """Refuse one string in place of a list, which would be read letter by letter."""
+    if isinstance(names, str):
+        raise TypeError(f"{keyword} takes a list of names, such as [{names!r}]")

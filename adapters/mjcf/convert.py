@@ -9,7 +9,7 @@ import numpy as np
 
 from steel_jax.adapters.common import poses
 from steel_jax.adapters.common.capacity import default_capacity
-from steel_jax.adapters.common.physical import refuse_unphysical
+from steel_jax.adapters.common.physical import check_names, refuse_unphysical
 from steel_jax.adapters.common.start import lift_clear, with_start
 from steel_jax.adapters.mjcf import actuators, compiling, coordinates, joints, refusals, tendons
 from steel_jax.adapters.mjcf.effective import effective
@@ -89,7 +89,8 @@ def build_model(
     ignore: Collection[str] = (),
 ) -> tuple[Model, int | None]:
     """The model in the pose that MuJoCo starts from, and the index of the floor if `ground` asks for one."""
-    refusals.check_names(ignore)
+    refusals.check_ignorable(ignore)
+    check_names("concave", concave)
     placement = poses.placement(position, rotation)
     m = effective(_compiled(source, floating), ignore, placement)
     kept = refusals.refuse_unsupported(m, ignore)

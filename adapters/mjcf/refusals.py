@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import mujoco
 import numpy as np
 
-from steel_jax.adapters.common.physical import IGNORABLE, NOTHING_MOVES, listed
+from steel_jax.adapters.common.physical import IGNORABLE, NOTHING_MOVES, check_names, listed
 from steel_jax.adapters.mjcf import fields
 from steel_jax.adapters.mjcf.actuators import ACTIVATIONS, TRANSMISSIONS, actuator_dofs
 from steel_jax.adapters.mjcf.parts import BALL, FREE, Kind, is_any, name_of
@@ -29,10 +29,9 @@ class Finding(NamedTuple):
     """The name for `ignore=`."""
 
 
-def check_names(ignore: Collection[str]) -> None:
+def check_ignorable(ignore: Collection[str]) -> None:
     """Raise unless `ignore` is a collection of names that can be ignored."""
-    if isinstance(ignore, str):
-        raise TypeError(f"ignore takes a list of names, such as [{ignore!r}]")
+    check_names("ignore", ignore)
     if unknown := set(ignore) - set(_IGNORABLE):
         raise ValueError(f"cannot ignore {sorted(unknown)}; the choices are {_IGNORABLE}")
 

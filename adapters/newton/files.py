@@ -12,6 +12,7 @@ import numpy as np
 import warp as wp
 
 from steel_jax.adapters.common import poses
+from steel_jax.adapters.common.physical import check_names
 from steel_jax.adapters.common.start import lift_clear, with_start
 from steel_jax.adapters.loading import file_format
 from steel_jax.adapters.newton.geometry import terrain_of
@@ -28,6 +29,7 @@ def newton_builder(
     placement: Any = None,
 ) -> Any:
     """A Newton `ModelBuilder` that holds the file, as Newton reads it, with Steel's attributes and direct actuators."""
+    check_names("concave", concave)
     builder = newton.ModelBuilder()
     newton.solvers.SolverSteel.register_custom_attributes(builder)
     kind = file_format(Path(path))

@@ -7,7 +7,7 @@ from typing import Any
 import newton
 import numpy as np
 
-from steel_jax.adapters.common.physical import IGNORABLE, NOTHING_MOVES, listed
+from steel_jax.adapters.common.physical import IGNORABLE, NOTHING_MOVES, check_names, listed
 from steel_jax.adapters.newton.layout import host
 from steel_jax.data.topology import JointType, ShapeType, Topology
 from steel_jax.rows.closures import CLOSURE_ROWS
@@ -89,6 +89,7 @@ def warn_of_joint_settings(model: Any) -> None:
 
 def refuse_unsupported(model: Any, ignore: Collection[str]) -> None:
     """Raise unless `ignore` covers everything in a Newton model that is not simulated."""
+    check_names("ignore", ignore)
     if unknown := set(ignore) - set(IGNORABLE):
         raise ValueError(f"cannot ignore {sorted(unknown)}; the choices are {IGNORABLE}")
     if not model.joint_dof_count:

@@ -154,6 +154,7 @@ def collide(
             features.append(kept)
             crowded |= left_out
             found = choose(filled, kept.contacts.manifold, jax.tree.map(jnp.zeros_like, kept.contacts.manifold))
+        found = inert(jnp.asarray(filled), found) if budget else found
         count = found.gap.shape[1]
         owner = take(pieces.shape, chosen)[:, None] + np.zeros((count, 1), np.int32)
         place = MOST_POINTS * ranks[:, None] + np.arange(count, dtype=np.int32)

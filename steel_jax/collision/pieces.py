@@ -9,6 +9,7 @@ import numpy as np
 from steel_jax.collision.convex import Convex
 from steel_jax.collision.geom import Geom
 from steel_jax.data.model import Model
+from steel_jax.data.tables import narrowed
 from steel_jax.data.topology import ShapeType as Kind
 from steel_jax.data.topology import Topology
 from steel_jax.data.tree import tree_of
@@ -61,6 +62,8 @@ class Pieces:
         self.cores = np.zeros((len(whole), self.vertex_count.max(initial=1), 3))
         for padded, core in zip(self.cores, cores):
             padded[: len(core)] = core
+
+        vars(self).update(narrowed(vars(self)))
 
     def are(self, *kinds: Kind) -> np.ndarray:
         return np.isin(self.kind, kinds)

@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array, lax
 
 from steel_jax.data.model import Model
+from steel_jax.data.tables import narrowed
 from steel_jax.data.tree import Tree, tree_of
 from steel_jax.dynamics.kinematics import Frames, sum_over_ancestors, world_inertia
 from steel_jax.dynamics.mass_factor import unscaled
@@ -16,8 +17,8 @@ from steel_jax.math.vectors import cross, dot, matvec
 
 UNROLLED_DEPTH = 24
 """Up to this many ancestors, the walk along them is straight code, which keeps its wrench in registers."""
-_ROWS, _COLUMNS = np.triu_indices(6)
-_SYMMETRIC = np.zeros((6, 6), int)
+_ROWS, _COLUMNS = narrowed(np.triu_indices(6))
+_SYMMETRIC = np.zeros((6, 6), np.int32)
 """Where each entry of a symmetric matrix is in its upper triangle."""
 _SYMMETRIC[_ROWS, _COLUMNS] = _SYMMETRIC[_COLUMNS, _ROWS] = np.arange(len(_ROWS))
 

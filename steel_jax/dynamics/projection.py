@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from steel_jax.data.model import Model
+from steel_jax.data.tables import narrowed
 from steel_jax.data.topology import Topology
 from steel_jax.data.tree import tree_of
 from steel_jax.dynamics import kinematics
@@ -57,7 +58,7 @@ def _branches(topology: Topology) -> Branches:
         of_dof[dofs] = branch
     bodies = np.flatnonzero(of_dof[tree.body_dof] < len(spans))
     bases = np.array([dofs[:6] for dofs in spans if tree.dof_is_free[dofs[0]]], int).reshape(-1, 6)
-    return Branches(len(spans), bodies, of_dof[tree.body_dof[bodies]], of_dof[:-1], bases)
+    return narrowed(Branches(len(spans), bodies, of_dof[tree.body_dof[bodies]], of_dof[:-1], bases))
 
 
 class Bodies(NamedTuple):
