@@ -1,4 +1,4 @@
-"""The state of an actuator: the integral of its control, or that control after a first-order filter."""
+"""Activation dynamics, as in MuJoCo: an actuator's state is its control, integrated or low-pass filtered."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,11 +12,14 @@ from steel_jax.math.indexing import put
 from steel_jax.math.vectors import clamp
 
 _HALVINGS, _TERMS = 8, 10
+"""`_decayed` halves its argument this often, and then sums this many Taylor terms."""
+_FULLY_DECAYED = 40
+"""Beyond this many time constants, exp(-x) is lost in float64's rounding of 1."""
 
 
 def _decayed(x: Array) -> Array:
-    """1 - exp(-x) for x from 0, by a series and repeated doubling. A step has no exponential."""
-    small, total = jnp.minimum(x, 40) / 2**_HALVINGS, jnp.zeros_like(x)
+    """1 - exp(-x) for x >= 0, by scaling and squaring, so that a step needs no exponential function."""
+    small, total = jnp.minimum(x, _FULLY_DECAYED) / 2**_HALVINGS, jnp.zeros_like(x)
     for n in range(_TERMS, 0, -1):
         total = small / n * (1 - total)
     for _ in range(_HALVINGS):
@@ -42,7 +45,7 @@ DYNAMICS = {Activation.INTEGRATOR: _integrator, Activation.FILTER: _filter, Acti
 
 
 def advance(model: Model, act: Array | None, ctrl: Array, dt: Array, skipped: Array | None = None) -> Array | None:
-    """`act` [activation] after `dt`, less the turns `skipped` [actuator]."""
+    """`act` [activation] after `dt`, less the `skipped` [actuator] of `actuators.whole_turns`."""
     if act is None:
         return None
     kinds, change = model.topology.activation_type, jnp.zeros_like(act)
@@ -55,7 +58,7 @@ def advance(model: Model, act: Array | None, ctrl: Array, dt: Array, skipped: Ar
 
 
 def inputs(model: Model, act: Array | None, ctrl: Array, dt: Array) -> Array:
-    """[actuator]: what each gain multiplies."""
+    """[actuator]: what each gain multiplies: the activation if there is one, or else the clamped control."""
     topology, limited = model.topology, clamp(ctrl, *ends(model.actuator_ctrlrange))
     if act is None:
         return limited

@@ -20,14 +20,16 @@ from steel_jax.math.vectors import clamp, matvec, matvec_transposed, norm, posit
 
 
 class Actuation(NamedTuple):
+    """The actuators' generalised forces, split by where they are solved."""
+
     effort: Effort
-    """What the mass factor takes."""
+    """Those along single DOFs, which are implicit in the mass factor."""
     rows: BoundedForces | None
-    """What the sweep takes."""
+    """Those with other transmissions, which PGS solves."""
     total: Array
-    """[dof]: both together, if no speed changed."""
+    """[dof]: both together, at unchanged speeds."""
     unlimited: Effort
-    """What those that `effort` holds would add to its force without limits, and their whole resistance."""
+    """The force that the limits cut from `effort`, and its resistance without limits."""
 
 
 def is_driven(model: Model) -> Array:
@@ -36,7 +38,7 @@ def is_driven(model: Model) -> Array:
 
 
 def effort_range(model: Model) -> tuple[Array, Array]:
-    """[dof]: the least and the most that motors may apply."""
+    """[dof] in N or N m: the least and the most that motors may apply."""
     limit = upper_bound(model.joint_effort_limit)
     if model.joint_effort_range is None:
         return -limit, limit
@@ -53,10 +55,10 @@ def motor_range(model: Model) -> tuple[Array, Array]:
     constant, *slopes = jnp.unstack(model.actuator_bias, axis=-1)
     slopes += [] if model.actuator_gain_slope is None else jnp.unstack(model.actuator_gain_slope, axis=-1)
     inputs = activation.input_range(model)
-    endless = jnp.any(jnp.stack(slopes, 1) != 0, 1)[:, None] | (jnp.abs(inputs) >= UNBOUNDED)
+    unbounded = jnp.any(jnp.stack(slopes, 1) != 0, 1)[:, None] | (jnp.abs(inputs) >= UNBOUNDED)
     by_input = model.actuator_gain[:, None] * inputs + constant[:, None]
     beyond = jnp.where(model.actuator_gain[:, None] < 0, -1, 1) * np.array([-UNBOUNDED, UNBOUNDED], zero.dtype)
-    force = clamp(jnp.where(endless, beyond, by_input), *(x[:, None] for x in ends(model.actuator_forcerange)))
+    force = clamp(jnp.where(unbounded, beyond, by_input), *(x[:, None] for x in ends(model.actuator_forcerange)))
     gear = model.actuator_gear[:, None]
     reach = take(jnp.where(jnp.abs(force) < UNBOUNDED, gear, jnp.sign(gear)) * force, own)
     low, high = (zero.at[topology.actuator_dof[own]].add(x) for x in (reach.min(1), reach.max(1)))
@@ -64,7 +66,10 @@ def motor_range(model: Model) -> tuple[Array, Array]:
 
 
 def whole_turns(model: Model, lengths: Lengths | None, setpoint: Array) -> Array | None:
-    """[actuator]: what a position servo on a ball joint, or between two sites, skips by turning the short way."""
+    """[actuator]: the whole turns to take off a `setpoint`, so that a rotary servo goes the short way.
+
+    This applies to position servos on a ball joint or between two sites. It is None if the model has neither.
+    """
     topology = model.topology
     actuator, kind, target, reference = topology.actuator_rows.T
     on_ball = np.isin(kind, (Transmission.JOINT, Transmission.JOINT_IN_PARENT))
@@ -85,7 +90,7 @@ def whole_turns(model: Model, lengths: Lengths | None, setpoint: Array) -> Array
 
 
 def _within_tendon_ranges(model: Model, force: Array, resistance: Array) -> tuple[Array, Array]:
-    """The actuators of a tendon are scaled together."""
+    """Scale a tendon's actuators by one factor, so that their sum is within its force range."""
     rows = model.topology.actuator_rows
     actuator, _, tendon, _ = rows[rows[:, 1] == Transmission.TENDON].T
     if model.tendon_effort_range is None or not len(actuator):
@@ -129,7 +134,10 @@ def _wanted(
 def actuate(
     model: Model, q: Array, qd: Array, inputs: Array, lengths: Lengths | None, dt: Array, added: Array | None
 ) -> Actuation:
-    """A servo is implicit, like a drive, unless a force range holds it. `added` [dof] shares the joints' limits."""
+    """The forces of the actuators, for their `inputs` [actuator] from `activation.inputs`.
+
+    A servo is implicit, like a drive, unless it saturates. The force `added` [dof] shares the joints' effort limits.
+    """
     topology, gear, zero = model.topology, model.actuator_gear, jnp.zeros_like(qd)
     if not topology.actuator_count and added is None:
         return Actuation(Effort(zero, zero), None, zero, Effort(zero, zero))
@@ -157,9 +165,9 @@ def actuate(
     force = clamp(wanted, low, high)
     total += on_tree_dofs(model, matvec_transposed(lengths.jacobian, force))
     held = clamp(total, least, most)
-    # Where a joint's limit holds several actuators, none of them answers a change of speed.
-    stuck = ~alone & jnp.any((lengths.jacobian != 0) & take(held != total, tree_of(topology).dofs), 1)
-    known, rows = BoundedForces(lengths.jacobian, wanted, jnp.where(stuck, 0, positive(slope)), low, high).split()
+    # Where a joint's limit holds several actuators, none of their forces depends on the speed.
+    saturated = ~alone & jnp.any((lengths.jacobian != 0) & take(held != total, tree_of(topology).dofs), 1)
+    known, rows = BoundedForces(lengths.jacobian, wanted, jnp.where(saturated, 0, positive(slope)), low, high).split()
     explicit = held - on_tree_dofs(model, matvec_transposed(lengths.jacobian, force - known))
     effort = Effort(explicit, jnp.where(held == total, resistance, 0))
     return Actuation(effort, rows, held, Effort(beyond + (total - held), whole))

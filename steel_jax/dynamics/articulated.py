@@ -1,4 +1,7 @@
-"""The trees' bias forces and inverse mass matrix, without ever forming the mass matrix."""
+"""Recursive Newton-Euler and the articulated-body algorithm, for the trees.
+
+See Featherstone, Rigid Body Dynamics Algorithms, chapters 5 and 7. The mass matrix is never formed.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +19,7 @@ from steel_jax.math.spatial import cross_motion, spatial, spatial_inertia
 from steel_jax.math.vectors import cross, dot, matvec
 
 UNROLLED_DEPTH = 24
-"""Up to this many ancestors, the walk along them is straight code, which keeps its wrench in registers."""
+"""Up to this many ancestors, the walk along them is unrolled, which keeps its wrench in registers."""
 _ROWS, _COLUMNS = narrowed(np.triu_indices(6))
 _SYMMETRIC = np.zeros((6, 6), np.int32)
 """Where each entry of a symmetric matrix is in its upper triangle."""
@@ -26,28 +29,31 @@ _SYMMETRIC[_ROWS, _COLUMNS] = _SYMMETRIC[_COLUMNS, _ROWS] = np.arange(len(_ROWS)
 def inertial_wrenches(
     model: Model, frames: Frames, qd: Array, bodies: np.ndarray, qdd: Array | None = None
 ) -> tuple[Array, Array]:
-    """Newton-Euler: the force and torque at the centres of mass of `bodies`, at joint acceleration `qdd` or zero."""
+    """The outward pass of recursive Newton-Euler, at the joint acceleration `qdd` [dof] or zero.
+
+    Returns the net force [N] and torque [N m] on `bodies`, each [body, 3], at their centres of mass in world axes.
+    """
     tree = tree_of(model.topology)
     joint_twist = frames.motion_subspace * qd[:, None]
     twist = sum_over_ancestors(tree, joint_twist)
-    change = cross_motion(twist[tree.dof_link_end], joint_twist)
+    twist_rate = cross_motion(twist[tree.dof_link_end], joint_twist)
     if qdd is not None:
-        change = change + frames.motion_subspace * qdd[:, None]
-    twist, change = take((twist, sum_over_ancestors(tree, change)), tree.body_dof[bodies])
+        twist_rate = twist_rate + frames.motion_subspace * qdd[:, None]
+    twist, twist_rate = take((twist, sum_over_ancestors(tree, twist_rate)), tree.body_dof[bodies])
 
     mass, lever = take((model.body_mass, frames.com - frames.origin), bodies)
     inertia = world_inertia(*take((model.body_inertia, frames.body.rotation), bodies))
-    spin, spin_rate = twist[:, 3:], change[:, 3:]
-    acceleration = change[:, :3] + cross(spin_rate, lever) + cross(spin, twist[:, :3] + cross(spin, lever))
+    spin, spin_rate = twist[:, 3:], twist_rate[:, 3:]
+    acceleration = twist_rate[:, :3] + cross(spin_rate, lever) + cross(spin, twist[:, :3] + cross(spin, lever))
     return mass[:, None] * acceleration, matvec(inertia, spin_rate) + cross(spin, matvec(inertia, spin))
 
 
 def body_loads(
     model: Model, frames: Frames, qd: Array, body_f: Array, bodies: np.ndarray, qdd: Array | None = None
 ) -> tuple[Array, Array]:
-    """For `bodies`, the spatial inertia and the net wrench that joints and contacts must supply.
+    """The spatial inertia [body, 6, 6] and the bias wrench [body, 6] of `bodies`, about `Frames.origin`.
 
-    That is `inertial_wrenches`, less gravity and `body_f`.
+    The wrench is what joints and contacts must supply: `inertial_wrenches`, less gravity and `body_f`.
     """
     mass, applied, lever = take((model.body_mass, body_f, frames.com - frames.origin), bodies)
     inertia = world_inertia(*take((model.body_inertia, frames.body.rotation), bodies))
@@ -56,12 +62,22 @@ def body_loads(
     return spatial_inertia(mass, lever, inertia), spatial(force, torque + cross(lever, force))
 
 
-def factor(tree: Tree, axes: Array, inertia: Array, bias: Array, added: Array, force: Array) -> tuple[Array, Array]:
-    """`W` as in `MassFactor.tree`, with `W @ W.T` the inverse mass matrix of the tree DOFs, and their acceleration.
+def factor(tree: Tree, subspace: Array, inertia: Array, bias: Array, added: Array, force: Array) -> tuple[Array, Array]:
+    """The articulated-body algorithm, which also gives a factor `W` of the inverse mass matrix `W @ W.T`.
 
-    First comes the inward pass of the articulated-body algorithm (Featherstone, chapter 7). Then a unit force on each
-    DOF r goes up its ancestors: what is left of it at DOF d, over the root of that DOF's articulated inertia, is
-    `W[r, d]`. `added` is the inertia that armature and implicit forces add.
+    After the inward pass, a unit force on each DOF r is passed up its ancestors. What is left of it at DOF d, over the
+    square root of that DOF's articulated inertia, is `W[r, d]`.
+
+    Args:
+        tree: The topology's tables.
+        subspace: [tree DOF, 6]: the motion subspace.
+        inertia: [body, 6, 6] for `Tree.bodies`, from `body_loads`.
+        bias: [body, 6], likewise.
+        added: [tree DOF]: what armature and implicit forces add to the mass matrix's diagonal.
+        force: [tree DOF]: the generalised force.
+
+    Returns:
+        `W` as in `MassFactor.tree`, and the acceleration [tree DOF].
     """
     count, lineage = len(tree.dofs), tree.lineage
     loads = jnp.concatenate([inertia.reshape(-1, 36).T[6 * _ROWS + _COLUMNS].T, bias], 1)
@@ -72,21 +88,21 @@ def factor(tree: Tree, axes: Array, inertia: Array, bias: Array, added: Array, f
         along = matvec(load[_SYMMETRIC], axis)
         scale = inverse_root(dot(along, axis) + added)
         along, drive = scale * along, scale * (force - dot(load[-6:], axis))
-        taken = jnp.concatenate([along[_ROWS] * along[_COLUMNS], -drive * along])
-        return load - taken, (scale, along, drive)
+        absorbed = jnp.concatenate([along[_ROWS] * along[_COLUMNS], -drive * along])
+        return load - absorbed, (scale, along, drive)
 
     def inward(loads: Array, dof: tuple[Array, ...]) -> tuple[Array, tuple[Array, ...]]:
         passed, pivot = through_joint(row(loads, dof[0]), *dof[2:])
         return add_row(loads, dof[1], passed), pivot
 
-    dofs = counter(count), jnp.asarray(tree.place_parent, jnp.int32), axes, added, force
+    dofs = counter(count), jnp.asarray(tree.place_parent, jnp.int32), subspace, added, force
     scale, along, drive = lax.scan(inward, loads, dofs, reverse=True)[1]
-    pivots = with_zero((-scale[:, None] * axes, along))
+    pivots = with_zero((-scale[:, None] * subspace, along))
 
     def upward(wrench: Array, ancestors: Array) -> tuple[Array, Array]:
         axis, along = take(pivots, ancestors)
-        left = dot(wrench, axis)
-        return wrench + left[:, None] * along, left
+        remaining = dot(wrench, axis)
+        return wrench + remaining[:, None] * along, remaining
 
     above = jnp.asarray(lineage[1:], jnp.int32)
     entries = lax.scan(upward, scale[:, None] * along, above, unroll=len(above) <= UNROLLED_DEPTH)[1]

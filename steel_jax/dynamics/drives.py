@@ -1,4 +1,4 @@
-"""PD drives on hinges and slides."""
+"""Implicit PD drives on hinges and slides: their force is the one at the end of the step."""
 
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ NO_EFFORT_LIMIT = 1e6
 
 
 class BoundedDrives(NamedTuple):
-    """For each hinge and slide, an implicit force that the sweep holds within [low, high]."""
+    """For each hinge and slide, an implicit force that PGS holds within [low, high], in N or N m."""
 
     effort: Effort
     low: Array
@@ -27,7 +27,7 @@ class BoundedDrives(NamedTuple):
 
 
 def drive(model: Model, q: Array, qd: Array, control: Control, dt: Array) -> Effort:
-    """The PD drives at the end of the step, before their effort limits."""
+    """[dof]: the PD drives' implicit force, before their effort limits."""
     topology = model.topology
     ke, kd = (jnp.where(topology.dof_is_scalar, x, 0) for x in (model.joint_target_ke, model.joint_target_kd))
     error = take(control.joint_target_q - q, topology.dof_coord)
@@ -37,15 +37,16 @@ def drive(model: Model, q: Array, qd: Array, control: Control, dt: Array) -> Eff
 def split_bounded(
     model: Model, drives: Effort, actuation: Actuation, added: Array | None
 ) -> tuple[Effort, Effort, BoundedDrives]:
-    """What the mass factor takes of the drives and of the actuators, and a row for each joint that has a limit.
+    """Move the drives and servos of each joint that has an effort limit into a constraint row.
 
-    A row holds all that answers the joint's motion, within what the actuators' known force and `added` leave.
+    Returns what stays in the mass factor of the drives and of the actuators, and the rows. A row has all the forces
+    that depend on the joint's motion. Its bounds are what the actuators' known force and `added` [dof] leave.
     """
     (least, most), (weakest, strongest) = effort_range(model), motor_range(model)
     added = jnp.zeros_like(least) if added is None else added
     low, high = jnp.maximum(least, weakest + added), jnp.minimum(most, strongest + added)
-    answers = is_driven(model) | (actuation.unlimited.resistance > 0)
-    bounded = answers & ((low > -NO_EFFORT_LIMIT) | (high < NO_EFFORT_LIMIT))
+    is_feedback = is_driven(model) | (actuation.unlimited.resistance > 0)
+    bounded = is_feedback & ((low > -NO_EFFORT_LIMIT) | (high < NO_EFFORT_LIMIT))
     dofs = np.flatnonzero(model.topology.dof_is_scalar)
     room = jnp.minimum(low - actuation.total, 0), jnp.maximum(high - actuation.total, 0)
     parts = Effort(*map(jnp.add, drives, actuation.unlimited)), *room

@@ -14,7 +14,10 @@ NO_SPEED_LIMIT = 1e6
 
 
 class Effort(NamedTuple):
-    """Per DOF, an implicit force: `force - resistance * (change of velocity in the step)`."""
+    """Per DOF, an implicit force in N or N m: `force - resistance * (change of velocity in the step)`.
+
+    `resistance` is the implicit damping: `kd + dt * kp` for a spring-damper.
+    """
 
     force: Array
     resistance: Array
@@ -23,7 +26,7 @@ class Effort(NamedTuple):
 class BoundedForces(NamedTuple):
     """m forces like `Effort`, each along a row of `jacobian` [m, tree DOF] and held within [low, high].
 
-    The mass factor cannot take these, so the sweep solves them.
+    They are not diagonal, so the mass factor cannot take them. PGS solves them as rows.
     """
 
     jacobian: Array
@@ -33,7 +36,7 @@ class BoundedForces(NamedTuple):
     high: Array
 
     def split(self) -> tuple[Array, "BoundedForces"]:
-        """The forces that are known ahead of the sweep, so that collision can see what they do, and the rest."""
+        """The explicit forces [m], which are known before collision detection, and the rest."""
         known = jnp.where(self.resistance > 0, 0, clamp(self.force, self.low, self.high))
         return known, self._replace(force=self.force - known, low=self.low - known, high=self.high - known)
 
@@ -44,11 +47,12 @@ def upper_bound(limit: Array) -> Array:
 
 
 def is_speed_limit(limit: Any) -> Any:
-    """Whether a joint's velocity limit is one. NumPy in gives NumPy out."""
+    """Whether a joint's velocity limit is set. NumPy in gives NumPy out."""
     return (limit > 0) & (limit < NO_SPEED_LIMIT)
 
 
 def finite(x: Array) -> Array:
+    """`x` clamped to plus or minus `UNBOUNDED`."""
     return clamp(x, -UNBOUNDED, UNBOUNDED)
 
 

@@ -1,4 +1,4 @@
-"""Symplectic Euler: positions follow the solved velocity."""
+"""Symplectic (semi-implicit) Euler: positions move with the solved velocity."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +13,7 @@ from steel_jax.math.vectors import clamp, positive, unit
 
 
 def centres_of_mass(model: Model, joints: np.ndarray) -> Array:
-    """[joint, 3]: that of each joint's child, in the child's anchor frame."""
+    """[joint, 3] in m: the centre of mass of each joint's child, in the joint's frame on that child."""
     child = Pose.unpack(model.joint_X_c[joints]).inverse()
     return child.point(model.body_com[model.topology.joint_child[joints]])
 
@@ -66,7 +66,7 @@ def advance(model: Model, q: Array, rounding: Array, qd: Array, dt: Array) -> tu
 
 
 def damp(model: Model, qd: Array, dt: Array) -> Array:
-    """`qd` after the damping of free bodies and floating bases."""
+    """`qd` [dof] after the linear and angular damping of free bodies and floating bases."""
     tree = tree_of(model.topology)
     linear, angular = take((model.body_linear_damping, model.body_angular_damping), tree.dof_body)
     damped = qd * positive(1 - dt * jnp.where(tree.dof_is_linear, linear, angular))

@@ -1,4 +1,4 @@
-"""Poses and velocities of bodies from joint coordinates."""
+"""Forward kinematics: the poses and velocities of bodies, from joint coordinates."""
 
 from typing import NamedTuple
 
@@ -19,14 +19,17 @@ class Frames(NamedTuple):
     """One configuration, in world axes. Per-body arrays end with an entry for the world."""
 
     body: Pose
+    """[body + 1]: the pose of each body's frame."""
     com: Array
+    """[body + 1, 3] in m: the centres of mass."""
     origin: Array
-    """The root's centre of mass. Each tree's spatial vectors refer to it, which keeps their levers short."""
+    """[body + 1, 3] in m: the root's centre of mass. A tree's spatial vectors refer to it, so levers are short."""
     motion_subspace: Array
     """[dof, 6]: the twist of a unit velocity of each DOF."""
 
 
 def frames(model: Model, joint_q: Array) -> Frames:
+    """Forward kinematics at `joint_q` [coord], with the joints' motion subspaces."""
     topology = model.topology
     tree = tree_of(topology)
     links = tree.links
@@ -49,9 +52,9 @@ def frames(model: Model, joint_q: Array) -> Frames:
     local = choose(topology.dof_is_scalar, model.joint_axis, tree.dof_fixed_axis.astype(joint_q.dtype))
     direction = rotations.rotate(anchor.rotation, local)
     # A free joint turns about the centre of mass, which is the origin.
-    turning = choose(tree.dof_is_free, 0.0, cross(anchor.position - origin[tree.dof_body], direction))
+    moment = choose(tree.dof_is_free, 0.0, cross(anchor.position - origin[tree.dof_body], direction))
     linear = tree.dof_is_linear
-    return Frames(body, com, origin, spatial(choose(linear, direction, turning), choose(linear, 0.0, direction)))
+    return Frames(body, com, origin, spatial(choose(linear, direction, moment), choose(linear, 0.0, direction)))
 
 
 def _in_world(tree: Tree, poses: Pose) -> Pose:
@@ -81,18 +84,19 @@ def sum_over_subtree(tree: Tree, per_body: Array) -> Array:
 
 
 def body_motion(model: Model, frames: Frames, joint_qd: Array) -> Motion:
-    """[body + 1]: each body's velocity field."""
+    """[body + 1]: each body's velocity in world axes, at `joint_qd` [dof]."""
     tree = tree_of(model.topology)
     twist = sum_over_ancestors(tree, frames.motion_subspace * joint_qd[:, None])[tree.body_dof]
     return Motion(frames.origin, twist[:, :3], twist[:, 3:])
 
 
 def shape_poses(model: Model, frames: Frames) -> Pose:
+    """[shape]: each shape's pose in the world."""
     bodies = model.topology.shape_body % (model.topology.body_count + 1)
     return take(frames.body, bodies).compose(Pose.unpack(model.shape_transform))
 
 
 def world_inertia(inertia: Array, rotation: Array) -> Array:
-    """Body inertias [..., 3, 3] turned by quaternions."""
+    """[..., 3, 3]: `R @ inertia @ R.T`, where R is the matrix of the quaternion `rotation`."""
     basis = rotations.to_matrix(rotation)
     return matmul(matmul(basis, 0.5 * (inertia + transpose(inertia))), transpose(basis))

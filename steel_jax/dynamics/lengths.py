@@ -16,9 +16,10 @@ from steel_jax.math.vectors import cross, matvec_transposed, unit
 
 
 class Lengths(NamedTuple):
-    """m scalar coordinates of a world."""
+    """m scalar functions of `joint_q`, and their Jacobian."""
 
     length: Array
+    """[m], in metres or rad."""
     jacobian: Array
     """[m, tree DOF]"""
 
@@ -34,7 +35,10 @@ def joint_rotation(topology: Topology, q: Array, joints: np.ndarray) -> Array:
 
 
 def joint_jacobian(model: Model, q: Array, joints: np.ndarray, force: Array, torque: Array) -> Array:
-    """[joint, tree DOF]: of a wrench across ball or free `joints`, at the anchor and in the parent's axes."""
+    """[joint, tree DOF]: the generalised force of a wrench across each of the ball or free `joints`.
+
+    `force` and `torque` [joint, 3] act at the joint's anchor, in the parent's axes.
+    """
     topology, free = model.topology, model.topology.joint_is_free[joints]
     lever = -rotations.rotate(joint_rotation(topology, q, joints), centres_of_mass(model, joints))
     wrench = jnp.concatenate([force, torque + choose(free, cross(lever, force), 0.0)], -1)

@@ -1,4 +1,4 @@
-"""Every force of a step that is no constraint, gathered for the prediction and the sweep."""
+"""All applied, actuator and passive forces of a step, gathered for the prediction and the solver."""
 
 from typing import NamedTuple
 
@@ -20,25 +20,29 @@ from steel_jax.math.vectors import clamp, matvec_transposed
 
 
 class Loads(NamedTuple):
+    """A step's forces, split by where they are solved."""
+
     effort: Effort
-    """All that acts along single DOFs ahead of the sweep."""
+    """[dof]: all that is explicit, or implicit in the mass factor."""
     motors: Effort
     """The part of it that drives and actuators give."""
     drives: Effort
     """The drives that are not in `bounded_drives`, before their effort limits."""
     body_f: Array
+    """[body, 6]: applied, fluid and gravity-compensation wrenches, at the centres of mass in world axes."""
     bounded_drives: drives.BoundedDrives | None
-    """Like the next two, these are rows of the sweep. Each is None if the model has none."""
+    """Like the next two, these become constraint rows. Each is None if the model has none."""
     actuators: BoundedForces | None
     tendon_dampers: BoundedForces | None
     tendons: Lengths | None
     skipped: Array | None
-    """See `whole_turns`."""
+    """[actuator]: see `actuators.whole_turns`."""
 
 
 def gather(
     model: Model, frames: Frames, q: Array, qd: Array, act: Array | None, control: Control, dt: Array, options: Options
 ) -> Loads:
+    """The forces of drives, actuators, springs, tendons, the fluid and `control`, at `q` and `qd`."""
     topology, tendons, gravcomp = model.topology, tendon_lengths(model, q, frames), medium.motor_gravcomp(model, frames)
     inputs, lengths = activation.inputs(model, act, control.ctrl, dt), actuator_lengths(model, q, frames, tendons)
     skipped = whole_turns(model, lengths, inputs)

@@ -1,8 +1,8 @@
-"""How the world answers an impulse, in coordinates where the mass matrix is the identity.
+"""The factored inverse mass matrix, and Jacobians in coordinates where the mass matrix is the identity.
 
-With the inverse mass matrix written as `W @ W.T`, a row with Jacobian `J` becomes `Z = J @ W`. An impulse
-adds `Z * impulse` to the scaled velocity change `u`, and the row's speed changes by `Z @ u`. So one array
-serves as both Jacobian and response, and `|u|` bounds every row's change of speed.
+With the inverse mass matrix written as `W @ W.T`, a row with Jacobian `J` has the scaled Jacobian `Z = J @ W`. An
+impulse adds `Z * impulse` to the scaled velocity change `u`, and the row's speed changes by `Z @ u`. So `Z @ Z.T` is
+the Delassus operator, one array serves as both Jacobian and response, and `|u|` bounds every row's change of speed.
 """
 
 from typing import NamedTuple
@@ -21,7 +21,7 @@ from steel_jax.math.vectors import cross, dot, matmul, matvec, matvec_transposed
 
 
 class ScaledVelocity(NamedTuple):
-    """A scaled velocity change `u`."""
+    """A scaled velocity change `u`. The change of `joint_qd` is `W @ u`."""
 
     tree: Array
     """[tree DOF]"""
@@ -30,6 +30,8 @@ class ScaledVelocity(NamedTuple):
 
 
 class MassFactor(NamedTuple):
+    """`W`, with the branch-induced sparsity of a tree (Featherstone, Rigid Body Dynamics Algorithms, chapter 6)."""
+
     tree: Array
     """[tree DOF, level]: the entries of `W` that are not zero. Row d, the scaled row of a unit force on DOF d, has
     one for each DOF of its `Tree.lineage`."""
@@ -37,6 +39,7 @@ class MassFactor(NamedTuple):
     """[free body, 2, 3, 3]: `W.T` for force and torque, in joint axes."""
 
     def zero(self) -> ScaledVelocity:
+        """No change of velocity."""
         return ScaledVelocity(
             jnp.zeros(len(self.tree), self.tree.dtype), jnp.zeros((len(self.free), 6), self.tree.dtype)
         )
@@ -86,13 +89,14 @@ def on_tree_dofs(model: Model, values: Array) -> Array:
 
 
 def scaled_force(model: Model, mass_factor: MassFactor, impulse: Array) -> ScaledVelocity:
-    """The change that a generalised `impulse` [dof] makes."""
+    """`W.T @ impulse`: the scaled velocity change that a generalised `impulse` [dof] makes."""
     tree = tree_of(model.topology)
     free = matvec(mass_factor.free, impulse[tree.free_body_dofs].reshape(-1, 2, 3))
     return ScaledVelocity(mass_factor.scale(tree, impulse[tree.dofs]), free.reshape(-1, 6))
 
 
 def velocity_change(model: Model, mass_factor: MassFactor, change: ScaledVelocity) -> Array:
+    """[dof]: `W @ change`, in the layout of `joint_qd`."""
     free = matvec_transposed(mass_factor.free, change.free.reshape(-1, 2, 3))
     return per_dof(model, unscaled(tree_of(model.topology), mass_factor.tree, change.tree), free)
 
@@ -106,9 +110,10 @@ def tree_jacobian(
     torque: Array | float = 0.0,
     against: Index | None = None,
 ) -> Array:
-    """[k, r, tree DOF]: the generalised force of wrenches [k, r, 3] at `point` [k, r, 3] on `body` [k].
+    """[k, r, tree DOF]: Jacobian rows, as the generalised forces of wrenches on `body` [k].
 
-    The bodies `against` take the opposite wrenches. That needs a model with one tree.
+    `force` and `torque` [k, r, 3] act at `point` [k, r, 3], all in the world frame. The bodies `against` take the
+    opposite wrenches, which needs a model with one tree.
     """
     tree = tree_of(model.topology)
     origin = take(frames.origin, body)[:, None] if against is None else frames.origin[tree.bodies[0]]

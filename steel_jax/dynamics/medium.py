@@ -31,7 +31,7 @@ def motor_gravcomp(model: Model, frames: Frames) -> Array | None:
 
 
 def _drag(model: Model, frames: Frames, qd: Array) -> Array:
-    """MuJoCo's inertia-box model: quadratic drag on the box of each body's inertia, and Stokes drag on its ball."""
+    """MuJoCo's inertia-box model: quadratic drag on each body's equivalent box, and Stokes drag on a sphere."""
     density, viscosity, principal = map(present, (model.fluid_density, model.fluid_viscosity, model.body_fluid_axes))
     axes = transpose(rotations.to_matrix(principal))
     moments = dot(axes, matvec(model.body_inertia[:, None], axes))
@@ -51,7 +51,7 @@ def _drag(model: Model, frames: Frames, qd: Array) -> Array:
 
 
 def with_medium(model: Model, frames: Frames, qd: Array, body_f: Array) -> Array:
-    """`body_f` [body, 6] and these wrenches."""
+    """`body_f` [body, 6] plus gravity compensation and drag, at the centres of mass in world axes."""
     if model.body_gravcomp is not None:
         body_f = body_f + jnp.pad(_lift(model), ((0, 0), (0, 3)))
     return body_f if model.fluid_density is None else body_f + _drag(model, frames, qd)

@@ -1,4 +1,4 @@
-"""Springs and damping in joints."""
+"""Passive forces: springs and damping in joints."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -33,7 +33,7 @@ def with_spring_inertia(model: Model, dt: Array) -> Model:
 
 
 def joint_springs(model: Model, q: Array, qd: Array) -> Effort:
-    """Explicit springs and implicit damping. A free joint's linear ones are in `anchor_loads`."""
+    """[dof]: explicit springs and implicit damping. A free joint's linear ones are in `anchor_loads`."""
     topology, joints = model.topology, model.topology.passive_joints
     spring = model.joint_stiffness * take(model.joint_rest_q - q, topology.dof_coord)
     spring = jnp.where(topology.dof_is_scalar, spring, 0)
@@ -58,8 +58,8 @@ def anchor_loads(model: Model, frames: Frames, qd: Array, dt: Array) -> tuple[Ar
     bodies, dofs = topology.joint_child[joints], topology.joint_qd_start[joints, None] + np.arange(6)
     parent = Pose.unpack(model.joint_X_p[joints])
     anchor = take(frames.body, bodies).point(model.joint_X_c[joints][:, :3])
-    axes, lever = frames.motion_subspace[dofs], anchor - frames.origin[bodies]
-    twist, directions = matvec_transposed(axes, qd[dofs]), axes[:, :3, :3]
+    subspace, lever = frames.motion_subspace[dofs], anchor - frames.origin[bodies]
+    twist, directions = matvec_transposed(subspace, qd[dofs]), subspace[:, :3, :3]
     velocity = twist[:, :3] + cross(twist[:, 3:], lever)
     stiffness, damping, armature = take((model.joint_stiffness, model.joint_damping, model.joint_armature), dofs[:, :3])
     rest = parent.point(model.joint_rest_q[topology.dof_coord[dofs[:, :3]]])

@@ -1,4 +1,4 @@
-"""The velocity that a step would end with if nothing constrained it."""
+"""Forward dynamics: the velocity that a step would end with if nothing constrained it."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +17,10 @@ from steel_jax.math.vectors import cross
 def predict(
     model: Model, frames: Frames, qd: Array, effort: Effort, body_f: Array, dt: Array
 ) -> tuple[MassFactor, Array]:
+    """The mass factor, and the velocity [dof] after `dt` without constraints.
+
+    `body_f` [body, 6] acts at the centres of mass, in world axes. Kinematic DOFs keep their velocity.
+    """
     tree, kinematic = tree_of(model.topology), model.topology.dof_is_kinematic
     tree_factor, tree_qd = jnp.zeros((0, len(tree.lineage)), qd.dtype), jnp.zeros(0, qd.dtype)
     free_factor, free_qd = jnp.zeros((0, 2, 3, 3), qd.dtype), jnp.zeros((0, 6), qd.dtype)
@@ -29,10 +33,12 @@ def predict(
             inertia, bias = inertia.at[places].add(at_anchors[0]), bias.at[places].add(at_anchors[1])
             moved = np.isin(model.topology.dof_joint, tree.anchored_joints) & tree.dof_is_linear
             armature = jnp.where(moved, 0, armature)
-        axes, added, force = take((frames.motion_subspace, armature + dt * effort.resistance, effort.force), tree.dofs)
+        subspace, added, force = take(
+            (frames.motion_subspace, armature + dt * effort.resistance, effort.force), tree.dofs
+        )
         # A DOF with no axis and no force passes on its load and does not accelerate.
-        axes, force = choose(kinematic[tree.dofs], (0.0, 0.0), (axes, force))
-        tree_factor, acceleration = articulated.factor(tree, axes, inertia, bias, added, force)
+        subspace, force = choose(kinematic[tree.dofs], (0.0, 0.0), (subspace, force))
+        tree_factor, acceleration = articulated.factor(tree, subspace, inertia, bias, added, force)
         tree_qd = qd[tree.dofs] + dt * acceleration
     if len(tree.free_bodies):
         free_factor, free_qd = free_bodies.predict(model, frames, qd, body_f, effort.force, dt)
@@ -43,9 +49,9 @@ def predict(
 
 
 def transport(model: Model, qd: Array) -> Array:
-    """[dof]: what a free joint's rate of velocity has beyond its spatial acceleration.
+    """[dof]: a free joint's classical acceleration less its spatial one, which is `spin x velocity`.
 
-    The joint's linear velocity follows the centre of mass, where a spatial velocity stays at one point.
+    The joint's linear velocity follows the centre of mass, whereas a spatial velocity refers to a fixed point.
     """
     linear = model.topology.joint_qd_start[tree_of(model.topology).free_joints, None] + [0, 1, 2]
     return add_at(jnp.zeros_like(qd), linear.ravel(), cross(qd[linear + 3], qd[linear]).ravel())

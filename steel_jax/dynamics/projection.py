@@ -30,17 +30,21 @@ LEAST_SHARE = 1e-4
 """Motion with less of a tree's energy than this is hardly scaled: its energy is lost in rounding."""
 SLOW = 1e-6
 """A squared speed, in SI units, that is added to divisors. It keeps every derivative finite at rest."""
-MOST_OWED = 0.1
-"""[J/kg]: the energy of a fall of a centimetre."""
+MOST_DEFICIT = 0.1
+"""[J/kg]: the energy that a tree may lack for its momentum unflagged. It is a fall of a centimetre."""
+LEAST_INERTIA = 1e-5
+"""The least that is added to the diagonal of a tree's locked inertia, as a fraction of its trace."""
+LEAST_SCALE, MOST_SCALE = 0.25, 2
+"""Bounds on the factor by which one step scales a tree's motion."""
 
 
 class Branches(NamedTuple):
-    """The subtrees that hang on the world, but for those whose mass matrix is constant. Floating ones come first."""
+    """The subtrees attached to the world, except those whose mass matrix is constant. Floating ones come first."""
 
     number: int
     bodies: np.ndarray
     of_body: np.ndarray
-    """[len(bodies)]"""
+    """[len(bodies)]: the branch of each of `bodies`."""
     of_dof: np.ndarray
     """[dof], or `number` for none."""
     base_dofs: np.ndarray
@@ -61,8 +65,8 @@ def _branches(topology: Topology) -> Branches:
     return narrowed(Branches(len(spans), bodies, of_dof[tree.body_dof[bodies]], of_dof[:-1], bases))
 
 
-class Bodies(NamedTuple):
-    """In world axes, with positions from the root's centre of mass."""
+class BodyStates(NamedTuple):
+    """[body, ...]: centres of mass from the root's, their velocities, spins and inertias, in world axes."""
 
     position: Array
     velocity: Array
@@ -70,7 +74,8 @@ class Bodies(NamedTuple):
     inertia: Array
 
     @classmethod
-    def at(cls, model: Model, frames: Frames, qd: Array, bodies: np.ndarray) -> "Bodies":
+    def at(cls, model: Model, frames: Frames, qd: Array, bodies: np.ndarray) -> "BodyStates":
+        """The states of `bodies` at the velocity `qd` [dof]."""
         motion, com = take((kinematics.body_motion(model, frames, qd), frames.com), bodies)
         inertia = world_inertia(*take((model.body_inertia, frames.body.rotation), bodies))
         return cls(com - motion.point, motion.at(com), motion.angular, inertia)
@@ -87,22 +92,26 @@ class Momenta(NamedTuple):
 
     def about_centre(self, mass: Array) -> tuple[Array, Array, Array]:
         """The centre of mass's velocity, and the energy and angular momentum of the motion about it."""
-        drift = self.momentum / mass
-        return drift, self.energy - 0.5 * dot(self.momentum, drift), self.angular - cross(self.moment, drift)
+        com_velocity = self.momentum / mass
+        return (
+            com_velocity,
+            self.energy - 0.5 * dot(self.momentum, com_velocity),
+            self.angular - cross(self.moment, com_velocity),
+        )
 
 
 def conserved(
     model: Model, frames: Frames, qd: Array, next_q: Array, next_qd: Array, elapsed: Array
 ) -> tuple[Array, Array]:
-    """`next_qd` projected, and whether a tree has more momentum than its energy allows for.
+    """`next_qd` [dof] projected, and whether a tree has more momentum than its energy allows for.
 
     The trees were at `frames` with the velocity `qd`, the time `elapsed` before. A link that turns by radians in that
-    time gets false inertial forces, and a contact that answers them gives the tree such a momentum.
+    time gets false inertial forces. A contact that reacts to them gives the tree such a momentum.
     """
     count, bodies, of_body, of_dof, base_dofs = _branches(model.topology)
     if not count:
         return next_qd, jnp.array(False)
-    floating, mass, axes = (
+    floating, mass, subspace = (
         len(base_dofs),
         model.body_mass[bodies][:, None],
         frames.motion_subspace[base_dofs],
@@ -112,72 +121,91 @@ def conserved(
         return add_at(jnp.zeros((count, *values.shape[1:]), values.dtype), of_body, values)
 
     def momenta(
-        at: Bodies, push: Array | float = 0.0, twist: Array | float = 0.0, work: Array | float = 0.0
+        at: BodyStates, impulse: Array | float = 0.0, angular_impulse: Array | float = 0.0, work: Array | float = 0.0
     ) -> Momenta:
         linear, own = mass * at.velocity, matvec(at.inertia, at.spin)
         energy = 0.5 * (dot(linear, at.velocity) + dot(own, at.spin)) + work
         return Momenta(
-            *map(total, (energy, linear + push, own + twist + cross(at.position, linear + push), mass * at.position))
+            *map(
+                total,
+                (
+                    energy,
+                    linear + impulse,
+                    own + angular_impulse + cross(at.position, linear + impulse),
+                    mass * at.position,
+                ),
+            )
         )
 
     def of_bases(values: Array) -> Array:
         """[body, 3]: the linear part of each one's floating base in `values` [dof], in world axes."""
-        vectors = matvec_transposed(axes[:, :3, :3], values[base_dofs[:, :3]])
+        vectors = matvec_transposed(subspace[:, :3, :3], values[base_dofs[:, :3]])
         return with_zero(vectors)[np.minimum(of_body, floating)]
 
     # Velocities are taken from the base's, so that rounding does not grow with its speed.
     relative = put(next_qd, base_dofs[:, :3].ravel(), jnp.zeros(3 * floating, qd.dtype))
-    start, old = (Bodies.at(model, frames, x, bodies) for x in (qd, relative))
-    new = Bodies.at(model, kinematics.frames(model, next_q), relative, bodies)
+    start, old = (BodyStates.at(model, frames, x, bodies) for x in (qd, relative))
+    new = BodyStates.at(model, kinematics.frames(model, next_q), relative, bodies)
     # A body's net impulse is what changed its momentum at the old pose, plus what the inertial forces took.
     force, torque = inertial_wrenches(model, frames, qd, bodies)
-    push, twist = elapsed * (force - mass * of_bases(transport(model, qd))), elapsed * torque
-    work = 0.5 * (dot(push, start.velocity - of_bases(next_qd) + old.velocity) + dot(twist, start.spin + old.spin))
-    wanted, found, weight = momenta(old, push, twist, work), momenta(new), total(mass[:, 0])
+    impulse, angular_impulse = elapsed * (force - mass * of_bases(transport(model, qd))), elapsed * torque
+    work = 0.5 * (
+        dot(impulse, start.velocity - of_bases(next_qd) + old.velocity) + dot(angular_impulse, start.spin + old.spin)
+    )
+    wanted, found, total_mass = momenta(old, impulse, angular_impulse, work), momenta(new), total(mass[:, 0])
     is_joint = ~tree_of(model.topology).dof_is_free
-    rotors = add_at(jnp.zeros(count + 1, qd.dtype), of_dof, 0.5 * model.joint_armature * next_qd**2 * is_joint)[:-1]
+    rotor_energy = add_at(jnp.zeros(count + 1, qd.dtype), of_dof, 0.5 * model.joint_armature * next_qd**2 * is_joint)[
+        :-1
+    ]
 
     fixed = np.arange(floating, count)
-    scale = _scale(*take((found.energy - wanted.energy, found.energy + rotors, found.energy, weight), fixed))
+    scale = _scale(*take((found.energy - wanted.energy, found.energy + rotor_energy, found.energy, total_mass), fixed))
     if not floating:
         return next_qd * jnp.append(scale, 1)[of_dof], jnp.array(False)
     inertia = total(new.inertia + point_inertia(mass[:, 0], new.position))
-    kept, linear, spin = _floating(*take((wanted, found, weight, inertia, rotors), np.arange(floating)), elapsed)
+    kept, linear, spin = _floating(
+        *take((wanted, found, total_mass, inertia, rotor_energy), np.arange(floating)), elapsed
+    )
     scaled = next_qd * jnp.concatenate([kept, scale, jnp.ones(1, qd.dtype)])[of_dof]
-    linear = next_qd[base_dofs[:, :3]] + matvec(axes[:, :3, :3], linear)
-    spin = scaled[base_dofs[:, 3:]] + matvec(axes[:, 3:, 3:], spin)
-    owed = -(wanted.about_centre(weight[:, None])[1] + rotors)[:floating]
-    return put(scaled, base_dofs.ravel(), spatial(linear, spin).ravel()), jnp.any(owed > MOST_OWED * weight[:floating])
+    linear = next_qd[base_dofs[:, :3]] + matvec(subspace[:, :3, :3], linear)
+    spin = scaled[base_dofs[:, 3:]] + matvec(subspace[:, 3:, 3:], spin)
+    deficit = -(wanted.about_centre(total_mass[:, None])[1] + rotor_energy)[:floating]
+    return put(scaled, base_dofs.ravel(), spatial(linear, spin).ravel()), jnp.any(
+        deficit > MOST_DEFICIT * total_mass[:floating]
+    )
 
 
 def _floating(
-    wanted: Momenta, found: Momenta, mass: Array, inertia: Array, rotors: Array, elapsed: Array
+    wanted: Momenta, found: Momenta, mass: Array, inertia: Array, rotor_energy: Array, elapsed: Array
 ) -> tuple[Array, Array, Array]:
     """The factor on a floating branch's joints and spin, and what its base then gains in velocity and in spin."""
     centre = found.moment / mass[:, None]
-    wanted_drift, wanted_energy, wanted_angular = wanted.about_centre(mass[:, None])
-    drift, energy, angular = found.about_centre(mass[:, None])
+    wanted_velocity, wanted_energy, wanted_angular = wanted.about_centre(mass[:, None])
+    com_velocity, energy, angular = found.about_centre(mass[:, None])
     size = jnp.trace(inertia - point_inertia(mass, centre), axis1=1, axis2=2)
     locked = (inertia - point_inertia(mass, centre)) / size[:, None, None]
 
-    # A slender tree would answer an error of pose with a fast spin about its length, so that axis gets some inertia.
-    padding = 1e-5 + 2 * elapsed**2 * energy / size
-    padded, missing = locked + diagonal(vector(padding, padding, padding)), (wanted_angular - angular) / size[:, None]
-    added = solve3(padded, missing + padding[:, None] * solve3(padded, missing))
+    # A slender tree would turn an error of pose into a fast spin about its length, so its inertia is regularised.
+    regularisation = LEAST_INERTIA + 2 * elapsed**2 * energy / size
+    regularised, missing = (
+        locked + diagonal(vector(regularisation, regularisation, regularisation)),
+        (wanted_angular - angular) / size[:, None],
+    )
+    added = solve3(regularised, missing + regularisation[:, None] * solve3(regularised, missing))
     angular = angular / size[:, None] + matvec(locked, added)
     energy += size * dot(added, angular - 0.5 * matvec(locked, added))
     steady = angular * (dot(angular, angular) / (dot(angular, matvec(locked, angular)) + SLOW))[:, None]
-    excess, rest = energy - wanted_energy, energy + rotors - 0.5 * size * dot(steady, angular)
+    excess, rest = energy - wanted_energy, energy + rotor_energy - 0.5 * size * dot(steady, angular)
     scale = _scale(excess, rest, energy, mass)
     # Where that is not enough, energy comes before angular momentum.
     removed = (1 - scale * scale) * rest
-    overall = _scale(positive(excess - removed), energy + rotors - removed, energy, mass)
+    overall = _scale(positive(excess - removed), energy + rotor_energy - removed, energy, mass)
     scale *= overall
     spin = scale[:, None] * added + (overall - scale)[:, None] * steady
-    return scale, wanted_drift - scale[:, None] * drift - cross(spin, centre), spin
+    return scale, wanted_velocity - scale[:, None] * com_velocity - cross(spin, centre), spin
 
 
 def _scale(excess: Array, scalable: Array, energy: Array, mass: Array) -> Array:
-    """The factor, from 1/4 to 2, on a motion of the energy `scalable` that removes `excess`."""
+    """The factor on a motion of the energy `scalable` that removes the energy `excess`."""
     part = safe_divide(excess, mass) / (safe_divide(scalable + LEAST_SHARE * energy, mass) + SLOW)
-    return jnp.sqrt(clamp(1 - part, 1 / 16, 4))
+    return jnp.sqrt(clamp(1 - part, LEAST_SCALE**2, MOST_SCALE**2))

@@ -1,4 +1,4 @@
-"""The wrenches that joints transmit, by inverse dynamics on a step's change of velocity."""
+"""Joint reaction wrenches, by inverse dynamics (recursive Newton-Euler) on a step's change of velocity."""
 
 import jax.numpy as jnp
 import numpy as np

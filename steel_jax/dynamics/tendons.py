@@ -18,6 +18,7 @@ from steel_jax.math.vectors import clamp, matvec, norm, positive, safe_divide, u
 
 
 def tendon_lengths(model: Model, q: Array, frames: Frames) -> Lengths | None:
+    """[tendon]: the lengths and their Jacobian. None if the model has no tendon."""
     topology = model.topology
     if not topology.tendon_count:
         return None
@@ -50,8 +51,8 @@ def _segments(model: Model, frames: Frames) -> Lengths:
         return lengths
     obstacle, side, (start, end) = obstacle[rows], side[rows], take((start, end), rows)
     frame, radius = take((poses, model.shape_scale[:, 0]), obstacle)
-    *ends, beside = (frame.inverse().point(x) for x in (start, end, poses.position[np.maximum(side, 0)]))
-    path = wrap(ends[0], ends[1], radius, topology.shape_type[obstacle] == ShapeType.SPHERE, beside, side >= 0)
+    *local, beside = (frame.inverse().point(x) for x in (start, end, poses.position[np.maximum(side, 0)]))
+    path = wrap(local[0], local[1], radius, topology.shape_type[obstacle] == ShapeType.SPHERE, beside, side >= 0)
     onto = straight([owners[sites[0][rows]], owners[obstacle]], start, frame.point(path.first))
     off = straight([owners[obstacle], owners[sites[1][rows]]], frame.point(path.last), end)
     bent = Lengths(onto.length + path.arc + off.length, onto.jacobian + off.jacobian)
@@ -59,7 +60,7 @@ def _segments(model: Model, frames: Frames) -> Lengths:
 
 
 def spring_dampers(model: Model, tendons: Lengths, qd: Array, dt: Array | None = None) -> BoundedForces:
-    """Springs, and implicit damping. Without `dt` the springs are explicit, and with it see `_stable_springs`.
+    """[tendon]: springs and implicit damping. The springs are explicit, or with `dt` see `_stable_springs`.
 
     A cable's damping saturates as MuJoCo's does, so that its tension stays between 0 and 3 times the spring's.
     """

@@ -1,4 +1,4 @@
-"""The path of a tendon between two sites, round a sphere or an endless cylinder, by MuJoCo's rules.
+"""Tendon wrapping: the path between two sites round a sphere or an infinite cylinder, by MuJoCo's rules.
 
 All is in the obstacle's frame, for m paths at once. The path is found in a plane, where the obstacle is a circle.
 """
@@ -27,16 +27,21 @@ from steel_jax.math.vectors import (
 )
 
 _BISECTIONS, _NEWTON_STEPS = 20, 2
+"""For the point of a ring that a tendon touches. Bisection finds it, and Newton steps give its derivatives."""
+_LEAST_CURVATURE = 1e-4
+"""Where the length's second derivative is smaller, no Newton step is taken."""
 
 
 class Wrap(NamedTuple):
+    """The part of each path that lies on the obstacle."""
+
     touches: Array
     """[m]. Where it is False the tendon is straight, and the rest is finite and has no meaning."""
     first: Array
-    """Where the tendon meets the obstacle, and `last` where it leaves."""
+    """[m, 3]: where the tendon meets the obstacle, and `last` where it leaves."""
     last: Array
     arc: Array
-    """The length between those."""
+    """[m]: the length between those."""
 
 
 def _angle(a: Array, b: Array) -> Array:
@@ -89,7 +94,7 @@ def _inside(start: Array, end: Array, radius: Array) -> Wrap:
     ends = lax.stop_gradient((jnp.minimum(opening, 0), jnp.maximum(opening, 0)))
     angle = lax.fori_loop(0, _BISECTIONS, halve, ends)[0]
     for _ in range(_NEWTON_STEPS):  # they give the derivatives too
-        angle -= safe_divide(*slopes(angle), 1e-4)
+        angle -= safe_divide(*slopes(angle), _LEAST_CURVATURE)
     point = radius[:, None] * outward(angle)
     return Wrap(norm(_nearest(start, end)) > radius, point, point, jnp.zeros_like(radius))
 

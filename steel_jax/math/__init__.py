@@ -1,1 +1,1 @@
-"""Small differentiable maths. Nothing here uses a matrix product, so nothing drops to TF32 on a GPU."""
+"""Vectors, rotations, spatial algebra and indexing. Nothing uses a matrix product, so no GPU drops to TF32."""

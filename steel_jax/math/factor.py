@@ -7,7 +7,7 @@ from steel_jax.math.vectors import TINY, cross, dot, matrix, outer, vector
 
 
 def inverse_root(x: Array) -> Array:
-    """The inverse square root of a pivot, kept finite for a massless body."""
+    """`1 / sqrt(x)` of a pivot, kept finite for a massless body."""
     return lax.rsqrt(jnp.where(x < TINY, TINY, x))
 
 

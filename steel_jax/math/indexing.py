@@ -60,7 +60,7 @@ def add_windows(vector: Array, starts: Array, values: Array) -> Array:
 
 
 def min_at(table: Array, index: Index, values: Array) -> Array:
-    """The same for `.min(values)`, without a derivative."""
+    """`table.at[index].min(values)`, for a one-dimensional `index` that is in range. It has no derivative."""
     return _scatter(lax.scatter_min, lax.stop_gradient(table), index, lax.stop_gradient(values))
 
 
@@ -72,6 +72,7 @@ def row(table: Tree, index: Array) -> Tree:
 
 
 def set_row(table: Tree, index: Array, value: Tree) -> Tree:
+    """`table` with `value` at `index`, which is a loop counter as in `row`."""
     return jax.tree.map(
         lambda leaf, new: lax.dynamic_update_index_in_dim(leaf, new, index, 0, allow_negative_indices=False),
         table,
@@ -80,6 +81,7 @@ def set_row(table: Tree, index: Array, value: Tree) -> Tree:
 
 
 def add_row(table: Tree, index: Array, value: Tree) -> Tree:
+    """`table` with `value` added at `index`, which is a loop counter as in `row`."""
     return set_row(table, index, jax.tree.map(jnp.add, row(table, index), value))
 
 
@@ -101,6 +103,7 @@ def with_zero(table: Tree) -> Tree:
 
 
 def counter(size: int) -> Array:
+    """`jnp.arange` in int32, whatever JAX's default precision."""
     return jnp.arange(size, dtype=jnp.int32)
 
 
@@ -118,7 +121,7 @@ def argmin(x: Array) -> Array:
 
 
 def pick(table: Tree, index: Index) -> Tree:
-    """`leaf[index]` of short tables by masks, which needs no load for each world."""
+    """`take` for short tables, by selects. These vectorise over worlds, where a gather needs a load for each."""
 
     def masked(leaf: Array) -> Array:
         if len(leaf) <= CHAINED:

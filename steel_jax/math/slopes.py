@@ -1,4 +1,4 @@
-"""Work that only a derivative needs."""
+"""One-sided derivatives for a parameter at 0, whose work is otherwise skipped."""
 
 from typing import Any
 

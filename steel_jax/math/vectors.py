@@ -5,17 +5,22 @@ from jax import Array, lax
 
 TINY = 1e-20
 """Squared lengths below this count as zero. Its inverse cubed root is still finite in float32."""
+NEARLY_PARALLEL = 0.9
+"""Above this cosine, a coordinate axis is too close to a vector for their cross product to give a tangent."""
 
 
 def vector(*components: Array | float) -> Array:
+    """[..., n]: the n `components`, broadcast and stacked."""
     return jnp.stack(jnp.broadcast_arrays(*components), -1)
 
 
 def dot(a: Array, b: Array) -> Array:
+    """The dot product on the last axis."""
     return jnp.sum(a * b, -1)
 
 
 def cross(a: Array, b: Array) -> Array:
+    """The cross product on the last axis."""
     (ax, ay, az), (bx, by, bz) = jnp.unstack(a, axis=-1), jnp.unstack(b, axis=-1)
     return vector(ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx)
 
@@ -31,6 +36,7 @@ def safe_sqrt(x: Array) -> Array:
 
 
 def norm(v: Array) -> Array:
+    """The Euclidean length, with slope 0 at the zero vector."""
     return safe_sqrt(dot(v, v))
 
 
@@ -41,7 +47,10 @@ def unit(v: Array, fallback: Array | float = 0.0) -> Array:
 
 
 def safe_divide(a: Array | float, b: Array, least: Array | float = 1e-12) -> Array:
-    """`a / b`, or 0 where `|b|` is no more than `least`."""
+    """`a / b`, or 0 where `|b|` is no more than `least`.
+
+    A tiny literal that a caller passes as `least`, or adds to a divisor, only guards the division.
+    """
     usable = jnp.abs(b) > least
     return jnp.where(usable, a / jnp.where(usable, b, 1), 0)
 
@@ -74,12 +83,13 @@ def reject(v: Array, normal: Array) -> Array:
 def tangents(normal: Array) -> tuple[Array, Array]:
     """Two unit vectors that complete `normal` to a right-handed frame."""
     x, y, z = jnp.unstack(normal, axis=-1)
-    along_x = jnp.abs(x) > 0.9
+    along_x = jnp.abs(x) > NEARLY_PARALLEL
     first = unit(vector(jnp.where(along_x, -z, 0), jnp.where(along_x, 0, z), jnp.where(along_x, x, -y)))
     return first, cross(normal, first)
 
 
 def transpose(m: Array) -> Array:
+    """`m.T` on the last two axes."""
     return jnp.swapaxes(m, -1, -2)
 
 
@@ -99,14 +109,17 @@ def matmul(a: Array, b: Array) -> Array:
 
 
 def outer(a: Array, b: Array) -> Array:
+    """[..., m, n]: the outer product of `a` [..., m] and `b` [..., n]."""
     return a[..., :, None] * b[..., None, :]
 
 
 def diagonal(v: Array) -> Array:
+    """[..., n, n]: the diagonal matrix of `v` [..., n]."""
     return jnp.where(jnp.eye(v.shape[-1], dtype=bool), v[..., None], 0)
 
 
 def matrix(*rows: tuple[Array | float, ...]) -> Array:
+    """[..., row, column]: a matrix from the entries of its `rows`."""
     return jnp.stack([vector(*row) for row in rows], -2)
 
 

@@ -64,7 +64,7 @@ def test_entries_used_longest_ago_go_first_and_other_files_stay(folder, monkeypa
 
 def test_patched_code_or_constants_are_not_mistaken_for_the_cached(monkeypatch):
     seen = [fingerprint()]
-    monkeypatch.setattr(free_bodies, "MOST_TURNS", 3)
+    monkeypatch.setattr(free_bodies, "MOST_SUBSTEPS", 3)
     seen.append(fingerprint())
     monkeypatch.setattr(integration, "damp", lambda model, qd, dt: qd)
     seen.append(fingerprint())

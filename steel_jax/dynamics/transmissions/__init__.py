@@ -28,7 +28,7 @@ TRANSMISSIONS: dict[Transmission, Callable[[Targets], Lengths]] = {
 
 
 def actuator_lengths(model: Model, q: Array, frames: Frames, tendons: Lengths | None) -> Lengths | None:
-    """Those of `Topology.actuator_rows`, gear included."""
+    """The lengths and Jacobian of `Topology.actuator_rows`, times their gears. None if there are none."""
     if not len(model.topology.actuator_rows):
         return None
     actuator, kinds, target, reference = model.topology.actuator_rows.T
