@@ -1,4 +1,7 @@
-"""Two boxes: the axis of widest separation, then the overlap of the faces that they turn to it."""
+"""Box against box: the separating axis test, and then face clipping for the contact points.
+
+The 15 axes are those of Gottschalk, Lin and Manocha, "OBBTree", 1996.
+"""
 
 from typing import NamedTuple
 
@@ -12,43 +15,57 @@ from steel_jax.collision.reduction import reduce_planar
 from steel_jax.math.indexing import argmin, choose, counter, pick
 from steel_jax.math.vectors import clamp, cross, dot, left, matvec, matvec_transposed, reject, safe_divide, sign, unit
 
+PARALLEL_SQUARED = 1e-6
+"""Below this squared sine, two edges are parallel and their cross product is no axis."""
+# Lengths are fractions of the smaller box's size.
+AXIS_BIAS = (0, 1e-4, 5e-4)
+"""Against the first box's faces, the second's, and pairs of edges. Near a tie a face wins: its normal is steadier."""
+CLIP_TOLERANCE = 1e-4
+"""A point this far outside a face is on it."""
+OVERHANG = 0.1
+"""How far outside the other box's face a stand-in contact may be."""
+NEAREST_SLOP = 10
+"""The nearest point's gap exceeds the boxes' separation by at most this many `CLIP_TOLERANCE`."""
+
 
 def box_box(first: Geom, second: Geom, travel: Array | float = 0.0) -> Manifold:
+    """Up to four contacts. `travel` [m] is how far the boxes may approach each other in the step."""
     origin = first.position
     first, second = (box._replace(position=box.position - origin) for box in (first, second))
     crossed = cross(first.axes[:, None], second.axes[None]).reshape(-1, 3)
-    axes = jnp.concatenate([first.axes, second.axes, choose(dot(crossed, crossed) > 1e-6, unit(crossed), 0.0)])
+    axes = jnp.concatenate(
+        [first.axes, second.axes, choose(dot(crossed, crossed) > PARALLEL_SQUARED, unit(crossed), 0.0)]
+    )
     axes = sign(dot(axes, second.position))[:, None] * axes
     along = dot(axes[:, None], jnp.concatenate([first.axes, second.axes]))
     gaps = dot(axes, second.position) - dot(sign(along) * along, jnp.concatenate([first.scale, second.scale]))
 
-    # Near a tie the earlier kinds win: they give a face's own normal, which is steadier.
     size = lax.stop_gradient(jnp.minimum(jnp.max(first.scale), jnp.max(second.scale)))
-    handicap = np.repeat([0, 1e-4, 5e-4], [3, 3, 9]).astype(size.dtype)
-    normal, gap = pick((axes, gaps), argmin(jnp.where(dot(axes, axes) > 0.5, handicap * size - gaps, jnp.inf)))
-    manifold = _overlap(_face(first, normal), _face(second, -normal), normal, gap, size)
+    bias = np.repeat(AXIS_BIAS, [3, 3, 9]).astype(size.dtype)
+    normal, gap = pick((axes, gaps), argmin(jnp.where(dot(axes, axes) > 0.5, bias * size - gaps, jnp.inf)))
+    manifold = _clip_faces(_face(first, normal), _face(second, -normal), normal, gap, size)
     manifold = _with_far_corner(manifold, first, second, jnp.where(travel > size, travel, 0))
     return manifold._replace(center=manifold.center + origin)
 
 
 def _with_far_corner(manifold: Manifold, first: Geom, second: Geom, travel: Array) -> Manifold:
-    """The smaller box's corner opposite the deepest contact, in place of the highest, if `travel` can bring it down.
+    """Replace the widest contact by the smaller box's corner opposite the deepest, if `travel` can reach it.
 
-    A blow on one face would only spin a fast box. Between two opposite points, its centre is held too.
+    An impact on one face would only spin a fast box. Between two opposite points, its centre is held too.
     """
     (center, normal, gap, valid), flip = manifold, jnp.max(first.scale) < jnp.max(second.scale)
     (small, large), outward = choose(flip, (first, second), (second, first)), choose(flip, -normal[0], normal[0])
     near, near_gap = pick((center, gap), argmin(jnp.where(valid, gap, jnp.inf)))
     offset = small.position - (near + 0.5 * near_gap * outward)
     corner, far_gap = small.position + offset, near_gap + 2 * dot(offset, outward)
-    lands = jnp.all(jnp.abs(large.local(corner - far_gap * outward)) < large.scale + 0.1 * small.scale.min())
+    lands = jnp.all(jnp.abs(large.local(corner - far_gap * outward)) < large.scale + OVERHANG * small.scale.min())
     replaced = counter(len(gap)) == argmin(jnp.where(valid, -gap, -jnp.inf))
     replaced &= jnp.any(valid) & lands & (travel > 0) & (far_gap < travel)
     return choose(replaced, Manifold(corner[None] - 0.5 * far_gap * outward, normal, far_gap, replaced), manifold)
 
 
 class Face(NamedTuple):
-    """A rectangle, anticlockwise about its outward `normal`."""
+    """A face of a box, with `vertices` [4, 3] anticlockwise about its outward `normal`."""
 
     vertices: Array
     edges: Array
@@ -65,9 +82,9 @@ def _face(box: Geom, towards: Array) -> Face:
     return Face(box.position + depth * normal + x * half_u * u + y * half_v * v, jnp.stack([-u, -v, u, v]), normal)
 
 
-def _overlap(first: Face, second: Face, normal: Array, gap: Array, size: Array) -> Manifold:
+def _clip_faces(first: Face, second: Face, normal: Array, gap: Array, size: Array) -> Manifold:
     """Up to four corners of the faces' overlap, seen along `normal`, on which the shapes are `gap` apart."""
-    tolerance, along = 1e-4 * size, unit(reject(first.edges[0], normal))
+    tolerance, along = CLIP_TOLERANCE * size, unit(reject(first.edges[0], normal))
     frame = jnp.stack([along, cross(normal, along), normal])
     first, second = jax.tree.map(lambda x: matvec(frame, x), (first, second))
 
@@ -77,17 +94,17 @@ def _overlap(first: Face, second: Face, normal: Array, gap: Array, size: Array) 
         both = dot(points[:, None], outward)
         return jnp.concatenate([both, -both], 1) - dot(face.vertices[:, :2], jnp.concatenate([outward, -outward]))
 
-    # The corners are the first face's edges cut to the second, and the second's vertices within the first.
+    # The corners are the first face's edges clipped to the second, and the second's vertices within the first.
     own, others = first.vertices[:, :2], second.vertices[:, :2]
     start = outside(second, -1, own)
     end = jnp.roll(start, -1, 0)
     crossing = safe_divide(start, start - end, 1e-3 * tolerance)
     enter = jnp.max(jnp.where(start > tolerance, crossing, 0), 1)
     leave = jnp.min(jnp.where(end > tolerance, crossing, 1), 1)
-    parts = clamp(jnp.stack([enter, leave], 1), 0, 1)
-    cut = (own[:, None] + parts[..., None] * (jnp.roll(own, -1, 0) - own)[:, None]).reshape(-1, 2)
-    points = jnp.concatenate([cut, others])
-    miss = jnp.concatenate([jnp.max(outside(second, -1, cut), 1), jnp.max(outside(first, 1, others), 1)])
+    fractions = clamp(jnp.stack([enter, leave], 1), 0, 1)
+    clipped = (own[:, None] + fractions[..., None] * (jnp.roll(own, -1, 0) - own)[:, None]).reshape(-1, 2)
+    points = jnp.concatenate([clipped, others])
+    miss = jnp.concatenate([jnp.max(outside(second, -1, clipped), 1), jnp.max(outside(first, 1, others), 1)])
 
     def height(face: Face) -> Array:
         slope = face.normal[:2] / face.normal[2]
@@ -96,10 +113,10 @@ def _overlap(first: Face, second: Face, normal: Array, gap: Array, size: Array) 
     low, high = height(first), height(second)
     gaps = jnp.where((miss > tolerance) & (high - low < gap), gap, high - low)
     # Boxes that are apart can be closest just outside the overlap; then the point that comes nearest stands in.
-    fault = jnp.maximum(miss, 0) + jnp.maximum(gaps - gap, 0)
-    nearest = (counter(len(fault)) == argmin(fault)) & (miss <= 0.1 * size)
+    error = jnp.maximum(miss, 0) + jnp.maximum(gaps - gap, 0)
+    nearest = (counter(len(error)) == argmin(error)) & (miss <= OVERHANG * size)
     usable = (miss <= tolerance) | nearest
-    gaps = jnp.where(nearest, jnp.minimum(gaps, gap + 10 * tolerance), gaps)
+    gaps = jnp.where(nearest, jnp.minimum(gaps, gap + NEAREST_SLOP * tolerance), gaps)
     chosen, valid = reduce_planar(*lax.stop_gradient((points, gaps, usable, size)))
     center, gaps = pick((jnp.concatenate([points, 0.5 * (low + high)[:, None]], 1), gaps), chosen)
     return Manifold(matvec_transposed(frame, center), jnp.broadcast_to(normal, center.shape), gaps, valid)

@@ -1,4 +1,7 @@
-"""The broad phase: which pairs of pieces may touch within this step, by their boxes. It has no derivative."""
+"""The broad phase: which pairs of pieces may touch within this step. It has no derivative.
+
+Swept axis-aligned bounding boxes (AABBs) make a shortlist, and oriented ones (OBBs) choose from it.
+"""
 
 from typing import NamedTuple
 
@@ -16,46 +19,52 @@ from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import cross, dot, matvec, matvec_transposed, norm
 
 NEAR_SPEED = 0.5
-"""[m/s]: the least change of speed for which a contact counts as near."""
+"""[m/s]: collision detection allows for a change of speed of this much during the solve."""
 SHORTLIST = 3
-"""How many pairs per place in the budget the cheaper test passes on."""
+"""How many pairs per place in the budget the AABB test passes on."""
 MANY_PAIRS = 64
-"""More get that test first. The number does not follow the budget, so that spare room changes no result."""
+"""More pairs get the AABB test first. It does not follow the budget, so spare room changes no result."""
 CLUSTERED_PAIRS = 1024
 """More pairs are tested cluster by cluster."""
 
 
 class Bounds(NamedTuple):
-    """Per piece: the box about it in its own axes, and how far it goes in a step."""
+    """Per piece: its oriented bounding box in the world, and how far it moves in a step. Lengths are in m."""
 
     center: Array
     axes: Array
     half: Array
     size: Array
-    """The radius of a ball about it."""
+    """The radius of its bounding sphere."""
     shift: Array
     """[piece, 3]: the centre's travel."""
     swing: Array
-    """How much farther turning takes any point."""
+    """How much farther rotation takes any point."""
     reach: Array
     """How far the surface may be outside the box: its radius, margin and swing."""
 
     def farthest_travel(self) -> Array:
+        """The farthest that any point of any piece moves in the step."""
         return jnp.max(norm(self.shift) + self.swing)
 
 
 class Nearby(NamedTuple):
+    """The pairs that pass the broad phase."""
+
     places: Index
+    """[budget]: their indices among the pairs tested."""
     filled: Index
+    """[budget]: False for padding."""
     crowded: Array | bool
     """Whether a pair found no place though its boxes meet."""
 
 
 def bounds_of(pieces: Convex, margin: Array, motion: Motion, dt: Array) -> Bounds:
+    """The `Bounds` of `pieces` with the collision `margin` [piece], at the velocity `motion` [piece]."""
     low, high = pieces.vertices.min(1), pieces.vertices.max(1)
     center = pieces.position + matvec_transposed(pieces.axes, 0.5 * (low + high))
     half = 0.5 * (high - low) + pieces.semi_axes
-    # The second bound is the closer one for a rod that spins about its length.
+    # The second bound is the tighter one for a rod that spins about its length.
     swing = dt * jnp.minimum(
         norm(motion.angular) * norm(half), dot(half, norm(cross(motion.angular[:, None], pieces.axes)))
     )
@@ -64,12 +73,12 @@ def bounds_of(pieces: Convex, margin: Array, motion: Motion, dt: Array) -> Bound
 
 
 def allowance_of(bounds: Bounds, dt: Array) -> Array:
-    """How much nearer than its own motion says a pair may come, when a third body strikes one of them."""
+    """[m]: how much nearer than its own motion says a pair may come, when a third body strikes one of them."""
     return bounds.farthest_travel() + dt * NEAR_SPEED
 
 
 class _AlignedBoxes(NamedTuple):
-    """Boxes along the world's axes."""
+    """Axis-aligned bounding boxes, with half extents and their travel in a step."""
 
     center: Array
     extent: Array
@@ -97,7 +106,7 @@ def _by_clusters(boxes: _AlignedBoxes, pairs: np.ndarray, cluster: np.ndarray, r
     """
     firsts = np.flatnonzero(np.diff(cluster[pairs], axis=0, prepend=-1).any(1))
     couples, of_run = np.unique(cluster[pairs[firsts]], axis=0, return_inverse=True)
-    # The margin covers rounding.
+    # The factor 2 covers rounding.
     is_near = ~(boxes.around(cluster).between(couples) > 2 * allowance)
     runs = np.c_[firsts, np.append(firsts[1:], len(pairs)), of_run.ravel()].astype(np.int32)
 
@@ -118,7 +127,7 @@ def _by_clusters(boxes: _AlignedBoxes, pairs: np.ndarray, cluster: np.ndarray, r
 
 
 def _clearance(bounds: Bounds, pairs: Index, on_plane: bool) -> Array:
-    """A closer bound, from the axes of the two boxes."""
+    """A tighter lower bound on the gap, by the separating axis test on the face normals of the two OBBs."""
     first, second = (take(bounds, pairs[:, side]) for side in (0, 1))
     offset, closing = second.center - first.center, second.shift - first.shift
     cosines = jnp.abs(dot(first.axes[:, :, None], second.axes[:, None]))

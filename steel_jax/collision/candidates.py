@@ -1,4 +1,7 @@
-"""Every point at which shapes might touch in this step, found here or given."""
+"""Candidate contacts: every point at which shapes might touch in this step.
+
+`collide` runs the broad and narrow phases, and `given` takes the user's contacts instead.
+"""
 
 import itertools
 from collections.abc import Callable
@@ -11,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from steel_jax.collision import broad_phase, convex_pairs, materials, pairs, turning
-from steel_jax.collision.convex_manifold import Scope
+from steel_jax.collision.convex_manifold import SearchLimits
 from steel_jax.collision.geom import Manifold
 from steel_jax.collision.ordering import compacted
 from steel_jax.collision.pieces import as_convex, pieces_of, placed
@@ -29,12 +32,18 @@ from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import dot, norm, reject, vector
 
 MOST_POINTS = 16
-"""Of one pair."""
-FEW_DEAR_PAIRS, FEW_CHEAP_PAIRS = 6, 144
-"""Up to so many pairs of one formula have no broad phase."""
+"""An upper bound on the contacts of one pair, which spaces their `ContactPoints.order`."""
+FEW_COSTLY_PAIRS, FEW_CHEAP_PAIRS = 6, 144
+"""Up to this many pairs of one formula skip the broad phase."""
+COSTLY_EXCESS, CHEAP_EXCESS = 1.5, 6
+"""A formula's pairs are cut to the budget only if there are more than this many times as many."""
+LEAST_GJK_BUDGET, LEAST_FORMULA_BUDGET = 32, 24
+"""The budget of pairs grows with the contact capacity, from these."""
 
 
 class Candidates(NamedTuple):
+    """The padded contact points from which `selection.select` fills the contact slots."""
+
     parts: list[ContactPoints]
     """[point] where the shapes are the same in every world, and [pair, point] after a broad phase."""
     sides: Sides
@@ -43,19 +52,21 @@ class Candidates(NamedTuple):
     crowded: Array | bool = False
     """Whether the broad phase had no room for a pair that may touch, or a shape none for a contact with a terrain."""
     finish: Callable[[ContactPoints, Array], ContactPoints] = lambda points, places: points
-    """Gives the points chosen from these `places` the derivatives that searched ones lack, and allows for turning."""
+    """Gives the points chosen from these `places` the derivatives that GJK's lack, and allows for rotation."""
     horizon: Array | None = None
-    """If given, how far a contact at rest is looked for. `select` adds what motion and blows can close."""
+    """[m]: if given, how far a contact at rest is looked for. `select` adds what motion can close."""
 
     @property
     def points(self) -> ContactPoints:
+        """[point]: all the parts, concatenated."""
         return _joined([_flat([part]) if part.gap.ndim == 2 else part for part in self.parts])
 
     def within(self, gap: float) -> "Candidates":
+        """These candidates, of which only those with at most this `gap` [m] stay valid."""
         return self._replace(parts=[part._replace(valid=part.valid & (part.gap <= gap)) for part in self.parts])
 
     def speeds(self, motion: Motion) -> tuple[Array, Array]:
-        """[point]: how fast each gap opens, and the whole speed of one side against the other."""
+        """[point] in m/s: how fast each gap opens, and the magnitude of the relative velocity."""
 
         def of(part: ContactPoints) -> tuple[Array, Array]:
             velocity = self.sides.relative(motion, part)
@@ -67,15 +78,15 @@ class Candidates(NamedTuple):
 def pair_budget(topology: Topology, group: pairs.Group) -> int | None:
     """How many of a group's pairs reach the narrow phase, or None for all without a broad phase."""
     if isinstance(group.method, pairs.ConvexAgainst):
-        return min(max(4 * topology.contact_capacity // 3, 32), len(group.pairs))
+        return min(max(4 * topology.contact_capacity // 3, LEAST_GJK_BUDGET), len(group.pairs))
     if pieces_of(topology).kind[group.pairs[0, 0]] == Kind.PLANE:
         return None
     # A formula of one or two points costs less than a test of boxes.
-    dear, count = group.method.points > 2, len(group.pairs)
-    budget = max(topology.contact_capacity // (2 if dear else 1), 24)
-    if count <= (FEW_DEAR_PAIRS if dear else FEW_CHEAP_PAIRS):
+    costly, count = group.method.points > 2, len(group.pairs)
+    budget = max(topology.contact_capacity // (2 if costly else 1), LEAST_FORMULA_BUDGET)
+    if count <= (FEW_COSTLY_PAIRS if costly else FEW_CHEAP_PAIRS):
         return None
-    return budget if count > (1.5 if dear else 6) * budget else count
+    return budget if count > (COSTLY_EXCESS if costly else CHEAP_EXCESS) * budget else count
 
 
 def _joined(parts: list[Any]) -> Any:
@@ -108,9 +119,9 @@ def _with_margins(model: Model, shapes: Index, manifold: Manifold, reach: Array)
 def collide(
     model: Model, frames: Frames, motion: Motion, dt: Array, farther: float = 0.0, *, swept: bool = False
 ) -> Candidates | None:
-    """The contacts that may act within `dt` of the bodies' `motion`, or `farther`. None if there is no pair.
+    """The contacts that may act within `dt` of the bodies' `motion`, or `farther` [m]. None if there is no pair.
 
-    A shape looks as far as its `shape_gap`. If `swept`, it looks as far as its own motion or a blow can take it.
+    A shape looks as far as its `shape_gap`. If `swept`, it looks as far as its own motion or an impact can take it.
     """
     topology, pieces = model.topology, pieces_of(model.topology)
     if not len(pieces.pairs):
@@ -149,8 +160,8 @@ def collide(
             chex.assert_tree_shape_prefix(found, (len(chosen), group.method.points))
         else:
             size = size.min(1) if group.method is pairs.ConvexAgainst.CONVEX else size[:, 1]
-            scope = Scope(size, within, within * swept)
-            kept, left_out = convex_pairs.find(fixed_model, fixed_geoms, fixed_shapes, group, chosen, filled, scope)
+            limits = SearchLimits(size, within, within * swept)
+            kept, left_out = convex_pairs.find(fixed_model, fixed_geoms, fixed_shapes, group, chosen, filled, limits)
             features.append(kept)
             crowded |= left_out
             found = choose(filled, kept.contacts.manifold, jax.tree.map(jnp.zeros_like, kept.contacts.manifold))
@@ -204,6 +215,7 @@ def collide(
 
 
 def given(model: Model, frames: Frames, contacts: Contacts) -> Candidates:
+    """Candidates from `contacts` in Newton's layout, whose points are in their bodies' frames."""
     topology = model.topology
     named = lax.stop_gradient(jnp.stack([contacts.shape0, contacts.shape1], 1)).astype(jnp.int32)
     known = jnp.all((named >= 0) & (named < topology.shape_count), 1)

@@ -1,4 +1,7 @@
-"""The pairs that have no formula: a search without derivatives, and then exact contacts for those that are kept."""
+"""The convex narrow phase, for pairs that have no closed formula.
+
+`find` runs GJK and builds manifolds, without derivatives. `exact` then refines the points that were selected.
+"""
 
 from typing import NamedTuple
 
@@ -9,7 +12,7 @@ from jax import Array, lax
 
 from steel_jax.collision import convex_manifold, gjk
 from steel_jax.collision.convex import Convex, FeatureIds
-from steel_jax.collision.convex_manifold import FeatureManifold, Scope
+from steel_jax.collision.convex_manifold import FeatureManifold, SearchLimits
 from steel_jax.collision.geom import Geom, Manifold
 from steel_jax.collision.pairs import ConvexAgainst, Group, grouped
 from steel_jax.collision.pieces import pieces_of
@@ -25,25 +28,32 @@ from steel_jax.math.indexing import Index, choose, take
 from steel_jax.math.vectors import matvec_transposed, norm
 
 _SURFACES = {ConvexAgainst.HFIELD: hfield, ConvexAgainst.MESH: mesh}
+MOST_GAP_CHANGE, MOST_SHIFT = 5e-3, 0.2
+"""Fractions of the smaller shape's size: a refinement that changes a gap or moves a point by more is discarded."""
 
 
 class Features(NamedTuple):
-    """Per searched point: all that `exact` needs."""
+    """Per contact point: all that `exact` needs."""
 
     pieces: Array
+    """[point, 2]"""
     size: Array
+    """[point]: see `SearchLimits.size`."""
     contacts: FeatureManifold
 
 
 def terrain_points(topology: Topology, group: Group) -> int:
-    """A loose body can lie on a terrain all along its length. Links hold each other up, and are many."""
+    """The contacts that each pair of a group may have with a terrain.
+
+    A free body can lie on a terrain all along its length. Links hold each other up, and are many, so they get fewer.
+    """
     pieces, lying = pieces_of(topology), group.pairs[:, 1]
-    loose = np.isin(topology.shape_body[pieces.shape[lying]], tree_of(topology).free_bodies)
-    return MANY_POINTS if np.any(loose & ~pieces.are(Kind.SPHERE)[lying]) else FEW_POINTS
+    free = np.isin(topology.shape_body[pieces.shape[lying]], tree_of(topology).free_bodies)
+    return MANY_POINTS if np.any(free & ~pieces.are(Kind.SPHERE)[lying]) else FEW_POINTS
 
 
 def find(
-    model: Model, geoms: Geom, shapes: Convex, group: Group, pairs: Index, filled: Index, scope: Scope
+    model: Model, geoms: Geom, shapes: Convex, group: Group, pairs: Index, filled: Index, limits: SearchLimits
 ) -> tuple[Features, Array]:
     """[pair, point]: the contacts of the `filled` pairs, and whether any lacked room.
 
@@ -51,9 +61,9 @@ def find(
     """
     pieces = pieces_of(model.topology)
 
-    def one_pair(item: tuple[Array, Scope]) -> tuple[FeatureManifold, Array]:
-        pair, scope = item
-        (size, within, travel), crowded = scope, jnp.array(False)
+    def one_pair(item: tuple[Array, SearchLimits]) -> tuple[FeatureManifold, Array]:
+        pair, limits = item
+        (size, within, travel), crowded = limits, jnp.array(False)
         first, second = (
             take(
                 shapes._replace(vertices=shapes.vertices[:, : pieces.vertex_count[group.pairs[:, side]].max()]),
@@ -61,7 +71,7 @@ def find(
             )
             for side in (0, 1)
         )
-        # Rounding grows with the distance from the origin, so the second piece stands there.
+        # Rounding grows with the distance from the origin, so the second piece is moved there.
         origin = second.position
         first, second = (shape._replace(position=shape.position - origin) for shape in (first, second))
         ground = take(geoms, pair[0])._replace(position=first.position)
@@ -70,7 +80,7 @@ def find(
         elif group.method is ConvexAgainst.CONVEX:
             closest = gjk.closest(first, second, size, within)
             if pieces.are(Kind.SPHERE)[group.pairs[:, 0]].all():
-                found = convex_manifold.of_ball(first, second, closest)
+                found = convex_manifold.of_sphere(first, second, closest)
             else:
                 found = when_busy(
                     closest.gap < within, lambda: convex_manifold.between(first, second, closest, size, travel)
@@ -79,24 +89,27 @@ def find(
             surface = _SURFACES[group.method]  # type: ignore[index]
             number = take(jnp.asarray(pieces.shape), pair[0])
             found, crowded = on_terrain(
-                surface, model, number, ground, second, scope, terrain_points(model.topology, group)
+                surface, model, number, ground, second, limits, terrain_points(model.topology, group)
             )
         center, normal, gap, valid = found.manifold
         return found._replace(manifold=Manifold(center + origin, normal, gap, valid & (gap < within))), crowded
 
-    scope = scope._replace(within=jnp.where(filled, scope.within, -jnp.inf))
-    found, crowded = map_filled(one_pair, (pairs, scope), jnp.asarray(filled))
+    limits = limits._replace(within=jnp.where(filled, limits.within, -jnp.inf))
+    found, crowded = map_filled(one_pair, (pairs, limits), jnp.asarray(filled))
     count = found.manifold.gap.shape[1]
-    features = Features(jnp.repeat(pairs[:, None], count, 1), jnp.repeat(scope.size[:, None], count, 1), found)
+    features = Features(jnp.repeat(pairs[:, None], count, 1), jnp.repeat(limits.size[:, None], count, 1), found)
     return features, jnp.any(crowded & filled)
 
 
 def exact(model: Model, geoms: Geom, shapes: Convex, features: Features) -> tuple[Manifold, Array | None]:
-    """The searched points with their derivatives, and the velocity of the first piece's surface at each."""
+    """The points of `features` with their derivatives, and the first piece's surface velocity [point, 3].
+
+    The velocity is in world axes. It is None unless a mesh has moving vertices.
+    """
     topology, pieces = model.topology, pieces_of(model.topology)
     (rough, *ids), pair = features.contacts, features.pieces
-    ridge, spot = (FeatureIds.unpacked(x, features.size.dtype) for x in ids)
-    vertices = jnp.stack([ridge.vertex, spot.vertex], 1)
+    normal_ids, point_ids = (FeatureIds.unpacked(x, features.size.dtype) for x in ids)
+    vertices = jnp.stack([normal_ids.vertex, point_ids.vertex], 1)
     count = shapes.vertices.shape[1]
     cores = take(shapes.vertices.reshape(-1, 3), pair[:, None, :, None] * count + jnp.clip(vertices, 0, count - 1))
     on_first, kind = cores[:, :, 0], take(pieces.kind.astype(np.int32), pair[:, 0])
@@ -115,15 +128,17 @@ def exact(model: Model, geoms: Geom, shapes: Convex, features: Features) -> tupl
     if all(
         group.method is ConvexAgainst.PLANE for group in grouped(topology) if isinstance(group.method, ConvexAgainst)
     ):
-        center, normal, gap, weights = jax.vmap(refine_on_plane)(sides, cores, spot)
+        center, normal, gap, weights = jax.vmap(refine_on_plane)(sides, cores, point_ids)
     else:
-        center, normal, gap, weights = jax.vmap(refine)(sides, cores, ridge, spot, normal, size)
-    # Where features all but coincide the formulas can stray, and the search's own figures stand.
-    trusted = (jnp.abs(gap - rough.gap) < 5e-3 * size) & (norm(center + origin - rough.center) < 0.2 * size)
+        center, normal, gap, weights = jax.vmap(refine)(sides, cores, normal_ids, point_ids, normal, size)
+    # Where features nearly coincide the refinement is ill-conditioned, and GJK's own result is kept.
+    trusted = (jnp.abs(gap - rough.gap) < MOST_GAP_CHANGE * size) & (
+        norm(center + origin - rough.center) < MOST_SHIFT * size
+    )
     manifold = choose(trusted & rough.valid, Manifold(center + origin, normal, gap, rough.valid), rough)
     if not topology.mesh_velocity_count:
         return manifold, None
-    corners = spot.vertex[:, 0]
+    corners = point_ids.vertex[:, 0]
     moves = (kind == Kind.MESH) & (corners[:, 0] < topology.mesh_velocity_count)
     local = matvec_transposed(
         take(model.mesh_velocity, jnp.clip(corners, 0, topology.mesh_velocity_count - 1)), weights

@@ -11,7 +11,10 @@ from steel_jax.data.topology import ShapeType as Kind
 from steel_jax.math.indexing import min_at
 from steel_jax.math.vectors import norm
 
-ENDLESS = 1e6
+INFINITE_RADIUS = 1e6
+"""[m]: a finite stand-in for the size of planes, height fields and the world."""
+LEAST_RADIUS = 1e-4
+"""[m]: Steel's least radius of a body, which keeps tolerances above 0."""
 
 
 def _by_kind(model: Model, values: dict[tuple[Kind, ...], Any], default: Array) -> Array:
@@ -21,33 +24,33 @@ def _by_kind(model: Model, values: dict[tuple[Kind, ...], Any], default: Array) 
 
 
 def outer_radius(model: Model) -> Array:
-    """[shape]: Newton's `shape_collision_radius`."""
+    """[shape] in m: the radius of a bounding sphere, as Newton's `shape_collision_radius`."""
     scale = jnp.abs(model.shape_scale)
     radii: dict[tuple[Kind, ...], Any] = {
         (Kind.SPHERE,): scale[:, 0],
         (Kind.CAPSULE, Kind.CYLINDER, Kind.CONE): scale[:, 0] + scale[:, 1],
         (Kind.BOX,): norm(scale),
         (Kind.ELLIPSOID,): scale.max(1),
-        (Kind.PLANE, Kind.HFIELD): ENDLESS,
+        (Kind.PLANE, Kind.HFIELD): INFINITE_RADIUS,
     }
     return _by_kind(model, radii, norm(scale * model.topology.shape_mesh_extent))
 
 
 def inner_radius(model: Model) -> Array:
-    """[shape]: half the least thickness."""
+    """[shape] in m: half the least thickness."""
     scale = jnp.abs(model.shape_scale)
     radii: dict[tuple[Kind, ...], Any] = {
         (Kind.SPHERE, Kind.CAPSULE): scale[:, 0],
         (Kind.CYLINDER, Kind.CONE): scale[:, :2].min(1),
         (Kind.BOX, Kind.ELLIPSOID): scale.min(1),
-        (Kind.PLANE, Kind.HFIELD): ENDLESS,
+        (Kind.PLANE, Kind.HFIELD): INFINITE_RADIUS,
     }
     return _by_kind(model, radii, jnp.min(scale * model.topology.shape_mesh_extent, 1))
 
 
 def body_radius(model: Model) -> Array:
-    """[body + 1]: the ball about each body's origin that holds its shapes. The world's is endless."""
+    """[body + 1] in m: the radius of the sphere about each body's origin that holds its shapes."""
     topology = model.topology
     reach = outer_radius(model) + lax.stop_gradient(norm(model.shape_transform[:, :3]))
-    least = jnp.append(jnp.full(topology.body_count, 1e-4, reach.dtype), ENDLESS)
-    return -min_at(-least, topology.shape_body % len(least), -jnp.minimum(reach, ENDLESS))
+    least = jnp.append(jnp.full(topology.body_count, LEAST_RADIUS, reach.dtype), INFINITE_RADIUS)
+    return -min_at(-least, topology.shape_body % len(least), -jnp.minimum(reach, INFINITE_RADIUS))

@@ -9,7 +9,7 @@ from steel_jax.math.vectors import matvec, matvec_transposed
 
 
 class Geom(NamedTuple):
-    """A placed shape. Capsules and cylinders lie along their z axis, which is also a plane's normal."""
+    """A shape with its pose in the world. Capsules and cylinders lie along their z axis, which is a plane's normal."""
 
     position: Array
     axes: Array
@@ -18,15 +18,17 @@ class Geom(NamedTuple):
     """Newton's: half extents of a box; radius and half height of a round shape."""
 
     def local(self, point: Array) -> Array:
+        """World points [..., 3] in the shape's frame."""
         return matvec(self.axes, point - self.position)
 
     def direction(self, local: Array) -> Array:
+        """Vectors [..., 3] of the shape's frame, in world axes."""
         return matvec_transposed(self.axes, local)
 
     def covers(self, local: Array, radius: Array | float) -> Array:
-        """Whether balls at `local` [point, 3] reach over this plane, which is endless if it has no size."""
-        endless = (self.scale[0] <= 0) | (self.scale[1] <= 0)
-        return endless | jnp.all(jnp.abs(local[:, :2]) <= 0.5 * self.scale[:2] + radius, -1)
+        """Whether spheres at `local` [point, 3] reach over this plane, which is infinite if it has no size."""
+        infinite = (self.scale[0] <= 0) | (self.scale[1] <= 0)
+        return infinite | jnp.all(jnp.abs(local[:, :2]) <= 0.5 * self.scale[:2] + radius, -1)
 
     def ends(self) -> Array:
         """[2, 3]: the ends of a capsule's or cylinder's axis."""
@@ -34,21 +36,22 @@ class Geom(NamedTuple):
 
 
 class Manifold(NamedTuple):
-    """A fixed number of contact points of one pair."""
+    """A contact manifold: a fixed number of contact points of one pair, in the world frame."""
 
     center: Array
     """[point, 3]: half way between the surfaces."""
     normal: Array
     """[point, 3], from the first shape to the second."""
     gap: Array
-    """[point], negative inside."""
+    """[point] in m, negative in penetration."""
     valid: Array
+    """[point]: False for padding."""
 
 
-def of_balls(
+def of_spheres(
     centers: Array, radius: Array | float, distance: Array, normal: Array, valid: Array | bool = True
 ) -> Manifold:
-    """Balls of the second shape, whose `centers` are `distance` along `normal` from the first's surface."""
+    """The contacts of spheres of the second shape, whose `centers` are `distance` along `normal` from the first."""
     gap = distance - radius
     normal = jnp.broadcast_to(normal, centers.shape)
     return Manifold(

@@ -70,7 +70,7 @@ def friction(model: Model, shapes: Index) -> tuple[Array, Array]:
 
 
 def margin(model: Model, shapes: Index) -> Array:
-    """[point]: how far apart the two surfaces rest."""
+    """[point] in m: the distance at which the surfaces of `shapes` [point, 2] rest."""
     return _overridden(model.topology, shapes, take(model.shape_margin, shapes).sum(1), model.pair_margin)
 
 
@@ -82,7 +82,7 @@ def widest_margin(model: Model) -> Array:
 
 
 def with_surface_velocity(model: Model, frames: Frames, points: ContactPoints) -> ContactPoints:
-    """`points`, drifting as the surfaces of their shapes move over them."""
+    """`points`, with the shapes' surface velocities, as of a conveyor belt, added to their `drift`."""
     if model.shape_surface_velocity is None:
         return points
     poses, own = shape_poses(model, frames), model.shape_surface_velocity

@@ -17,6 +17,7 @@ COUNTED = 128
 SCANNED = 48
 """The longest that is searched by comparing with every entry."""
 BISECTIONS = 20
+"""The most halvings of the threshold in `_least`. Scores that are still not told apart count as ties."""
 
 
 def argsort(x: Array) -> Array:
@@ -29,7 +30,7 @@ def argsort(x: Array) -> Array:
 
 
 def radix_argsort(keys: Array, below: int) -> Array:
-    """A stable `jnp.argsort` of a vector of integers from 0 to `below` - 1."""
+    """A stable `jnp.argsort` of a vector of integers from 0 to `below` - 1, by radix sort."""
     if len(keys) <= COUNTED:
         return argsort(keys)
     bits, order = (below - 1).bit_length(), counter(len(keys))
@@ -74,7 +75,7 @@ class _Bracket(NamedTuple):
     high: Array
     taken: Array
     """How many scores are below `low`."""
-    turns: Array
+    iterations: Array
 
 
 def lowest(score: Array, usable: Index, count: int) -> tuple[Array, Array, Array]:
@@ -109,12 +110,12 @@ def _least(score: Array, usable: Array, count: int) -> Array:
         middle = 0.5 * (now.low + now.high)
         under = below(middle)
         low, high, taken = choose(under <= count, (middle, now.high, under), (now.low, middle, now.taken))
-        return _Bracket(low, high, taken, now.turns + 1)
+        return _Bracket(low, high, taken, now.iterations + 1)
 
     top, zero = jnp.max(jnp.where(usable, score, -jnp.inf)), jnp.zeros((), score.dtype)
     crowded = below(jnp.inf) > count
     low, high, taken, _ = while_busy(
-        lambda now: crowded & (now.taken < count) & (now.turns < BISECTIONS),
+        lambda now: crowded & (now.taken < count) & (now.iterations < BISECTIONS),
         halve,
         _Bracket(jnp.min(score), top, zero, zero),
     )

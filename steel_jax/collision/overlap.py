@@ -1,4 +1,4 @@
-"""The corners of the overlap of two convex polygons, seen along a normal. It has no derivative.
+"""The vertices of the intersection of two convex polygons, projected along a normal. It has no derivative.
 
 A point is (x, y, height). A polygon may repeat its vertices, and so be a segment or a point.
 """
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from steel_jax.collision.simplex import LEAST_ASPECT
 from steel_jax.math.indexing import argmin, choose, pick
 from steel_jax.math.vectors import dot, left, matvec, matvec_transposed, norm, safe_divide
 
@@ -22,8 +23,8 @@ class Corners(NamedTuple):
 
     point: Array
     """[corner, 3], on the upper polygon."""
-    rise: Array
-    """From the lower polygon to the upper."""
+    separation: Array
+    """[corner]: the height of the upper polygon over the lower."""
     exists: Array
     features: Array
     """[corner]: its row of `feature_table`."""
@@ -44,11 +45,11 @@ def feature_table(lower: int, upper: int) -> np.ndarray:
     return np.array(rows, np.int32)
 
 
-def _duals(edges: Array) -> Array:
-    """[triangle, 2, 2]: what takes an offset to its weights on two `edges`, or on the longer if they span no area."""
+def _dual_basis(edges: Array) -> Array:
+    """[triangle, 2, 2]: from an offset to its coordinates on two `edges`, or on the longer if they are collinear."""
     first, second = jnp.unstack(edges, axis=1)
     area, squares = dot(left(first), second), dot(edges, edges)
-    has_area = jnp.abs(area) > 1e-5 * squares.max(1) + 1e-12
+    has_area = jnp.abs(area) > LEAST_ASPECT * squares.max(1) + 1e-12
     longer = (squares[:, :1] >= squares[:, 1:]) == np.array([True, False])
     duals = choose(has_area, jnp.stack([-left(second), left(first)], 1), choose(longer, edges, 0.0))
     return duals * safe_divide(1.0, jnp.where(has_area, area, squares.max(1)), 1e-16)[:, None, None]
@@ -58,7 +59,7 @@ def _over(points: Array, polygon: Array, tolerance: Array) -> tuple[Array, Array
     """The polygon's height at each point, whether that is within it, and in which triangle of its fan."""
     edges = jnp.stack([polygon[1:-1], polygon[2:]], 1) - polygon[0]
     offset = (points - polygon[0])[:, None, :2]
-    weights = matvec(_duals(edges[..., :2]), offset)
+    weights = matvec(_dual_basis(edges[..., :2]), offset)
     inside = jnp.maximum(weights, 0)
     found = matvec_transposed(edges, inside * (1 / (inside.sum(-1) + jnp.maximum(1 - weights.sum(-1), 0)))[..., None])
     miss = dot(found[..., :2] - offset, found[..., :2] - offset)
@@ -87,7 +88,7 @@ def _crossings(lower: Array, upper: Array) -> list[Corners]:
 
 
 def overlap(lower: Array, upper: Array, tolerance: Array) -> Corners:
-    """A vertex counts as over the other polygon if it is within `tolerance` of that."""
+    """The `Corners` of two polygons [vertex, 3]. A vertex within `tolerance` of the other counts as over it."""
     (above, *of_lower), (below, *of_upper) = _over(lower, upper, tolerance), _over(upper, lower, tolerance)
     parts = [
         Corners(jnp.concatenate([lower[:, :2], above[:, None]], 1), above - lower[:, 2], *of_lower),

@@ -1,4 +1,4 @@
-"""Which function serves which pair of shape kinds."""
+"""The narrow phase's dispatch table: which function serves which pair of shape kinds."""
 
 import enum
 from collections.abc import Callable
@@ -16,8 +16,10 @@ from steel_jax.data.topology import Topology
 
 
 class Formula(NamedTuple):
+    """A closed formula for one pair of shape kinds."""
+
     function: Callable[..., Manifold]
-    """Takes two `Geom`s."""
+    """Takes two `Geom`s, and gives a manifold of `points` contacts."""
     points: int
     sweeps: bool = False
     """Whether it also takes how far they may travel towards each other."""
@@ -39,7 +41,7 @@ FORMULAS = {
 
 
 class ConvexAgainst(enum.Enum):
-    """The pairs with no formula, by what the second piece, a convex one, meets."""
+    """The pairs of the convex narrow phase, by the kind of the first piece. The second is convex."""
 
     PLANE = Kind.PLANE
     HFIELD = Kind.HFIELD
@@ -52,6 +54,8 @@ CONVEX_KINDS = (Kind.SPHERE, Kind.CAPSULE, Kind.ELLIPSOID, Kind.CYLINDER, Kind.C
 
 
 class Group(NamedTuple):
+    """The pairs that one method serves."""
+
     method: Formula | ConvexAgainst
     pairs: np.ndarray
     """[pair, 2]: pieces, in the order that the method takes."""
@@ -60,19 +64,19 @@ class Group(NamedTuple):
 
 
 def method_for(kinds: tuple[Kind, Kind]) -> Formula | ConvexAgainst | None:
-    """For pieces in this order."""
+    """The method that takes pieces of these `kinds` in this order, or None."""
     if kinds in FORMULAS:
         return FORMULAS[kinds]
     if kinds[::-1] in FORMULAS or kinds[1] not in CONVEX_KINDS:
         return None
     if kinds[0] in CONVEX_KINDS:
         return ConvexAgainst.CONVEX if CONVEX_KINDS.index(kinds[0]) <= CONVEX_KINDS.index(kinds[1]) else None
-    return next((search for search in ConvexAgainst if search.value == kinds[0] != Kind.NONE), None)
+    return next((method for method in ConvexAgainst if method.value == kinds[0] != Kind.NONE), None)
 
 
 @lru_cache(maxsize=64)
 def grouped(topology: Topology) -> list[Group]:
-    """The model's pairs by method. The searches come first."""
+    """The model's pairs by method. Those of the convex narrow phase come first."""
     pieces = pieces_of(topology)
     bare = np.isin(topology.shape_type, (Kind.MESH, Kind.CONVEX_MESH, Kind.HFIELD)) & (topology.shape_terrain < 0)
     bare[topology.hull_shape] = False

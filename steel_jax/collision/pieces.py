@@ -31,7 +31,7 @@ _CORES = {
 
 
 CLUSTERED = 8
-"""Free bodies in a cluster."""
+"""The free bodies in one cluster of the broad phase."""
 
 
 class Pieces:
@@ -43,12 +43,12 @@ class Pieces:
         self.hulls = np.flatnonzero(np.isin(topology.hull_shape, colliding))
         self.shape = np.concatenate([whole, topology.hull_shape[self.hulls]]).astype(np.int32)
         self.kind = np.concatenate([topology.shape_type[whole], np.full(len(self.hulls), Kind.CONVEX_MESH)])
-        self.yields = tree_of(topology).body_yields[topology.shape_body[self.shape]]
         tree, body = tree_of(topology), topology.shape_body[self.shape]
-        loose = np.where(
+        self.yields = tree.body_yields[body]
+        outside_trees = np.where(
             body < 0, -1 - np.arange(len(body)), topology.body_count + tree.free_body_index[body] // CLUSTERED
         )
-        owner = np.where(np.isin(body, tree.bodies), tree.body_root[body], loose)
+        owner = np.where(np.isin(body, tree.bodies), tree.body_root[body], outside_trees)
         self.cluster = np.unique(owner, return_inverse=True)[1]
         """[piece]: pieces that likely stay together share a number: those of a tree, or of a few free bodies."""
         allowed = np.zeros((topology.shape_count,) * 2, bool)
@@ -66,6 +66,7 @@ class Pieces:
         vars(self).update(narrowed(vars(self)))
 
     def are(self, *kinds: Kind) -> np.ndarray:
+        """[piece]: whether each is of one of `kinds`."""
         return np.isin(self.kind, kinds)
 
 
@@ -80,17 +81,18 @@ def _core(topology: Topology, shape: int) -> np.ndarray:
 
 @functools.lru_cache(maxsize=64)
 def pieces_of(topology: Topology) -> Pieces:
+    """The `Pieces` of a topology, cached."""
     return Pieces(topology)
 
 
 def placed(model: Model, frames: Frames) -> Geom:
-    """[piece]"""
+    """[piece]: each one's pose in the world, and its scale."""
     poses, scale = take((shape_poses(model, frames), model.shape_scale), pieces_of(model.topology).shape)
     return Geom(poses.position, transpose(rotations.to_matrix(poses.rotation)), scale)
 
 
 def as_convex(model: Model, geoms: Geom) -> Convex:
-    """[piece]: the pieces, placed as `geoms`, in the form that the search takes."""
+    """[piece]: the pieces, placed as `geoms`, in the form that GJK takes."""
     pieces, scale = pieces_of(model.topology), geoms.scale
     hulls = model.hull_vertices[pieces.hulls]
     spare = pieces.cores.shape[1] - hulls.shape[1]
@@ -105,5 +107,5 @@ def as_convex(model: Model, geoms: Geom) -> Convex:
         vertices=cores * choose(pieces.are(Kind.PLANE), 1.0, stretch)[:, None],
         semi_axes=choose(pieces.are(Kind.CYLINDER, Kind.CONE), disc, scale * pieces.are(Kind.ELLIPSOID)[:, None]),
         radius=scale[:, 0] * pieces.are(Kind.SPHERE, Kind.CAPSULE),
-        pointed=jnp.asarray(pieces.are(Kind.CONE)),
+        is_cone=jnp.asarray(pieces.are(Kind.CONE)),
     )

@@ -22,15 +22,16 @@ class ContactPoints(NamedTuple):
     bodies: Index
     """[point, 2], with the world as the last body."""
     center: Array
+    """[point, 3]: half way between the surfaces. `normal`, `gap` and `valid` are as in `Manifold` too."""
     normal: Array
     gap: Array
     valid: Array
     order: Index
     """[point]: the sweep takes lower numbers first."""
     slide: Array | None
-    """[point, 3]: the sideways offset of side 1's witness from side 0's. Fresh contacts have none."""
+    """[point, 3]: the tangential offset of side 1's witness point from side 0's. New contacts have none."""
     drift: Array | None = None
-    """[point, 3]: how side 1's surface moves over its body, less the same of side 0."""
+    """[point, 3] in m/s: side 1's surface velocity relative to its body, less the same of side 0."""
     identity: Array | None = None
     """[point]: for given contacts, as in `Contacts`, and so is `match`."""
     match: Array | None = None
@@ -38,6 +39,7 @@ class ContactPoints(NamedTuple):
     """[point, 3]: a given contact's stiffness, damping and factor on friction."""
 
     def witness(self, side: int) -> Array:
+        """[point, 3]: the witness points on the surface of `side`, which is 0 or 1."""
         apart = self.gap[:, None] * self.normal + (0 if self.slide is None else self.slide)
         return self.center + (side - 0.5) * apart
 
@@ -48,12 +50,12 @@ class Sides(NamedTuple):
     tree: tuple[int, ...]
     """The sides that can be a tree's link."""
     free: tuple[int, ...]
-    """The sides that can be a lone free body."""
+    """The sides that can be a free body."""
     bodies: tuple[int, ...]
     """The sides that can be anything but the world."""
 
     def relative(self, motion: Motion, points: ContactPoints, at: Array | None = None) -> Array:
-        """[point, 3]: side 1's motion less side 0's, at the witnesses or `at` given points."""
+        """[point, 3]: side 1's motion less side 0's, at the witness points or `at` given points."""
         parts = [
             (2 * side - 1) * take(motion, points.bodies[:, side]).at(points.witness(side) if at is None else at)
             for side in self.bodies
@@ -65,11 +67,13 @@ class Sides(NamedTuple):
         return self.relative(motion, points, at) + (0 if points.drift is None else points.drift)
 
     def relative_spin(self, motion: Motion, points: ContactPoints) -> Array:
+        """[point, 3]: side 1's angular motion less side 0's."""
         parts = [(2 * side - 1) * take(motion.angular, points.bodies[:, side]) for side in self.bodies]
         return sum(parts[1:], parts[0])
 
 
 def shape_bodies(topology: Topology) -> np.ndarray:
+    """[shape]: each one's body, with the world as the last body."""
     return (topology.shape_body % (topology.body_count + 1)).astype(np.int32)
 
 
@@ -91,7 +95,7 @@ def sides_among(topology: Topology, first: np.ndarray, second: np.ndarray) -> Si
 def oriented(
     topology: Topology, shapes: Index, manifold: Manifold, place: Index, count: int, **vectors: Any
 ) -> ContactPoints:
-    """Contacts of `shapes`, turned so that the earlier body is side 0, as are `vectors` from side 0 to side 1.
+    """Contacts of `shapes`, flipped so that the earlier body is side 0, as are `vectors` from side 0 to side 1.
 
     `place` is their order, below `count`. Steel takes the contacts of trees before those among free bodies.
     """

@@ -1,4 +1,4 @@
-"""Fill the contact slots with the candidates that are closest to acting."""
+"""Contact selection: fill the contact slots with the candidates that are closest to acting."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from steel_jax.math.vectors import clamp
 DISTANCE_STEP, DISTANCE_STEPS = 1e-4, 1 << 14
 """[m]: distant contacts are sorted by their gap in so many steps of this."""
 DEFLECTION = 0.5
-"""The part of a point's path that the solve may turn towards a contact, as when a joint meets its limit."""
+"""The fraction of a point's path that the solve may turn towards a contact, as when a joint meets its limit."""
 
 
 class Selection(NamedTuple):
@@ -32,14 +32,17 @@ class Selection(NamedTuple):
 
 
 def select(found: Candidates, predicted: Motion, dt: Array, capacity: int) -> Selection:
-    """The empty slots come first, and the others follow in the order of Steel's sweep."""
+    """Up to `capacity` candidates, by their gap after `dt` of the `predicted` motion.
+
+    The empty slots come first, and the others follow in the order of Steel's sweep.
+    """
     candidates = found.points
     fixed, dt = lax.stop_gradient((candidates, dt))
     travel, path = (dt * x for x in lax.stop_gradient(found.speeds(predicted)))
     ahead = fixed.gap + jnp.minimum(travel, 0)
     wanted = fixed.valid
     if found.horizon is not None:
-        # A blow moves what it strikes by as much as the two would have overlapped.
+        # An impact moves what it strikes by as much as the two would have overlapped.
         wanted &= ahead < found.horizon + DEFLECTION * path + jnp.max(jnp.where(wanted, -ahead, 0), initial=0)
     count, order = min(capacity, len(ahead)), candidates.order
     if found.horizon is not None and isinstance(order, np.ndarray):
@@ -51,9 +54,9 @@ def select(found: Candidates, predicted: Motion, dt: Array, capacity: int) -> Se
         key = jnp.asarray(order) + (DISTANCE_STEPS + 1)
         if found.horizon is None:
             # Distant contacts lead, since they almost never act and the sweep can then skip them.
-            stir = jnp.max(jnp.where(fixed.valid, jnp.maximum(jnp.abs(travel), -fixed.gap), 0))
+            largest_motion = jnp.max(jnp.where(fixed.valid, jnp.maximum(jnp.abs(travel), -fixed.gap), 0))
             distance = clamp(ahead / DISTANCE_STEP, 0, DISTANCE_STEPS - 1).astype(jnp.int32)
-            key = jnp.where(ahead >= 2 * stir + dt * NEAR_SPEED, DISTANCE_STEPS - distance, key)
+            key = jnp.where(ahead >= 2 * largest_motion + dt * NEAR_SPEED, DISTANCE_STEPS - distance, key)
         places = take(places, radix_argsort(jnp.where(valid, take(key, places), 0), found.orders + DISTANCE_STEPS + 1))
     places = jnp.where(valid, places, 0)
 

@@ -1,4 +1,4 @@
-"""The point of a few points' span or hull that is nearest to the origin."""
+"""GJK's distance subalgorithm: the point of a simplex that is nearest to the origin."""
 
 import itertools
 
@@ -13,15 +13,22 @@ _FACES = np.array(list(itertools.combinations(range(4), 3)), np.int32)
 _EDGES = np.array([(i, j, j) for i, j in itertools.combinations(range(4), 2)], np.int32)
 _FACE_EDGES = np.array([(0, 1, 3), (0, 2, 4), (1, 2, 5), (3, 4, 5)], np.int32)
 
+LEAST_ASPECT = 1e-5
+"""A triangle whose height is a smaller fraction of its length is degenerate."""
+FACE_PREFERENCE = 0.99999
+"""A face wins a tie with an edge: close to a face, its normal has less rounding in it than the nearest point has."""
+MAGNIFY = 1e6
+"""It keeps a tiny direction above the length that `unit` takes for zero."""
 
-def has_area(first: Array, second: Array, least: float = 1e-5) -> Array:
+
+def has_area(first: Array, second: Array, least: float = LEAST_ASPECT) -> Array:
     """Whether two edges span a triangle whose height is `least` of its length."""
     area, longest = cross(first, second), jnp.maximum(dot(first, first), dot(second, second))
     return dot(area, area) > (least * longest) ** 2 + 1e-24
 
 
 def barycentric(points: Array) -> Array:
-    """[..., 3]: the weights of `points` [..., 3, 3] that come nearest, in the plane or line that they span."""
+    """[..., 3]: the barycentric coordinates of the origin's projection on the span of `points` [..., 3, 3]."""
     base, first, second = jnp.unstack(points, axis=-2)
     first, second = first - base, second - base
     area, flat = cross(first, second), has_area(first, second)
@@ -35,7 +42,10 @@ def barycentric(points: Array) -> Array:
 
 
 def nearest_feature(points: Array) -> tuple[Array, Array, Array]:
-    """Of the hull of four points: three that span its nearest feature, the way from there, and its distance."""
+    """The face, edge or vertex of the tetrahedron `points` [4, 3] that is nearest to the origin.
+
+    Returns three indices that span it, the unit direction from it to the origin, and its distance.
+    """
     start = points[_EDGES[:, 0]]
     lines = points[_EDGES[:, 1]] - start
     along = jnp.clip(safe_divide(-dot(start, lines), dot(lines, lines), 1e-24), 0, 1)
@@ -52,10 +62,9 @@ def nearest_feature(points: Array) -> tuple[Array, Array, Array]:
     heights = dot(points[_FACES[:, 0]], normals)
     squares = jnp.where(inside, heights * (heights / jnp.where(inside, dot(normals, normals), 1)), jnp.inf)
     corners, normal, height, square = pick((jnp.asarray(_FACES), normals, heights, squares), argmin(squares))
-    # Close to a face, its normal has less rounding in it than the nearest point has.
-    corners, way, square = choose(
-        0.99999 * square <= dot(nearest, nearest),
+    corners, direction, square = choose(
+        FACE_PREFERENCE * square <= dot(nearest, nearest),
         (corners, sign(height) * normal, square),
         (ends, nearest, dot(nearest, nearest)),
     )
-    return corners, unit(-1e6 * way), jnp.sqrt(square)
+    return corners, unit(-MAGNIFY * direction), jnp.sqrt(square)

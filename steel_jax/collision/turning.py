@@ -1,4 +1,4 @@
-"""Gaps that a turning shape closes sooner than its speed at the contact says."""
+"""A correction of speculative contacts for rotation, which can close a gap sooner than the contact's speed says."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +13,7 @@ from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import clamp, cross, dot, positive
 
 MARGIN = 1.25
-"""On the turn, for the thickness of the shapes."""
+"""A factor on the turn, which allows for the thickness of the shapes."""
 WIDEST_TURN = 1.4
 """[rad] in a step. At a right angle, nothing would be left of a gap."""
 SLOP = 5e-4
@@ -23,7 +23,7 @@ SLOP = 5e-4
 def with_arcs(topology: Topology, frames: Frames, motion: Motion, dt: Array, points: ContactPoints) -> ContactPoints:
     """`points` with their gaps shortened, so that no side overshoots what it swings towards.
 
-    A rod that turns by `a` in a step reaches a ball that is the angle `a` ahead. But the nearest point of the rod
+    A rod that turns by `a` in a step reaches a sphere that is the angle `a` ahead. But the nearest point of the rod
     travels only `a / tan(a)` of that gap. Against a plane, a point on an arc always arrives later, and needs nothing.
     """
     flat = topology.shape_type == Kind.PLANE

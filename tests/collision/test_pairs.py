@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 
 from steel_jax.adapters import model_from_newton
 from steel_jax.collision import convex_pairs, pairs
-from steel_jax.collision.convex_manifold import Scope
+from steel_jax.collision.convex_manifold import SearchLimits
 from steel_jax.collision.geom import Geom
 from steel_jax.collision.pieces import as_convex, pieces_of
 from steel_jax.data.topology import ShapeType as Kind
@@ -59,7 +59,7 @@ def search(method, only, pair, inputs):
     solids = jax.tree.map(lambda a, b: jax.vmap(jnp.where, (0, None, None))(is_first, a, b), *placed)
     group = next(group for group in pairs.grouped(model.topology) if group.method is method)
     shapes, size = as_convex(model, solids), jnp.full(1, 0.1, vertices.dtype)
-    fixed, scope = jax.lax.stop_gradient((model, solids, shapes)), Scope(size, size, 0 * size)
+    fixed, scope = jax.lax.stop_gradient((model, solids, shapes)), SearchLimits(size, size, 0 * size)
     found, _ = convex_pairs.find(*fixed, group, pair[None], jnp.ones(1, bool), scope)
     return convex_pairs.exact(model, solids, shapes, jax.tree.map(lambda x: x[0], found))[0]
 

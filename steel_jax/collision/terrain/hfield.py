@@ -10,6 +10,7 @@ from steel_jax.math.indexing import counter, take
 from steel_jax.math.vectors import safe_divide, vector
 
 SOLID_BELOW = True
+"""Whether everything under the surface is inside."""
 
 _AROUND = np.array(
     [
@@ -19,6 +20,8 @@ _AROUND = np.array(
     np.int32,
 )
 """[half of a cell, 6, 2]: the column and row of each of `Chunk.vertices`, from the cell's own."""
+_MOST_CELLS = 1e9
+"""A cell's coordinate is clipped to this, to fit in int32."""
 
 
 def _grid(model: Model, shape: Array) -> tuple[Array, Array, Array, Array]:
@@ -36,7 +39,7 @@ def _grid(model: Model, shape: Array) -> tuple[Array, Array, Array, Array]:
 
 
 def points(model: Model, shape: Array, vertices: Array) -> Array:
-    """[..., 3]: the numbered `vertices`, of a `shape` that broadcasts with them."""
+    """[..., 3]: the positions of the numbered `vertices` at scale 1, in the frame of `shape`, which broadcasts."""
     first, _, spacing, corner = _grid(model, shape)
     vertices, columns = (
         jnp.clip(vertices, 0, model.hfield_heights.size - 1),
@@ -48,7 +51,7 @@ def points(model: Model, shape: Array, vertices: Array) -> Array:
 
 
 def _cell_at(place: Array, cells: Array) -> Array:
-    return jnp.clip(jnp.floor(jnp.clip(place, -1, 1e9)).astype(jnp.int32), 0, cells - 1)
+    return jnp.clip(jnp.floor(jnp.clip(place, -1, _MOST_CELLS)).astype(jnp.int32), 0, cells - 1)
 
 
 def _chunk(model: Model, first: Array, cells: Array, chosen: Array, usable: Array) -> Chunk:
@@ -59,6 +62,7 @@ def _chunk(model: Model, first: Array, cells: Array, chosen: Array, usable: Arra
 
 
 def in_box(model: Model, shape: Array, low: Array, high: Array) -> Listing:
+    """The triangles of the cells under the box from `low` to `high` [3], which is in the shape's frame at scale 1."""
     first, cells, spacing, corner = _grid(model, shape)
     begin, end = ((x[:2] - corner) / spacing for x in (low, high))
     least = _cell_at(begin, cells)
@@ -74,7 +78,10 @@ def in_box(model: Model, shape: Array, low: Array, high: Array) -> Listing:
 
 
 def on_ray(model: Model, shape: Array, origin: Array, direction: Array, length: Array) -> tuple[Listing, bool]:
-    """The cells under a ray, and True since they come nearest first."""
+    """The triangles of the cells under a ray, and True since they come nearest first.
+
+    This is the grid traversal of Amanatides and Woo, 1987. The ray is in the shape's frame at scale 1.
+    """
     first, cells, spacing, corner = _grid(model, shape)
     origin, direction = (origin[:2] - corner) / spacing, direction[:2] / spacing
     moves = jnp.abs(direction) > 1e-12

@@ -1,4 +1,4 @@
-"""A triangle mesh, under a balanced tree of boxes."""
+"""A static triangle mesh, with a bounding volume hierarchy (BVH) of axis-aligned boxes."""
 
 import functools
 from collections.abc import Callable
@@ -15,6 +15,9 @@ from steel_jax.math.indexing import take
 from steel_jax.math.vectors import sign
 
 SOLID_BELOW = False
+"""A mesh is only a surface: there may be open space behind it."""
+RAY_PADDING = 1e-6
+"""Boxes grow by this fraction of their coordinates, so that rounding does not make a ray miss one."""
 
 
 class BVH:
@@ -41,7 +44,7 @@ class BVH:
 
 
 def _balanced_order(centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """[leaf, CHUNK]: the triangles, halved again and again across the longest side, and which are only padding."""
+    """[leaf, CHUNK]: the triangles after median splits across the longest side, and which are padding."""
     leaves = 1 << (-(-len(centers) // CHUNK) - 1).bit_length()
     spread = np.arange(leaves * CHUNK) * len(centers) // (leaves * CHUNK)
     slots = np.arange(len(spread))[None]
@@ -62,19 +65,20 @@ def _far_corners(triangles: np.ndarray, welded: np.ndarray) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=8)
-def _trees(topology: Topology) -> BVH:
+def _bvh_of(topology: Topology) -> BVH:
     return BVH(topology)
 
 
 def points(model: Model, shape: Array, vertices: Array) -> Array:
+    """[..., 3]: the positions of the numbered `vertices`, in the shape's frame at scale 1."""
     table = model.topology.mesh_vertices
     return jnp.asarray(take(table, jnp.clip(vertices, 0, len(table) - 1)), model.gravity.dtype)
 
 
 def _listing(model: Model, shape: Array, meets: Callable[[Array, Array], Array]) -> Listing:
-    """The leaves whose boxes the query `meets`. The walk needs no stack: a node's number says where to go next."""
-    trees = _trees(model.topology)
-    first, count = take(trees.of_shape, shape)
+    """The leaves whose boxes the query `meets`, by stackless traversal: a node's number says where to go next."""
+    bvh = _bvh_of(model.topology)
+    first, count = take(bvh.of_shape, shape)
 
     def past(node: Array) -> Array:
         following = lax.div(node + 1, (node + 1) & -(node + 1))
@@ -82,7 +86,7 @@ def _listing(model: Model, shape: Array, meets: Callable[[Array, Array], Array])
 
     def descend(walk: tuple[Array, Array]) -> tuple[Array, Array]:
         node = walk[0]
-        hit = meets(*take(trees.boxes, 2 * first + jnp.maximum(node, 0))[0].astype(model.gravity.dtype))
+        hit = meets(*take(bvh.boxes, 2 * first + jnp.maximum(node, 0))[0].astype(model.gravity.dtype))
         return jnp.where(hit, jnp.where(node < count, 2 * node, node), past(node)), hit & (node[0] >= count)
 
     def next_leaf(node: Array) -> Array:
@@ -90,22 +94,23 @@ def _listing(model: Model, shape: Array, meets: Callable[[Array, Array], Array])
 
     def advance(node: Array) -> tuple[Array, Chunk]:
         leaf = next_leaf(node)
-        vertices = take(trees.leaves, first + jnp.maximum(leaf - count, 0))[0]
+        vertices = take(bvh.leaves, first + jnp.maximum(leaf - count, 0))[0]
         return jnp.where(leaf > 0, past(leaf), -1), Chunk(vertices, (leaf > 0) & (vertices[:, 0] >= 0))
 
     return Listing(jnp.ones(1, jnp.int32), advance)
 
 
 def in_box(model: Model, shape: Array, low: Array, high: Array) -> Listing:
+    """The triangles of the leaves that meet the box from `low` to `high` [3], in the shape's frame at scale 1."""
     return _listing(model, shape, lambda least, most: jnp.all((least <= high) & (most >= low)))
 
 
 def on_ray(model: Model, shape: Array, origin: Array, direction: Array, length: Array) -> tuple[Listing, bool]:
-    """The leaves along a ray, and False since they come in no order of distance."""
+    """The triangles of the leaves that a ray meets (the slab test), and False since they come in no order."""
     per_length = sign(direction) / jnp.maximum(jnp.abs(direction), 1e-12)
 
     def meets(least: Array, most: Array) -> Array:
-        pad = 1e-6 * (jnp.abs(least) + jnp.abs(most) + 1)
+        pad = RAY_PADDING * (jnp.abs(least) + jnp.abs(most) + 1)
         ends = jnp.stack([least - pad - origin, most + pad - origin]) * per_length
         return jnp.max(ends.min(0), initial=0) <= jnp.minimum(ends.max(0).min(), length)
 

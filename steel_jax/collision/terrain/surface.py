@@ -10,9 +10,12 @@ CHUNK = 8
 
 
 class Chunk(NamedTuple):
+    """A batch of triangles, with their neighbours."""
+
     vertices: Array
     """[triangle, 6]: the three corners, then the far corner of the neighbour over each edge, or -1."""
     usable: Array
+    """[triangle]: False for padding."""
 
 
 class Listing(NamedTuple):
