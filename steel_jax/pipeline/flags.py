@@ -18,13 +18,15 @@ from steel_jax.rows.context import StepContext
 
 MISSED_SPEED = 2e-3
 """[m/s]: a dropped contact would have acted if the step ends with it closing this much too fast."""
-UNHELD, SUNK = 3, 10
-"""Multiples of `Options.contact_tolerance`."""
+MOST_VIOLATION, MOST_DRIFT = 3, 10
+"""In `Options.contact_tolerance`: the error that a solve may leave, and that may build up over steps."""
 BLOWN_UP = 1e15
 """A larger number counts as infinite: its square would overflow in the user's code."""
 
 BURIED_DEPTH = 5e-3
 """[m]: a thinner overlap is pushed out gently, however small the shape."""
+BURIED_FRACTION = 0.5
+"""A buried shape also penetrates by this fraction of its inner radius."""
 
 
 @jax.named_scope("flags")
@@ -37,7 +39,7 @@ def raised_flags(
         nonfinite=_is_nonfinite(moved.q, moved.qd, moved.act),
         buried=_is_buried(context.model, context.state, context.contacts),
         invalid=_is_invalid(context.model, context.dt, given),
-        unheld=_is_unheld(context, memory, solved.violation, moved.whips),
+        unheld=_is_unheld(context, memory, solved.violation, moved.excess_momentum),
     )
 
 
@@ -57,15 +59,15 @@ def _is_nonfinite(*values: Array | None) -> Array:
 
 
 def _is_buried(model: Model, state: State, contacts: ContactSet | None) -> Array:
-    """Whether a state that has not stepped yet has a shape sunk by half its inner radius, and by 5 mm."""
+    """Whether a state that has not stepped yet has a shape deep inside another."""
     if contacts is None:
         return jnp.array(False)
     points = contacts.points
-    depth = jnp.maximum(0.5 * jnp.min(take(extent.inner_radius(model), points.shapes), 1), BURIED_DEPTH)
+    depth = jnp.maximum(BURIED_FRACTION * jnp.min(take(extent.inner_radius(model), points.shapes), 1), BURIED_DEPTH)
     return (state.memory.dt == 0) & jnp.any(points.valid & (points.gap < -depth))
 
 
-def _is_unheld(context: StepContext, now: Memory, violation: Array, whips: Array) -> Array:
+def _is_unheld(context: StepContext, now: Memory, violation: Array, excess_momentum: Array) -> Array:
     """Whether the solve leaves a `violation`, or a step went wrong in a way that its solve did not see."""
     options, before = context.options, context.state.memory
     if not options.uses("contact_tolerance"):
@@ -73,10 +75,10 @@ def _is_unheld(context: StepContext, now: Memory, violation: Array, whips: Array
     errors = [(before.opening, now.opening)]
     if now.gap.size and not (options.contact_compliance or options.uses("contact_regularization")):
         errors.append((-jnp.min(before.gap), -jnp.min(now.gap)))
-    # An error that a start has is being removed, so only one that grows counts.
-    grown = jnp.stack([new > jnp.maximum(old, SUNK * options.contact_tolerance) for old, new in errors])
-    gives_way = (violation > UNHELD * options.contact_tolerance) | (jnp.any(grown) & (before.dt > 0))
-    return gives_way | whips
+    # An initial error is being corrected, so only one that grows counts.
+    grown = jnp.stack([new > jnp.maximum(old, MOST_DRIFT * options.contact_tolerance) for old, new in errors])
+    is_violated = (violation > MOST_VIOLATION * options.contact_tolerance) | (jnp.any(grown) & (before.dt > 0))
+    return is_violated | excess_momentum
 
 
 def _is_invalid(model: Model, dt: Array, given: Contacts | None) -> Array:

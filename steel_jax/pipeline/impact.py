@@ -1,12 +1,12 @@
-"""Impacts at their time within a step, in passes.
+"""Time of impact: a step that contains a bounce is split into passes.
 
-Steel bounces a contact at the start of the step in which it would land, so results jump with the starting
-state and their slopes are wrong. Here a step that holds a bounce is taken in passes: move up to the impact,
-solve the impact alone with the pose and velocity of that moment, then move on for the time that is left.
-Each moving pass solves a whole step and takes a part of it, which keeps the result continuous.
+Steel bounces a contact at the start of the step in which it would land. Its results therefore jump with the starting
+state, and their gradients are wrong. Here one pass moves up to the impact, the next solves the impact alone at the pose
+and velocity of that moment, and a third moves on for the time that is left. Each moving pass solves a whole step and
+takes a fraction of it, which keeps the result continuous.
 
-A landing needs no passes if the contact then stays as it lands, as a foot does; see `rows.landing`. A loose body
-that lands on a corner mostly leaves it again at once, so its landings are taken in passes too.
+A landing needs no passes if the contact then stays closed, as a foot's does; see `rows.landing`. A free body that
+lands on a corner mostly leaves it again at once, so its landings are taken in passes too.
 """
 
 from typing import NamedTuple
@@ -41,34 +41,42 @@ from steel_jax.rows.families import CONTACTS
 MOST_PASSES = 9
 """Four impacts in a step. Any further ones are solved with the step, where a bounce follows Steel's rule."""
 SIMULTANEOUS = 0.02
-"""Contacts that land within this part of a step are one impact."""
-MOST_TUMBLERS = 4
-"""A larger pile lands somewhere in every step, and would take every pass in each."""
+"""Contacts that land within this fraction of a step are one impact."""
+MOST_LANDING_BODIES = 4
+"""A larger pile of free bodies lands somewhere in every step, and would take every pass in each."""
 LANDING_SPEED = 0.1
 """[m/s]: slower landings are solved with the step."""
 ROUNDING = 1e-5
+"""An impact that gains a smaller fraction of its energy is not scaled: that much is rounding."""
+ARC_FADE = 4
+"""Times the squared turn in a step, it fades `_arc_gap` out from half a radian, where its series stops holding."""
+MOST_SMOOTH = 2
+"""A change of velocity above this multiple of the applied forces' is taken for an impulse; see `_lag`."""
 
 
 class Clock(NamedTuple):
     """Where a world is within its step. Floats, like all that a kernel carries."""
 
     left: Array
-    """The part of the step still to go."""
+    """The fraction of the step still to go."""
     is_impact: Array
     """1 if the next pass is an impact."""
     passes: Array
+    """How many passes are done."""
     lag: Array
-    """[dof]: what the velocity was given for the impact, and has to give back; see `_lag`."""
+    """[dof]: what was added to the velocity for the impact, and is taken off after it; see `_lag`."""
 
     @classmethod
     def start(cls, qd: Array) -> "Clock":
+        """The clock at the start of a step, for velocities like `qd`."""
         zero = jnp.zeros((), qd.dtype)
         return cls(zero + 1, zero, zero, jnp.zeros_like(qd))
 
     def after(self, fraction: Array, lag: Array) -> "Clock":
+        """The clock after a pass that took this `fraction` of the step. One that stops short meets an impact."""
         left = self.left - fraction
-        strikes = (self.is_impact == 0) & (left > 0)
-        return Clock(left, strikes.astype(left.dtype), self.passes + 1, jnp.where(strikes, lag, 0))
+        impact_next = (self.is_impact == 0) & (left > 0)
+        return Clock(left, impact_next.astype(left.dtype), self.passes + 1, jnp.where(impact_next, lag, 0))
 
 
 class Passes(NamedTuple):
@@ -78,23 +86,24 @@ class Passes(NamedTuple):
     clock: Clock
 
 
-def _tumbling_shapes(topology: Topology) -> np.ndarray:
+def _landing_shapes(topology: Topology) -> np.ndarray:
     """[shape]: whether its landings are taken in passes.
 
-    How a ball is turned makes no difference to one. It needs passes only to fly close past other things, where the
-    tangent plane of a distant contact would stop it.
+    A sphere's orientation has no effect on its landing. It needs passes only to fly close past other things, where the
+    tangent plane of a speculative contact would stop it.
     """
     pairs, shapes = topology.shape_pairs, np.arange(topology.shape_count)
-    loose = np.isin(topology.shape_body, tree_of(topology).free_bodies)
-    obstacle = loose | ((topology.shape_body < 0) & ~np.isin(topology.shape_type, (ShapeType.PLANE, ShapeType.HFIELD)))
-    loose &= np.where(
+    free = np.isin(topology.shape_body, tree_of(topology).free_bodies)
+    obstacle = free | ((topology.shape_body < 0) & ~np.isin(topology.shape_type, (ShapeType.PLANE, ShapeType.HFIELD)))
+    free &= np.where(
         topology.shape_type == ShapeType.SPHERE, np.isin(shapes, pairs[obstacle[pairs].all(1)]), np.isin(shapes, pairs)
     )
-    return loose & (len(np.unique(topology.shape_body[loose])) <= MOST_TUMBLERS)
+    return free & (len(np.unique(topology.shape_body[free])) <= MOST_LANDING_BODIES)
 
 
 def needs_passes(topology: Topology, options: Options) -> bool:
-    return options.time_of_impact and (options.enable_restitution or bool(_tumbling_shapes(topology).any()))
+    """Whether a step of this model can contain a bounce or a free body's landing."""
+    return options.time_of_impact and (options.enable_restitution or bool(_landing_shapes(topology).any()))
 
 
 def in_passes(inputs: Inputs, start: Progress, backend: Backend) -> Progress:
@@ -121,18 +130,18 @@ def one_pass(inputs: Inputs, passes: Passes) -> Passes:
     ((state, tally), clock), is_impact = passes, passes.clock.is_impact > 0
     context = predict(_frozen_if(is_impact, inputs), state, jnp.where(is_impact, 0, inputs.dt))
     found = present(collide(context, inputs.contacts))
-    contacts, waiting = _withhold(context, present(with_contacts(context, found).contacts), clock)
+    contacts, waiting = _defer_impacts(context, present(with_contacts(context, found).contacts), clock)
     context = context._replace(contacts=contacts)
     solved = solve(context)
 
     cut = _cut(context, contacts, waiting, solved, clock)
-    weight = jnp.where(is_impact, _impact_share(contacts, solved), cut.fraction)
+    weight = jnp.where(is_impact, _impulse_scale(contacts, solved), cut.fraction)
     kept = solved.damped + (1 - weight) * (context.qd - solved.damped) + cut.final
     moved = integrate(context, solved.moving + cut.moving, kept, cut.fraction * inputs.dt)
     later = clock.after(cut.fraction, cut.lag)
     moved = moved._replace(qd=moved.qd + (later.lag - clock.lag))
 
-    # An impact leaves the contacts' memory as it was, and nothing can give way in it.
+    # An impact leaves the contacts' memory as it was, and no constraint drifts in it.
     memory = remember(context, solved, moved.elapsed)
     body_impulse = state.memory.body_impulse + weight * memory.body_impulse
     memory = choose(is_impact, state.memory, memory).replace(body_impulse=body_impulse)
@@ -151,20 +160,20 @@ def _frozen_if(is_impact: Array, inputs: Inputs) -> Inputs:
     return inputs._replace(options=options.replace(**changes))
 
 
-def _parting(context: StepContext, contacts: ContactSet, qd: Array) -> Array:
+def _normal_speed(context: StepContext, contacts: ContactSet, qd: Array) -> Array:
     motion = body_motion(context.model, context.frames, qd)
     return dot(contacts.points.normal, contacts.sides.relative(motion, contacts.points))
 
 
 def _arc_gap(context: StepContext, contacts: ContactSet) -> Array:
-    """[slot] in m: how far a loose body's corner, on its arc, stays above a plane beyond what its speed says.
+    """[slot] in m: how far a free body's corner, on its arc, stays above a plane beyond what its speed says.
 
     This is the term (dJ/dt) v dt² / 2. Without it, a corner that is leaving is held for one more step, and the
     slopes of its motion are off however short the step is. Shapes that roll have no such corner.
     """
     model, topology, points = context.model, context.model.topology, contacts.points
     kinds = topology.shape_type
-    cornered = _tumbling_shapes(topology) & np.isin(kinds, (ShapeType.BOX, ShapeType.CONVEX_MESH, ShapeType.CAPSULE))
+    cornered = _landing_shapes(topology) & np.isin(kinds, (ShapeType.BOX, ShapeType.CONVEX_MESH, ShapeType.CAPSULE))
     floor = (kinds == ShapeType.PLANE) & (topology.shape_body < 0)
     if not (cornered.any() and floor.any()):
         return jnp.zeros_like(points.gap)
@@ -173,17 +182,17 @@ def _arc_gap(context: StepContext, contacts: ContactSet) -> Array:
     spin, com = take((body_motion(model, context.frames, context.qd).angular, context.frames.com), points.bodies[:, 1])
     turn, lever = context.dt * spin, points.witness(1) + radius[:, None] * points.normal - com
     # The series holds for small turns only.
-    rise = 0.5 * dot(points.normal, cross(turn, cross(turn, lever))) / (1 + 4 * dot(turn, turn))
+    rise = 0.5 * dot(points.normal, cross(turn, cross(turn, lever))) / (1 + ARC_FADE * dot(turn, turn))
     return jnp.where(points.valid & take(floor, ground) & take(cornered, shape), rise, 0)
 
 
-def _withhold(context: StepContext, contacts: ContactSet, clock: Clock) -> tuple[ContactSet, Array]:
+def _defer_impacts(context: StepContext, contacts: ContactSet, clock: Clock) -> tuple[ContactSet, Array]:
     """The contacts that act in this pass, and the mask of those that wait for their time."""
-    points, is_impact, incoming = contacts.points, clock.is_impact > 0, -_parting(context, contacts, context.qd)
+    points, is_impact, incoming = contacts.points, clock.is_impact > 0, -_normal_speed(context, contacts, context.qd)
     elasticity = restitution(context.model, points) * context.options.enable_restitution
     bounces = points.valid & (elasticity > 0) & (incoming > context.options.restitution_velocity_threshold)
-    tumbles = jnp.any(take(_tumbling_shapes(context.model.topology), points.shapes), 1)
-    lands = points.valid & tumbles & (incoming > LANDING_SPEED) & (not context.options.contact_compliance)
+    can_land = jnp.any(take(_landing_shapes(context.model.topology), points.shapes), 1)
+    lands = points.valid & can_land & (incoming > LANDING_SPEED) & (not context.options.contact_compliance)
     waiting = (bounces | lands) & ~is_impact & (clock.passes < MOST_PASSES - 2)
 
     fastest = lax.stop_gradient(jnp.max(jnp.where(bounces | lands, incoming, 0)))
@@ -225,22 +234,22 @@ def _lag(context: StepContext, applied: ScaledVelocity, constraints: ScaledVeloc
         squares = jnp.concatenate([change.tree**2, dot(change.free, change.free)])
         return add_at(jnp.zeros_like(model.body_mass), roots, squares)
 
-    most, square = 4 * per_root(applied), per_root(whole)
+    most, square = MOST_SMOOTH**2 * per_root(applied), per_root(whole)
     smooth = jnp.where(square > most, safe_divide(most, square), 1)
     return 0.5 * smooth[tree.body_root[tree.dof_body]] * velocity_change(model, context.mass_factor, whole)
 
 
-def _off_chord(context: StepContext, tumble: Array, fraction: Array) -> Array:
-    """[lone body, 3]: what puts a spin that has done this `fraction` of its `tumble` back at the energy it had."""
+def _spin_correction(context: StepContext, gyroscopic: Array, fraction: Array) -> Array:
+    """[free body, 3]: what restores a spin's energy after this `fraction` of its `gyroscopic` change."""
     start = context.qd[tree_of(context.model.topology).free_body_dofs[:, 3:]]
-    per_inertia, chord = transpose(context.mass_factor.free[:, 1]), start + fraction * tumble
+    per_inertia, chord = transpose(context.mass_factor.free[:, 1]), start + fraction * gyroscopic
     per_inertia /= lax.stop_gradient(jnp.trace(per_inertia, axis1=1, axis2=2))[:, None, None]
     had, has = (jnp.sum(solve3(per_inertia, spin) ** 2, -1) + SLOW for spin in (start, chord))
     return (jnp.sqrt(had / has) - 1)[:, None] * chord
 
 
-def _impact_share(contacts: ContactSet, solved: Solved) -> Array:
-    """The part of an impact's impulses that may act.
+def _impulse_scale(contacts: ContactSet, solved: Solved) -> Array:
+    """The factor on an impact's impulses that keeps it from adding energy.
 
     Newton's law of restitution can add energy where there is friction (Kane's example). So an impact returns at
     most e squared of the energy that its compression took (Stronge, Impact Mechanics).
@@ -256,17 +265,20 @@ class Cut(NamedTuple):
     """A pass that may stop short of a whole step."""
 
     fraction: Array
+    """The fraction of the step that the pass takes."""
     moving: Array
     """[dof]: to add to the velocity that moves the bodies."""
     final: Array
     """[dof]: to add to the one that they keep."""
     lag: Array
+    """[dof]: see `_lag`."""
 
 
 def _cut(context: StepContext, contacts: ContactSet, waiting: Array, solved: Solved, clock: Clock) -> Cut:
-    """Up to the first impact. The mean velocity over a part of a step is linear in that part, so a gap is a parabola.
+    """The pass up to the first time of impact.
 
-    A lone body keeps its energy if it turns about the very spin that it ends with, so its tumbling has a share too.
+    The mean velocity over a fraction of a step is linear in that fraction, so each gap is a parabola. A free body keeps
+    its energy if it turns about the spin that it ends with, so the gyroscopic change of spin is interpolated too.
     """
     model, spins = context.model, tree_of(context.model.topology).free_body_dofs[:, 3:]
     zero = jnp.zeros_like(context.qd)
@@ -276,15 +288,15 @@ def _cut(context: StepContext, contacts: ContactSet, waiting: Array, solved: Sol
 
     def cut_short() -> Cut:
         applied, gap = _applied_change(context), positive(contacts.points.gap)
-        tumble = take(context.predicted - context.qd - velocity_change(model, context.mass_factor, applied), spins)
+        gyroscopic = take(context.predicted - context.qd - velocity_change(model, context.mass_factor, applied), spins)
         lag = _lag(context, applied, solved.change)
-        slope = lag + on_spins(tumble)
-        travel, bend = (-context.dt * _parting(context, contacts, x) for x in (solved.moving - slope, slope))
-        bend -= _arc_gap(context, contacts)
-        lands = waiting & (gap < clock.left * (travel + clock.left * bend))
-        arrival = safe_divide(2 * gap, travel + safe_sqrt(travel * travel + 4 * bend * gap))
+        slope = lag + on_spins(gyroscopic)
+        linear, quadratic = (-context.dt * _normal_speed(context, contacts, x) for x in (solved.moving - slope, slope))
+        quadratic -= _arc_gap(context, contacts)
+        lands = waiting & (gap < clock.left * (linear + clock.left * quadratic))
+        arrival = safe_divide(2 * gap, linear + safe_sqrt(linear * linear + 4 * quadratic * gap))
         fraction = jnp.minimum(jnp.min(jnp.where(lands, arrival, jnp.inf)), clock.left)
-        final = on_spins(_off_chord(context, tumble, fraction)) if len(spins) else zero
+        final = on_spins(_spin_correction(context, gyroscopic, fraction)) if len(spins) else zero
         return Cut(fraction, final - (1 - fraction) * slope, final, lag)
 
     whole = Cut(jnp.where(clock.is_impact > 0, 0, clock.left), zero, zero, zero)

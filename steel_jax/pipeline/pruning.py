@@ -19,7 +19,7 @@ def _holds(test: Callable[..., np.ndarray], *leaves: Array) -> bool:
 
 
 def _no_bounded_servo(model: Model) -> bool:
-    """Whether each hinge and slide either has no limit on its force, or no force that answers its motion."""
+    """Whether each hinge and slide either has no limit on its force, or no force that depends on its motion."""
     topology, slope = model.topology, model.actuator_gain_slope
     direct = np.setdiff1d(np.arange(topology.actuator_count), topology.actuator_rows[:, 0])
     unlimited = model.joint_effort_range is None and not topology.actuator_count

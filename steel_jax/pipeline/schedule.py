@@ -29,7 +29,7 @@ class Solved(NamedTuple):
     moving: Array
     """[dof]: the velocity that moves the bodies."""
     final: Array
-    """[dof]: the velocity that they keep. Velocity iterations take the position correction out of it."""
+    """[dof]: the velocity that they keep. Velocity iterations take the Baumgarte term out of it."""
     damped: Array
     """[dof]: that after the damping of free bodies."""
     motion: Motion
@@ -41,11 +41,11 @@ class Solved(NamedTuple):
     """The families of the last sweeps, and `change` their result."""
     change: ScaledVelocity
     violation: Array
-    """[m]: how far the contact or closure that holds worst gives way."""
+    """[m]: the largest error that a contact or a loop closure is left with."""
 
 
 def expected_velocity(context: StepContext) -> Array:
-    """[dof]: the predicted velocity lacks the forces that are rows. This has each as if it acted alone."""
+    """[dof]: the predicted velocity, plus the implicit forces that are rows, each as if it acted alone."""
     forces = assemble(context, tuple(family for family in FAMILIES if family.is_force))
     if not forces:
         return context.predicted
@@ -58,10 +58,10 @@ def expected_velocity(context: StepContext) -> Array:
 
 @jax.named_scope("solve")
 def solve(context: StepContext) -> Solved:
-    """The position iterations, further ones where rows do not hold, and then any velocity iterations."""
+    """The position iterations, extra ones while rows are violated, and then any velocity iterations."""
     options, rows = context.options, assemble(context)
     change, impulses = _position_iterations(context, rows)
-    change, impulses, violation = _further_iterations(context, rows, change, impulses)
+    change, impulses, violation = _extra_iterations(context, rows, change, impulses)
     moving = final = _velocity(context, change, impulses)
     last = rows
     if options.velocity_iterations:
@@ -97,7 +97,7 @@ def _position_iterations(context: StepContext, rows: dict[Family, Rows]) -> tupl
     return _sweeps(rows, preelimination.satisfy(context, change), options.iterations, options, frictionless)
 
 
-def _further_iterations(
+def _extra_iterations(
     context: StepContext, rows: dict[Family, Rows], change: ScaledVelocity, impulses: Impulses
 ) -> tuple[ScaledVelocity, Impulses, Array]:
     options = context.options

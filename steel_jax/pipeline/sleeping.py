@@ -1,4 +1,4 @@
-"""Islands of touching trees and free bodies that have come to rest are held exactly still.
+"""Sleeping: islands of touching trees and free bodies that have come to rest are held exactly still.
 
 They are solved all the same, so their contact forces and anchors stay current, and waking needs no catching up.
 """
@@ -18,10 +18,10 @@ from steel_jax.math.vectors import norm, reject, vector
 from steel_jax.rows.anchors import remembered_shapes
 from steel_jax.rows.context import StepContext
 
-RESTS_ON = 1e-5
+SUPPORT_GAP = 1e-5
 """[m]: a contact this close gives support."""
 ROUNDING = 1e-6
-"""A pose that differs by less than this part is the same; two compiled programs may round it differently."""
+"""Poses with a smaller relative difference are equal: two compiled programs may round differently."""
 
 
 def _speeds(context: StepContext, qd: Array) -> tuple[Array, Array]:
@@ -29,7 +29,7 @@ def _speeds(context: StepContext, qd: Array) -> tuple[Array, Array]:
     return norm(motion.at(context.frames.com))[:-1], norm(motion.angular)[:-1]
 
 
-def _stirred(context: StepContext, before: Memory, next_qd: Array) -> Array:
+def _is_active(context: StepContext, before: Memory, next_qd: Array) -> Array:
     """[body]: whether it is pushed, driven or moving, or has been moved while it should have been still."""
     model, options, control = context.model, context.options, context.control
     topology, tree = model.topology, tree_of(model.topology)
@@ -54,15 +54,15 @@ def _stirred(context: StepContext, before: Memory, next_qd: Array) -> Array:
     return (yields & forced) | jnp.where((before.asleep > 0) | ~yields, moved, ~slow)
 
 
-def _over_islands(flags: Array, ends: Array) -> Array:
+def _flood_fill(flags: Array, ends: Array) -> Array:
     """`flags` [node, flag] of 0 or 1, set wherever a path along the edges `ends` [edge, 2] leads to a set one."""
 
-    def spread(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+    def propagate(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         old = carry[0]
         new = jnp.minimum(add_at(old, ends.ravel(), take(old, ends[:, ::-1].ravel())), 1)
         return new, jnp.any(new != old).astype(old.dtype)
 
-    return while_busy(lambda carry: carry[1] > 0, spread, (flags, jnp.ones((), flags.dtype)))[0]
+    return while_busy(lambda carry: carry[1] > 0, propagate, (flags, jnp.ones((), flags.dtype)))[0]
 
 
 def _rest(
@@ -71,32 +71,32 @@ def _rest(
     """[body]: whether it sleeps after this step, and for how long it has been quiet."""
     topology, tree, dtype = context.model.topology, tree_of(context.model.topology), next_qd.dtype
     yields, nobody = tree.body_yields, topology.body_count
-    node, stirred = np.where(yields, tree.body_root, nobody).astype(np.int32), _stirred(context, before, next_qd)
+    node, active = np.where(yields, tree.body_root, nobody).astype(np.int32), _is_active(context, before, next_qd)
     asleep, quiet = before.asleep > 0, before.quiet + elapsed
     fixed_base = ~np.isin(tree.body_root[:-1], topology.joint_child[topology.joint_is_free])
     waits = quiet < context.options.sleep_quiet_time
-    own = jnp.stack([stirred, jnp.asarray(fixed_base), *(yields[:-1] & x for x in (waits, asleep, ~asleep))], 1)
+    own = jnp.stack([active, jnp.asarray(fixed_base), *(yields[:-1] & x for x in (waits, asleep, ~asleep))], 1)
     flags = add_at(jnp.zeros((nobody + 1, 5), dtype), tree.body_root[:-1], own.astype(dtype))
     tied = np.stack([topology.joint_parent, topology.joint_child], 1)[topology.joint_closes_loop != 0]
     edges = jnp.asarray(tree.body_root[tied[tied[:, 0] >= 0]], jnp.int32)
     if points is not None:
         ends = jnp.where(points.valid[:, None], take(node, points.bodies), nobody)
-        # What cannot be moved joins no island, but holds one up or shakes it.
+        # What cannot be moved joins no island, but supports or disturbs one.
         fixed = jnp.any(ends == nobody, 1)
-        shakes = fixed & jnp.any(take(with_zero(stirred & ~yields[:-1]), points.bodies), 1)
+        disturbs = fixed & jnp.any(take(with_zero(active & ~yields[:-1]), points.bodies), 1)
         if points.drift is not None:
-            shakes |= norm(reject(points.drift, points.normal)) > 0
-        outside = jnp.stack([shakes, fixed & (points.gap <= RESTS_ON)], 1).astype(dtype)
+            disturbs |= norm(reject(points.drift, points.normal)) > 0
+        outside = jnp.stack([disturbs, fixed & (points.gap <= SUPPORT_GAP)], 1).astype(dtype)
         flags = add_at(flags, jnp.min(ends, 1), jnp.pad(outside, ((0, 0), (0, 3))))
         # A sleeper's last contacts count too, so that it notices when a neighbour has been taken away.
         shapes, used = remembered_shapes(before, len(before.held))
         bodies = take(shape_bodies(topology), shapes)
-        lost = used & jnp.any(take(with_zero(stirred & (asleep | ~yields[:-1])), bodies), 1)
+        lost = used & jnp.any(take(with_zero(active & (asleep | ~yields[:-1])), bodies), 1)
         for side in (0, 1):
             flags = add_at(flags, take(node, bodies[:, side]), jnp.pad(lost[:, None].astype(dtype), ((0, 0), (0, 4))))
         edges = jnp.concatenate([edges, jnp.where(fixed[:, None], nobody, ends)])
     if len(edges):
-        flags = _over_islands(jnp.minimum(flags, 1), edges)
+        flags = _flood_fill(jnp.minimum(flags, 1), edges)
     disturbed, supported, unready, some_asleep, some_awake = jnp.unstack(take(flags, tree.body_root[:-1]) > 0, axis=1)
     calm = supported & ~disturbed
     quiet = jnp.where(calm & ~(asleep & some_awake), jnp.minimum(quiet, context.options.sleep_quiet_time), 0)
@@ -105,7 +105,7 @@ def _rest(
 
 @jax.named_scope("sleeping")
 def settled(context: StepContext, after: State, elapsed: Array) -> State:
-    """`after`, with the sleepers where they were."""
+    """`after`, with each sleeping body where it was and at rest, and with the sleep timers advanced."""
     topology, points = context.model.topology, context.contacts and context.contacts.points
     fixed = context._replace(contacts=None, closures=None, elimination=None), points, context.state.memory
     asleep, quiet = _rest(*lax.stop_gradient((*fixed, after.joint_qd, elapsed)))

@@ -40,9 +40,9 @@ def _within_reach(context: StepContext, solved: ContactSet) -> ContactSet:
 
 
 def smoothed(context: StepContext, solved: ContactSet, impulse: Array, velocity: Array) -> Array:
-    """`velocity` itself, differentiated as if each open contact were in part closed.
+    """`velocity` [dof] itself, differentiated as if each open contact were partly closed.
 
-    The part falls from 1 at touching to 0 at the distance `contact_smoothing`. It acts after the sweep,
+    A contact's weight falls from 1 at touching to 0 at the distance `contact_smoothing`. It acts after the sweeps,
     where static friction cannot cancel it.
     """
     contacts = _within_reach(context, solved)
@@ -52,11 +52,9 @@ def smoothed(context: StepContext, solved: ContactSet, impulse: Array, velocity:
     pressing = jnp.where(impulse[:, 0] > 0, pair_key(model, solved.points.shapes), -1)
     is_open = contacts.acts & (points.gap > 0) & jnp.all(pair_key(model, points.shapes)[:, None] != pressing, 1)
     distance = jnp.asarray(options.contact_smoothing)
-    part = jnp.where(is_open, positive(safe_divide(distance - points.gap, distance)), 0)
+    weight = jnp.where(is_open, positive(safe_divide(distance - points.gap, distance)), 0)
     # The contacts all act at once, so together they may do no more than one whole contact.
-    effective_mass = safe_divide(
-        part, jnp.maximum(part.sum(), 1) * contacts.jacobian.product(contacts.jacobian)[:, 0, 0]
-    )
-    push = -lax.stop_gradient(effective_mass) * (speed + options.baumgarte * points.gap / context.dt)
+    gain = safe_divide(weight, jnp.maximum(weight.sum(), 1) * contacts.jacobian.product(contacts.jacobian)[:, 0, 0])
+    push = -lax.stop_gradient(gain) * (speed + options.baumgarte * points.gap / context.dt)
     change = contacts.pushed(context.mass_factor.zero(), contacts.widened((push - lax.stop_gradient(push))[:, None]))
     return _with_slope_of(velocity, velocity_change(model, context.mass_factor, change))

@@ -40,7 +40,7 @@ class Moved(NamedTuple):
     """See `Memory.rounding`."""
     projection: Array
     """[dof]: the part of `qd` that comes from `dynamics.projection`, and from no force."""
-    whips: Array
+    excess_momentum: Array
     """Whether a tree has more momentum than its energy allows for."""
     elapsed: Array
     """[s]"""
@@ -50,7 +50,7 @@ class Tally(Protocol):
     """A pytree of floats that a sensor sums over the solves of a step. A step with impacts has several."""
 
     def plus(self, context: StepContext, solved: Solved, moved: Moved, weight: Array | float) -> Self:
-        """The sums after one more solve, of whose impulses the part `weight` acted."""
+        """The sums after one more solve, of whose impulses the fraction `weight` acted."""
 
 
 class Progress(NamedTuple):
@@ -103,11 +103,11 @@ def integrate(context: StepContext, moving: Array, kept: Array, elapsed: Array) 
     """Symplectic Euler: the bodies move at the velocity `moving` for the time `elapsed`, and end with `kept`."""
     model, state = context.model, context.state
     q, rounding = integration.advance(model, state.joint_q, state.memory.rounding, moving, elapsed)
-    q, qd, whips = within_bounds(context, q), kept, jnp.array(False)
+    q, qd, excess_momentum = within_bounds(context, q), kept, jnp.array(False)
     if context.options.energy_projection:
-        qd, whips = projection.conserved(model, context.frames, context.qd, q, kept, elapsed)
+        qd, excess_momentum = projection.conserved(model, context.frames, context.qd, q, kept, elapsed)
     act = activation.advance(model, state.act, context.control.ctrl, elapsed, context.loads.skipped)
-    return Moved(q, qd, act, rounding, qd - kept, whips, elapsed)
+    return Moved(q, qd, act, rounding, qd - kept, excess_momentum, elapsed)
 
 
 def next_state(context: StepContext, moved: Moved, memory: Memory, raised: Status) -> State:

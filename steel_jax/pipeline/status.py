@@ -76,6 +76,6 @@ def stopped_if_nonfinite(before: State, after: State) -> State:
 
 
 def nan_if_stopped(state: State) -> State:
-    """For those who look for NaN and not at the flags."""
+    """`state` with NaN in `joint_q` and `joint_qd` if it blew up, for callers that do not read the flags."""
     q, qd = (jnp.where(state.status.nonfinite != 0, jnp.nan, x) for x in (state.joint_q, state.joint_qd))
     return state.replace(joint_q=q, joint_qd=qd)

@@ -1,1 +1,1 @@
-"""The constraint families. Each returns padded `Rows`."""
+"""The constraint families. Each builds padded `Rows`: Jacobians, biases and a law for the solver."""

@@ -1,4 +1,4 @@
-"""What friction anchors remember: the creep since they took hold, which friction then undoes."""
+"""Persistent friction anchors, as in Steel: each remembers its creep since it stuck, which friction then undoes."""
 
 from typing import NamedTuple
 
@@ -18,15 +18,27 @@ from steel_jax.math.vectors import cross, dot, reject, safe_divide, sign, unit
 from steel_jax.rows.neighbours import neighbours
 from steel_jax.rows.patches import SAME_DIRECTION, TOUCHING, Patches, adjoin, pair_key, shape_bounds
 
+# The tolerances are Steel's. Lengths are fractions of the smaller body's radius.
+MOST_OPENING = 0.1
+"""An anchor is dropped if its two bodies have moved this far along the normal, one against the other."""
+MOST_OFF_PLANE = 0.05
+"""It is dropped if the new anchor is this far from it along the normal."""
+MOST_CREEP_SQUARED = 0.01
+"""It is dropped if it has crept by a tenth of the radius."""
+ROUNDING = 1e-5
+"""A gap or a slip below this is rounding."""
 SATURATED = 0.95
+"""Friction above this fraction of its bound is at the bound."""
 
 
 class AnchorMatch(NamedTuple):
     """Per contact slot: what an anchor takes over from the last step."""
 
     found: Array
+    """[slot]: whether an anchor of the last step matches, and `slot` which."""
     slot: Array
     displacement: Array
+    """[slot, 3] in m: the creep so far, in world axes."""
 
 
 def body_displacement(frames: Frames, memory: Memory) -> Motion:
@@ -54,7 +66,10 @@ def remembered_shapes(memory: Memory, count: int) -> tuple[Array, Array]:
 def match_anchors(
     model: Model, memory: Memory, moved: Motion, points: ContactPoints, sides: Sides, patches: Patches
 ) -> AnchorMatch:
-    """Give each anchor the creep of the nearest one that the same two bodies had, if it still applies."""
+    """Match each anchor with the nearest that the same two bodies had, and take over its creep.
+
+    `moved` is the `body_displacement` since then.
+    """
     normal, radius, anchor = points.normal, patches.radius, patches.anchor
     motions = [take(moved, points.bodies[:, side]) for side in sides.bodies]
 
@@ -94,11 +109,11 @@ def match_anchors(
         patches.remembers
         & (distance <= 4 * radius * radius)
         & (dot(unit(old_normal + cross(turn, old_normal)), normal) >= SAME_DIRECTION)
-        & (jnp.abs(opened) <= 0.1 * radius)
-        & (jnp.abs(dot(offset, normal)) <= 0.05 * radius)
-        & (old_gap + opened <= jnp.maximum(points.gap, reach) + 1e-5 * radius)
+        & (jnp.abs(opened) <= MOST_OPENING * radius)
+        & (jnp.abs(dot(offset, normal)) <= MOST_OFF_PLANE * radius)
+        & (old_gap + opened <= jnp.maximum(points.gap, reach) + ROUNDING * radius)
         & ((points.gap <= TOUCHING * radius) | (old_gap + opened >= points.gap - TOUCHING * radius))
-        & (dot(own, own) <= 0.01 * radius * radius)
+        & (dot(own, own) <= MOST_CREEP_SQUARED * radius * radius)
         & adjoin(shape_bounds(model, old_shapes[:, side]), shape_bounds(model, points.shapes[:, side]))
     )
     return AnchorMatch(found, slot, choose(found, own + twist[:, None] * cross(normal, offset), 0.0))
@@ -114,19 +129,19 @@ def keep(
     speed: Array,
     dt: Array,
 ) -> tuple[Array, Array, Array]:
-    """Which anchors hold, their creep and their patch's twist.
+    """Which anchors hold [slot], their creep [slot, 3] in m, and their patch's twist [slot] in rad.
 
     `friction` [slot, 3] is the solved impulse, `limit` its bound and `speed` the slip that was left. An
     anchor lets go when its patch bears no `load` or has no friction, or when it slides against saturated friction.
     """
     saturated = dot(friction, friction) >= (SATURATED * limit) ** 2
-    sliding = dot(speed, friction) * dt < -1e-5 * patches.radius * limit
+    sliding = dot(speed, friction) * dt < -ROUNDING * patches.radius * limit
     held = patches.is_anchor & (load > 0) & (limit > 0) & ~(saturated & sliding)
     return held, *rigid_creep(points.normal, patches.anchor, displacement, held, patches.partner)
 
 
 def rigid_creep(normal: Array, anchor: Array, displacement: Array, held: Array, partner: Array) -> tuple[Array, Array]:
-    """The shift at each held anchor and the twist, without stretch, that best fit it and its partner."""
+    """The least-squares rigid fit to the creep of a held anchor and its partner: a shift and a twist."""
     other_held, other_anchor, other = take(inert(held, (held, anchor, displacement)), partner)
     sideways = cross(normal, other_anchor - anchor)
     twist = safe_divide(dot(other - displacement, sideways), dot(sideways, sideways))

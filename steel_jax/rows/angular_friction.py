@@ -1,4 +1,4 @@
-"""Spin and rolling friction: three more rows in each contact's block, in a model whose shapes ask for them."""
+"""Torsional and rolling friction: three more rows in each contact's block, if the model's shapes ask for them."""
 
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from steel_jax.rows.context import StepContext
 
 
 class Coefficients(NamedTuple):
-    """[slot] in m: the bounds of `AngularFriction`."""
+    """[slot] in m: the coefficients of `AngularFriction`."""
 
     torsional: Array
     rolling: Array
@@ -24,7 +24,7 @@ class Coefficients(NamedTuple):
 
 
 def coefficients(context: StepContext, points: ContactPoints, has_friction: Array) -> Coefficients | None:
-    """None if no contact of the model can have angular friction."""
+    """Those of `points`, or 0 outside the mask `has_friction`. None if no contact of the model can have any."""
     model, options, topology = context.model, context.options, context.model.topology
     tree, modes = tree_of(topology), np.concatenate([topology.shape_friction_mode, topology.pair_friction_mode])
     asks = modes & (FrictionMode.TORSIONAL | FrictionMode.ROLLING) != 0

@@ -1,4 +1,4 @@
-"""Speed limits of lone free bodies: a clamp on each world axis, at the end of each sweep."""
+"""Speed limits of free bodies: a clamp on each world axis, at the end of each sweep."""
 
 import jax.numpy as jnp
 
@@ -15,6 +15,7 @@ from steel_jax.solve.records import Rows, Support
 
 
 def body_speed_limits(context: StepContext) -> Rows | None:
+    """Six rows for each free body: its linear and angular velocity along the world's axes."""
     model, options, tree = context.model, context.options, tree_of(context.model.topology)
     given, count = (model.body_max_linear_velocity, model.body_max_angular_velocity), len(tree.free_bodies)
     if not count or all(limits is None for limits in given):
@@ -32,7 +33,7 @@ def body_speed_limits(context: StepContext) -> Rows | None:
     scaled, _ = free_rows(
         model, context.frames, context.mass_factor, tree.free_bodies, com, wrenches[..., :3], wrenches[..., 3:]
     )
-    axes = RowJacobians(
+    jacobians = RowJacobians(
         scaled.reshape(-1, 6), predicted, support=Support(bodies=jnp.repeat(counter(count), 6)[:, None])
     )
-    return speed_rows(axes, safe_divide(1.0, axes.delassus + options.cfm, 0.0), -limit, limit, law=laws.Clamp)
+    return speed_rows(jacobians, safe_divide(1.0, jacobians.delassus + options.cfm, 0.0), -limit, limit, law=laws.Clamp)

@@ -13,7 +13,7 @@ from steel_jax.dynamics.mass_factor import tree_jacobian
 from steel_jax.math import rotations
 from steel_jax.math.indexing import choose, take
 from steel_jax.math.rotations import Pose
-from steel_jax.math.vectors import cross, dot, matvec, norm, safe_divide, sign, unit
+from steel_jax.math.vectors import NEARLY_PARALLEL, cross, dot, matvec, norm, safe_divide, sign, unit
 from steel_jax.rows.context import StepContext
 from steel_jax.rows.equalities import Equalities
 from steel_jax.rows.scalar import tree_jacobians
@@ -22,28 +22,31 @@ from steel_jax.solve.records import Rows
 
 CLOSURE_ROWS = {JointType.BALL: 3, JointType.REVOLUTE: 5, JointType.FIXED: 6}
 REDUNDANT = 1e-4
-"""A row with a shorter Jacobian is one that the tree already holds, such as the third of a planar linkage."""
+"""A row with a shorter Jacobian is redundant with the tree, such as the third of a planar linkage."""
 
 
 def closure_table(topology: Topology) -> tuple[np.ndarray, np.ndarray]:
-    """The loop-closing joints, and which of six rows [joint, 6] each has: three points, then turns."""
+    """The loop-closing joints, and which of six rows [joint, 6] each has: three linear, then angular ones."""
     joints = np.flatnonzero(topology.joint_closes_loop)
     counts = np.array([CLOSURE_ROWS[kind] for kind in topology.joint_type[joints]], int)
     return joints, np.arange(6) < counts[:, None]
 
 
 class ClosureWrenches(NamedTuple):
-    """[joint, 6, ...]: what a unit impulse on each row does to a closure's parent; the child gets minus it."""
+    """[joint, 6, ...]: each row's unit wrench on a closure's parent, in world axes. The child gets minus it."""
 
     bodies: np.ndarray
     """[joint, 2]"""
     points: tuple[Array, Array]
+    """[joint, 3]: where the force acts on the parent, and on the child."""
     force: Array
     torque: Array
     error: Array
+    """[joint, 6]: the position error, in m or rad."""
 
 
 def closure_wrenches(context: StepContext) -> ClosureWrenches:
+    """The directions and errors of all six rows, whether or not a joint has them."""
     model, topology = context.model, context.model.topology
     joints, _ = closure_table(topology)
     bodies = np.stack([topology.joint_parent[joints], topology.joint_child[joints]], 1) % (topology.body_count + 1)
@@ -51,7 +54,7 @@ def closure_wrenches(context: StepContext) -> ClosureWrenches:
         take(context.frames.body, bodies[:, side]).compose(Pose.unpack(frame[joints]))
         for side, frame in enumerate((model.joint_X_p, model.joint_X_c))
     )
-    # Where both sides move, they are pushed at one point, so that an open closure is no couple.
+    # Where both sides move, they are pushed at one point, so that an open closure applies no net torque.
     both_move = np.all(tree_of(topology).body_yields[bodies], 1)
     middle = 0.5 * (parent.position + child.position)
     points = choose(both_move, (middle, middle), (parent.position, child.position))
@@ -59,25 +62,27 @@ def closure_wrenches(context: StepContext) -> ClosureWrenches:
     world_axes = jnp.broadcast_to(jnp.eye(3, dtype=middle.dtype), (len(joints), 3, 3))
     welded = rotations.to_rotation_vector(rotations.multiply(parent.rotation, rotations.conjugate(child.rotation)))
     axis = unit(model.joint_axis[np.minimum(topology.joint_qd_start[joints], topology.dof_count - 1)])
-    first = unit(cross(axis, choose(jnp.abs(axis[:, 2]) > 0.9, world_axes[:, 0], world_axes[:, 2])))
-    held = rotations.rotate(parent.rotation[:, None], jnp.stack([first, cross(axis, first), axis], 1))
-    own = rotations.rotate(child.rotation, axis)
-    tilt = sign(dot(own, held[:, 2]))[:, None] * cross(own, held[:, 2])
-    turns, turned = choose(
-        topology.joint_type[joints] == JointType.REVOLUTE, (held, matvec(held, tilt)), (world_axes, welded)
+    first = unit(cross(axis, choose(jnp.abs(axis[:, 2]) > NEARLY_PARALLEL, world_axes[:, 0], world_axes[:, 2])))
+    hinge_frame = rotations.rotate(parent.rotation[:, None], jnp.stack([first, cross(axis, first), axis], 1))
+    child_axis = rotations.rotate(child.rotation, axis)
+    tilt = sign(dot(child_axis, hinge_frame[:, 2]))[:, None] * cross(child_axis, hinge_frame[:, 2])
+    torque_axes, angular_error = choose(
+        topology.joint_type[joints] == JointType.REVOLUTE,
+        (hinge_frame, matvec(hinge_frame, tilt)),
+        (world_axes, welded),
     )
-    none = jnp.zeros_like(turns)
+    none = jnp.zeros_like(torque_axes)
     return ClosureWrenches(
         bodies,
         points,
         jnp.concatenate([world_axes, none], 1),
-        jnp.concatenate([none, turns], 1),
-        jnp.concatenate([parent.position - child.position, turned], 1),
+        jnp.concatenate([none, torque_axes], 1),
+        jnp.concatenate([parent.position - child.position, angular_error], 1),
     )
 
 
 def closures(context: StepContext) -> Equalities | None:
-    """The rows, each with a Jacobian of unit length."""
+    """The closures' rows, each normalised to a Jacobian of unit length. None if there is no closure."""
     model = context.model
     joints, exists = closure_table(model.topology)
     if not len(joints):
@@ -106,11 +111,11 @@ def closure_rows(context: StepContext) -> Rows | None:
 
 
 def violation(context: StepContext) -> Violation:
-    """How far each row would stay open."""
+    """Each row's remaining error, for the extra sweeps."""
     rows, dt = present(context.closures), context.dt
     length, target = safe_divide(1.0, present(rows.scale)), rows.target(context)
     none, gap = jnp.zeros_like(length), length * (rows.error + dt * target)
-    return Violation(length * dt * (target - rows.axes.speed), length * dt, none, gap, both_ways=none + 1)
+    return Violation(length * dt * (target - rows.jacobians.speed), length * dt, none, gap, both_ways=none + 1)
 
 
 def opening(rows: Equalities) -> Array:

@@ -34,27 +34,29 @@ class ContactSet(NamedTuple):
     acts: Array
     """[slot]: those that may give an impulse."""
     directions: Array
-    """[slot, 3, 3]: the normal and two tangents."""
+    """[slot, 3, 3]: the contact frame: the normal and two tangents, in world axes."""
     jacobian: Block
     response: Block | None
+    """See `Rows.response`."""
     support: Support
     speed: Array
-    """[slot, row], at the predicted velocity."""
+    """[slot, row] in m/s or rad/s, at the predicted velocity. The normal's is positive when separating."""
     friction: Array
-    """[slot]: the bound on a slot's friction per unit of pooled load."""
+    """[slot]: the bound on a slot's friction per unit of its patch's normal impulse."""
     angular: angular_friction.Coefficients | None
     patches: patches.Patches | None
     anchor: Array | None
-    """[slot, 3]: where friction acts, unless that is each side's own witness."""
+    """[slot, 3]: where friction acts. None if that is each side's own witness point."""
     slide: Array | None
     """`points.slide` as it was found, before a shared anchor took it out."""
     displacement: Array
+    """[slot, 3] in m: each anchor's creep, in world axes."""
     approach: Array
-    """[slot, row]: the mean speed that friction leaves, because it comes before the landing. The normal's is 0."""
+    """[slot, row]: the mean speed from before a landing, which friction cannot stop. The normal's is 0."""
     rebound: Array
-    """[slot]: the speed at which an impact must leave, or 0."""
+    """[slot] in m/s: the separating speed that restitution asks for, or 0."""
     start: Array
-    """[slot, row]: warm-start impulses."""
+    """[slot, row] in N s or N m s: warm-start impulses."""
     is_impulsive: Array
     """[slot]: whether it is an impact, which is rigid and corrects no position."""
     arc_gap: Array | float = 0.0
@@ -71,6 +73,7 @@ class ContactSet(NamedTuple):
         return jnp.pad(leading, ((0, 0), (0, self.speed.shape[1] - leading.shape[1])))
 
     def pooled(self, load: Array) -> Array:
+        """[slot]: the sum of the normal impulses `load` over each slot's patch."""
         return load if self.patches is None else patches.pooled(self.patches.patch, load)
 
     def without_friction(self) -> "ContactSet":
@@ -84,11 +87,12 @@ class ContactSet(NamedTuple):
 
 
 def restitution(model: Model, points: ContactPoints) -> Array:
+    """[point]: the coefficient of restitution, which is the mean of the two shapes'."""
     return jnp.mean(clamp(take(model.shape_material_restitution, points.shapes), 0, 1), 1)
 
 
 def gap_bias(context: StepContext, gap: Array) -> Array:
-    """[m/s]: a contact's normal speed may not fall below minus this."""
+    """[m/s]: the normal row's bias: speculative for an open `gap` [m], and Baumgarte's in penetration."""
     options = context.options
     return jnp.where(gap > 0, options.contact_speculative_scale, options.baumgarte) * gap / context.dt
 
@@ -100,11 +104,11 @@ def _jacobian(
 
     def wrenches(side: int) -> tuple[Index, Array, Array, Array | float]:
         witness, along = points.witness(side), (2 * side - 1) * directions
-        grip = witness if anchor is None else anchor
+        friction_point = witness if anchor is None else anchor
         if not angular:
-            return points.bodies[:, side], jnp.stack([witness, grip, grip], 1), along, 0.0
+            return points.bodies[:, side], jnp.stack([witness, friction_point, friction_point], 1), along, 0.0
         force, torque = (jnp.concatenate(parts, 1) for parts in ((along, 0 * along), (0 * along, along)))
-        return points.bodies[:, side], jnp.stack([witness, *[grip] * 5], 1), force, torque
+        return points.bodies[:, side], jnp.stack([witness, *[friction_point] * 5], 1), force, torque
 
     links, tree, windows, free, bodies = tree_of(model.topology), None, None, None, None
     if sides.tree and len(links.dofs) > FEW_DOFS and context.is_windowed == links.is_windowed:
@@ -142,14 +146,14 @@ def _friction(context: StepContext, points: ContactPoints, has_friction: Array) 
 
 
 def prepare(context: StepContext, chosen: Selection, memory: Memory) -> ContactSet:
-    """The `chosen` points, matched with the last step's in `memory`."""
+    """The `ContactSet` of the `chosen` points, matched with the last step's in `memory`."""
     model, options, dt, points, sides = context.model, context.options, context.dt, chosen.points, chosen.found.sides
     predicted, start = (body_motion(model, context.frames, qd) for qd in (context.predicted, context.qd))
     moved = anchors.body_displacement(context.frames, memory)
     if options.contact_warmstart:
         found, slot = warm_start.match(memory, moved, points, sides, options, model.topology)
         if options.contact_matching == "sticky" and points.identity is None:
-            points = warm_start.stuck(memory, moved, points, sides, found, slot)
+            points = warm_start.sticky_points(memory, moved, points, sides, found, slot)
     directions = jnp.stack([points.normal, *tangents(points.normal)], 1)
     has_friction, slide = points.valid, points.slide
     if options.contact_friction_gap_max is not None:
@@ -173,23 +177,25 @@ def prepare(context: StepContext, chosen: Selection, memory: Memory) -> ContactS
     response = None
     if context.elimination is not None and jacobian.tree is not None:
         response = jacobian.replace(tree=context.elimination.project(jacobian.tree))
-    closing = dot(points.normal, sides.relative(predicted, points))
-    speeds = [closing[:, None], matvec(directions[:, 1:], sides.slip(predicted, points, anchor))]
+    normal_speed = dot(points.normal, sides.relative(predicted, points))
+    speeds = [normal_speed[:, None], matvec(directions[:, 1:], sides.slip(predicted, points, anchor))]
     if angular is not None:
         speeds.append(matvec(directions, sides.relative_spin(predicted, points)))
     speed = jnp.concatenate(speeds, 1)
 
-    approach, incoming = jnp.zeros_like(speed), dot(points.normal, sides.relative(start, points))
+    approach, start_speed = jnp.zeros_like(speed), dot(points.normal, sides.relative(start, points))
     if options.time_of_impact:
-        airborne = landing.airborne_part(gap_bias(context, points.gap), -incoming, -closing, points.valid, grouped)
+        airborne = landing.airborne_part(
+            gap_bias(context, points.gap), -start_speed, -normal_speed, points.valid, grouped
+        )
         approach = jnp.pad(airborne[:, None] * speed[:, 1:], ((0, 0), (1, 0)))
 
-    rebound = jnp.zeros_like(closing)
+    rebound = jnp.zeros_like(normal_speed)
     if options.enable_restitution:
-        # The speed at the step's start decides, so that this step's forces make no impact of a rest.
-        lands = jnp.minimum(points.gap, points.gap + dt * closing) <= END_GAP_SLOP
-        fires = points.valid & lands & (incoming < -options.restitution_velocity_threshold)
-        rebound = jnp.where(fires, -restitution(model, points) * incoming, 0)
+        # The speed at the step's start decides, so that this step's forces do not make a resting contact bounce.
+        lands = jnp.minimum(points.gap, points.gap + dt * normal_speed) <= END_GAP_SLOP
+        bounces = points.valid & lands & (start_speed < -options.restitution_velocity_threshold)
+        rebound = jnp.where(bounces, -restitution(model, points) * start_speed, 0)
 
     contacts = ContactSet(
         points,
@@ -213,8 +219,8 @@ def prepare(context: StepContext, chosen: Selection, memory: Memory) -> ContactS
     )
     if not options.contact_warmstart:
         return contacts
-    normal, sideways = warm_start.carried(memory, points, found, slot, matched, dt, options)
-    sideways = matvec(directions[:, 1:], sideways)
-    limit, size = friction * contacts.pooled(normal), norm(sideways)
-    sideways = sideways * jnp.where(size > limit, safe_divide(limit, size), limit > 0)[:, None]
-    return contacts._replace(start=contacts.widened(jnp.concatenate([normal[:, None], sideways], 1)))
+    normal, tangential = warm_start.impulses(memory, points, found, slot, matched, dt, options)
+    tangential = matvec(directions[:, 1:], tangential)
+    limit, size = friction * contacts.pooled(normal), norm(tangential)
+    tangential = tangential * jnp.where(size > limit, safe_divide(limit, size), limit > 0)[:, None]
+    return contacts._replace(start=contacts.widened(jnp.concatenate([normal[:, None], tangential], 1)))

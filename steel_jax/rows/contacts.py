@@ -1,4 +1,7 @@
-"""Contact rows: per slot, a block of the normal row, two friction rows, and any for torsion and rolling."""
+"""Contact rows: per slot, a block of the normal row, two friction rows, and any for torsion and rolling.
+
+The normal row is a speculative contact while open, and has Baumgarte stabilisation (Baumgarte, 1972) in penetration.
+"""
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -63,12 +66,12 @@ def contact_rows(context: StepContext) -> Rows | None:
 
 
 def violation(context: StepContext) -> Violation:
-    """How far each contact would sink."""
+    """Each contact's remaining penetration, for the extra sweeps."""
     contacts, dt = present(context.contacts), context.dt
     bias, per_speed = _position_bias(context, contacts)[:, 0], jnp.where(contacts.acts, dt, 0)
     compliance, none = _compliance(context, contacts), jnp.zeros_like(bias)
     return Violation(
-        missed=-per_speed * (contacts.speed[:, 0] + bias),
+        error=-per_speed * (contacts.speed[:, 0] + bias),
         per_speed=per_speed,
         per_impulse=none if compliance is None else per_speed * compliance,
         gap=contacts.points.gap + contacts.arc_gap - dt * bias,
@@ -77,12 +80,12 @@ def violation(context: StepContext) -> Violation:
 
 
 def _position_bias(context: StepContext, contacts: ContactSet) -> Array:
-    """[slot, row] in m/s: what closes gaps, undoes penetration and creep, and bounces."""
+    """[slot, row] in m/s: the speculative, Baumgarte, restitution and creep terms."""
     closing = softness.bias(context, contacts.points, gap_bias(context, contacts.points.gap))
     normal = jnp.where(contacts.is_impulsive, -contacts.rebound, closing + contacts.arc_gap / context.dt)
     creep = matvec(contacts.directions[:, 1:], contacts.displacement)
-    pull = context.options.friction_anchor_beta * creep / context.dt
-    return contacts.widened(jnp.concatenate([normal[:, None], pull], 1)) - contacts.approach
+    tangential = context.options.friction_anchor_beta * creep / context.dt
+    return contacts.widened(jnp.concatenate([normal[:, None], tangential], 1)) - contacts.approach
 
 
 def _velocity_bias(context: StepContext, contacts: ContactSet, solved: Motion) -> Array:

@@ -1,4 +1,4 @@
-"""PD drives as rows, whose effort limit then bounds the whole reaction."""
+"""Implicit PD drives as constraint rows, so that an effort limit bounds their force at the end of the step."""
 
 import jax.numpy as jnp
 from jax import Array

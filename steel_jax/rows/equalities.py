@@ -15,9 +15,9 @@ from steel_jax.solve.records import Rows
 class Equalities(NamedTuple):
     """m rows that drive `error` to zero. A released row is all zeros."""
 
-    axes: RowJacobians
+    jacobians: RowJacobians
     error: Array
-    """[m]"""
+    """[m], in metres or rad."""
     scale: Array | None = None
     """[m]: what each row and its error have been multiplied by, if they are normalised."""
 
@@ -26,8 +26,8 @@ class Equalities(NamedTuple):
         return -context.options.baumgarte * self.error / context.dt
 
     def rows(self, context: StepContext, *, eliminated: bool) -> Rows:
-        """Rows that were pre-eliminated stay in the sweep, where they remove what regularisation left."""
-        axes = self.axes if eliminated else self.axes.eliminated(context)
-        bound = jnp.where(dot(axes.scaled, axes.scaled) > 0, UNBOUNDED, 0).astype(self.error.dtype)
+        """The rows for PGS. Those `eliminated` stay in it too, and remove the error that regularisation left."""
+        jacobians = self.jacobians if eliminated else self.jacobians.eliminated(context)
+        bound = jnp.where(dot(jacobians.scaled, jacobians.scaled) > 0, UNBOUNDED, 0).astype(self.error.dtype)
         target = self.target(context)
-        return speed_rows(axes, effective_mass_of(context, axes), target, target, bound)
+        return speed_rows(jacobians, effective_mass_of(context, jacobians), target, target, bound)

@@ -28,7 +28,7 @@ class Family(NamedTuple):
     rows: Callable[[StepContext], Rows | None]
     """Gives None for a model or options that have no such rows."""
     violation: Callable[[StepContext], Violation] | None = None
-    """If given, further sweeps follow while these rows do not hold."""
+    """If given, extra sweeps follow while these rows are violated."""
     is_force: bool = False
     """Whether the rows are implicit forces, whose effect collision detection has to anticipate."""
     is_drive: bool = False

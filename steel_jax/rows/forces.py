@@ -32,17 +32,20 @@ def tendon_damper_rows(context: StepContext) -> Rows | None:
 def _force_rows(context: StepContext, forces: BoundedForces | None) -> Rows | None:
     if forces is None:
         return None
-    axes = tree_jacobians(context, forces.jacobian).eliminated(context)
+    jacobians = tree_jacobians(context, forces.jacobian).eliminated(context)
     start = matvec(forces.jacobian, context.qd[tree_of(context.model.topology).dofs])
-    return implicit_rows(context, axes, start, Effort(forces.force, forces.resistance), forces.low, forces.high)
+    return implicit_rows(context, jacobians, start, Effort(forces.force, forces.resistance), forces.low, forces.high)
 
 
 def implicit_rows(
-    context: StepContext, axes: RowJacobians, start: Array, effort: Effort, low: Array, high: Array
+    context: StepContext, jacobians: RowJacobians, start: Array, effort: Effort, low: Array, high: Array
 ) -> Rows:
-    """Each visit solves `impulse = dt * (force - resistance * (speed - start))`, for a force within [low, high]."""
+    """Soft rows with `impulse = dt * (force - resistance * (speed - start))`, for a force within [low, high].
+
+    `start` [m] has the rows' speeds before the step. This is Catto's soft constraint ("Soft Constraints", 2011).
+    """
     dt, (force, resistance) = context.force_dt, effort
-    yielding = 1 / (1 + dt * resistance * axes.delassus)
-    offset = yielding * dt * (force - resistance * (axes.speed - start))
-    law = BoundedForce(1 - yielding, yielding * dt * resistance, offset, dt * low, dt * high)
-    return axes.rows(law, jnp.where((low == 0) & (high == 0), jnp.inf, -1).astype(offset.dtype))
+    softness = 1 / (1 + dt * resistance * jacobians.delassus)
+    offset = softness * dt * (force - resistance * (jacobians.speed - start))
+    law = BoundedForce(1 - softness, softness * dt * resistance, offset, dt * low, dt * high)
+    return jacobians.rows(law, jnp.where((low == 0) & (high == 0), jnp.inf, -1).astype(offset.dtype))

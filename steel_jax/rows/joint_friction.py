@@ -1,4 +1,4 @@
-"""Dry friction in joints and tendons: a row per DOF or tendon that holds it still with a bounded impulse."""
+"""Dry (Coulomb) friction in joints and tendons: a row for each that holds it still with a bounded impulse."""
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,7 @@ from steel_jax.solve.records import Rows
 
 
 def joint_friction(context: StepContext) -> Rows | None:
-    """The bound is `joint_friction`, plus the load coefficient times the joint's |force| + |torque|."""
+    """A row per DOF, bounded by `Model.joint_friction` plus a coefficient times the joint's |force| + |torque|."""
     model, tree = context.model, tree_of(context.model.topology)
     dofs = np.flatnonzero(tree.dof_is_damped & ~np.isin(model.topology.dof_joint, model.topology.passive_joints))
     if not context.options.enable_joint_friction or not len(dofs):
@@ -44,18 +44,21 @@ def joint_friction(context: StepContext) -> Rows | None:
 
 def _friction_rows(
     context: StepContext,
-    axes: RowJacobians,
+    jacobians: RowJacobians,
     friction: Array,
     of_load: Array | float = 0.0,
     by_load: Array | bool = False,
 ) -> Rows:
     dry = matters(friction)
     bound = context.force_dt * (jnp.where(dry, friction, 0) + of_load)
-    return speed_rows(axes, effective_mass_of(context, axes), 0.0, 0.0, bound, acts=dry | by_load)
+    return speed_rows(jacobians, effective_mass_of(context, jacobians), 0.0, 0.0, bound, acts=dry | by_load)
 
 
 def passive_joint_friction(context: StepContext) -> Rows | None:
-    """As in MuJoCo: about the child's axes, and on a free joint also along the parent's, at the anchor."""
+    """A row for each DOF of `Topology.passive_joints`, which are ball or free joints.
+
+    As in MuJoCo, they act about the child's axes, and on a free joint also along the parent's, at the anchor.
+    """
     model, topology = context.model, context.model.topology
     dofs = np.flatnonzero(np.isin(topology.dof_joint, topology.passive_joints))
     if not context.options.enable_joint_friction or not len(dofs):
@@ -68,7 +71,8 @@ def passive_joint_friction(context: StepContext) -> Rows | None:
 
 
 def tendon_friction(context: StepContext) -> Rows | None:
+    """A row for each tendon, bounded by `Model.tendon_friction`."""
     if not context.options.enable_joint_friction or (tendons := context.loads.tendons) is None:
         return None
-    axes = tree_jacobians(context, tendons.jacobian).eliminated(context)
-    return _friction_rows(context, axes, present(context.model.tendon_friction))
+    jacobians = tree_jacobians(context, tendons.jacobian).eliminated(context)
+    return _friction_rows(context, jacobians, present(context.model.tendon_friction))

@@ -1,6 +1,6 @@
 """Landings at their time within a step, in one solve.
 
-The solved velocity is the mean over the step. A contact that lands after the part `theta` of it keeps its
+The solved velocity is the mean over the step. A contact that lands after the fraction `theta` of it keeps its
 incoming velocity until then, so its mean is `theta` times that. Along the normal this is the speculative
 bias, gap / dt. Here friction gets the same target, and the Coulomb cone scales with the impulse by itself.
 The next step applies the rest of the impact.
@@ -18,10 +18,10 @@ SLOWEST = 5e-3
 
 
 def airborne_part(gap_speed: Array, incoming: Array, closing: Array, valid: Array, patches: Patches | None) -> Array:
-    """[slot]: `theta`, from the speed that just closes each gap. A patch lands as one.
+    """[slot]: `theta`, from the `gap_speed` that just closes each gap in a step. A patch lands as one.
 
-    `incoming` is a gap's speed at the step's start, and `closing` that with the step's forces. What only those press
-    shut, as in a grasp, was never in the air.
+    `incoming` is the speed of approach at the step's start, and `closing` that after the step's forces, in m/s. A
+    contact that only those forces close, as in a grasp, was never in the air.
     """
     closing = positive(closing)
     part = clamp(gap_speed * closing / (closing * closing + SLOWEST**2), 0, 1)

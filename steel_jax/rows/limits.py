@@ -23,21 +23,22 @@ from steel_jax.solve.records import Rows
 
 
 def approach(context: StepContext, gap: Array) -> Array:
-    """How fast a gap to a limit may close: all of it within the step. Past one, a Baumgarte fraction returns."""
+    """The greatest speed at which a `gap` to a limit may close: speculative if open, Baumgarte's if violated."""
     return jnp.where(gap < 0, context.options.baumgarte * gap, gap) / context.dt
 
 
-def _limit_rows(context: StepContext, axes: RowJacobians, position: Array, lower: Array, upper: Array) -> Rows:
+def _limit_rows(context: StepContext, jacobians: RowJacobians, position: Array, lower: Array, upper: Array) -> Rows:
     """An end at `UNBOUNDED` is none. A row with neither end does nothing at any speed, as if it were pruned."""
     down, up = (
         jnp.where(gap <= context.options.joint_limit_activation_gap, approach(context, gap), UNBOUNDED)
         for gap in (position - lower, upper - position)
     )
     acts = (lower > -UNBOUNDED) | (upper < UNBOUNDED)
-    return speed_rows(axes, jnp.where(acts, effective_mass_of(context, axes), 0), -down, up, acts=acts)
+    return speed_rows(jacobians, jnp.where(acts, effective_mass_of(context, jacobians), 0), -down, up, acts=acts)
 
 
 def position_limits(context: StepContext) -> Rows | None:
+    """A row for each hinge and slide."""
     model, dofs = context.model, scalar_dofs(context)
     if not context.options.enable_joint_limits or not len(dofs):
         return None
@@ -47,20 +48,24 @@ def position_limits(context: StepContext) -> Rows | None:
 
 
 def ball_limits(context: StepContext) -> Rows | None:
-    """On the angle of the turn. The row is along the axis that the step would end with, which 0 also has."""
+    """A row on the rotation angle of each limited ball joint.
+
+    It is along the rotation axis that the step would end with, which is defined at a zero angle too.
+    """
     model, topology, joints = context.model, context.model.topology, context.model.topology.limited_balls
     if not context.options.enable_joint_limits or not len(joints):
         return None
     turn = rotations.to_rotation_vector(joint_rotation(topology, context.q, joints))
     spin = context.predicted[topology.joint_qd_start[joints, None] + np.arange(3)]
     axis = unit(turn + context.force_dt * spin)
-    axes = tree_jacobians(context, joint_jacobian(model, context.q, joints, jnp.zeros_like(axis), axis))
+    jacobians = tree_jacobians(context, joint_jacobian(model, context.q, joints, jnp.zeros_like(axis), axis))
     limit = finite(present(model.ball_limit))
-    return _limit_rows(context, axes.eliminated(context), dot(axis, turn), -limit, limit)
+    return _limit_rows(context, jacobians.eliminated(context), dot(axis, turn), -limit, limit)
 
 
 def tendon_limits(context: StepContext) -> Rows | None:
+    """A row on each tendon's length."""
     if not context.options.enable_joint_limits or (tendons := context.loads.tendons) is None:
         return None
-    axes = tree_jacobians(context, tendons.jacobian).eliminated(context)
-    return _limit_rows(context, axes, tendons.length, *ends(present(context.model.tendon_range)))
+    jacobians = tree_jacobians(context, tendons.jacobian).eliminated(context)
+    return _limit_rows(context, jacobians, tendons.length, *ends(present(context.model.tendon_range)))

@@ -1,7 +1,6 @@
-"""Friction patches: contacts of one body pair on one plane pool their load on up to two anchors.
+"""Patch friction, as in Steel: coplanar contacts of one body pair sum their normal impulses on up to two anchors.
 
-A patch's figures are gathered at its first slot, and read back from there by the others. The tolerances
-are Steel's, as fractions of the smaller body's radius.
+A patch's figures are gathered at its first slot, and read back from there by the others.
 """
 
 from typing import Any, NamedTuple
@@ -17,38 +16,56 @@ from steel_jax.compiler.padding import inert
 from steel_jax.data.model import Model
 from steel_jax.data.topology import Topology
 from steel_jax.math.indexing import Index, add_at, choose, counter, first_true, min_at, take
-from steel_jax.math.vectors import cross, dot, norm, tangents, unit, vector
+from steel_jax.math.vectors import cross, dot, left, norm, tangents, unit, vector
 from steel_jax.rows.neighbours import neighbours
 
+# Steel's tolerances. Lengths are fractions of the smaller body's radius.
 SAME_DIRECTION = 0.995
+"""The least cosine between the normals of one patch."""
 SAME_PLANE = 0.02
+"""How far a contact may be from its patch's plane."""
 TOUCHING = 0.01
+"""A contact is part of the footprint if its gap is within this of the patch's least, or of 0."""
+LEAST_SPAN = 1e-4
+"""A shorter footprint has one anchor."""
 END_FRACTION = 0.05
-ROUND_FOOTPRINT, STEADY_ROUND_FOOTPRINT = 1e-6, 0.04
-TUMBLING = 1.0
-"""[rad/s]: faster, a body moves its load from corner to corner, and each corner's friction has to follow its own."""
-SLANT = 0.02
+"""Contacts within this fraction of the footprint's length from an end are at that end."""
+ROUND_FOOTPRINT = 1e-6
+"""A footprint whose second moments differ by less than this fraction has no principal axis."""
+ROUNDING = 1e-5
+"""The relative error that a comparison of lengths allows for."""
+
+# For `Options.steady_friction`.
+STEADY_ROUND_FOOTPRINT = 0.04
+"""`ROUND_FOOTPRINT`, wide enough that the anchors of a nearly round footprint do not swap corners."""
+MOST_PATCH_SPIN = 1.0
+"""[rad/s]: a faster body moves its load from corner to corner, so each contact gets its own friction."""
+TIE_BREAK = 0.02
 """[rad]: how far `Options.steady_friction` turns the axes that would tie between two corners."""
+CORNER_WEIGHTS, STEADY_CORNER_WEIGHTS = (1, 1e-3, 1e-6), (1, 3 * TIE_BREAK, 9 * TIE_BREAK**2)
+"""Weights on x, y and z that approximate their lexicographic order, without and with that option."""
 
 
 class Patches(NamedTuple):
-    """Per contact slot."""
+    """The friction patch of each contact. All fields are [slot]."""
 
     patch: Array
     """The first slot of the same patch. The empty slots make one patch."""
     radius: Array
+    """[m]: that of the smaller body, which scales the tolerances."""
     is_anchor: Array
     remembers: Array
     """Whether it is an anchor that takes over creep from the last step."""
     partner: Array
     """The slot of the patch's other anchor, or the slot itself."""
     is_second: Array
+    """Whether it is the second of two anchors."""
     anchor: Array
-    """[slot, 3]: where an anchor's friction acts."""
+    """[slot, 3]: where an anchor's friction acts, in the world."""
 
     @property
     def share(self) -> Array:
-        """The part of the patch's load that bounds each slot's friction."""
+        """[slot]: the fraction of the patch's normal impulse that bounds each slot's friction."""
         alone = self.partner == counter(len(self.partner))
         return jnp.where(self.is_anchor, jnp.where(alone, 1, 0.5), 0).astype(self.anchor.dtype)
 
@@ -62,14 +79,14 @@ def pair_key(model: Model, shapes: Index) -> Array:
 
 
 def shape_bounds(model: Model, shapes: Index) -> tuple[Array, Array]:
-    """The centre in its body and the radius of the ball around each of `shapes`."""
+    """The bounding spheres of `shapes`: their centres in their bodies' frames, and their radii."""
     return take((lax.stop_gradient(model.shape_transform[:, :3]), extent.outer_radius(model)), shapes)
 
 
 def adjoin(first: tuple[Array, Array], second: tuple[Array, Array]) -> Array:
     """Whether two contacts' shapes, as `shape_bounds` [..., side], touch within each body."""
     apart, reach = first[0] - second[0], first[1] + second[1]
-    return jnp.all(dot(apart, apart) <= (1 + 1e-5) * reach * reach, -1)
+    return jnp.all(dot(apart, apart) <= (1 + ROUNDING) * reach * reach, -1)
 
 
 def pooled(patch: Array, values: Array) -> Array:
@@ -142,18 +159,18 @@ def _group(model: Model, points: ContactPoints, sides: tuple[int, ...], radius: 
         agree, touch = compare(seed, its)
         return agree & (touch | (take(leader, leader) == seed))
 
-    astray = ~take(is_seed, leader)
+    orphaned = ~take(is_seed, leader)
 
     def regrouped() -> Array:
-        return neighbours(jnp.where(astray, key, -1), jnp.where(is_seed, key, -1)).first(gathers, seeds, slot)[0]
+        return neighbours(jnp.where(orphaned, key, -1), jnp.where(is_seed, key, -1)).first(gathers, seeds, slot)[0]
 
-    return jnp.where(pools, updated_if(astray, regrouped, leader), slot)
+    return jnp.where(pools, updated_if(orphaned, regrouped, leader), slot)
 
 
 def _first_corner(points: ContactPoints, patch: Array, members: Array, offset: Array, steady: bool) -> Array:
     """[slot]: the member with the least x, then y, then z."""
-    # A slant keeps rounding from deciding, which would put a jump at every box that lies along an axis.
-    scores = [dot(offset, jnp.array([1, 3 * SLANT, 9 * SLANT**2] if steady else [1, 1e-3, 1e-6], offset.dtype))]
+    # The weights keep rounding from deciding, which would put a jump at every box that lies along an axis.
+    scores = [dot(offset, jnp.array(STEADY_CORNER_WEIGHTS if steady else CORNER_WEIGHTS, offset.dtype))]
     if points.identity is not None and not steady:
         # Given contacts are Steel's own numbers, so its exact comparison can be followed.
         scores = list(jnp.unstack(points.center, axis=-1))
@@ -166,13 +183,13 @@ def _first_corner(points: ContactPoints, patch: Array, members: Array, offset: A
 def build(
     model: Model, points: ContactPoints, sides: tuple[int, ...], has_friction: Array | None, spin: Array | None
 ) -> Patches:
-    """Anchors lie at the ends of the touching members' footprint, along its principal axis.
+    """Group contacts into patches, with anchors at the ends of each footprint's principal axis.
 
-    Contacts outside the mask `has_friction` add their load, and are no part of the footprint. `spin` [slot, 3], of one side
-    against the other, is given for `Options.steady_friction`.
+    `sides` is `Sides.bodies`. Contacts outside the mask `has_friction` add their load, but are no part of the
+    footprint. The relative angular velocity `spin` [slot, 3] is given for `Options.steady_friction`.
     """
     steady = spin is not None
-    pools = points.valid if spin is None else points.valid & (dot(spin, spin) < TUMBLING**2)
+    pools = points.valid if spin is None else points.valid & (dot(spin, spin) < MOST_PATCH_SPIN**2)
     radius = jnp.min(take(extent.body_radius(model), points.bodies), 1)
     patch, gap = _group(model, points, sides, radius, pools), lax.stop_gradient(points.gap)
     slot, has_friction = _own_slots(points), points.valid if has_friction is None else has_friction
@@ -187,31 +204,31 @@ def build(
     seed, normal = take(inert(points.valid, (points.center, points.normal)), patch)
     offset = points.center - seed
     offset = offset - take(means(patch, offset), patch)
-    # Steel's axis has the sign that its normal gives, and that decides which anchor inherits first.
+    # Steel's axis has the sign that its normal gives, and that decides which anchor is matched first.
     u, v = tangents(choose(points.bodies[:, 0] == model.topology.body_count, normal, -normal))
     x, y = dot(offset, u) / radius, dot(offset, v) / radius
     xx, xy, yy = jnp.unstack(take(means(patch, vector(x * x, x * y, y * y)), patch), axis=-1)
     difference = vector(xx - yy, 2 * xy) / lax.stop_gradient(xx + yy + 1e-12)[:, None]
-    spread = norm(difference)
+    anisotropy = norm(difference)
     major = choose(
         xx >= yy,
-        vector(spread + difference[:, 0], difference[:, 1]),
-        vector(difference[:, 1], spread - difference[:, 0]),
+        vector(anisotropy + difference[:, 0], difference[:, 1]),
+        vector(difference[:, 1], anisotropy - difference[:, 0]),
     )
     # A round or square footprint has no axis of its own, and takes the one through its first corner.
     corner = take(inert(points.valid, vector(x, y)), _first_corner(points, patch, members, offset, steady))
-    major = unit(choose(spread > (STEADY_ROUND_FOOTPRINT if steady else ROUND_FOOTPRINT), major, -corner))
+    major = unit(choose(anisotropy > (STEADY_ROUND_FOOTPRINT if steady else ROUND_FOOTPRINT), major, -corner))
     if steady:
         # Two corners of a rectangle tie for each end. If the anchor changed slots, a tight grasp would twitch.
-        major = unit(major + SLANT * vector(-major[:, 1], major[:, 0]))
+        major = unit(major + TIE_BREAK * left(major))
     axis = major[:, :1] * u + major[:, 1:] * v
 
     along = dot(offset, axis)
     extremes, ends = _least_member(points, patch, members, vector(along, -along))
     low, high, first, second = extremes[:, 0], -extremes[:, 1], ends[:, 0], ends[:, 1]
-    two = high - low > 1e-4 * radius
+    two = high - low > LEAST_SPAN * radius
     # An anchor sits at its end of the axis, in the middle of the members near that end.
-    band = jnp.maximum(1e-5 * radius, END_FRACTION * (high - low))
+    band = jnp.maximum(ROUNDING * radius, END_FRACTION * (high - low))
     across = vector(dot(offset, cross(normal, axis)), dot(offset, normal))
     end = jnp.where(along - low <= band, first, jnp.where(high - along <= band, second, slot))
     shift = choose(points.valid, means(end, across), 0.0) - across

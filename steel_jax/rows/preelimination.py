@@ -1,4 +1,4 @@
-"""Solve the bilateral rows once, as a block, and keep the other rows from disturbing them (a Schur complement)."""
+"""Pre-elimination: solve the bilateral rows directly, and project them out of the others (a Schur complement)."""
 
 import warnings
 from typing import NamedTuple
@@ -20,8 +20,9 @@ from steel_jax.rows.context import StepContext
 from steel_jax.rows.equalities import Equalities
 
 STEEL_ROW_CAP = 8
+"""The most bilateral rows that Steel pre-eliminates in one articulation."""
 REGULARISATION = 1e-3
-"""Relative to each row's own response. It keeps nearly dependent rows solvable."""
+"""A fraction of each row's own Delassus term. It keeps nearly dependent rows solvable."""
 LEAST_CFM = 1e-7
 """It keeps a released row, which is all zeros, solvable."""
 
@@ -35,14 +36,14 @@ class Elimination(NamedTuple):
 
     def project(self, scaled: Array) -> Array:
         """Scaled rows [..., tree DOF] without the part that the bilateral rows would cancel."""
-        return scaled - matvec_transposed(self.solved, matvec(self.block.axes.scaled, scaled))
+        return scaled - matvec_transposed(self.solved, matvec(self.block.jacobians.scaled, scaled))
 
 
 def is_active(topology: Topology, options: Options) -> bool:
     """Whether to pre-eliminate. With `steel_preelimination_limits`, warns where Steel would give up."""
     tree = tree_of(topology)
-    joints, present = closure_table(topology)
-    owners = np.repeat(topology.joint_child[joints], present.sum(1))
+    joints, exists = closure_table(topology)
+    owners = np.repeat(topology.joint_child[joints], exists.sum(1))
     if options.bilateral_preelimination_include_mimics:
         owners = np.concatenate([owners, tree.dof_body[topology.mimic_dofs[:, 0]]])
     tendons = options.bilateral_preelimination_include_mimics and topology.tendon_equality_count
@@ -82,16 +83,16 @@ def eliminate(context: StepContext) -> StepContext:
     if not is_active(context.model.topology, context.options):
         return context
     block = _block(context)
-    rows = block.axes.scaled
+    rows = block.jacobians.scaled
     softness = REGULARISATION * dot(rows, rows) + jnp.maximum(context.options.cfm, LEAST_CFM)
     solved = solve_positive(dot(rows[:, None], rows[None]) + diagonal(softness), rows)
     return context._replace(elimination=Elimination(block, solved))
 
 
 def satisfy(context: StepContext, change: ScaledVelocity) -> ScaledVelocity:
-    """`change`, moved the least way that meets any pre-eliminated rows."""
+    """`change` after the least impulse that satisfies any pre-eliminated rows."""
     if context.elimination is None:
         return change
     block, solved = context.elimination
-    residual = block.axes.speed - block.target(context) + matvec(block.axes.scaled, change.tree)
+    residual = block.jacobians.speed - block.target(context) + matvec(block.jacobians.scaled, change.tree)
     return change._replace(tree=change.tree - matvec_transposed(solved, residual))

@@ -16,13 +16,13 @@ from steel_jax.solve.spans import spans_of
 
 
 class RowJacobians(NamedTuple):
-    """The geometry of m rows."""
+    """The scaled Jacobians of m rows; see `dynamics.mass_factor`."""
 
     scaled: Array
     """[m, tree DOF], or as wide as its `support`."""
     speed: Array
     """[m], at the predicted velocity."""
-    pushed: Array | None = None
+    response: Array | None = None
     """[m, tree DOF]: `scaled` after pre-elimination."""
     support: Support = Support()
     """Of one side."""
@@ -30,7 +30,8 @@ class RowJacobians(NamedTuple):
 
     @property
     def delassus(self) -> Array:
-        return dot(self.scaled, self.scaled if self.pushed is None else self.pushed)
+        """[m]: the diagonal of the Delassus operator."""
+        return dot(self.scaled, self.scaled if self.response is None else self.response)
 
     def rows(self, law: Law, idle: Array) -> Rows:
         """Blocks of one row, which start with no impulse. See `Rows.idle_below` for `idle`."""
@@ -39,44 +40,48 @@ class RowJacobians(NamedTuple):
             law,
             jacobian=Block(scaled) if self.support.bodies is None else Block(None, scaled[:, None]),
             support=self.support,
-            response=None if self.pushed is None else Block(self.pushed[:, None]),
+            response=None if self.response is None else Block(self.response[:, None]),
             impulse=jnp.zeros_like(idle)[:, None],
             idle_below=lax.stop_gradient(idle),
             spans=self.spans,
         )
 
     def eliminated(self, context: StepContext) -> "RowJacobians":
+        """These rows with the `response` that any pre-elimination leaves them."""
         if context.elimination is None:
             return self
-        return self._replace(pushed=context.elimination.project(self.scaled), spans=())
+        return self._replace(response=context.elimination.project(self.scaled), spans=())
 
 
 def scalar_dofs(context: StepContext) -> np.ndarray:
+    """The indices of the DOFs of hinges and slides."""
     return np.flatnonzero(context.model.topology.dof_is_scalar)
 
 
 def dof_jacobians(context: StepContext, dofs: np.ndarray) -> RowJacobians:
+    """The rows that each select one of `dofs`, with any pre-elimination applied."""
     tree = tree_of(context.model.topology)
     places, windowed = tree.dof_place[dofs], context.is_windowed
-    axes = RowJacobians(context.mass_factor.rows(tree, places, windowed=windowed), context.predicted[dofs])
+    jacobians = RowJacobians(context.mass_factor.rows(tree, places, windowed=windowed), context.predicted[dofs])
     if windowed:
-        return axes._replace(support=Support(windows=jnp.asarray(tree.window_start[places, None])))
+        return jacobians._replace(support=Support(windows=jnp.asarray(tree.window_start[places, None])))
     pattern = tree.levels_up(places, windowed=False) < len(tree.lineage)
-    return axes._replace(spans=spans_of(pattern)).eliminated(context)
+    return jacobians._replace(spans=spans_of(pattern)).eliminated(context)
 
 
 def tree_jacobians(context: StepContext, jacobian: Array) -> RowJacobians:
-    """Of the rows [m, tree DOF] of a Jacobian."""
+    """The rows of `jacobian` [m, tree DOF], before any pre-elimination."""
     tree = tree_of(context.model.topology)
     return RowJacobians(context.mass_factor.scale(tree, jacobian), matvec(jacobian, context.predicted[tree.dofs]))
 
 
-def effective_mass_of(context: StepContext, axes: RowJacobians) -> Array:
-    return context.options.relaxation * safe_divide(1.0, axes.delassus + context.options.cfm, 0.0)
+def effective_mass_of(context: StepContext, jacobians: RowJacobians) -> Array:
+    """[m]: 1 / (Delassus term + `cfm`), times the relaxation factor."""
+    return context.options.relaxation * safe_divide(1.0, jacobians.delassus + context.options.cfm, 0.0)
 
 
 def speed_rows(
-    axes: RowJacobians,
+    jacobians: RowJacobians,
     effective_mass: Array,
     low: Array | float,
     high: Array | float,
@@ -89,7 +94,7 @@ def speed_rows(
 
     The sweep may skip those outside the mask `acts`, by default those with a bound of 0. They must give no impulse.
     """
-    room = jnp.minimum(axes.speed - low, high - axes.speed)
-    idle = jnp.where(bound > 0 if acts is None else acts, idle_below(room, norm(axes.scaled)), jnp.inf)
-    to_low, to_high = effective_mass * (low - axes.speed), effective_mass * (high - axes.speed)
-    return axes.rows(law(effective_mass, to_low, to_high, bound), idle)
+    room = jnp.minimum(jacobians.speed - low, high - jacobians.speed)
+    idle = jnp.where(bound > 0 if acts is None else acts, idle_below(room, norm(jacobians.scaled)), jnp.inf)
+    to_low, to_high = effective_mass * (low - jacobians.speed), effective_mass * (high - jacobians.speed)
+    return jacobians.rows(law(effective_mass, to_low, to_high, bound), idle)

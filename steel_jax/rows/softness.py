@@ -1,4 +1,4 @@
-"""Contacts that are not quite rigid: regularised, compliant, or slow to push out."""
+"""Soft contacts: regularisation, implicit spring-dampers, and a limit on the speed of depenetration."""
 
 import jax.numpy as jnp
 from jax import Array
@@ -21,7 +21,7 @@ def _spring(context: StepContext, points: ContactPoints) -> tuple[Array, Array]:
 
 
 def bias(context: StepContext, points: ContactPoints, rigid: Array) -> Array:
-    """[slot] in m/s, from that of `rigid` contacts."""
+    """[slot] in m/s: the normal row's bias, given the one that `rigid` contacts would have."""
     limits = context.model.body_max_depenetration_velocity
     if limits is not None:
         fastest = jnp.min(take(jnp.append(upper_bound(limits), UNBOUNDED), points.bodies), 1)
@@ -33,7 +33,7 @@ def bias(context: StepContext, points: ContactPoints, rigid: Array) -> Array:
 
 
 def compliance(context: StepContext, points: ContactPoints, delassus: Array) -> Array | None:
-    """[slot] in 1/kg: by how much a contact misses its speed per unit of impulse. None if all are rigid."""
+    """[slot] in 1/kg: the error of normal speed that a contact allows per unit of impulse. None if all are rigid."""
     options = context.options
     if not options.uses("contact_regularization") and not options.contact_compliance:
         return None

@@ -1,4 +1,4 @@
-"""The bounds of distance joints: rows on the anchors' separation, and a move that mends what those leave."""
+"""The bounds of distance joints: rows on the anchors' separation, and a position projection that fixes the rest."""
 
 from typing import NamedTuple
 
@@ -21,12 +21,15 @@ from steel_jax.solve.records import Rows
 
 
 class Tethers(NamedTuple):
+    """The distance joints, with their indices into `joint_q` [joint, 7] and `joint_qd` [joint, 6]."""
+
     joints: np.ndarray
     coords: np.ndarray
     dofs: np.ndarray
     shortest: Array
-    """0 where there is no such bound."""
+    """[joint] in m, or 0 where there is no such bound."""
     longest: Array
+    """[joint] in m, or `UNBOUNDED`."""
 
 
 def _tethers(context: StepContext) -> Tethers | None:

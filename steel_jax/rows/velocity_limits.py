@@ -39,12 +39,13 @@ def _rows(context: StepContext, active: Array, cfm: Array | float) -> Rows:
     dofs, limit = scalar_dofs(context), context.model.joint_velocity_limit
     active = active & is_speed_limit(limit)
     active, limit = take((active, jnp.where(active, limit, UNBOUNDED)), dofs)
-    axes = dof_jacobians(context, dofs)
-    effective_mass = jnp.where(active, safe_divide(1.0, axes.delassus + cfm, 0.0), 0)
-    return speed_rows(axes, effective_mass, -limit, limit, law=laws.Clamp, acts=active)
+    jacobians = dof_jacobians(context, dofs)
+    effective_mass = jnp.where(active, safe_divide(1.0, jacobians.delassus + cfm, 0.0), 0)
+    return speed_rows(jacobians, effective_mass, -limit, limit, law=laws.Clamp, acts=active)
 
 
 def velocity_limits(context: StepContext) -> Rows | None:
+    """A clamp on each hinge and slide that starts the step near its limit, unless its clamp is fused."""
     model, options = context.model, context.options
     fraction, ever = options.velocity_limit_activation_fraction, options.uses("velocity_limit_activation_fraction")
     if not options.enable_joint_velocity_limits or not ever or not len(scalar_dofs(context)):

@@ -1,4 +1,7 @@
-"""Start a step's contacts from the impulses that the same contacts had in the last."""
+"""Warm starting: contacts start from their impulses of the last step.
+
+See Catto, "Iterative Dynamics with Temporal Coherence", 2005.
+"""
 
 import functools
 
@@ -23,7 +26,7 @@ SAME_PLACE = 5e-4
 def match(
     memory: Memory, moved: Motion, points: ContactPoints, sides: Sides, options: Options, topology: Topology
 ) -> tuple[Array, Array]:
-    """Per slot, whether the contact existed in the last step, and its slot then."""
+    """Contact matching: per slot, whether the contact existed in the last step, and its slot then."""
     memory, moved, center, normal = lax.stop_gradient((memory, moved, points.center, points.normal))
     shapes, used = remembered_shapes(memory, len(memory.held))
     key, old_key = (pair[:, 0] * topology.shape_count + pair[:, 1] for pair in (jnp.asarray(points.shapes), shapes))
@@ -54,10 +57,10 @@ def match(
     return found, slot
 
 
-def stuck(
+def sticky_points(
     memory: Memory, moved: Motion, points: ContactPoints, sides: Sides, found: Array, slot: Array
 ) -> ContactPoints:
-    """Newton's "sticky" mode: a matched contact in touch keeps its witnesses on the bodies, and its normal."""
+    """Newton's "sticky" matching: a matched contact that touches keeps its witness points and its normal."""
     center, normal, gap, slide = take((memory.point, memory.normal, memory.gap, memory.slide), slot)
     old = points._replace(center=center, normal=normal, gap=gap, slide=slide)
     witnesses, keeps = [old.witness(0), old.witness(1)], found & (points.gap <= 0)
@@ -73,7 +76,7 @@ def stuck(
     return points._replace(center=center, normal=normal, gap=gap, slide=slide)
 
 
-def carried(
+def impulses(
     memory: Memory,
     points: ContactPoints,
     found: Array,
@@ -82,7 +85,7 @@ def carried(
     dt: Array,
     options: Options,
 ) -> tuple[Array, Array]:
-    """The normal impulse [slot] and friction impulse [slot, 3] to start from, not yet cut to the cone."""
+    """The normal impulse [slot] and friction impulse [slot, 3] to start from, not yet projected on the cone."""
     scale = options.contact_warmstart_decay * safe_divide(dt, memory.dt)
     normal = dot(memory.impulse, memory.normal)
     friction = reject(memory.impulse, memory.normal)

@@ -1,1 +1,1 @@
-"""Projected Gauss-Seidel over `Rows`, and its derivatives."""
+"""Projected Gauss-Seidel (PGS) over `Rows`, and its derivatives."""

@@ -1,4 +1,4 @@
-"""Friction of two coupled rows within a disk: a trust-region problem in the plane."""
+"""Coulomb friction by maximum dissipation on two coupled rows: a trust-region subproblem in the plane."""
 
 from typing import NamedTuple
 
@@ -9,16 +9,19 @@ from steel_jax.compiler.busy import where_busy
 from steel_jax.math.vectors import TINY, positive, safe_divide
 
 NEWTON_STEPS = 3
+"""On the Lagrange multiplier of the disk's bound."""
 NEGLIGIBLE = 1e-10
-"""[m/s]: with less slip and less reach than this, a disk has no work."""
+"""[m/s]: a contact is skipped if its slip and what its friction can stop are together below this."""
 LEAST_SLIP = 1e-4
-"""As a part of what the disk can stop. Less is inside it in any case, and its square would be a small divisor."""
+"""A fraction of what the disk can stop. Less slip sticks in any case, and its square would be a small divisor."""
 LEAST_EIGENVALUE = 1e-5
-"""As a part of the trace: what float32 can tell from 0."""
+"""A fraction of the trace: what float32 can tell from 0."""
+LEAST_SQUARE = 0.25
+"""A smaller |y| squared is well inside the disk. Raising it to this keeps a Newton step from dividing by little."""
 
 
 class TangentBlock(NamedTuple):
-    """The symmetric 2 x 2 block of the Delassus matrix for two friction rows."""
+    """The symmetric 2 x 2 Delassus block of two friction rows."""
 
     xx: Array
     xy: Array
@@ -26,10 +29,10 @@ class TangentBlock(NamedTuple):
 
     @classmethod
     def definite(cls, block: Array, cfm: float) -> "TangentBlock":
-        """Of `block` [k, 2, 2], with `cfm` on its diagonal. Rounding would make a singular one indefinite."""
+        """`block` [k, 2, 2] with `cfm` on its diagonal, and shifted if rounding could make it indefinite."""
         xx, xy, yy = block[:, 0, 0] + cfm, block[:, 0, 1], block[:, 1, 1] + cfm
-        lift = positive(LEAST_EIGENVALUE * (xx + yy) - safe_divide(xx * yy - xy * xy, xx + yy) + 1e-12)
-        return cls(xx + lift, xy, yy + lift)
+        shift = positive(LEAST_EIGENVALUE * (xx + yy) - safe_divide(xx * yy - xy * xy, xx + yy) + 1e-12)
+        return cls(xx + shift, xy, yy + shift)
 
     def friction(
         self, old: tuple[Array, Array], slip: tuple[Array, Array], radius: Array, relaxation: Array | float
@@ -84,7 +87,7 @@ def _newton(shift: Array, xx: Array, xy: Array, yy: Array, bx: Array, by: Array,
         x, y, determinant = _cramer(shift, xx, xy, yy, bx, by, unit)
         square, slope = x * x + y * y, unit * ((yy + shift) * (x * x) - 2 * xy * (x * y) + (xx + shift) * (y * y))
         # Coming from below the root, |y| is this small only at a shift of 0, which then stays.
-        square, slope = (jnp.where(square < 0.25, 0.25, part) for part in (square, slope))
+        square, slope = (jnp.where(square < LEAST_SQUARE, LEAST_SQUARE, part) for part in (square, slope))
         shift = shift + (jnp.sqrt(square) - determinant) * (square / slope)
         shift = jnp.where(shift > 0, shift, 0)
     return shift

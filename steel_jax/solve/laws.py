@@ -1,6 +1,7 @@
-"""Laws of single rows: how one Gauss-Seidel visit changes an impulse. The sweep and its adjoint are built from laws.
+"""The projections of projected Gauss-Seidel for single rows: how one visit changes a row's impulse.
 
-A law is a named tuple of coefficients with a method `visit`. Families build one with an entry per block.
+A law is a named tuple of coefficients with a method `visit`. Families build one with an entry per block. The sweep
+and its adjoint know nothing else about a constraint.
 """
 
 import dataclasses
@@ -26,7 +27,7 @@ class Law(Protocol):
         Args:
             speed: [r]: by how much all impulses so far have changed the rows' speeds.
             impulse: [r]: the block's own impulse so far.
-            other_load: What the other blocks of its friction patch bear.
+            other_load: The summed normal impulse of the other blocks in its friction patch.
         """
 
 
@@ -43,6 +44,7 @@ class PackedLaw:
         return self.structure.node_data()[0]
 
     def __call__(self, coefficients: Array, speed: Array, impulse: Array, other_load: Array) -> Array:
+        """`Law.visit` for one block, with its packed `coefficients` [c]."""
         entries = iter(jnp.unstack(coefficients))
         leaves = [
             jnp.stack(list(itertools.islice(entries, math.prod(shape)))).reshape(shape) if shape else next(entries)
@@ -69,6 +71,7 @@ class Interval(NamedTuple):
     bound: Coefficient
 
     def visit(self, speed: Array, impulse: Array, other_load: Array) -> Array:
+        """See `Law.visit`."""
         held = impulse - self.effective_mass * speed
         up, down = held + self.low, held + self.high
         return within(jnp.where(up >= 0, up, jnp.where(down < 0, down, 0)), self.bound)
@@ -78,6 +81,7 @@ class Clamp(Interval):
     """An `Interval` that never takes an earlier impulse back: Steel's velocity limits."""
 
     def visit(self, speed: Array, impulse: Array, other_load: Array) -> Array:
+        """See `Law.visit`."""
         return impulse + Interval.visit(self, speed, jnp.zeros_like(impulse), other_load)
 
 
@@ -85,11 +89,13 @@ class BoundedForce(NamedTuple):
     """A row whose impulse is affine in its speed, within [low, high]: an implicit spring-damper with a limit."""
 
     retained: Array
-    """The part of the old impulse that stays."""
+    """The fraction of the old impulse that stays."""
     effective_mass: Array
+    """1 / (Delassus term + compliance), where the compliance is 1 / (dt * resistance)."""
     offset: Array
     low: Array
     high: Array
 
     def visit(self, speed: Array, impulse: Array, other_load: Array) -> Array:
+        """See `Law.visit`."""
         return clamp(self.retained * impulse - self.effective_mass * speed + self.offset, self.low, self.high)

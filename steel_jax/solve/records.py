@@ -17,6 +17,8 @@ IDLE_MARGIN = 1.001
 
 
 class Span(NamedTuple):
+    """A run of blocks, and the tree DOFs outside which their rows are zero."""
+
     start: int
     stop: int
     columns: tuple[int, ...]
@@ -32,7 +34,7 @@ class Support(NamedTuple):
 
 
 class Block(Record):
-    """Scaled rows (see `dynamics.response`), only as wide as what they touch. Absent parts are None."""
+    """Scaled Jacobian rows (see `dynamics.mass_factor`), only as wide as what they touch. Absent parts are None."""
 
     tree: Array | None
     """[..., r, tree DOF], or with windows [..., r, side, window]. No two sides have entries for one DOF."""
@@ -79,7 +81,7 @@ class Block(Record):
         return jax.tree.map(plus, self, self._touched(change, support))
 
     def product(self, other: "Block") -> Array:
-        """[k, r, r]: the speed along each row of a block per unit impulse along each of `other`'s."""
+        """[k, r, r]: the Delassus blocks: the speed along each row per unit impulse along each of `other`'s."""
 
         def dots(a: Array, b: Array) -> Array:
             return jnp.sum(a[:, :, None] * b[:, None], tuple(range(3, a.ndim + 1)))
@@ -100,17 +102,17 @@ class Rows(Record):
     coefficients: Array
     """[k, c]: those of `law`."""
     impulse: Array
-    """[k, r]: the start, already contained in the velocity that the sweep starts from."""
+    """[k, r]: the warm start, which the velocity that the sweep starts from already contains."""
     idle_below: Array
     """[k]: the block stays idle while `|u|` is below this. Leading idle blocks cost nothing."""
     response: Block | None = None
     """What an impulse adds to `u`, where pre-elimination makes that differ from `jacobian`."""
     support: Support = Support()
     patch: Array | None = None
-    """[k]: blocks with one number, below k, pool the impulses of their first rows."""
+    """[k]: each block's friction patch, as a number below k. A patch sums the impulses of its first rows."""
     wakes: Array | None = None
     """[k, 2]: a block with no impulse needs a visit only if its first row's change of speed is below the first
-    number, or its patch's load above the second. Worth testing where a visit is dear."""
+    number, or its patch's load above the second. Worth testing where a visit is costly."""
     spans: tuple[Span, ...] = static(default=())
     """If given, runs of blocks that cover them all, in which the tree part is zero outside some columns."""
 

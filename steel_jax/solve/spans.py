@@ -10,12 +10,13 @@ from steel_jax.math.indexing import put
 from steel_jax.solve.records import Block, Rows, Span
 
 MOST_SPANS = 8
+"""Each span is a loop of its own in the compiled sweep."""
 LOOP_COST = 24
-"""The entries that a further span must save, for the loop that it takes."""
+"""The entries that a further span must save, to pay for its own loop."""
 
 
 def spans_of(pattern: np.ndarray) -> tuple[Span, ...]:
-    """For rows that are zero outside `pattern` [row, column]. They are cut, in turn, where that saves most."""
+    """Spans for rows that are zero outside `pattern` [row, column], cut greedily where that saves most."""
 
     def areas(rows: np.ndarray) -> np.ndarray:
         """Of each leading run."""

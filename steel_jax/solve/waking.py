@@ -9,11 +9,11 @@ from steel_jax.math.indexing import row
 from steel_jax.solve.records import Rows
 
 ROUNDING = 1e-4
-"""Of a speed: more than two sums of it can differ by."""
+"""A relative error of a speed: more than two orders of summing it can differ by."""
 
 
 def other_load(block: Rows, loads: Array | None, old: Array) -> Array:
-    """What the other blocks of the patch bear."""
+    """The summed normal impulse of the other blocks in the patch."""
     if block.patch is None or loads is None:
         return jnp.zeros((), old.dtype)
     load = row(loads, block.patch) - old[0]
@@ -21,6 +21,7 @@ def other_load(block: Rows, loads: Array | None, old: Array) -> Array:
 
 
 def is_woken(block: Rows, speed: Array, old: Array, load: Array) -> Array | bool:
+    """Whether a block has an impulse `old`, or its normal `speed` or its patch's `load` can give it one."""
     return block.wakes is None or (speed < block.wakes[0]) | (load > block.wakes[1]) | jnp.any(old != 0)
 
 
