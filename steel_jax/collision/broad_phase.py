@@ -120,9 +120,8 @@ def _by_clusters(boxes: _AlignedBoxes, pairs: np.ndarray, cluster: np.ndarray, r
         return lax.fori_loop(jnp.int32(0), count, lambda i, found: test(run[1] - 1 - i, found), found), None
 
     # The list fills from its end. Entry 0 is a spare.
-    places, free = lax.scan(visit, (jnp.zeros(room + 1, jnp.int32), jnp.full(1, room, jnp.int32)), runs, reverse=True)[
-        0
-    ]
+    empty = jnp.zeros(room + 1, jnp.int32), jnp.full(1, room, jnp.int32)
+    (places, free), _ = lax.scan(visit, empty, runs, reverse=True)
     return Nearby(places[1:], counter(room) >= free, free[0] < 0)
 
 

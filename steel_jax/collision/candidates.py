@@ -23,7 +23,6 @@ from steel_jax.compiler.padding import inert
 from steel_jax.compiler.tile_min import tile_any
 from steel_jax.data.model import Model
 from steel_jax.data.state import Contacts
-from steel_jax.data.topology import ShapeType as Kind
 from steel_jax.data.topology import Topology
 from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.kinematics import Frames
@@ -79,7 +78,7 @@ def pair_budget(topology: Topology, group: pairs.Group) -> int | None:
     """How many of a group's pairs reach the narrow phase, or None for all without a broad phase."""
     if isinstance(group.method, pairs.ConvexAgainst):
         return min(max(4 * topology.contact_capacity // 3, LEAST_GJK_BUDGET), len(group.pairs))
-    if pieces_of(topology).kind[group.pairs[0, 0]] == Kind.PLANE:
+    if group.on_plane:
         return None
     # A formula of one or two points costs less than a test of boxes.
     costly, count = group.method.points > 2, len(group.pairs)
@@ -145,11 +144,10 @@ def collide(
     for group in pairs.grouped(topology):
         chosen, ranks = group.pairs, group.ranks
         filled: Index = np.ones(len(chosen), bool)
-        on_plane = pieces.kind[group.pairs[0, 0]] == Kind.PLANE
         if budget := pair_budget(topology, group):
             widest = 2 * jnp.max(gap) if isinstance(group.method, pairs.Formula) and not swept else allowance
             places, filled, left_out = broad_phase.nearby(
-                bounds, group.pairs, pieces.cluster, budget, widest, on_plane=on_plane
+                bounds, group.pairs, pieces.cluster, budget, widest, on_plane=group.on_plane
             )
             (chosen, ranks), crowded = take((chosen, ranks), places), crowded | left_out
         size, shift, swing, most = take((bounds.size, bounds.shift, bounds.swing + margin, margin + gap), chosen)

@@ -9,7 +9,6 @@ from jax import Array, lax
 
 from steel_jax.collision.distance import from_aligned_box, from_box, from_capsule
 from steel_jax.collision.geom import Geom, Manifold, of_spheres
-from steel_jax.collision.sphere import Distance
 from steel_jax.math.indexing import argmin, counter
 from steel_jax.math.vectors import clamp, cross, dot, matvec, safe_divide, sign, unit
 
@@ -34,12 +33,12 @@ def _axis_point(capsule: Geom, along: Array) -> Array:
 
 
 def _three_spheres(
-    distance: Distance, shape: Geom, capsule: Geom, nearest: Array, low: Array, high: Array, travel: Array | float
+    box: Geom, capsule: Geom, nearest: Array, low: Array, high: Array, travel: Array | float
 ) -> Manifold:
     radius, half = capsule.scale[0], capsule.scale[1]
     along = clamp(jnp.stack([low, nearest, high]), -half, half)
     centers = _axis_point(capsule, along)
-    gap, normal = distance(shape, centers)
+    gap, normal = from_box(box, centers)
     rise = jnp.stack([gap[0], gap[2]]) - gap[1]
     # On a level stretch the nearest sphere is arbitrary, and the two ends are enough.
     level = (low < high) & (jnp.min(rise) < LEVEL * radius)
@@ -117,4 +116,4 @@ def box_capsule(box: Geom, capsule: Geom, travel: Array | float = 0.0) -> Manifo
     facing = counter(3) == argmin(-jnp.abs(from_aligned_box(box.scale, start + nearest * direction)[1]))
     low, high = _slab_interval(start, direction, box.scale, half)
     low, high = jnp.max(jnp.where(facing, -half, low)), jnp.min(jnp.where(facing, half, high))
-    return _three_spheres(from_box, box, capsule, nearest, low, high, travel)
+    return _three_spheres(box, capsule, nearest, low, high, travel)

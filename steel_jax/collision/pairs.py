@@ -61,6 +61,8 @@ class Group(NamedTuple):
     """[pair, 2]: pieces, in the order that the method takes."""
     ranks: np.ndarray
     """Each pair's place among all pairs."""
+    on_plane: bool
+    """Whether the first pieces are planes."""
 
 
 def method_for(kinds: tuple[Kind, Kind]) -> Formula | ConvexAgainst | None:
@@ -96,4 +98,4 @@ def grouped(topology: Topology) -> list[Group]:
             )
         groups[method].append((a, b, rank))
     tables = {method: np.array(rows, np.int32) for method, rows in groups.items() if rows}
-    return [Group(method, table[:, :2], table[:, 2]) for method, table in tables.items()]
+    return [Group(method, x[:, :2], x[:, 2], pieces.kind[x[0, 0]] == Kind.PLANE) for method, x in tables.items()]

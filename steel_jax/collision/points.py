@@ -12,6 +12,7 @@ from steel_jax.data.topology import Topology
 from steel_jax.data.tree import tree_of
 from steel_jax.math.indexing import Index, choose, take
 from steel_jax.math.spatial import Motion
+from steel_jax.math.vectors import dot
 
 
 class ContactPoints(NamedTuple):
@@ -61,6 +62,10 @@ class Sides(NamedTuple):
             for side in self.bodies
         ]
         return sum(parts[1:], parts[0])
+
+    def normal_speed(self, motion: Motion, points: ContactPoints) -> Array:
+        """[point]: how fast each gap opens."""
+        return dot(points.normal, self.relative(motion, points))
 
     def slip(self, motion: Motion, points: ContactPoints, at: Array | None) -> Array:
         """`relative`, between surfaces that may move over their bodies."""

@@ -24,7 +24,7 @@ DEFLECTION = 0.5
 class Selection(NamedTuple):
     """The candidates that have a contact slot."""
 
-    found: Candidates
+    candidates: Candidates
     points: ContactPoints
     """One per slot, as far as there are candidates. Empty slots are finite and not valid."""
     dropped: Array | None

@@ -121,8 +121,8 @@ def tree_jacobian(
     power = matvec(frames.motion_subspace[tree.dofs], jnp.concatenate([force, moment], -1))
 
     def moves(body: Index) -> Array:
-        place = take(tree.body_place.astype(np.int32), body)[:, None]
-        return (counter(len(tree.dofs)) <= place) & (place < tree.place_end.astype(np.int32))
+        place = take(tree.body_place, body)[:, None]
+        return (counter(len(tree.dofs)) <= place) & (place < tree.place_end)
 
     if against is None:
         return jnp.where(moves(body)[:, None], power, 0)
@@ -149,7 +149,7 @@ def link_rows(
     tree: Tree, frames: Frames, responses: Array, body: Index, point: Array, force: Array, torque: Array | float
 ) -> tuple[Array, Array]:
     """The scaled rows [k, r, window] of wrenches at points on `body` [k], and where each window starts."""
-    place = take(tree.body_place.astype(np.int32), body)
+    place = take(tree.body_place, body)
     wrench = spatial(force, torque + cross(point - take(frames.origin, body)[:, None], force))
     return matmul(wrench, take(responses, place)), jnp.asarray(take(tree.window_start, place))
 
@@ -170,7 +170,7 @@ def free_rows(
     tree = tree_of(model.topology)
     joint_axes = rotations.to_matrix(model.joint_X_p[tree.free_body_joints][:, 3:])
     scaling = matmul(mass_factor.free, transpose(joint_axes)[:, None])
-    index = take(tree.free_body_index.astype(np.int32), body)
+    index = take(tree.free_body_index, body)
     wrench = jnp.stack([force, torque + cross(point - take(frames.com, body)[:, None], force)], 2)
     rows = matvec(take(with_zero(scaling), index)[:, None], wrench)
     return rows.reshape(*force.shape[:2], 6), jnp.minimum(index, len(scaling) - 1)

@@ -146,7 +146,7 @@ def one_pass(inputs: Inputs, passes: Passes) -> Passes:
     body_impulse = state.memory.body_impulse + weight * memory.body_impulse
     memory = choose(is_impact, state.memory, memory).replace(body_impulse=body_impulse)
     flags = raised_flags(context, inputs.contacts, found, solved, moved, memory)
-    overflow = jnp.where(is_impact, found.found.crowded, flags.overflow)
+    overflow = jnp.where(is_impact, found.candidates.crowded, flags.overflow)
     flags = flags.replace(overflow=overflow, unheld=flags.unheld & ~is_impact)
     tally = tally and tally.plus(context, solved, moved, weight)
     return Passes(Progress(next_state(context, moved, memory, flags), tally), later)
@@ -162,7 +162,7 @@ def _frozen_if(is_impact: Array, inputs: Inputs) -> Inputs:
 
 def _normal_speed(context: StepContext, contacts: ContactSet, qd: Array) -> Array:
     motion = body_motion(context.model, context.frames, qd)
-    return dot(contacts.points.normal, contacts.sides.relative(motion, contacts.points))
+    return contacts.sides.normal_speed(motion, contacts.points)
 
 
 def _arc_gap(context: StepContext, contacts: ContactSet) -> Array:

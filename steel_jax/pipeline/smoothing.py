@@ -8,7 +8,7 @@ from steel_jax.collision import candidates, selection
 from steel_jax.collision.pairs import grouped
 from steel_jax.dynamics.kinematics import body_motion
 from steel_jax.dynamics.mass_factor import velocity_change
-from steel_jax.math.vectors import dot, positive, safe_divide
+from steel_jax.math.vectors import positive, safe_divide
 from steel_jax.rows.contact_set import ContactSet, prepare
 from steel_jax.rows.context import StepContext
 from steel_jax.rows.patches import pair_key
@@ -47,7 +47,7 @@ def smoothed(context: StepContext, solved: ContactSet, impulse: Array, velocity:
     """
     contacts = _within_reach(context, solved)
     model, options, points = context.model, context.options, contacts.points
-    speed = dot(points.normal, contacts.sides.relative(body_motion(model, context.frames, velocity), points))
+    speed = contacts.sides.normal_speed(body_motion(model, context.frames, velocity), points)
     # Bodies that already press on each other have no contact left to find.
     pressing = jnp.where(impulse[:, 0] > 0, pair_key(model, solved.points.shapes), -1)
     is_open = contacts.acts & (points.gap > 0) & jnp.all(pair_key(model, points.shapes)[:, None] != pressing, 1)

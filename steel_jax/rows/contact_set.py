@@ -17,7 +17,7 @@ from steel_jax.dynamics.kinematics import body_motion
 from steel_jax.dynamics.mass_factor import ScaledVelocity, free_rows, link_responses, link_rows, tree_jacobian
 from steel_jax.math.indexing import Index, choose, take
 from steel_jax.math.spatial import Motion
-from steel_jax.math.vectors import clamp, dot, matvec, norm, safe_divide, tangents
+from steel_jax.math.vectors import clamp, matvec, norm, safe_divide, tangents
 from steel_jax.rows import anchors, angular_friction, landing, patches, warm_start
 from steel_jax.rows.context import StepContext
 from steel_jax.solve.records import Block, Support
@@ -83,7 +83,7 @@ class ContactSet(NamedTuple):
 
     def pushed(self, change: ScaledVelocity, impulse: Array) -> ScaledVelocity:
         """`change` after impulses [slot, row] on all slots."""
-        return (self.jacobian if self.response is None else self.response).push(change, self.support, impulse)
+        return (self.response or self.jacobian).push(change, self.support, impulse)
 
 
 def restitution(model: Model, points: ContactPoints) -> Array:
@@ -147,7 +147,8 @@ def _friction(context: StepContext, points: ContactPoints, has_friction: Array) 
 
 def prepare(context: StepContext, chosen: Selection, memory: Memory) -> ContactSet:
     """The `ContactSet` of the `chosen` points, matched with the last step's in `memory`."""
-    model, options, dt, points, sides = context.model, context.options, context.dt, chosen.points, chosen.found.sides
+    model, options, dt = context.model, context.options, context.dt
+    points, sides = chosen.points, chosen.candidates.sides
     predicted, start = (body_motion(model, context.frames, qd) for qd in (context.predicted, context.qd))
     moved = anchors.body_displacement(context.frames, memory)
     if options.contact_warmstart:
@@ -177,13 +178,13 @@ def prepare(context: StepContext, chosen: Selection, memory: Memory) -> ContactS
     response = None
     if context.elimination is not None and jacobian.tree is not None:
         response = jacobian.replace(tree=context.elimination.project(jacobian.tree))
-    normal_speed = dot(points.normal, sides.relative(predicted, points))
+    normal_speed = sides.normal_speed(predicted, points)
     speeds = [normal_speed[:, None], matvec(directions[:, 1:], sides.slip(predicted, points, anchor))]
     if angular is not None:
         speeds.append(matvec(directions, sides.relative_spin(predicted, points)))
     speed = jnp.concatenate(speeds, 1)
 
-    approach, start_speed = jnp.zeros_like(speed), dot(points.normal, sides.relative(start, points))
+    approach, start_speed = jnp.zeros_like(speed), sides.normal_speed(start, points)
     if options.time_of_impact:
         airborne = landing.airborne_part(
             gap_bias(context, points.gap), -start_speed, -normal_speed, points.valid, grouped

@@ -12,7 +12,7 @@ from steel_jax.data.options import Options
 from steel_jax.data.record import present
 from steel_jax.math.indexing import choose
 from steel_jax.math.spatial import Motion
-from steel_jax.math.vectors import dot, matvec, norm, safe_divide, vector
+from steel_jax.math.vectors import matvec, norm, safe_divide, vector
 from steel_jax.rows import patches, softness
 from steel_jax.rows.contact_set import END_GAP_SLOP, ContactSet, gap_bias
 from steel_jax.rows.context import StepContext
@@ -91,7 +91,7 @@ def _position_bias(context: StepContext, contacts: ContactSet) -> Array:
 def _velocity_bias(context: StepContext, contacts: ContactSet, solved: Motion) -> Array:
     """The same for velocity iterations: only bounces, and gaps that the `solved` motion leaves open."""
     points = contacts.points
-    end_gap = points.gap + context.dt * dot(points.normal, contacts.sides.relative(solved, points))
+    end_gap = points.gap + context.dt * contacts.sides.normal_speed(solved, points)
     closing = jnp.where((points.gap > 0) & (end_gap > END_GAP_SLOP), points.gap / context.dt, 0)
     return contacts.widened(jnp.where(contacts.is_impulsive, -contacts.rebound, closing)[:, None])
 

@@ -2,11 +2,12 @@
 
 import jax
 import jax.numpy as jnp
+import mujoco
 import numpy as np
 import pytest
 
 import steel_jax as sj
-from steel_jax.adapters import model_from_newton
+from steel_jax.adapters import model_from_mujoco, model_from_newton
 from steel_jax.data.tree import tree_of
 from tests import scenes
 from tests.reference import assert_parity, one_step_errors
@@ -67,3 +68,28 @@ def test_gradient_through_windows_matches_differences():
 
     values = {"qd": start.joint_qd + 0.01 * rng.normal(size=start.joint_qd.shape), "mass": model.body_mass}
     assert (report := sj.check_gradient(loss, jax.tree.map(jnp.asarray, values))).ok, report
+
+
+def linkages(count):
+    """Parallelograms that a `connect` closes, with a tendon's spring, whose tips fall on the floor."""
+    link = '<joint name="{0}{1}" axis="0 1 0"/><geom type="capsule" size=".01" fromto="0 0 0 {2}"/>'
+    bodies = "".join(
+        f"""<body pos="0 {i} .05">{link.format("a", i, ".2 0 0")}<body pos=".2 0 0">{link.format("b", i, "0 0 .1")}
+        <body name="c{i}" pos="0 0 .1">{link.format("c", i, "-.2 0 0")}</body></body></body>"""
+        for i in range(count)
+    )
+    ties = "".join(f'<connect body1="c{i}" anchor="-.2 0 0"/>' for i in range(count))
+    springs = "".join(f'<fixed stiffness=".05"><joint joint="a{i}" coef="1"/></fixed>' for i in range(count))
+    text = f"""<mujoco><worldbody><geom type="plane" size="0 0 1"/>{bodies}</worldbody>
+        <equality>{ties}</equality><tendon>{springs}</tendon></mujoco>"""
+    return model_from_mujoco(mujoco.MjSpec.from_string(text), self_collisions=False)
+
+
+@pytest.mark.parametrize("eliminated", [False, True])
+def test_closures_and_tendons_among_many_articulations_act_as_they_do_alone(eliminated):
+    one, many = linkages(1), linkages(17)
+    assert tree_of(many.topology).is_windowed
+    options = sj.Options(enable_bilateral_preelimination=eliminated)
+    alone, among = (run(model, model.state(), 40, options=options) for model in (one, many))
+    assert np.any(alone.memory.impulse != 0)
+    np.testing.assert_allclose(among.joint_q[:51].reshape(17, 3), np.tile(alone.joint_q[:3], (17, 1)), atol=1e-4)
