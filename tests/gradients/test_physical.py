@@ -12,7 +12,7 @@ from scipy.integrate import solve_ivp
 import steel_jax as sj
 from steel_jax.adapters import model_from_newton
 from tests import scenes
-from tests.running import all_finite, approx, gradient, run, slow_but, start
+from tests.running import all_finite, approx, gradient, run, start
 from tests.scenes import DT
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -158,7 +158,8 @@ def test_friction_can_be_learnt_from_exactly_zero():
     assert slope.shape_material_mu.sum() == approx(-G * 0.25, rel=1e-3)
 
 
-@pytest.mark.parametrize("tip", slow_but(["sphere", "ellipsoid"], "sphere"))
+@pytest.mark.slow
+@pytest.mark.parametrize("tip", ["sphere", "ellipsoid"])
 def test_smoothing_teaches_a_pusher_to_reach_its_box_and_changes_no_value(tip):
     scene = scenes.builder()
     scene.add_ground_plane(cfg=scenes.Shape(mu=0.3))

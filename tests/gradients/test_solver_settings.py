@@ -9,7 +9,7 @@ import steel_jax as sj
 from steel_jax.adapters import model_from_newton
 from tests import scenes
 from tests.gradients.test_exact import direction_like, measure
-from tests.running import approx, slow_but
+from tests.running import approx
 from tests.scenes import DT
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -56,7 +56,8 @@ def test_gradient_in_each_mode(mode):
     assert_slopes_match_differences(loss, inputs | {"dt": DT})
 
 
-@pytest.mark.parametrize("warm", slow_but([False, True], True))
+@pytest.mark.slow
+@pytest.mark.parametrize("warm", [False, True])
 def test_gradient_for_the_step_length_the_options_and_given_contacts(warm):
     model = model_from_newton(scenes.dropped("box", (0.1, 0.07, 0.05), 0.05, mu=0.4)).astype(float)
     rng = np.random.default_rng(1)

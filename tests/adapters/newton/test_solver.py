@@ -142,6 +142,7 @@ def test_many_worlds_forces_edits_and_resets_follow_steel():
     solvers[1].check_constraint_capacity()
 
 
+@pytest.mark.slow
 def test_solver_leaves_a_servo_out_and_starts_awake_as_steel_does(tmp_path):
     (path := tmp_path / "servo.xml").write_text(
         """<mujoco><worldbody><body><joint name="j"/><geom size=".1"/></body></worldbody>
