@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 __all__ = [
+    "MujocoSimulator",
     "Replay",
     "SolverSteelJax",
     "WorldGroup",
@@ -22,6 +23,7 @@ __all__ = [
     "load_model",
     "model_from_mujoco",
     "model_from_newton",
+    "model_to_mujoco",
     "model_to_newton",
     "record",
     "replay",
@@ -40,6 +42,8 @@ if TYPE_CHECKING:
     from steel_jax.adapters.loading import example_path, load_model
     from steel_jax.adapters.mjcf.convert import model_from_mujoco
     from steel_jax.adapters.mjcf.data import control_from_mujoco, control_to_mujoco, state_from_mujoco, state_to_mujoco
+    from steel_jax.adapters.mjcf.export import model_to_mujoco
+    from steel_jax.adapters.mjcf.simulator import MujocoSimulator
     from steel_jax.adapters.newton.comparison import Replay, record, replay
     from steel_jax.adapters.newton.models import WorldGroup, batch_from_newton, groups_from_newton, model_from_newton
     from steel_jax.adapters.newton.solver import SolverSteelJax

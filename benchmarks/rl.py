@@ -1,7 +1,6 @@
 """How soon SHAC and PPO solve the cartpole and make the ant run, and how the ant's policy does in SolverSteel."""
 
 import argparse
-import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,11 +12,11 @@ import warp as wp
 
 import steel_jax as sj
 from benchmarks import scenes
-from examples.rl import train
-from examples.rl.agent import Learner
-from steel_jax import envs
+from steel_jax import envs, rl
+from steel_jax.rl.trial import WORLDS
 
-GOALS: dict[str, tuple[float, int, Callable[[train.Trial], bool]]] = {
+METHODS = ("shac", "ppo")
+GOALS: dict[str, tuple[float, int, Callable[[rl.Trial], bool]]] = {
     # In every world, the pole stays within about 11° of upright for the last second.
     "cartpole": (2e6, 10, lambda trial: bool(np.all(trial.terms["upright"][:, -60:] > 0.99))),
     # Over 5 s from rest. An ant that has fallen counts as standing still.
@@ -26,9 +25,9 @@ GOALS: dict[str, tuple[float, int, Callable[[train.Trial], bool]]] = {
 """By task: the samples that the learning rate is scheduled over, the updates between trials, and what solves it."""
 
 
-def return_in_steel(task: envs.Task, learner: Learner) -> float:
+def return_in_steel(task: envs.Task, policy: rl.Policy) -> float:
     """The same trial, with Newton's pipeline and SolverSteel behind a callback."""
-    model, topology = scenes.newton_worlds("ant")(train.TRIAL_WORLDS), task.model.topology
+    model, topology = scenes.newton_worlds("ant")(WORLDS), task.model.topology
     solver = newton.solvers.SolverSteel(model, enable_joint_limits=True, articulation_constraint_max=256)
     pipeline, control, before, after = newton.CollisionPipeline(model), model.control(), model.state(), model.state()
     contacts = pipeline.contacts()
@@ -48,8 +47,7 @@ def return_in_steel(task: envs.Task, learner: Learner) -> float:
         q, qd = jax.pure_callback(advance, moving, *moving, control.ctrl, vmap_method="broadcast_all")
         return state.replace(joint_q=q, joint_qd=qd)
 
-    trial = functools.partial(train.trial, envs.Env(task, simulator=simulator), jax.device_get(learner))
-    mean = float(jax.jit(jax.vmap(trial))(train.trial_keys()).returns.mean())
+    mean = float(rl.evaluate(envs.Env(task, simulator=simulator), policy).returns.mean())
     solver.check_constraint_capacity()
     return mean
 
@@ -57,7 +55,7 @@ def return_in_steel(task: envs.Task, learner: Learner) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=GOALS, default=list(GOALS))
-    parser.add_argument("--methods", nargs="+", choices=train.METHODS, default=list(train.METHODS))
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--out", type=Path, default=Path("out"))
     arguments = parser.parse_args()
@@ -67,15 +65,16 @@ def main() -> None:
     for task in arguments.tasks:
         env, curves, (samples, every, solved) = envs.make(task), {}, GOALS[task]
         for method in arguments.methods:
-            trainer = train.Trainer(env, method)
+            trainer = rl.Trainer(env, method)
             for seed in range(arguments.seeds):
                 learner, curve = trainer.train(samples, seed, every=every, until=solved, progress=False)
                 curves[f"{method} {seed}"], (taken, seconds, earned), trial = curve, curve[-1], trainer.trial(learner)
-                in_steel = f"{return_in_steel(env.task, learner):.0f}" if (task, method) == ("ant", "shac") else ""
+                policy = trainer.policy(jax.device_get(learner))
+                in_steel = f"{return_in_steel(env.task, policy):.0f}" if (task, method) == ("ant", "shac") else ""
                 name = f"{task}, {method}, seed {seed}{'' if solved(trial) else ', not solved'}"
                 print(f"| {name} | {taken:,.0f} | {seconds:.0f} | {earned:.0f} | {in_steel} |", flush=True)
                 np.save(arguments.out / f"rl_{task}_{method}_{seed}.npy", trial.joint_q)
-        train.plot(curves).savefig(arguments.out / f"rl_{task}.png")
+        rl.plot(curves).savefig(arguments.out / f"rl_{task}.png")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from steel_jax.sensing import sensors
 from steel_jax.sensing.observe import Observation, observe
 from steel_jax.sensing.poses import Bodies, contact_forces, forward_kinematics
 from steel_jax.sensing.rays import Hits, raycast
-from steel_jax.viewing import Animation, show
+from steel_jax.viewing import Animation, Renderer, show
 
 __all__ = [
     "Animation",
@@ -28,6 +28,7 @@ __all__ = [
     "Model",
     "Observation",
     "Options",
+    "Renderer",
     "SimulationError",
     "State",
     "check",

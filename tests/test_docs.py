@@ -34,7 +34,9 @@ def site(tmp_path_factory):
     return {path.stem: path.read_text(encoding="utf-8") for path in folder.glob("*.html")}
 
 
-@pytest.mark.parametrize("path", ["steel_jax", "steel_jax.adapters", "steel_jax.envs", "steel_jax.sysid"])
+@pytest.mark.parametrize(
+    "path", ["steel_jax", "steel_jax.adapters", "steel_jax.envs", "steel_jax.rl", "steel_jax.sysid"]
+)
 def test_reference_has_each_public_name_with_its_own_docstring(path, site):
     module = importlib.import_module(path)
     entries = dict(re.findall(r'<h3 id="([\w.]+)"(.*?)(?=<h[23] |\Z)', site["api"], re.DOTALL))

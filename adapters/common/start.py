@@ -62,16 +62,25 @@ def _ground_level(model: Model, floor: int, shapes: np.ndarray, centers: np.ndar
     return float(top - hits.distance.min()) if np.any(hits.shape >= 0) else 0.0
 
 
+def shape_poses(model: Model, joint_q: np.ndarray) -> np.ndarray:
+    """[shape, 7]: in the world."""
+    bodies = poses.body_poses(model.topology, model.joint_X_p, model.joint_X_c, model.joint_axis, joint_q)
+    return poses.compose(bodies[model.topology.shape_body], np.asarray(model.shape_transform, float))
+
+
+def lowest_points(model: Model, shapes: np.ndarray, placed: np.ndarray) -> np.ndarray:
+    """The height [m] of the lowest point of each of `shapes`, margin included. `placed` has all shapes' poses."""
+    reach = _reach(model, shapes, -poses.axes(placed[shapes])[:, 2])
+    return placed[shapes, 2] - reach - np.asarray(model.shape_margin)[shapes]
+
+
 def _depths(model: Model, floor: int, shapes: np.ndarray, joint_q: np.ndarray) -> np.ndarray:
     """[body]: how far `shapes` reach below the floor, in the tree that is rooted at each body."""
-    topology, margin = model.topology, np.asarray(model.shape_margin)
-    bodies = poses.body_poses(topology, model.joint_X_p, model.joint_X_c, model.joint_axis, joint_q)
-    placed = poses.compose(bodies[topology.shape_body], np.asarray(model.shape_transform, float))
+    topology, placed = model.topology, shape_poses(model, joint_q)
     moves = np.flatnonzero(topology.shape_body >= 0)
-    level = _ground_level(model, floor, moves, placed[moves]) + margin[floor]
-    lowest = placed[shapes, 2] - _reach(model, shapes, -poses.axes(placed[shapes])[:, 2]) - margin[shapes]
-    depths = np.zeros(topology.body_count)
-    np.maximum.at(depths, tree_of(topology).body_root[topology.shape_body[shapes]], level - lowest)
+    level = _ground_level(model, floor, moves, placed[moves]) + np.asarray(model.shape_margin)[floor]
+    depths, roots = np.zeros(topology.body_count), tree_of(topology).body_root[topology.shape_body[shapes]]
+    np.maximum.at(depths, roots, level - lowest_points(model, shapes, placed))
     return depths
 
 

@@ -53,7 +53,7 @@ def _turning(m: Any, body_com: Any, joint_q: Any) -> Iterator[tuple[slice | None
         first, free = m.jnt_dofadr[joint], m.jnt_type[joint] == FREE
         rotation = np.asarray(joint_q, float)[..., places]
         rotation = rotation / np.linalg.norm(rotation, axis=-1, keepdims=True)
-        lever = poses.rotate(rotation, np.asarray(body_com, float)[m.jnt_bodyid[joint] - 1])
+        lever = poses.rotate(rotation, np.asarray(body_com, float)[..., m.jnt_bodyid[joint] - 1, :])
         yield slice(first, first + 3) if free else None, slice(first + 3 * free, first + 3 * free + 3), rotation, lever
 
 

@@ -1,1 +1,1 @@
-"""Two small trainers. Run them with `python -m examples.rl.train`."""
+"""The trainers of `steel_jax.rl` as a command: `python -m examples.rl.train`."""

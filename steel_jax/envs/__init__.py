@@ -7,6 +7,8 @@ from steel_jax.envs.context import Imu, TaskContext
 from steel_jax.envs.env import Env, EnvState
 from steel_jax.envs.motors import TorqueSpeed
 from steel_jax.envs.task import Task
+from steel_jax.envs.tasks.joystick import Joystick
+from steel_jax.envs.tasks.pick_cube import PickCube
 
 TASKS = ("ant", "cartpole", "hopper", "push", "quadruped")
 """The names that `make` takes."""
@@ -22,8 +24,9 @@ def make(name: str, **keywords: Any) -> Env:
         **keywords: Those of `Env`.
     """
     if name not in TASKS:
-        raise KeyError(f"no task is named {name!r}; there are {TASKS}. For your own, use Env(YourTask())")
+        others = "Env(Joystick(path)), Env(PickCube(path)) or Env(YourTask())"
+        raise KeyError(f"no task is named {name!r}; there are {TASKS}. For a robot file, use {others}")
     return Env(getattr(importlib.import_module(f"steel_jax.envs.tasks.{name}"), name.title())(), **keywords)
 
 
-__all__ = ["TASKS", "Env", "EnvState", "Imu", "Task", "TaskContext", "TorqueSpeed", "make"]
+__all__ = ["TASKS", "Env", "EnvState", "Imu", "Joystick", "PickCube", "Task", "TaskContext", "TorqueSpeed", "make"]

@@ -2,8 +2,10 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 from jax import Array
 
 from steel_jax import Bodies, Model, State, sensors
@@ -38,6 +40,9 @@ class TaskContext:
         previous_action: [action]: the one before.
         goal: What `Task.goal` gave for this episode.
         dt: The time since `before` [s].
+        time: A scalar in s. The time since the episode's start.
+        task_state: What `Task.update` last gave. `observe` sees the new one, and the other methods the one before.
+        seed: The JAX random key that `key` draws from.
     """
 
     snapshot: sensors.Snapshot
@@ -46,6 +51,9 @@ class TaskContext:
     previous_action: Array
     goal: Any
     dt: float
+    time: Array
+    task_state: Any
+    seed: Array
 
     @property
     def model(self) -> Model:
@@ -61,6 +69,16 @@ class TaskContext:
     def bodies(self) -> Bodies:
         """The poses and velocities of bodies, sites and shapes."""
         return self.snapshot.bodies
+
+    @property
+    def motor_torques(self) -> Array:
+        """[dof] in N or N m: what drives and actuators apply, within their limits. It takes one more substep."""
+        return self.snapshot.observation.joint_motor_f
+
+    def key(self) -> Array:
+        """A JAX random key. Each call gives another."""
+        self.seed, key = jax.random.split(self.seed)
+        return key
 
     @functools.cached_property
     def _earlier(self) -> sensors.Snapshot:
@@ -80,10 +98,10 @@ class TaskContext:
         gyro, down, own = (self.read(x(frame)) for x in (sensors.gyro, sensors.gravity_direction, sensors.velocimeter))
         return Imu(gyro, rotate(back, mean), down, own)
 
-    def contact_forces(self, *bodies: str) -> Array:
-        """[body, 3] in N and world axes, in the last substep."""
-        return self.read(sensors.contact_force(*bodies)).reshape(-1, 3)
+    def contact_forces(self, *bodies: str, shapes: Sequence[str | int] = ()) -> Array:
+        """[body + shape, 3] in N and world axes: the net contact force on each, in the last substep."""
+        return self.read(sensors.contact_force(*bodies, shapes=shapes)).reshape(-1, 3)
 
-    def touching(self, *bodies: str, above: float = 0.1) -> Array:
-        """[body]: 1 where the contact force is `above` this many N, and 0 elsewhere."""
-        return (norm(self.contact_forces(*bodies)) > above).astype(self.state.joint_q.dtype)
+    def touching(self, *bodies: str, shapes: Sequence[str | int] = (), above: float = 0.1) -> Array:
+        """[body + shape]: 1 where the contact force is `above` this many N, and 0 elsewhere."""
+        return (norm(self.contact_forces(*bodies, shapes=shapes)) > above).astype(self.state.joint_q.dtype)

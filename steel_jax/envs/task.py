@@ -10,11 +10,17 @@ from jax import Array
 from steel_jax import Control, Model, Options, State, perturb
 from steel_jax.envs.context import TaskContext
 
+Observations = Array | dict[str, Array]
+
 
 class Task(abc.ABC):
     """What an `Env` simulates. A subclass sets `model`, and defines `observe` and `reward`.
 
-    Each method is for one world, and must work under `jit`.
+    Each method is for one world, and must work under `jit`. An episode starts with `randomize`, `goal`, `begin` and
+    `start`. An action calls `control` in each substep, and then `reward`, `failed` and `report`. Both end with `update`
+    and then `observe`.
+
+    `start` and `control` also get the task's state, if they have a parameter named `task_state`.
 
     Attributes:
         model: The world, before any randomisation.
@@ -35,31 +41,45 @@ class Task(abc.ABC):
         """The length of an action. By default there is one number for each actuator."""
         return self.model.topology.actuator_count
 
+    def randomize(self, model: Model, key: Array) -> dict[str, Array]:
+        """New values for fields of the model, by name, for one episode. By default none."""
+        return {}
+
+    def goal(self, key: Array) -> Any:
+        """A pytree that holds for an episode, such as a command, from a random `key`. By default None."""
+        return None
+
+    def begin(self, model: Model, key: Array, last: Any) -> Any:
+        """The task's own state at the start of an episode: any pytree of arrays. By default None.
+
+        Args:
+            model: That of the episode, after randomisation.
+            key: A JAX random key.
+            last: The task's state at the end of this world's last episode, for a curriculum. None before the first.
+        """
+        return None
+
     def start(self, model: Model, key: Array) -> State:
         """The state that an episode starts in.
 
-        By default it is the model's, with uniform noise of up to 0.05 on hinges, slides and all velocities.
+        By default it is the keyframe "home", or the model's own start if there is none. Hinges, slides and all
+        velocities get uniform noise of up to 0.05.
 
         Args:
             model: That of the episode, after randomisation.
             key: A JAX random key.
         """
         movable = jnp.concatenate([model.topology.dof_is_scalar, jnp.ones(model.topology.dof_count)])
-        return perturb(
-            model, model.state(), movable * jax.random.uniform(key, movable.shape, minval=-0.05, maxval=0.05)
-        )
-
-    def goal(self, key: Array) -> Any:
-        """A pytree that holds for an episode, such as a command, from a random `key`. By default None."""
-        return None
+        noise = movable * jax.random.uniform(key, movable.shape, minval=-0.05, maxval=0.05)
+        return perturb(model, model.state(home_key(model)), noise)
 
     def control(self, model: Model, state: State, action: Array) -> Control:
-        """The control of one substep, for an `action` [action] within [-1, 1]. By default the action is `ctrl`."""
-        return model.control().replace(ctrl=action)
+        """The control of one substep, for an `action` [action] within [-1, 1].
 
-    @abc.abstractmethod
-    def observe(self, now: TaskContext) -> Array:
-        """[observation]: what the policy sees."""
+        By default the action spans each actuator's `ctrlrange`. It is `ctrl` itself for an actuator that has none.
+        """
+        low, high = jnp.where(jnp.isfinite(model.actuator_ctrlrange), model.actuator_ctrlrange, jnp.array([-1, 1])).T
+        return model.control().replace(ctrl=(low + high) / 2 + (high - low) / 2 * action, mocap_q=state.mocap_q)
 
     @abc.abstractmethod
     def reward(self, now: TaskContext) -> dict[str, Array]:
@@ -68,3 +88,23 @@ class Task(abc.ABC):
     def failed(self, now: TaskContext) -> Array:
         """Whether the episode ends here, before its time is up. By default it never does."""
         return jnp.array(False)
+
+    def report(self, now: TaskContext) -> dict[str, Array]:
+        """Named scalars that are no part of the reward, such as a tracking error. They go to `info["report"]`."""
+        return {}
+
+    def update(self, now: TaskContext) -> Any:
+        """The task's next state, with the shapes of `now.task_state`. By default it stays as it is."""
+        return now.task_state
+
+    @abc.abstractmethod
+    def observe(self, now: TaskContext) -> Observations:
+        """What the policy sees: a vector, or a dict of vectors.
+
+        Trainers give "state" to the actor, and "privileged_state" to the critic.
+        """
+
+
+def home_key(model: Model) -> str | None:
+    """The argument of `Model.state` for the pose that a robot starts in."""
+    return "home" if "home" in model.topology.key_label else None

@@ -1,5 +1,6 @@
-"""3D replays for notebooks and browsers. `show` needs the `viewer` extra."""
+"""Pictures, and 3D replays for notebooks and browsers. `show` needs the `viewer` extra."""
 
+from steel_jax.viewing.images import Renderer
 from steel_jax.viewing.replay import Animation, show
 
-__all__ = ["Animation", "show"]
+__all__ = ["Animation", "Renderer", "show"]

@@ -10,10 +10,18 @@ from steel_jax.data.topology import ShapeType as Kind
 Triangles = tuple[np.ndarray, np.ndarray]
 """Vertices [vertex, 3] and faces [face, 3], anticlockwise from outside."""
 
+COLORS = np.array([(66, 133, 200), (240, 150, 50), (80, 170, 110), (210, 85, 80), (150, 110, 190), (70, 180, 190)])
+FIXED_COLOR = (190, 190, 190)
+
 _AROUND = np.linspace(0, 2 * np.pi, 24, endpoint=False)
 _RING = np.stack([np.cos(_AROUND), np.sin(_AROUND), 0 * _AROUND], 1)
 _UP = np.array([0.0, 0.0, 1.0])
 _BALL = np.concatenate([np.cos(tilt) * _RING + np.sin(tilt) * _UP for tilt in np.linspace(-np.pi / 2, np.pi / 2, 13)])
+
+
+def color(body: np.ndarray) -> np.ndarray:
+    """[..., 3]: red, green and blue from 0 to 255, for the shapes of each `body`."""
+    return np.where(np.less(body, 0)[..., None], FIXED_COLOR, COLORS[body % len(COLORS)])
 
 
 def _hull(points: np.ndarray) -> Triangles:

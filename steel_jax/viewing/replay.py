@@ -18,11 +18,9 @@ from steel_jax.data.model import Model
 from steel_jax.data.state import State
 from steel_jax.data.topology import ShapeType
 from steel_jax.sensing.poses import forward_kinematics
-from steel_jax.viewing.meshes import triangles
+from steel_jax.viewing.meshes import color, triangles
 
 FRAME_RATE = 30
-COLORS = np.array([(66, 133, 200), (240, 150, 50), (80, 170, 110), (210, 85, 80), (150, 110, 190), (70, 180, 190)])
-FIXED_COLOR = (190, 190, 190)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -131,7 +129,7 @@ def _recorded(server: Any, model: Model, meshes: list[Any], poses: np.ndarray, p
             faces,
             turns[:, 0, shape],
             positions[:, 0, shape],
-            batched_colors=FIXED_COLOR if body < 0 else tuple(COLORS[body % len(COLORS)].tolist()),
+            batched_colors=tuple(color(body).tolist()),
             flat_shading=True,
             lod="off",
         )

@@ -8,7 +8,7 @@ import re
 import pytest
 
 import steel_jax as sj
-from steel_jax import envs, sysid, viewing
+from steel_jax import envs, rl, sysid, viewing
 from steel_jax.batch.gradient_check import LeafCheck
 from steel_jax.data.extras import Catalog, Extras
 from steel_jax.data.state import Memory, Status
@@ -16,7 +16,7 @@ from steel_jax.data.topology import Topology
 from steel_jax.envs.env import Episode
 from steel_jax.sysid.result import Comparison
 
-EXPORTED = [getattr(module, name) for module in (sj, sj.sensors, envs, sysid, viewing) for name in module.__all__]
+EXPORTED = [getattr(module, name) for module in (sj, sj.sensors, envs, rl, sysid, viewing) for name in module.__all__]
 HELD_BY_EXPORTED = [Catalog, Comparison, Episode, Extras, LeafCheck, Memory, Status, Topology]
 PUBLIC = [x for x in dict.fromkeys(EXPORTED + HELD_BY_EXPORTED) if callable(x) or inspect.ismodule(x)]
 RECORDS = [x for x in PUBLIC if dataclasses.is_dataclass(x) or hasattr(x, "_fields")]

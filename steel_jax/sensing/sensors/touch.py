@@ -17,7 +17,7 @@ from steel_jax.data.topology import ShapeType
 from steel_jax.dynamics.kinematics import shape_poses
 from steel_jax.math.indexing import add_at, take
 from steel_jax.math.rotations import to_matrix
-from steel_jax.math.vectors import transpose
+from steel_jax.math.vectors import safe_divide, transpose
 from steel_jax.pipeline.schedule import Solved
 from steel_jax.pipeline.stages import Moved, Progress
 from steel_jax.pipeline.step import advance, checked
@@ -28,11 +28,24 @@ from steel_jax.sensing.poses import contact_forces
 from steel_jax.sensing.sensors.sensor import Sensor, Snapshot
 
 
-def contact_force(*bodies: str) -> Sensor:
-    """[3 * body] in N and world axes: the net contact force on each, in the step that led to the state."""
+def contact_force(*bodies: str, shapes: Sequence[str | int] = ()) -> Sensor:
+    """[3 * (body + shape)] in N and world axes: the net contact force on each, in the step that led to the state.
+
+    A shape is given by its name or its index. Its force leaves out what came before a bounce within that step.
+    """
+    if isinstance(shapes, str):
+        raise TypeError(f"shapes takes a list of names, such as shapes=[{shapes!r}]")
 
     def measure(now: Snapshot) -> Array:
-        return contact_forces(now.model, now.state)[np.array([now.model.body_id(x) for x in bodies], int)].ravel()
+        model, memory = now.model, now.state.memory
+        on_bodies = contact_forces(model, now.state)[np.array([model.body_id(x) for x in bodies], int)]
+        index = np.array([model.shape_id(x) if isinstance(x, str) else x for x in shapes], np.int32)
+        if np.any((index < 0) | (index >= model.topology.shape_count)):
+            raise IndexError(f"the model has {model.topology.shape_count} shapes, and none of index {index.tolist()}")
+        first, second = (
+            jnp.where(memory.shapes[:, side, None] == index[:, None, None], memory.impulse, 0) for side in (0, 1)
+        )
+        return jnp.concatenate([on_bodies, safe_divide(jnp.sum(second - first, 1), memory.dt)]).ravel()
 
     return Sensor(measure)
 
