@@ -26,6 +26,7 @@ nav:
       - gradients.md
       - identification.md
       - learning.md
+      - training.md
       - devices.md
       - mjx.md
       - newton.md

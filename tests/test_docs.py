@@ -53,9 +53,13 @@ def test_every_formula_becomes_mathml(site):
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in FOLDER.glob("*.ipynb")))
-def test_notebook_runs_and_keeps_its_pictures(name, monkeypatch):
+def test_notebook_runs_and_keeps_its_pictures(name, monkeypatch, tmp_path):
+    if name == "walking_robot":
+        pytest.importorskip("jax2onnx")
     monkeypatch.setenv("SAMPLES", "8000")
-    book = nbclient.execute(nbformat.read(FOLDER / f"{name}.ipynb", 4), cwd=FOLDER, timeout=900)
+    book = nbclient.execute(
+        nbformat.read(FOLDER / f"{name}.ipynb", 4), cwd=tmp_path if name == "walking_robot" else FOLDER, timeout=900
+    )
     shown = [output.get("data", {}) for cell in book.cells for output in cell.get("outputs", ())]
     assert any("image/png" in data for data in shown)
     assert name == "identification" or any("<iframe srcdoc=" in data.get("text/html", "") for data in shown)

@@ -19,6 +19,8 @@ from steel_jax.dynamics.actuators import effort_range, is_driven
 from steel_jax.sensing.motors import motor_limits
 
 Joint = mujoco.mjtJoint
+IMPRATIO = 100.0
+"""How much harder MuJoCo's friction is than its contacts. At 1, a standing robot's feet creep apart."""
 BASE_THICKNESS = 1.0
 """[m]: how deep MuJoCo's height field is solid, under its lowest point."""
 
@@ -27,7 +29,9 @@ def model_to_mujoco(model: Model) -> Any:
     """Convert a model to MuJoCo, with its present numbers.
 
     Parts are named by their indices here, such as "body3" and "shape0". Each pair that may collide is a `<pair>`, with
-    MuJoCo's default softness. MuJoCo has no velocity limits, restitution, body damping or load-dependent joint
+    MuJoCo's default softness. Friction cones are elliptic, with an `impratio` of 100.
+
+    MuJoCo has no velocity limits, restitution, body damping or load-dependent joint
     friction, so those are left out. If the model has PD drives, each hinge and slide gets one more actuator, whose
     `ctrl` is `joint_target_ke * joint_target_q + joint_target_kd * joint_target_qd`.
 
@@ -70,6 +74,7 @@ def spec_of(model: Any) -> Any:
     spec = mujoco.MjSpec()
     spec.compiler.degree, spec.compiler.inertiafromgeom = False, mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
     spec.option.integrator, spec.option.gravity = mujoco.mjtIntegrator.mjINT_IMPLICITFAST, model.gravity
+    spec.option.cone, spec.option.impratio = mujoco.mjtCone.mjCONE_ELLIPTIC, IMPRATIO
     if model.fluid_density is not None:
         spec.option.density, spec.option.viscosity, spec.option.wind = (
             model.fluid_density,
@@ -131,12 +136,17 @@ def _add_bodies(spec: Any, model: Any) -> dict[int, Any]:
 
 
 def _set_inertia(body: Any, model: Any, index: int) -> None:
-    moments, axes = np.linalg.eigh(model.body_inertia[index])
+    inertia, turn = model.body_inertia[index], np.zeros(4)
+    axes = np.linalg.eigh(inertia)[1]
     axes[:, 0] *= np.linalg.det(axes)
-    turn, moments = np.zeros(4), np.maximum(moments, 0)
+    if model.body_fluid_axes is not None:
+        # A round body has many sets of principal axes, and the fluid sees a box along one of them.
+        given = poses.axes(model.body_fluid_axes[index])
+        axes = given if np.abs(np.triu(given.T @ inertia @ given, 1)).max() <= 1e-5 * np.trace(inertia) else axes
+    moments = np.maximum(np.diag(axes.T @ inertia @ axes), 0)
     mujoco.mju_mat2Quat(turn, axes.ravel())
     # Rounding can take a flat body just past the triangle inequality, which MuJoCo tests exactly.
-    moments[2] = min(moments[2], moments[0] + moments[1])
+    moments = np.minimum(moments, np.roll(moments, 1) + np.roll(moments, 2))
     body.explicitinertial, body.mass, body.ipos = True, model.body_mass[index], model.body_com[index]
     body.iquat, body.inertia = turn, moments
     body.gravcomp = 0 if model.body_gravcomp is None else model.body_gravcomp[index]

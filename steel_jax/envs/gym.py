@@ -25,7 +25,8 @@ class GymVectorEnv(VectorEnv):
         worlds: How many copies of it to run.
         autoreset_mode: An `AutoresetMode` or its value. With "SameStep", a world resets in the step that ends its
             episode, and `info["final_obs"]` has its last observation. With "NextStep" it resets in the next one, which
-            some wrappers need. With "Disabled" it waits for `reset`.
+            Gymnasium's wrappers of observations need.
+            With "Disabled" it waits for `reset`.
         render_mode: None, or "rgb_array".
 
     Attributes:

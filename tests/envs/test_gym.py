@@ -41,16 +41,14 @@ def test_worlds_reset_as_those_of_gymnasiums_own_vector_do(mode):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mode", ["SameStep", "NextStep"])
-def test_wrappers_take_dicts_of_observations(mode):
-    worlds = vector.FlattenObservation(GymVectorEnv(envs.Env(Course()), 3, autoreset_mode=mode))
-    worlds = vector.NormalizeObservation(worlds) if mode == "NextStep" else worlds
-    worlds = vector.DictInfoToList(vector.NormalizeReward(vector.ClipAction(worlds)))
+def test_wrappers_take_dicts_of_observations():
+    worlds = vector.FlattenObservation(GymVectorEnv(envs.Env(Course()), 3, autoreset_mode="NextStep"))
+    worlds = vector.DictInfoToList(vector.NormalizeReward(vector.ClipAction(vector.NormalizeObservation(worlds))))
     worlds.reset(seed=0)
     for _ in range(5):
         obs, _, _, truncated, infos = worlds.step(ACTIONS)
     assert obs.shape == (3, 5) and truncated.tolist() == [True, False, True]
-    assert mode == "NextStep" or infos[0]["final_obs"][3:] == approx([1, 0.8], abs=1e-5)
+    assert infos[0]["earlier"] == approx(0.8, abs=1e-5)
 
 
 @pytest.mark.slow

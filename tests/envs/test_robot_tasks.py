@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import steel_jax as sj
+from examples.planning import go2
 from steel_jax import envs, rl
 from steel_jax.adapters import example_path
 from tests.running import approx, data_file
@@ -92,3 +93,12 @@ def test_scripted_panda_picks_the_cube_up():
     assert not trial.failed.any()
     assert trial.report["lifted"][:, -1].all() and trial.report["distance"][:, -1].max() < 0.05
     assert np.all(trial.terms["place"][:, -1] > 1) and not trial.terms["place"][:, 0].any()
+
+
+@pytest.mark.slow
+def test_go2_jumps_to_its_height_and_replanning_keeps_it_up():
+    model = envs.Joystick(data_file("go2/go2.xml")).model
+    model = model.replace(shape_material_mu=jnp.ones_like(model.shape_material_mu))
+    leap = go2.jump(model, 0.55)
+    assert leap[:, 2].max() == approx(0.55, abs=0.02) and leap[-1, 2] == approx(model.joint_q[2], abs=0.05)
+    assert go2.tilt(go2.pushed(model, 1.5)).max() < 30 < 60 < go2.tilt(go2.pushed(model, 1.5, 0)).max()

@@ -11,7 +11,7 @@ def test_floor_that_reaches_behind_the_camera_has_its_true_depths_and_a_nearer_t
     camera = Camera.facing(np.zeros(3), np.array([2.0, 1, 1]), 0.5, 40, 30)
     floor = np.array([[-99.0, -99, 0], [99, -99, 0], [0, 99, 0]])
     patch = floor / 500 + [0, 0, 0.1]
-    nearest, nearness = rasterize(camera, np.stack([patch, floor, patch[::-1] + [0, 0, 0.1]]))
+    nearest, nearness = rasterize(camera, np.stack([patch, floor, patch[::-1] + np.array([0, 0, 0.1])]))
     assert set(nearest.ravel()) == {0, 1}
     np.testing.assert_allclose(camera.points(1 / nearness)[..., 2], 0.1 * (nearest == 0), atol=1e-9)
 

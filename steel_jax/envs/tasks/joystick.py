@@ -171,11 +171,11 @@ class Joystick(Task):
         return {
             "velocity": 1.5 * jnp.exp(-errors["velocity_error"] / 0.5),
             "turning": jnp.exp(-errors["turning_error"] / 0.5),
-            "gait": jnp.exp(-4 * jnp.mean((lifts / swing - wanted) ** 2)),
+            "gait": 2 * jnp.mean(jnp.exp(-3 * (lifts / swing - wanted) ** 2)),
             "posture": -3 * jnp.sum(base.down[:2] ** 2) - 5 * (height / self._height - 1) ** 2,
             "steady": -0.5 * base.velocity[2] ** 2 - 0.03 * jnp.sum(base.spin[:2] ** 2),
-            "stance": -1.0 * jnp.mean(angles**2),
-            "smooth": -0.2 * jnp.mean((now.action - now.previous_action) ** 2),
+            "stance": -jnp.mean(angles**2),
+            "smooth": -1.5 * jnp.mean((now.action - now.previous_action) ** 2),
             "effort": -0.5 * jnp.mean(effort**2),
         }
 

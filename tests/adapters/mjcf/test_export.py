@@ -14,7 +14,7 @@ from tests.adapters.random_mjcf import random_mjcf
 from tests.adapters.texts import FLOOR, converted, crate
 from tests.running import approx, data_file, slow_but
 
-G = 9.81
+G, WELD, CONTACT = 9.81, mujoco.mjtEq.mjEQ_WELD, mujoco.mjtConstraint.mjCNSTR_CONTACT_FRICTIONLESS
 
 
 def assert_same_accelerations(spec, seed=0):
@@ -29,8 +29,13 @@ def assert_same_accelerations(spec, seed=0):
         data = mujoco.MjData(twin)
         data.qpos, data.qvel, data.ctrl, data.act = coordinates.to_qpos(twin, q), speeds, ctrl, act
         mujoco.mj_forward(twin, data)
-        errors = np.sort(np.abs(data.efc_pos[data.efc_type == mujoco.mjtConstraint.mjCNSTR_EQUALITY]))
-        found.append((data.qacc_smooth, data.act_dot, np.linalg.norm(errors) > 0))
+        # Welds are left out, since we tie them at another point.
+        rows = (data.efc_type != 0) | (np.append(twin.eq_type, 0)[data.efc_id * (data.efc_type == 0)] != int(WELD))
+        errors = (data.efc_pos - data.efc_margin)[rows & (data.efc_type < int(CONTACT))]
+        now = data.qacc_smooth.copy(), np.linalg.norm(errors), data.efc_frictionloss.sum()
+        twin.opt.timestep = 0.002
+        mujoco.mj_step(twin, data)
+        found.append((*now, data.act))
     for ours, theirs in zip(found[1], found[0]):
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4 * np.abs(theirs).max(initial=0))
 

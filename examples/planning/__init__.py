@@ -1,0 +1,1 @@
+"""Trajectory optimisation on `linearize`: `python -m examples.planning.go2 FILE`."""
