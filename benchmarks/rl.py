@@ -12,6 +12,7 @@ import warp as wp
 
 import steel_jax as sj
 from benchmarks import scenes
+from examples.rl.train import FAR_SIGHTED
 from steel_jax import envs, rl
 from steel_jax.rl.trial import WORLDS
 
@@ -65,7 +66,7 @@ def main() -> None:
     for task in arguments.tasks:
         env, curves, (samples, every, solved) = envs.make(task), {}, GOALS[task]
         for method in arguments.methods:
-            trainer = rl.Trainer(env, method)
+            trainer = rl.Trainer(env, FAR_SIGHTED if method == "shac" else method)
             for seed in range(arguments.seeds):
                 learner, curve = trainer.train(samples, seed, every=every, until=solved, progress=False)
                 curves[f"{method} {seed}"], (taken, seconds, earned), trial = curve, curve[-1], trainer.trial(learner)

@@ -118,7 +118,7 @@ def _placed(pose: np.ndarray) -> dict[str, np.ndarray]:
 
 def _add_bodies(spec: Any, model: Any) -> dict[int, Any]:
     topology, bodies, line = model.topology, {-1: spec.worldbody}, [-1]
-    for joint in np.flatnonzero(topology.joint_closes_loop == 0):
+    for joint in np.flatnonzero(topology.joint_closes_loop == 0).tolist():
         parent, child = int(topology.joint_parent[joint]), int(topology.joint_child[joint])
         if parent != child:
             if parent not in line or child != len(bodies) - 1:

@@ -52,10 +52,10 @@ class MujocoSimulator:
         fields |= export.derived_fields(model)
         scalar, targets = model.topology.dof_is_scalar, control.joint_target_q[model.topology.dof_coord]
         drives = (model.joint_target_ke * targets + model.joint_target_kd * control.joint_target_qd)[scalar]
-        inputs = {"ctrl": jnp.append(control.ctrl, drives), "joint_f": control.joint_f, "body_f": control.body_f}
+        forces = {"ctrl": jnp.append(control.ctrl, drives), "joint_f": control.joint_f, "body_f": control.body_f}
         moving = {"joint_q": state.joint_q, "joint_qd": state.joint_qd, "act": state.act}
         contacts = {name: getattr(state.memory, name) for name in ("body_impulse", "shapes", "impulse")}
-        inputs |= {"mocap_q": control.mocap_q, "body_com": model.body_com, **moving}
+        inputs = {"mocap_q": control.mocap_q, "body_com": model.body_com, **forces, **moving}
         like = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (moving, contacts, state.status.nonfinite)
         )

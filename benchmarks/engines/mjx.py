@@ -15,13 +15,18 @@ from benchmarks.engines.ours import Rollout, compile_timed, differentiated, firs
 _compiled: dict[tuple[Any, ...], tuple[Any, float]] = {}
 
 
-def _rollout(case: Case, twin: Any) -> Rollout:
+def cheapest(twin: Any) -> tuple[Any, Any]:
+    """MJX's model for `twin`, whose solver settings are changed, and its blank data."""
     twin.opt.iterations, twin.opt.ls_iterations = 1, 4
     twin.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_EULERDAMP * bool(np.all(DT * twin.dof_damping < twin.dof_M0))
     # MJX pins its arrays to one device, and the batch is to be spread over all.
-    model, blank = jax.tree.map(
+    return jax.tree.map(
         lambda x: jnp.asarray(np.asarray(x)), (mjx.put_model(twin, impl="jax"), mjx.make_data(twin, impl="jax"))
     )
+
+
+def _rollout(case: Case, twin: Any) -> Rollout:
+    model, blank = cheapest(twin)
     drive = twins.constant_force(case.model, twin)
 
     @jax.checkpoint

@@ -19,6 +19,12 @@ JUMP_STEPS, APEX_STEP = 120, 55
 HORIZON, REPLAN, PUSH_STEPS = 32, 4, 160
 
 
+def robot(path: Path) -> sj.Model:
+    """In its stance, with PD drives, on a floor with a friction of 1."""
+    model = envs.Joystick(path, feet_only=False).model
+    return model.replace(shape_material_mu=jnp.ones_like(model.shape_material_mu))
+
+
 def standing(model: sj.Model, steps: int) -> Problem:
     """Stay in the stance: the weights are for the base's position and rotation, the joints, and then their speeds."""
     joints = model.topology.dof_count - 6
@@ -61,8 +67,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("out"))
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
-    model = envs.Joystick(arguments.robot).model
-    model = model.replace(shape_material_mu=jnp.ones_like(model.shape_material_mu))
+    model = robot(arguments.robot)
     leap = jump(model, arguments.height)
     runs = {"replanning": pushed(model, arguments.push), "drives alone": pushed(model, arguments.push, 0)}
 

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import steel_jax as sj
 from steel_jax import envs
-from steel_jax.rl import Trainer, plot
+from steel_jax.rl import SHAC, Trainer, plot
 
 ROBOT_TASKS = {"joystick": envs.Joystick, "pick_cube": envs.PickCube}
+FAR_SIGHTED = SHAC(horizon=32, discount=0.99)
+"""For the small tasks, whose actions are short and whose rewards, as of a swing-up, come late."""
 
 
 def main() -> None:
@@ -24,7 +26,8 @@ def main() -> None:
         parser.error(f"give --robot for {' and '.join(ROBOT_TASKS)}, and for no other task")
     env = envs.Env(ROBOT_TASKS[arguments.task](arguments.robot)) if arguments.robot else envs.make(arguments.task)
     name = f"{arguments.task}_{arguments.robot.stem}" if arguments.robot else arguments.task
-    trainer, stem = Trainer(env, arguments.method), arguments.out / f"{name}_{arguments.method}_{arguments.seed}"
+    method = FAR_SIGHTED if arguments.method == "shac" and not arguments.robot else arguments.method
+    trainer, stem = Trainer(env, method), arguments.out / f"{name}_{arguments.method}_{arguments.seed}"
     learner, curve = trainer.train(arguments.samples, arguments.seed, checkpoint=f"{stem}.npz")
     result = trainer.trial(learner)
     plot({arguments.method: curve}).savefig(f"{stem}.png")

@@ -81,7 +81,8 @@ def model_fields(model: Model, values: Any) -> dict[str, Array]:
 
 def next_task_state(old: Any, new: Any) -> Any:
     """What `Task.update` returned, in the types of the state that it was given."""
-    if (expected := jax.tree.structure(old)) != (found := jax.tree.structure(new)):
+    expected, found = (str(jax.tree.structure(x)) for x in (old, new))
+    if expected != found:
         raise TypeError(f"update must return the structure that begin returns, {expected}, not {found}")
 
     def like(path: Any, old: Array, new: Array) -> Array:

@@ -108,7 +108,7 @@ class GymVectorEnv(VectorEnv):
         infos |= {f"_{name}": np.ones(self.num_envs, bool) for name in infos}
         if self._mode == AutoresetMode.SAME_STEP and done.any():
             final = np.full(self.num_envs, None)
-            for world in np.flatnonzero(done):
+            for world in np.flatnonzero(done).tolist():
                 final[world] = _of_world(info["final_obs"], world)
             infos |= {"final_obs": final, "_final_obs": done, "final_info": dict(infos), "_final_info": done}
         return obs, reward, done & ~truncated, truncated, infos

@@ -37,10 +37,10 @@ class SHAC:
     """
 
     worlds: int = 64
-    horizon: int = 32
+    horizon: int = 16
     learning_rate: float = 4e-3
     critic_rate: float = 2e-3
-    discount: float = 0.99
+    discount: float = 0.97
     trace_decay: float = 0.95
     spread: float = 0.37
     epochs: int = 6

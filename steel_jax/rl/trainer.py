@@ -99,7 +99,7 @@ class Trainer:
 
         if not (0 < samples < math.inf and every >= 1):
             raise ValueError(f"samples must be above 0 and every from 1, not {samples} and {every}")
-        began, worlds, path = time.perf_counter(), self.method.worlds, checkpoint and Path(checkpoint)
+        began, worlds, path = time.perf_counter(), self.method.worlds, Path(checkpoint) if checkpoint else None
         (learner, task_states, curve), last = self._fresh(seed), None
         if path and path.exists():
             learner, last, curve = checkpoints.load(path, checkpoints.Run(learner, task_states, curve))

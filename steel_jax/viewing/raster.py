@@ -51,9 +51,10 @@ def rasterize(camera: Camera, triangles: np.ndarray) -> tuple[np.ndarray, np.nda
     corners, size = camera.project(triangles), np.array([camera.width, camera.height])
     edges, depth = np.cross(np.roll(corners, -1, 1), np.roll(corners, -2, 1)), corners[..., 2:]
     volume = np.sum(edges[:, 0] * corners[:, 0], 1)
-    outside = np.concatenate([corners[..., :2] < 0, corners[..., :2] > size * depth, depth <= 0], -1).all(1).any(1)
+    beyond = np.concatenate([corners[..., :2] < 0, corners[..., :2] > size * depth, depth <= 0], -1)
+    outside = np.any(np.all(beyond, 1), 1)
     seen = np.flatnonzero((volume < 0) & ~outside)
-    edges, ahead = edges[seen] / volume[seen, None, None], (depth[seen] > 0).all(1)
+    edges, ahead = edges[seen] / volume[seen, None, None], depth[seen].min(1) > 0
     places = corners[seen, :, :2] / np.where(ahead[:, None], depth[seen], 1)
     low = np.where(ahead, np.clip(np.round(places.min(1)), 0, size), 0).astype(int)
     spans = np.where(ahead, np.clip(np.round(places.max(1)), 0, size), size).astype(int) - low

@@ -97,8 +97,7 @@ def test_scripted_panda_picks_the_cube_up():
 
 @pytest.mark.slow
 def test_go2_jumps_to_its_height_and_replanning_keeps_it_up():
-    model = envs.Joystick(data_file("go2/go2.xml")).model
-    model = model.replace(shape_material_mu=jnp.ones_like(model.shape_material_mu))
+    model = go2.robot(data_file("go2/go2.xml"))
     leap = go2.jump(model, 0.55)
     assert leap[:, 2].max() == approx(0.55, abs=0.02) and leap[-1, 2] == approx(model.joint_q[2], abs=0.05)
     assert go2.tilt(go2.pushed(model, 1.5)).max() < 30 < 60 < go2.tilt(go2.pushed(model, 1.5, 0)).max()
