@@ -82,10 +82,8 @@ class MujocoSimulator:
         twin = self._twins[key] = self._twins.pop(key, None) or self._compiled(fields)
         while len(self._twins) > 2 * worlds:
             self._twins.popitem(last=False)
-        twin.jnt_actfrcrange, twin.jnt_actfrclimited = (
-            limits[twin.jnt_dofadr],
-            self._plain.topology.dof_is_scalar[twin.jnt_dofadr],
-        )
+        twin.jnt_actfrcrange = limits[twin.jnt_dofadr]
+        twin.jnt_actfrclimited = self._plain.topology.dof_is_scalar[twin.jnt_dofadr]
         return twin
 
     def _step(self, fields: Any, inputs: Any) -> Any:
@@ -102,14 +100,12 @@ class MujocoSimulator:
                 twin = self._twin({name: values[world] for name, values in fields.items()}, worlds)
                 mujoco.mj_resetData(twin, data)
                 data.qpos, data.qvel, data.qfrc_applied = qpos[world], qvel[world], applied[world]
-                data.ctrl, data.xfrc_applied[1:] = x["ctrl"][world, : twin.nu], x["body_f"][world]
+                data.ctrl, data.xfrc_applied[1:] = x["ctrl"][world, : m.nu], x["body_f"][world]
                 if m.na:
                     data.act = x["act"][world]
                 if m.nmocap:
-                    data.mocap_pos, data.mocap_quat = (
-                        x["mocap_q"][world, :, :3],
-                        np.roll(x["mocap_q"][world, :, 3:], 1, 1),
-                    )
+                    data.mocap_pos = x["mocap_q"][world, :, :3]
+                    data.mocap_quat = np.roll(x["mocap_q"][world, :, 3:], 1, 1)
                 mujoco.mj_step(twin, data)
                 qpos[world], qvel[world], broken[world] = data.qpos, data.qvel, data.warning.number[_TROUBLE].any()
                 if m.na:
