@@ -41,8 +41,15 @@ def test_go2_stands_alike_here_and_in_mujoco_and_its_observation_is_as_documente
 
     ours, theirs = run(env), run(env.on_mujoco())
     assert not ours.done.any() and not theirs.done.any()
-    np.testing.assert_allclose(ours.data.joint_q[:, 2], theirs.data.joint_q[:, 2], atol=0.015)
+    np.testing.assert_allclose(ours.data.joint_q[:, 2], theirs.data.joint_q[:, 2], atol=0.015 + roughness / 4)
+
+    def clearances(data):
+        feet = sj.forward_kinematics(task.model, data).shape_q[task._legs.soles, :3]
+        return sj.raycast(task.model, data, feet, np.array([0, 0, -1.0])).distance
+
     for state in (ours, theirs):
+        # Feet slide to other places on MuJoCo's bumps, but they rest on the same ground.
+        assert np.median(jax.vmap(clearances)(state.data)) == approx(0.023, abs=0.003)
         _, down, angles, _, last, command, clock = np.split(state.obs["state"], np.cumsum([3, 3, 12, 12, 12, 3]), 1)
         assert np.all(down[:, 2] < -0.95) and np.all(last == action) and np.all(np.abs(command) <= [1, 0.5, 1])
         np.testing.assert_allclose(angles + task.stance, state.data.joint_q[:, 7:], atol=1e-6)
