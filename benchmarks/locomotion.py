@@ -37,7 +37,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("robot", type=Path)
     parser.add_argument("--method", choices=["ppo", "shac"], default="ppo")
-    parser.add_argument("--samples", type=float, default=6e6)
+    parser.add_argument("--samples", type=float, default=4e6)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--roughness", type=float, default=0.0, help="in m")
     parser.add_argument("--out", type=Path, default=Path("out"))
