@@ -46,7 +46,8 @@ def mjx_simulator(task: envs.Joystick, tile: int | None) -> Any:
         batched, mesh = jax.custom_batching.custom_vmap(step), jax.sharding.Mesh(np.array(jax.devices()), ("worlds",))
 
         @batched.def_vmap
-        def in_tiles(size: int, _: Any, *args: Array) -> Any:
+        def in_tiles(size: int, is_batched: list[bool], *given: Array) -> Any:
+            args = [x if has_axis else sj.replicate(x, size) for x, has_axis in zip(given, is_batched)]
             share = functools.partial(jax.lax.map, lambda x: step(*x), batch_size=min(tile, size // mesh.size))
             split = jax.P("worlds")
             return jax.shard_map(share, mesh=mesh, in_specs=split, out_specs=split, check_vma=False)(args), (True, True)
