@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from steel_jax.rl.networks import Network
+from steel_jax.rl.networks import Network, applied
 
 ACTOR_VIEW, CRITIC_VIEW = "state", "privileged_state"
 """Their keys in a dict of observations, as in MuJoCo Playground."""
@@ -80,11 +80,15 @@ class Agent(NamedTuple):
 
     def mean(self, parameters: Any, seen: Array) -> Array:
         """[..., action]: the actor's output, before noise and tanh."""
-        return self.actor.apply(parameters, seen.reshape(-1, seen.shape[-1])).reshape(*seen.shape[:-1], -1)
+        return applied(self.actor, parameters, seen)
+
+    def sample(self, actor: Actor, seen: Array, noise: Array) -> Array:
+        """[..., action]: a draw from the actor's Gaussian, before tanh, for standard normal `noise`."""
+        return self.mean(actor.parameters, seen) + jnp.exp(actor.log_spread) * noise
 
     def value(self, parameters: Any, seen: Array) -> Array:
         """[...]: the return that the critic expects."""
-        return VALUE_SCALE * self.critic.apply(parameters, seen.reshape(-1, seen.shape[-1])).reshape(seen.shape[:-1])
+        return VALUE_SCALE * applied(self.critic, parameters, seen)[..., 0]
 
     def critic_loss(self, parameters: Any, seen: Array, returns: Array) -> Array:
         """The mean squared error of the values."""

@@ -22,6 +22,11 @@ class Network(Protocol):
         """The outputs [batch, output]."""
 
 
+def applied(network: Network, parameters: Any, inputs: Array) -> Array:
+    """The outputs [..., output] for `inputs` [..., input], with any leading axes."""
+    return network.apply(parameters, inputs.reshape(-1, inputs.shape[-1])).reshape(*inputs.shape[:-1], -1)
+
+
 @dataclasses.dataclass(frozen=True)
 class MLP:
     """A multilayer perceptron. Each hidden layer has an ELU, and then layer normalisation.

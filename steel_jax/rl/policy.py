@@ -13,7 +13,7 @@ from jax import Array
 
 from steel_jax.data.files import replacing
 from steel_jax.rl.agent import ACTOR_VIEW, Scaling, view
-from steel_jax.rl.networks import Network
+from steel_jax.rl.networks import Network, applied
 
 OPSET = 21
 """ONNX's operator set. Robots' computers often have runtimes that are some years old."""
@@ -35,11 +35,7 @@ class Policy:
 
     def __call__(self, obs: Any) -> Array:
         """The actions [..., action] within [-1, 1], for an `EnvState.obs` or for its "state" [..., observation]."""
-        seen = self.scaling.of(obs, ACTOR_VIEW)
-        return self._act(seen.reshape(-1, seen.shape[-1])).reshape(*seen.shape[:-1], -1)
-
-    def _act(self, seen: Array) -> Array:
-        return jnp.tanh(self.network.apply(self.parameters, seen))
+        return jnp.tanh(applied(self.network, self.parameters, self.scaling.of(obs, ACTOR_VIEW)))
 
     def save_onnx(self, path: str | os.PathLike[str]) -> None:
         """Write the policy, with its normalisation, as ONNX. It needs the `onnx` extra.
@@ -56,7 +52,7 @@ class Policy:
         single = jax.tree.map(lambda x: np.asarray(x, np.float32), (self.parameters, self.scaling))
         policy, inputs = Policy(self.network, *single), [("batch", len(view(self.scaling.mean, ACTOR_VIEW)))]
         names: dict[str, Any] = {"model_name": "policy", "input_names": ["obs"], "output_names": ["actions"]}
-        graph = to_onnx(lambda obs: policy._act(policy.scaling.of(obs, ACTOR_VIEW)), inputs, opset=OPSET, **names)
+        graph = to_onnx(policy.__call__, inputs, opset=OPSET, **names)
         with replacing(path) as file:
             file.write(graph.SerializeToString())
 

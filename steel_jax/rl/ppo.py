@@ -53,8 +53,7 @@ class PPO:
 
         def collect(state: EnvState, noise: Array) -> tuple[EnvState, Any]:
             def step(state: EnvState, noise: Array) -> tuple[EnvState, Any]:
-                mean = agent.mean(actor.parameters, scaling.of(state.obs, ACTOR_VIEW))
-                sample = mean + jnp.exp(actor.log_spread) * noise
+                sample = agent.sample(actor, scaling.of(state.obs, ACTOR_VIEW), noise)
                 after = env.step(state, jnp.tanh(sample))
                 return after, (state.obs, sample, after.reward, after.done, after.info)
 

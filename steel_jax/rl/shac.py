@@ -61,10 +61,8 @@ class SHAC:
 
             def step(carry: tuple[EnvState, Array], noise: Array) -> tuple[tuple[EnvState, Array], Any]:
                 states, weight = carry
-                mean = agent.mean(actor.parameters, scaling.of(states.obs, ACTOR_VIEW))
-                after = jax.vmap(env.step)(
-                    states, _evened(jnp.tanh(mean + jnp.exp(actor.log_spread) * noise), self.clip)
-                )
+                actions = jnp.tanh(agent.sample(actor, scaling.of(states.obs, ACTOR_VIEW), noise))
+                after = jax.vmap(env.step)(states, _evened(actions, self.clip))
                 kept = states.obs, after.reward, after.done, after.info, weight
                 return (after, jnp.where(after.done, 1, self.discount * weight)), kept
 

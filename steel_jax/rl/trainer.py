@@ -120,7 +120,8 @@ class Trainer:
                 if not all(np.isfinite(x).all() for x in jax.tree.leaves((learner, result.returns))):
                     raise FloatingPointError("the task gave a reward or an observation that is not finite")
                 curve.append([done, spent + time.perf_counter() - began, float(result.returns.mean())])
-                bar.set_postfix({"return": curve[-1][2], **{name: result.means()[name] for name in result.report}})
+                means = result.means()
+                bar.set_postfix({"return": curve[-1][2], **{name: means[name] for name in result.report}})
                 if path:
                     checkpoints.save(path, checkpoints.Run(learner, states.episode.task_state, curve))
                 if until(result):

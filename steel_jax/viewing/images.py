@@ -6,10 +6,9 @@ import numpy as np
 from steel_jax.data import validate
 from steel_jax.data.model import Model
 from steel_jax.data.state import State
-from steel_jax.data.topology import ShapeType
 from steel_jax.math.rotations import to_matrix
 from steel_jax.sensing.poses import forward_kinematics
-from steel_jax.viewing.meshes import color, height_grid, triangles
+from steel_jax.viewing.meshes import color, drawn, height_grid
 from steel_jax.viewing.raster import Camera, rasterize
 
 FIELD_OF_VIEW = np.radians(40)
@@ -48,11 +47,8 @@ class Renderer:
         if min(width, height) < 1 or not abs(elevation) < 90 or not (distance is None or distance > 0):
             raise ValueError("width, height and distance must be above 0, and elevation between -90 and 90")
         topology, self._model, self._size = model.topology, model, (width, height)
-        meshes = [(shape, *mesh) for shape in range(topology.shape_count) for mesh in triangles(model, shape)]
-        planes = np.setdiff1d(np.flatnonzero(topology.shape_type == ShapeType.PLANE), [shape for shape, *_ in meshes])
+        meshes, planes = drawn(model)
         meshes += [(shape, *height_grid(np.zeros((2, 2)), ENDLESS, ENDLESS)) for shape in planes]
-        if not any(topology.shape_body[shape] >= 0 for shape, *_ in meshes):
-            raise ValueError("no body of this model has a shape to draw; add some, which need not collide")
         self._parts = [(shape, vertices[faces]) for shape, vertices, faces in meshes]
         bodies = np.concatenate([np.full(len(faces), topology.shape_body[shape]) for shape, _, faces in meshes])
         self._colors, self._moves = color(bodies), bodies >= 0

@@ -67,3 +67,13 @@ def triangles(model: Model, shape: int) -> list[Triangles]:
     }
     hulls = [points[kind]] if kind in points else scale * np.asarray(model.hull_vertices)[topology.hull_shape == shape]
     return [_hull(hull) for hull in hulls]
+
+
+def drawn(model: Model) -> tuple[list[tuple[int, np.ndarray, np.ndarray]], np.ndarray]:
+    """Each mesh as its shape, vertices and faces, and the endless planes' shapes. Some body must have a mesh."""
+    topology = model.topology
+    meshes = [(shape, *mesh) for shape in range(topology.shape_count) for mesh in triangles(model, shape)]
+    shapes = [shape for shape, *_ in meshes]
+    if not np.any(topology.shape_body[shapes] >= 0):
+        raise ValueError("no body of this model has a shape to draw; add some, which need not collide")
+    return meshes, np.setdiff1d(np.flatnonzero(topology.shape_type == Kind.PLANE), shapes)

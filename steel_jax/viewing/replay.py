@@ -16,9 +16,8 @@ from steel_jax.data import validate
 from steel_jax.data.files import replacing
 from steel_jax.data.model import Model
 from steel_jax.data.state import State
-from steel_jax.data.topology import ShapeType
 from steel_jax.sensing.poses import forward_kinematics
-from steel_jax.viewing.meshes import color, triangles
+from steel_jax.viewing.meshes import color, drawn
 
 FRAME_RATE = 30
 
@@ -85,10 +84,8 @@ def show(model: Model, states: State | Any, dt: float, *, spacing: float | None 
         raise ValueError(
             f"joint_q has shape {joint_q.shape}, and needs [world, step, {topology.coord_count}] or fewer axes"
         )
-    meshes = [(shape, *mesh) for shape in range(topology.shape_count) for mesh in triangles(model, shape)]
+    meshes, planes = drawn(model)
     moving = [(shape, vertices) for shape, vertices, _ in meshes if topology.shape_body[shape] >= 0]
-    if not moving:
-        raise ValueError("no body of this model has a shape to draw; add some, which need not collide")
     skip = max(round(1 / (FRAME_RATE * dt)), 1)
     mocap_q = None if (x := getattr(states, "mocap_q", None)) is None else np.array(x, ndmin=4)[:, ::skip]
     poses = _poses(model, np.array(joint_q, ndmin=3)[:, ::skip], mocap_q)
@@ -102,7 +99,7 @@ def show(model: Model, states: State | Any, dt: float, *, spacing: float | None 
         server = viser.ViserServer(host="127.0.0.1", port=0, verbose=False)
         try:
             _frame_camera(server, poses[:, :, shapes, :3].reshape(-1, 3), reach)
-            return Animation(_recorded(server, model, meshes, poses, skip * dt), height)
+            return Animation(_recorded(server, model, meshes, planes, poses, skip * dt), height)
         finally:
             server.stop()
 
@@ -115,10 +112,12 @@ def _frame_camera(server: Any, points: np.ndarray, reach: float) -> None:
     server.initial_camera.position = tuple(middle + radius * np.array([0.5, -1.2, 0.75]))
 
 
-def _recorded(server: Any, model: Model, meshes: list[Any], poses: np.ndarray, period: float) -> str:
+def _recorded(
+    server: Any, model: Model, meshes: list[Any], planes: np.ndarray, poses: np.ndarray, period: float
+) -> str:
     topology, moving = model.topology, []
     positions, turns = poses[..., :3], np.roll(poses[..., 3:], 1, -1)
-    for shape in np.setdiff1d(np.flatnonzero(topology.shape_type == ShapeType.PLANE), [shape for shape, *_ in meshes]):
+    for shape in planes:
         place = {"position": positions[:, 0, shape].mean(0), "wxyz": turns[0, 0, shape]}
         server.scene.add_grid(f"/plane{shape}", infinite_grid=True, **place)
     for number, (shape, vertices, faces) in enumerate(meshes):

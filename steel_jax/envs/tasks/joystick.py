@@ -129,11 +129,11 @@ class Joystick(Task):
         if not self._variation:
             return {}
         draws = self._variation * jax.random.uniform(key, (7,), minval=-1)
-        mass = jnp.ones_like(model.body_mass).at[0].add(0.25 * draws[1])
+        scaled = model.scale_bodies(mass=jnp.ones_like(model.body_mass).at[0].add(0.25 * draws[1]))
         return {
             "shape_material_mu": jnp.full_like(model.shape_material_mu, 0.7 * 1.75 ** draws[0]),
-            "body_mass": mass * model.body_mass,
-            "body_inertia": mass[:, None, None] * model.body_inertia,
+            "body_mass": scaled.body_mass,
+            "body_inertia": scaled.body_inertia,
             "body_com": model.body_com.at[0].add(0.02 * draws[2:5]),
             "joint_target_ke": (1 + 0.15 * draws[5]) * model.joint_target_ke,
             "joint_target_kd": (1 + 0.15 * draws[6]) * model.joint_target_kd,
