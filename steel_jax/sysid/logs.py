@@ -46,7 +46,7 @@ class _Table(NamedTuple):
             raise KeyError(f"{self.source} has no column {name!r}; {hint}")
         return self.columns[found[0]]
 
-    def place(self, row: int) -> str:
+    def place(self, row: int | np.integer) -> str:
         return f"{self.source}, " + (f"row {row}" if self.lines is None else f"line {self.lines[row]}")
 
     def number(self, cell: Any) -> Decimal | None:
@@ -137,8 +137,10 @@ def read_log(
     """
     if not 0 < time_unit < np.inf:
         raise ValueError(f"time_unit is {time_unit}; give the seconds in one unit, such as 1e-3 for milliseconds")
-    is_file = isinstance(source, str | os.PathLike)
-    table = _read_file(Path(source), time, decimal, encoding) if is_file else _read_arrays(source)
+    if isinstance(source, str | os.PathLike):
+        table = _read_file(Path(source), time, decimal, encoding)
+    else:
+        table = _read_arrays(source)
     stamps = _stamps(table, time, Decimal(str(time_unit)), time_format)
     start = stamps[0] if origin is None else Decimal(str(origin))
     times = np.array([stamp - start for stamp in stamps], float)
