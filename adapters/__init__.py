@@ -31,6 +31,7 @@ __all__ = [
     "state_from_newton",
     "state_to_mujoco",
     "state_to_newton",
+    "write_changes",
 ]
 
 
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
         state_to_newton,
     )
     from steel_jax.adapters.newton.write_back import model_to_newton
+    from steel_jax.adapters.writing import write_changes
 else:
 
     @functools.cache

@@ -18,7 +18,13 @@ SHAPE_TYPES = {
     for name in ("PLANE", "HFIELD", "SPHERE", "CAPSULE", "ELLIPSOID", "CYLINDER", "BOX", "MESH")
 }
 OBSTACLES = (mujoco.mjtWrap.mjWRAP_SPHERE, mujoco.mjtWrap.mjWRAP_CYLINDER)
-_SIZES = {ShapeType.SPHERE: 1, ShapeType.CAPSULE: 2, ShapeType.CYLINDER: 2, ShapeType.ELLIPSOID: 3, ShapeType.BOX: 3}
+SIZE_COUNTS = {
+    ShapeType.SPHERE: 1,
+    ShapeType.CAPSULE: 2,
+    ShapeType.CYLINDER: 2,
+    ShapeType.ELLIPSOID: 3,
+    ShapeType.BOX: 3,
+}
 _MIXES = (FrictionMix.MAX, FrictionMix.GEOMETRIC, FrictionMix.MIN)
 _NEWTON_DEFAULTS = {"shape_material_ke": 2500.0, "shape_material_kd": 100.0}
 _LEAST_GAP = 0.1
@@ -71,7 +77,7 @@ def mesh_of(m: Any, mesh: int) -> Mesh:
 def geom_frames(m: Any) -> tuple[np.ndarray, np.ndarray]:
     """[geom]: `shape_transform` and `shape_scale`. A mesh's frame is that of its file, and a plane is endless."""
     frames, kinds = poses.pose(m.geom_pos, m.geom_quat), [SHAPE_TYPES.get(x, ShapeType.MESH) for x in m.geom_type]
-    scales = np.where(np.arange(3) < np.array([_SIZES.get(kind, 0) for kind in kinds])[:, None], m.geom_size, 0)
+    scales = np.where(np.arange(3) < np.array([SIZE_COUNTS.get(kind, 0) for kind in kinds])[:, None], m.geom_size, 0)
     scales[np.isin(kinds, (ShapeType.MESH, ShapeType.HFIELD))] = 1
     meshed = np.equal(kinds, ShapeType.MESH) & (m.geom_dataid >= 0)
     own = poses.pose(m.mesh_pos, m.mesh_quat)[m.geom_dataid[meshed]]
@@ -118,7 +124,7 @@ def _sites(m: Any, labels: Labels) -> list[Shape]:
     frames, shapes = poses.pose(m.site_pos, m.site_quat), []
     for site, label in enumerate(labels.site):
         kind = SHAPE_TYPES[m.site_type[site]]
-        kind = kind if kind in _SIZES else ShapeType.BOX
+        kind = kind if kind in SIZE_COUNTS else ShapeType.BOX
         shapes.append(Shape(label, kind, m.site_bodyid[site] - 1, frames[site], m.site_size[site], site=site))
     return shapes
 

@@ -23,10 +23,15 @@ def read_document(path: Path) -> Element:
     for kind in ("link", "joint"):
         if not all(x.get("name") for x in root.findall(kind)):
             raise ValueError(f"a <{kind}> has no name; give it one")
-    if root.find("joint/parent[@link='world']") is not None and root.find("link[@name='world']") is None:
+    if lacks_world(root):
         root.insert(0, Element("link", name="world"))
     _check_tree(root)
     return root
+
+
+def lacks_world(root: Element) -> bool:
+    """Whether a joint names the link `world`, and the file does not declare it."""
+    return root.find("joint/parent[@link='world']") is not None and root.find("link[@name='world']") is None
 
 
 def _check_tree(root: Element) -> None:
