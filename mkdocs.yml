@@ -25,6 +25,7 @@ nav:
       - sensors.md
       - gradients.md
       - identification.md
+      - files.md
       - learning.md
       - training.md
       - devices.md

@@ -79,7 +79,7 @@ def write_changes(
 
 
 def _numbers(model: Model) -> Numbers:
-    """In the precision of a loaded model, and with one way to say that there is no limit."""
+    """In the precision of a loaded model, and with one way to state each limit."""
     numbers = {}
     for path, leaf in jax.tree.leaves_with_path(model):
         field = jax.tree_util.keystr(path).lstrip(".")
@@ -87,6 +87,9 @@ def _numbers(model: Model) -> Numbers:
         if field in ("joint_effort_limit", "joint_velocity_limit"):
             values[(values == 0) | (values >= NO_SPEED_LIMIT)] = UNBOUNDED
         numbers[field] = values if isinstance(_KINDS.get(field), str) else values[None]
+    # A file has one range of efforts [dof, 2], where a model has two limits that both hold.
+    most = numbers["joint_effort_limit"][:, None] * [-1, 1]
+    numbers["joint_effort_limit"] = np.clip(numbers.pop("joint_effort_range", most), most[:, :1], most[:, 1:])
     return numbers
 
 
@@ -171,12 +174,15 @@ def _write(
                 left_out[field, row] = (
                     f"{reason}" if (field, row) in asked else f"another change moves it, and {reason}"
                 )
-        loaded = _reloaded(writer, keywords)
+        # A field whose numbers are all idle is None in a model.
+        idle = {x: np.zeros_like(wanted[x]) for x in wanted}
+        idle |= {x: idle[x] + [-UNBOUNDED, UNBOUNDED] for x in idle if x.endswith("_range")}
+        loaded = idle | _reloaded(writer, keywords)
         changes = {row: differs for row, differs in _mismatches(wanted, loaded).items() if row not in left_out}
         if not changes:
             break
     for field, row in changes:
-        found, asked_for = (np.array2string(x[field][row].ravel(), precision=6) for x in (wanted | loaded, wanted))
+        found, asked_for = (np.array2string(x[field][row].ravel(), precision=6) for x in (loaded, wanted))
         left_out[field, row] = f"the file's other settings make it load as {found}, not {asked_for}"
     return left_out
 
@@ -197,11 +203,10 @@ def _mismatches(wanted: Numbers, loaded: Numbers) -> Rows:
     rows = Rows()
     for field, values in wanted.items():
         if field.partition(".")[0] not in _DERIVED and values.size:
-            # A field whose numbers are all idle is None in a model.
-            found = loaded.get(field, np.zeros_like(values))
             sizes = np.where(np.abs(values) < UNBOUNDED, np.abs(values), 0)
             scale = sizes.max(tuple(range(1, values.ndim)), keepdims=True)
-            rows |= _rows(field, np.abs(found - values) > _TOLERANCE * scale + (1e-11 if "inertia" in field else 1e-7))
+            allowed = _TOLERANCE * scale + (1e-11 if field == "body_inertia" else 1e-7)
+            rows |= _rows(field, np.abs(loaded[field] - values) > allowed)
     return rows
 
 

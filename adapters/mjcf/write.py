@@ -116,6 +116,8 @@ class MjcfWriter:
         ]
         if any(aligns) and not body.bodies:
             raise Unwritable('its free joint aligns the body with its inertia; give that align="false"')
+        if element.find("frame/inertial") is not None:
+            raise Unwritable("its <inertial> is inside a <frame>; move it out")
         self._let_inertials_count()
         is_new = self._empty_fused(body) or not any(x.tag == "inertial" for x in self.sources.children(element))
         inertial = self._inertial(element)
@@ -152,7 +154,7 @@ class MjcfWriter:
 
     def _write_joint(self, change: Change) -> None:
         m, name = self.m, change.field.removeprefix("joint_")
-        if name not in (*_PASSIVE, "rest_q", "limit_lower", "limit_upper", "effort_limit", "effort_range"):
+        if name not in (*_PASSIVE, "rest_q", "limit_lower", "limit_upper", "effort_limit"):
             raise Unwritable(changes.NOT_HANDLED)
         dof = np.searchsorted(self.topology.dof_coord, change.row, "right") - 1 if name == "rest_q" else change.row
         if dof >= m.nv:
@@ -177,8 +179,7 @@ class MjcfWriter:
         if name.startswith("limit"):
             span = np.array([change.of("joint_limit_lower"), change.of("joint_limit_upper")])
             return set_range(element, "", (span + ref - margin) / unit, m.jnt_limited[index])
-        span = change.value * np.array([-1, 1]) if name == "effort_limit" else change.value
-        return set_range(element, "actuatorfrc", span, m.jnt_actfrclimited[index])
+        return set_range(element, "actuatorfrc", change.value, m.jnt_actfrclimited[index])
 
     def _rotors(self, change: Change, name: str, drives: np.ndarray) -> float:
         """What the actuators that `drives` [MuJoCo's actuator] picks add to a damping or an armature."""

@@ -28,7 +28,7 @@ def write(change: Change, element: Element, actuator: Any) -> None:
     if stem := _RANGES.get(change.field):
         if actuator.inheritrange and stem != "force":
             element.set("inheritrange", "0")
-        is_limited = int(getattr(actuator, f"{stem}limited")) and getattr(actuator, f"{stem}range").any()
+        is_limited = int(getattr(actuator, f"{stem}limited")) != 0 and getattr(actuator, f"{stem}range").any()
         set_range(element, stem, change.value, is_limited)
     elif change.field in ("actuator_gear", "actuator_wrench"):
         if (

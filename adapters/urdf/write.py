@@ -100,7 +100,8 @@ class UrdfWriter:
             for end in ("lower", "upper"):
                 set_numbers(element, end, change.of(f"joint_limit_{end}"))
         else:
-            set_numbers(element, name, change.value if change.value < UNBOUNDED else 0)
+            value = change.value.max()  # of an effort's range, the upper end
+            set_numbers(element, name, value if value < UNBOUNDED else 0)
 
     def _write_size(self, change: Change) -> None:
         if (body := self.topology.shape_body[change.row]) < 0:

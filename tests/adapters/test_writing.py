@@ -114,6 +114,7 @@ def fitted_arm(model):
         joint_stiffness=(0, 2),
         joint_rest_q=(0, 0.5),
         joint_limit_upper=(0, 2),
+        joint_effort_limit=(0, 50),
         actuator_gear=(0, 3),
         tendon_damping=(0, 0.05),
         tendon_term_weight=(0, 1.5),
@@ -140,6 +141,7 @@ def test_mujoco_reads_the_fitted_numbers(write):
     assert not left_out
     assert_close(m.body_mass[1:], [1.5, 0.7])
     assert_close([inertia_of(m, 1), inertia_of(m, 2)], [TENSOR, TENSOR / 4])
+    assert_close(m.jnt_actfrcrange[0], [-50, 50])
     assert_close(m.dof_armature[0], 0.2 - 0.01 * 3**2)
     assert_close([m.qpos_spring[0], m.jnt_range[0, 1]], np.radians(10) + np.array([0.5, 2.01]))
     assert_close(m.actuator_gainprm[:, 0], 0.8 * np.array([1, 10, 0.5, 3]))
@@ -280,6 +282,7 @@ def test_urdf_gets_inertials_dynamics_limits_and_sizes(write):
             joint_friction=(0, 0.2),
             joint_limit_lower=(0, -1),
             joint_limit_upper=(0, 2),
+            joint_effort_limit=(0, 6),
             shape_scale=((0, 1), 0.3),
             joint_armature=(0, 0.01),
             gravity=(2, -9),
@@ -295,6 +298,7 @@ def test_urdf_gets_inertials_dynamics_limits_and_sizes(write):
     ]
     assert_close([inertia_of(m, m.body(name).id) for name in ("arm", "tool")], [TENSOR, TENSOR])
     assert_close(np.r_[m.dof_damping, m.dof_frictionloss, m.jnt_range[0], m.body("tool").mass], [0.1, 0.2, -1, 2, 0.3])
+    assert '<limit effort="6" velocity="0" lower="-1" upper="2"/>' in text
     assert 'radius="0.10" length="0.6"' in text and 'xyz="0 0 -2.0E-1" rpy="0.3 0.2 0.1"' in text
     assert '<link name="tool">\n    <inertial>\n      <origin xyz="0 0 0"/>\n      <mass value="0.3"/>' in text
 
