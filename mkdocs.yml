@@ -19,6 +19,7 @@ nav:
   - Tutorial: tutorial.md
   - Guide:
       - simulating.md
+      - viewing.md
       - mjcf.md
       - urdf.md
       - collision.md

@@ -1,7 +1,7 @@
 """An `Env` behind Gymnasium's interfaces, with NumPy in and out. It needs the `gym` extra."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
@@ -28,6 +28,7 @@ class GymVectorEnv(VectorEnv):
             Gymnasium's wrappers of observations need.
             With "Disabled" it waits for `reset`.
         render_mode: None, or "rgb_array".
+        render_options: Keywords for `Renderer`, such as `{"width": 640, "contacts": True}`.
 
     Attributes:
         state: The worlds' batched `EnvState`, or None before `reset`.
@@ -40,11 +41,14 @@ class GymVectorEnv(VectorEnv):
         *,
         autoreset_mode: AutoresetMode | str = AutoresetMode.SAME_STEP,
         render_mode: str | None = None,
+        render_options: Mapping[str, Any] | None = None,
     ) -> None:
         if worlds < 1:
             raise ValueError(f"worlds must be from 1, not {worlds}")
         if render_mode not in (None, "rgb_array"):
             raise ValueError(f'render_mode must be None or "rgb_array", not {render_mode!r}')
+        if render_options and render_mode is None:
+            raise ValueError('render_options need render_mode="rgb_array"')
         self._env, self._mode, self.num_envs, self.render_mode = env, AutoresetMode(autoreset_mode), worlds, render_mode
         self.metadata = {"autoreset_mode": self._mode, "render_modes": ["rgb_array"], "render_fps": round(1 / env.dt)}
         boxes = jax.tree.map(lambda size: Box(-np.inf, np.inf, (size,)), env.observation_size)
@@ -53,6 +57,7 @@ class GymVectorEnv(VectorEnv):
         self.action_space = batch_space(self.single_action_space, worlds)
         self.observation_space = batch_space(self.single_observation_space, worlds)
         self.state: EnvState | None = None
+        self._renderer = None if render_mode is None else Renderer(env.task.model, **(render_options or {}))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: x for name, x in vars(self).items() if not hasattr(type(self), name) or not callable(x)}
@@ -71,10 +76,6 @@ class GymVectorEnv(VectorEnv):
 
         steps = {AutoresetMode.SAME_STEP: env.step, AutoresetMode.NEXT_STEP: late, AutoresetMode.DISABLED: env.advance}
         return jax.jit(vmap_worlds(steps[self._mode]))
-
-    @functools.cached_property
-    def _renderer(self) -> Renderer:
-        return Renderer(self._env.task.model)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         """Start new episodes.
@@ -114,8 +115,8 @@ class GymVectorEnv(VectorEnv):
         return obs, reward, done & ~truncated, truncated, infos
 
     def render(self) -> tuple[np.ndarray, ...] | None:
-        """A picture [row, column, 3] of each world, with the task's own shapes. None without a `render_mode`."""
-        if self.render_mode is None:
+        """A picture [row, column, 3] of each world, as the task's model looks. None without a `render_mode`."""
+        if self._renderer is None:
             return None
         states = jax.device_get(self._started().data)
         return tuple(self._renderer(_of_world(states, world)) for world in range(self.num_envs))
@@ -132,10 +133,15 @@ class GymEnv(gymnasium.Env):
     Args:
         env: The environment.
         render_mode: None, or "rgb_array".
+        render_options: Keywords for `Renderer`, such as `{"width": 640, "contacts": True}`.
     """
 
-    def __init__(self, env: Env, *, render_mode: str | None = None) -> None:
-        self._worlds = worlds = GymVectorEnv(env, 1, autoreset_mode=AutoresetMode.DISABLED, render_mode=render_mode)
+    def __init__(
+        self, env: Env, *, render_mode: str | None = None, render_options: Mapping[str, Any] | None = None
+    ) -> None:
+        self._worlds = worlds = GymVectorEnv(
+            env, 1, autoreset_mode=AutoresetMode.DISABLED, render_mode=render_mode, render_options=render_options
+        )
         self.action_space, self.observation_space = worlds.single_action_space, worlds.single_observation_space
         self.metadata = {name: worlds.metadata[name] for name in ("render_modes", "render_fps")}
         self.render_mode = render_mode

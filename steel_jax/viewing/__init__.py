@@ -1,4 +1,4 @@
-"""Pictures, and 3D replays for notebooks and browsers. `show` needs the `viewer` extra."""
+"""Pictures, videos, and 3D replays for notebooks and browsers. Saving and replaying need the `viewer` extra."""
 
 from steel_jax.viewing.images import Renderer
 from steel_jax.viewing.replay import Animation, show

@@ -1,28 +1,22 @@
-"""Pictures of a state, with no display, browser or OpenGL."""
+"""Pictures of one state at a time, with no display, browser or OpenGL."""
 
-import jax.numpy as jnp
+from typing import Any
+
 import numpy as np
 
-from steel_jax.data import validate
 from steel_jax.data.model import Model
 from steel_jax.data.state import State
-from steel_jax.math.rotations import to_matrix
-from steel_jax.sensing.poses import forward_kinematics
-from steel_jax.viewing.meshes import color, drawn, height_grid
-from steel_jax.viewing.raster import Camera, rasterize
+from steel_jax.viewing import runs
+from steel_jax.viewing.camera import View
+from steel_jax.viewing.meshes import capsule
+from steel_jax.viewing.painting import paint
+from steel_jax.viewing.scene import Stage
 
-FIELD_OF_VIEW = np.radians(40)
-SKY, SUN = np.array([225, 233, 243]), np.array([0.3, -0.2, 1]) / np.sqrt(1.13)
-ENDLESS = 1e3
-"""[m]: half the edge of an endless plane."""
-SUN_DISTANCE, SHADOW_PIXELS = 20, 256
-"""The shadow map's camera is so many times as far away as ours, and so many pixels wide."""
-TILE = 0.5
-"""[m]: fixed shapes are chequered, so that motion shows while the camera follows it."""
+_ONLY = np.zeros(1, int)
 
 
 class Renderer:
-    """Draws a model's shapes on the CPU. The camera follows the middle of the bodies.
+    """Draws one state at a time, on the CPU. For a whole run, use `show`.
 
     Args:
         model: One world's model.
@@ -31,6 +25,10 @@ class Renderer:
         distance: The camera's, in m. By default the bodies fill the picture, as the model starts.
         azimuth: Where the camera stands, in degrees about z from the x axis.
         elevation: How far it looks down, in degrees.
+        follow: True follows the centre of mass, and a name follows that body. False stays where the model starts.
+        shapes: "visual" for the file's own looks, or "collision" for the shapes that collide.
+        contacts: Whether to draw contact points and forces, with the bodies translucent.
+        force_scale: The length of a force's arrow, in m/N. By default the model's weight gives 3/4 of its size.
     """
 
     def __init__(
@@ -42,47 +40,32 @@ class Renderer:
         distance: float | None = None,
         azimuth: float = -60,
         elevation: float = 20,
+        follow: bool | str = True,
+        shapes: str = "visual",
+        contacts: bool = False,
+        force_scale: float | None = None,
     ) -> None:
-        validate.check_model(model)
-        if min(width, height) < 1 or not abs(elevation) < 90 or not (distance is None or distance > 0):
-            raise ValueError("width, height and distance must be above 0, and elevation between -90 and 90")
-        topology, self._model, self._size = model.topology, model, (width, height)
-        meshes, planes = drawn(model)
-        meshes += [(shape, *height_grid(np.zeros((2, 2)), ENDLESS, ENDLESS)) for shape in planes]
-        self._parts = [(shape, vertices[faces]) for shape, vertices, faces in meshes]
-        bodies = np.concatenate([np.full(len(faces), topology.shape_body[shape]) for shape, _, faces in meshes])
-        self._colors, self._moves = color(bodies), bodies >= 0
-        extent = np.linalg.norm(np.ptp(self._placed(model.state())[self._moves], axis=(0, 1)))
-        self._distance = distance or 0.75 * extent / np.tan(FIELD_OF_VIEW / 2)
-        around, down = np.radians([azimuth, elevation])
-        self._offset = self._distance * np.cos(down) * np.array([np.cos(around), np.sin(around), np.tan(down)])
+        view = View(width, height, distance, azimuth, elevation)
+        self._stage = stage = Stage(model, view, follow, shapes, contacts, force_scale)
+        # The motion is not known yet, so the camera takes in the bodies however they turn.
+        radius = np.linalg.norm(stage.outline(stage.start) - stage.anchors(stage.start), axis=-1).max()
+        self._offset = view.offset(radius * capsule(1, 0)[0][None])
 
-    def __call__(self, state: State) -> np.ndarray:
-        """[height, width, 3]: red, green and blue, as bytes."""
-        placed = self._placed(state)
-        if not np.isfinite(placed).all():
-            raise ValueError("this state is not finite")
-        target = (placed[self._moves].min((0, 1)) + placed[self._moves].max((0, 1))) / 2
-        camera = Camera.facing(target, self._offset, FIELD_OF_VIEW, *self._size)
-        nearest, nearness = rasterize(camera, placed)
-        depth = 1 / np.maximum(nearness, 1 / ENDLESS)
-        points = camera.points(depth)
-        normals = np.cross(placed[:, 1] - placed[:, 0], placed[:, 2] - placed[:, 0])
-        sunlit = np.maximum(normals @ SUN, 0) / np.maximum(np.linalg.norm(normals, axis=1), 1e-20)
-        light = 0.55 + 0.45 * sunlit[nearest] * ~self._in_shadow(placed[self._moves], target, points)
-        light *= 1 - 0.12 * ~self._moves[nearest] * (np.floor(points[..., :2] / TILE + 0.5).sum(-1) % 2)
-        haze = np.where(nearest < 0, 1, 1 - np.exp(-((depth / (8 * self._distance)) ** 2)))[..., None]
-        return ((1 - haze) * light[..., None] * self._colors[nearest] + haze * SKY).astype(np.uint8)
+    def __call__(self, state: State | Any, ghost: State | Any | None = None) -> np.ndarray:
+        """Draw one world's `state`, or its `joint_q`, and a translucent `ghost` in the same form.
 
-    def _placed(self, state: State) -> np.ndarray:
-        poses = np.array(forward_kinematics(self._model, state).shape_q, float)
-        turns = np.asarray(to_matrix(jnp.asarray(poses[:, 3:])))
-        return np.concatenate([poses[shape, :3] + corners @ turns[shape].T for shape, corners in self._parts])
+        Returns:
+            [height, width, 3]: red, green and blue, as bytes.
+        """
+        stage, poses = self._stage, self._poses(state, "state")
+        targets = stage.anchors(poses if stage.follow else stage.start)
+        other = None if ghost is None else self._poses(ghost, "ghost")
+        return paint(stage.scene(poses, other, stage.markers(state, _ONLY, np.zeros(7)), targets, self._offset), 0)
 
-    def _in_shadow(self, casters: np.ndarray, target: np.ndarray, points: np.ndarray) -> np.ndarray:
-        offset = SUN_DISTANCE * self._distance * SUN
-        sun = Camera.facing(target, offset, 1.5 * FIELD_OF_VIEW / SUN_DISTANCE, SHADOW_PIXELS, SHADOW_PIXELS)
-        nearness, seen = np.pad(rasterize(sun, casters)[1], 1), sun.project(points)
-        column, row = np.moveaxis(np.clip(seen[..., :2] / seen[..., 2:] + 1, 0, SHADOW_PIXELS + 1).astype(int), -1, 0)
-        # The allowance keeps a surface from shading itself.
-        return (seen[..., 2] - 0.02 * self._distance) * nearness[row, column] > 1
+    def _poses(self, state: State | Any, name: str) -> np.ndarray:
+        joint_q = runs.coordinates(self._stage.model, state, name)
+        if joint_q.shape[:2] != (1, 1):
+            raise ValueError(f"{name} holds several states; pick one, or give them all to show")
+        if not np.isfinite(joint_q).all():
+            raise ValueError(f"this {name} is not finite")
+        return runs.body_poses(self._stage.model, state, _ONLY)

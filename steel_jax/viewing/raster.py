@@ -1,72 +1,96 @@
-"""Triangles to pixels, with a depth buffer, in NumPy."""
+"""Triangles to pixels: scanline rasterisation with a depth buffer, in NumPy.
+
+Edge functions are homogeneous (Olano and Greer, 1997), so a triangle that reaches behind the camera needs no clipping.
+The long axis of each array comes last, where NumPy is fastest.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-_CHUNK = 1 << 20
-"""About this many pixels are tested at once, which bounds the memory."""
+from steel_jax.viewing.camera import Camera
+
+_CHUNK = 1 << 15
+"""About this many pixels are tested at once, so that they stay in the cache."""
 
 
-class Camera(NamedTuple):
-    """A pinhole camera. Its `axes` [3, 3] are the rows right, down and forward, and `focal` is in pixels."""
+class Fragments(NamedTuple):
+    """The `pixel`s that are covered, as flat indices, each with its nearest `face` and 1 over its depth [1/m]."""
 
-    position: np.ndarray
-    axes: np.ndarray
-    focal: float
-    width: int
-    height: int
-
-    @classmethod
-    def facing(cls, target: np.ndarray, offset: np.ndarray, field: float, width: int, height: int) -> "Camera":
-        """From `target + offset`, with z up and the vertical `field` of view in rad."""
-        forward = -offset / np.linalg.norm(offset)
-        right = np.cross(forward, [0, 0, 1])
-        right /= np.linalg.norm(right)
-        return cls(
-            target + offset,
-            np.stack([right, np.cross(forward, right), forward]),
-            height / 2 / np.tan(field / 2),
-            width,
-            height,
-        )
-
-    def project(self, points: np.ndarray) -> np.ndarray:
-        """[..., 3]: the column and the row, each times the depth, and then the depth [m]."""
-        local = (points - self.position) @ self.axes.T
-        return local * [self.focal, self.focal, 1] + local[..., 2:] * [self.width / 2, self.height / 2, 0]
-
-    def points(self, depth: np.ndarray) -> np.ndarray:
-        """[row, column, 3]: where each pixel's ray has that `depth`, in the world."""
-        row, column = np.indices(depth.shape) + 0.5
-        rays = np.stack([column - self.width / 2, row - self.height / 2, np.full(depth.shape, self.focal)], -1)
-        return self.position + depth[..., None] / self.focal * rays @ self.axes
+    pixel: np.ndarray
+    face: np.ndarray
+    nearness: np.ndarray
 
 
-def rasterize(camera: Camera, triangles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """[row, column]: the nearest of `triangles` [n, 3, 3] that faces the camera or -1, and 1 over its depth or 0.
+def project(camera: Camera, vertices: np.ndarray) -> np.ndarray:
+    """[3, vertex]: `Camera.matrix` applied to `vertices` [3, vertex]."""
+    return apply(camera.matrix, vertices - camera.position.astype(vertices.dtype)[:, None])
 
-    The edge functions are homogeneous, so a triangle that reaches behind the camera needs no clipping.
-    """
-    corners, size = camera.project(triangles), np.array([camera.width, camera.height])
-    edges, depth = np.cross(np.roll(corners, -1, 1), np.roll(corners, -2, 1)), corners[..., 2:]
-    volume = np.sum(edges[:, 0] * corners[:, 0], 1)
-    beyond = np.concatenate([corners[..., :2] < 0, corners[..., :2] > size * depth, depth <= 0], -1)
-    outside = np.any(np.all(beyond, 1), 1)
-    seen = np.flatnonzero((volume < 0) & ~outside)
-    edges, ahead = edges[seen] / volume[seen, None, None], depth[seen].min(1) > 0
-    places = corners[seen, :, :2] / np.where(ahead[:, None], depth[seen], 1)
-    low = np.where(ahead, np.clip(np.round(places.min(1)), 0, size), 0).astype(int)
-    spans = np.where(ahead, np.clip(np.round(places.max(1)), 0, size), size).astype(int) - low
-    counts, nearest, nearness = spans.prod(1), np.full(size.prod(), -1), np.zeros(size.prod())
-    for chunk in np.split(np.arange(len(seen)), 1 + np.flatnonzero(np.diff(np.cumsum(counts) // _CHUNK))):
-        owner = np.repeat(chunk, counts[chunk])
-        within = np.arange(len(owner)) - np.repeat(np.cumsum(counts[chunk]) - counts[chunk], counts[chunk])
-        row, column = np.divmod(within, spans[owner, 0]) + low[owner, ::-1].T
-        weights = np.einsum("nij,jn->ni", edges[owner], [column + 0.5, row + 0.5, np.ones(len(row))])
-        inside = (weights >= 0).all(1)
-        pixel, owner, near = (row * camera.width + column)[inside], owner[inside], weights[inside].sum(1)
-        np.maximum.at(nearness, pixel, near)
-        wins = near == nearness[pixel]
-        nearest[pixel[wins]] = seen[owner[wins]]
-    return nearest.reshape(size[::-1]), nearness.reshape(size[::-1])
+
+def apply(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """`matrix @ vectors` in the vectors' precision. BLAS would start threads, which cost more than they save here."""
+    return np.einsum("ij,jn->in", matrix.astype(vectors.dtype), vectors)
+
+
+def edge_functions(projected: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    """[edge, 3, face]. Times (column, row, 1), each gives the weight of the opposite corner over the depth."""
+    x, y, w = projected.take(faces, 1).astype(float)
+    edges = np.empty((3, 3, faces.shape[1]))
+    for edge, (a, b) in enumerate([(1, 2), (2, 0), (0, 1)]):
+        edges[edge] = y[a] * w[b] - w[a] * y[b], w[a] * x[b] - x[a] * w[b], x[a] * y[b] - y[a] * x[b]
+    # A face that turns away or is seen edge-on gets functions that are negative everywhere.
+    volume = edges[0, 0] * x[0] + edges[0, 1] * y[0] + edges[0, 2] * w[0]
+    edges *= 1 / np.where(volume < 0, volume, np.inf)
+    edges[:, 2] -= volume >= 0
+    return edges
+
+
+def _candidates(camera: Camera, projected: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The faces that may cover a pixel's centre, with their first rows and numbers of rows. Few of a fine mesh do."""
+    ahead = projected[2] > 1e-6
+    x, y = projected[:2] / np.where(ahead, projected[2], 1)
+    column, row = (np.rint(v.clip(0, size)).astype(np.int16) for v, size in ((x, camera.width), (y, camera.height)))
+    columns, rows = column.take(faces), row.take(faces)
+    top, bottom = rows.min(0), rows.max(0)
+    kept = np.flatnonzero((bottom > top) & (columns.max(0) > columns.min(0)))
+    corners = faces.take(kept, 1)
+    (ax, bx, cx), (ay, by, cy) = x.take(corners), y.take(corners)
+    kept = kept[(bx - ax) * (cy - ay) <= (by - ay) * (cx - ax)]
+    if not ahead.all():
+        count = ahead.take(faces).sum(0)
+        crossing = np.flatnonzero((count > 0) & (count < 3))
+        kept, top[crossing], bottom[crossing] = np.r_[kept[count[kept] == 3], crossing], 0, camera.height
+    return kept, top[kept].astype(int), (bottom[kept] - top[kept]).astype(int)
+
+
+def _ranges(starts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """All those ranges in a row: which one each entry belongs to, and its value."""
+    owner = np.repeat(np.arange(len(counts)), counts)
+    return owner, np.arange(len(owner)) + (starts + counts - np.cumsum(counts)).take(owner)
+
+
+def rasterize(camera: Camera, projected: np.ndarray, faces: np.ndarray) -> Fragments:
+    """Of the `faces` [3, face] that turn to the camera, the nearest at each pixel's centre. See `project`."""
+    seen, top, heights = _candidates(camera, projected, faces)
+    edges = edge_functions(projected, faces.take(seen, 1))
+    owner, row = _ranges(top, heights)
+    slope, level = edges[:, 0].take(owner, 1), edges[:, 1].take(owner, 1) * (row + 0.5) + edges[:, 2].take(owner, 1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        crossing = -level / np.abs(slope)
+    left = np.rint(np.fmax.reduce(np.where(slope >= 0, crossing, 0), initial=0).clip(0, camera.width)).astype(int)
+    right = np.rint(np.where(slope < 0, -crossing, camera.width).min(0).clip(0, camera.width)).astype(int)
+    spans = np.flatnonzero(right > left)
+    left, widths, face = left[spans], (right - left)[spans], seen.take(owner[spans])
+    slope, start = slope.sum(0)[spans], row[spans] * camera.width + left
+    first = level.sum(0)[spans] + slope * (left + 0.5 - start)
+
+    # Positive floats sort as their bits do, so one maximum over depth and face finds both.
+    buffer = np.zeros(camera.width * camera.height, np.int64)
+    cuts = np.searchsorted(np.cumsum(widths), np.arange(0, widths.sum() + _CHUNK, _CHUNK), "right")
+    for part in map(slice, cuts, cuts[1:]):
+        span, pixel = _ranges(start[part], widths[part])
+        nearness = (first[part].take(span) + slope[part].take(span) * pixel).astype(np.float32)
+        np.maximum.at(buffer, pixel, nearness.view(np.int32).astype(np.int64) << 32 | face[part].take(span))
+    pixel = np.flatnonzero(buffer > 0)
+    keys = buffer.take(pixel)
+    return Fragments(pixel, keys & 0xFFFFFFFF, (keys >> 32).astype(np.int32).view(np.float32))

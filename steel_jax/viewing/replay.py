@@ -1,141 +1,139 @@
-"""A recording of states as one page of HTML, drawn by viser."""
+"""A run as a 3D replay, a video or an image."""
 
-import contextlib
-import dataclasses
+import functools
 import html
-import io
-import math
 import os
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-import jax
 import numpy as np
 
 from steel_jax.data import validate
 from steel_jax.data.files import replacing
 from steel_jax.data.model import Model
 from steel_jax.data.state import State
-from steel_jax.sensing.poses import forward_kinematics
-from steel_jax.viewing.meshes import color, drawn
+from steel_jax.viewing import encoding, runs
+from steel_jax.viewing.camera import View
+from steel_jax.viewing.page import page
+from steel_jax.viewing.painting import paint
+from steel_jax.viewing.scene import Scene, Stage
 
 FRAME_RATE = 30
 
 
-@dataclasses.dataclass(frozen=True, repr=False)
 class Animation:
-    """A 3D replay from `show`. A notebook shows it inline. It needs no kernel, server or network.
+    """A run from `show`. A notebook shows it as a 3D replay, which needs no kernel, server or network.
 
     Attributes:
-        html: The whole web page.
-        height: Its height in a notebook, in pixels.
+        period: The time from one frame to the next [s].
+        height: Its height in pixels.
     """
 
-    html: str
-    height: int
+    def __init__(self, scene: Scene, period: float) -> None:
+        self._scene, self.period, self.height = scene, period, scene.view.height
+
+    @functools.cached_property
+    def html(self) -> str:
+        """The 3D replay, as a whole web page."""
+        return page(self._scene, self.period)
 
     def _repr_html_(self) -> str:
         return (
             f'<iframe srcdoc="{html.escape(self.html)}" width="100%" height="{self.height}" style="border:0"></iframe>'
         )
 
+    def frames(self) -> Iterator[np.ndarray]:
+        """Draw each frame in turn: [height, width, 3] of red, green and blue, as bytes. It needs no extra."""
+        return (paint(self._scene, frame) for frame in range(len(self._scene.targets)))
+
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the page to `path`, which ends in ".html". An existing file is replaced only by a complete one."""
-        if Path(path).suffix.lower() not in (".html", ".htm"):
-            raise ValueError(f"a replay is a web page, so end its name in .html in place of {Path(path).name!r}")
+        """Write a file, in the format that its ending names. An existing file is replaced only by a complete one.
+
+        Args:
+            path: ".html" is the 3D replay, ".mp4" and ".gif" are videos, and ".png" and ".jpg" are the last frame.
+        """
+        path = Path(path)
+        writers: dict[str, Callable[[BinaryIO], object]] = {
+            ".html": lambda file: file.write(self.html.encode()),
+            ".mp4": lambda file: encoding.write_mp4(file, self._scene, self.period),
+            ".gif": lambda file: encoding.write_gif(file, self._scene, self.period),
+            ".png": lambda file: encoding.write_still(file, self._scene, "PNG"),
+            ".jpg": lambda file: encoding.write_still(file, self._scene, "JPEG"),
+        }
+        ending = {".htm": ".html", ".jpeg": ".jpg"}.get(path.suffix.lower(), path.suffix.lower())
+        if ending not in writers:
+            raise ValueError(f"{path.name!r} names no known format; end it in one of {', '.join(writers)}")
+        if not path.parent.is_dir():
+            raise FileNotFoundError(f"there is no folder {path.parent} to save {path.name!r} in; make it first")
         with replacing(path) as file:
-            file.write(self.html.encode())
+            writers[ending](file)
 
 
-def _poses(model: Model, joint_q: np.ndarray, mocap_q: np.ndarray | None = None) -> np.ndarray:
-    """[world, frame, shape, 7]. A world that is not finite stays where it last was."""
-    blank = model.state()
+def show(
+    model: Model,
+    states: State | Any,
+    dt: float | None = None,
+    *,
+    ghost: State | Any | None = None,
+    follow: bool | str = False,
+    shapes: str = "visual",
+    contacts: bool = False,
+    force_scale: float | None = None,
+    spacing: float | None = None,
+    width: int = 600,
+    height: int = 450,
+    distance: float | None = None,
+    azimuth: float = -60,
+    elevation: float = 20,
+) -> Animation:
+    """Make a replay of a run, to see in a notebook or to `save` as a page, a video or an image.
 
-    def place(q: jax.Array, mocap_q: jax.Array | None) -> jax.Array:
-        state = blank.replace(joint_q=q, mocap_q=blank.mocap_q if mocap_q is None else mocap_q)
-        return forward_kinematics(model, state).shape_q
-
-    joint_q = np.concatenate([np.broadcast_to(blank.joint_q, joint_q[:, :1].shape), joint_q], 1)
-    latest = np.maximum.accumulate(np.isfinite(joint_q).all(2) * np.arange(joint_q.shape[1]), 1)[:, 1:]
-    return np.array(jax.jit(jax.vmap(jax.vmap(place)))(np.take_along_axis(joint_q, latest[..., None], 1), mocap_q))
-
-
-def show(model: Model, states: State | Any, dt: float, *, spacing: float | None = None, height: int = 450) -> Animation:
-    """Make a 3D replay of the model's shapes, which can be played and scrubbed. It needs the `viewer` extra.
+    Those need the `viewer` extra.
 
     Args:
         model: One world's model.
         states: A rollout's states, or only their `joint_q`: [step, coord], or [world, step, coord] for a grid.
-        dt: The time from one state to the next [s].
+            One state gives a still.
+        dt: The time from one state to the next [s]. A still needs none.
+        ghost: A second run at the same times, which is drawn translucent. One world's is shown in every world.
+        follow: False keeps the whole run in view. True follows the centre of mass, and a name follows that body.
+        shapes: "visual" for the file's own looks, or "collision" for the shapes that collide.
+        contacts: Whether to draw contact points and forces, with the bodies translucent. It needs whole states.
+        force_scale: The length of a force's arrow, in m/N. By default the model's weight gives 3/4 of its size.
         spacing: The distance between the worlds of a grid [m]. By default they start clear of each other.
-        height: The replay's height in a notebook, in pixels.
+        width: A picture's, in pixels. The 3D replay fills the page, and is framed for this shape.
+        height: A picture's, and the 3D replay's in a notebook.
+        distance: The camera's, in m. By default the bodies fill the picture.
+        azimuth: Where the camera stands, in degrees about z from the x axis.
+        elevation: How far it looks down, in degrees.
 
     Returns:
         The replay, at about 30 frames a second or the states' own rate if that is less.
     """
-    try:
-        import viser
-    except ImportError as error:
-        raise ImportError('show needs steel_jax installed with its extra, ".[viewer]"') from error
     validate.check_model(model)
-    validate.check_dt(dt)
-    joint_q, topology = np.asarray(getattr(states, "joint_q", states)), model.topology
-    if joint_q.ndim > 3 or joint_q.shape[-1:] != (topology.coord_count,) or not joint_q.size:
+    view, (worlds, count, _) = (
+        View(width, height, distance, azimuth, elevation),
+        runs.coordinates(model, states, "states").shape,
+    )
+    if dt is None and count > 1:
+        raise ValueError(f"these are {count} steps, so give dt, the time from one to the next")
+    dt = 1 / FRAME_RATE if dt is None else dt
+    validate.check_dt(dt if np.ndim(dt) else float(dt))
+    if ghost is not None and (own := runs.coordinates(model, ghost, "ghost").shape[:2]) not in (
+        (1, count),
+        (worlds, count),
+    ):
         raise ValueError(
-            f"joint_q has shape {joint_q.shape}, and needs [world, step, {topology.coord_count}] or fewer axes"
+            f"ghost has [world, step] = {list(own)}, and states {[worlds, count]}; sample both at the same times"
         )
-    meshes, planes = drawn(model)
-    moving = [(shape, vertices) for shape, vertices, _ in meshes if topology.shape_body[shape] >= 0]
-    skip = max(round(1 / (FRAME_RATE * dt)), 1)
-    mocap_q = None if (x := getattr(states, "mocap_q", None)) is None else np.array(x, ndmin=4)[:, ::skip]
-    poses = _poses(model, np.array(joint_q, ndmin=3)[:, ::skip], mocap_q)
-    shapes, reach = [shape for shape, _ in moving], max(np.linalg.norm(x, axis=1).max() for _, x in moving)
-    side, width = math.ceil(math.sqrt(len(poses))), np.ptp(poses[:, 0, shapes, :2], axis=1).max() + 2 * reach
-    grid = np.stack(np.divmod(np.arange(len(poses)), side), 1)
-    poses[..., :2] += ((1.3 * width if spacing is None else spacing) * (grid - grid.mean(0)))[:, None, None]
+    if spacing is not None and not 0 <= spacing < np.inf:
+        raise ValueError(f"spacing must be a finite number of metres from 0, not {spacing}")
 
-    # viser builds a scene only within a server, which announces itself.
-    with contextlib.redirect_stdout(io.StringIO()):
-        server = viser.ViserServer(host="127.0.0.1", port=0, verbose=False)
-        try:
-            _frame_camera(server, poses[:, :, shapes, :3].reshape(-1, 3), reach)
-            return Animation(_recorded(server, model, meshes, planes, poses, skip * dt), height)
-        finally:
-            server.stop()
-
-
-def _frame_camera(server: Any, points: np.ndarray, reach: float) -> None:
-    # Percentiles keep one world that flies off from shrinking the rest.
-    low, high = np.percentile(points, [1, 99], 0)
-    middle, radius = (low + high) / 2, np.linalg.norm(high - low) / 2 + reach
-    server.initial_camera.look_at = tuple(middle)
-    server.initial_camera.position = tuple(middle + radius * np.array([0.5, -1.2, 0.75]))
-
-
-def _recorded(
-    server: Any, model: Model, meshes: list[Any], planes: np.ndarray, poses: np.ndarray, period: float
-) -> str:
-    topology, moving = model.topology, []
-    positions, turns = poses[..., :3], np.roll(poses[..., 3:], 1, -1)
-    for shape in planes:
-        place = {"position": positions[:, 0, shape].mean(0), "wxyz": turns[0, 0, shape]}
-        server.scene.add_grid(f"/plane{shape}", infinite_grid=True, **place)
-    for number, (shape, vertices, faces) in enumerate(meshes):
-        body = topology.shape_body[shape]
-        handle = server.scene.add_batched_meshes_simple(
-            f"/shape{number}",
-            vertices,
-            faces,
-            turns[:, 0, shape],
-            positions[:, 0, shape],
-            batched_colors=tuple(color(body).tolist()),
-            flat_shading=True,
-            lod="off",
-        )
-        moving += [(shape, handle)] * int(body >= 0)
-    recording = server.get_scene_serializer()
-    for frame in range(poses.shape[1]):
-        for shape, handle in moving:
-            handle.batched_positions, handle.batched_wxyzs = positions[:, frame, shape], turns[:, frame, shape]
-        recording.insert_sleep(period)
-    return recording.as_html()
+    stage, skip = Stage(model, view, follow, shapes, contacts, force_scale), max(round(1 / (FRAME_RATE * float(dt))), 1)
+    steps, period = np.arange((count - 1) % skip, count, skip), skip * float(dt)
+    poses = [runs.body_poses(model, run, steps) for run in (states, ghost) if run is not None]
+    grid = stage.grid(poses[0], spacing)
+    poses = [run + grid for run in poses]
+    markers, other = stage.markers(states, steps, grid), None if ghost is None else poses[1]
+    return Animation(stage.scene(poses[0], other, markers, *stage.framing(poses, period)), period)

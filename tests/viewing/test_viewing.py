@@ -23,7 +23,7 @@ def model():
 def replay(model):
     joint_q = np.tile(model.joint_q, (4, 20, 1))
     joint_q[1, 10:] = np.nan
-    return sj.show(model, joint_q, 1 / 60)
+    return sj.show(model, joint_q, 1 / 60, ghost=joint_q[0], follow=True)
 
 
 def test_drawn_shapes_have_their_bodies_volumes(model):
