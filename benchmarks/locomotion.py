@@ -1,6 +1,7 @@
 """How well and how soon a robot learns to follow a joystick, and how its ONNX file then does in MuJoCo C."""
 
 import argparse
+import functools
 import math
 from pathlib import Path
 
@@ -12,6 +13,12 @@ WORLDS, STEPS, SEED = 64, 500, 2027
 """Of the final test. Its seed is not that of the trials during training."""
 GOAL = {"velocity_error": 0.15, "turning_error": 0.2, "failed": 0}
 TRIALS = 20
+
+
+def bent(knee: float) -> dict[str, float]:
+    """A stance with level feet, by the names of Unitree's humanoids."""
+    angles = {"hip_pitch": -knee / 2, "knee": knee, "ankle_pitch": -knee / 2}
+    return {f"{side}_{joint}_joint": angle for side in ("left", "right") for joint, angle in angles.items()}
 
 
 def scores(trial: rl.Trial) -> str:
@@ -40,13 +47,22 @@ def main() -> None:
     parser.add_argument("--samples", type=float, default=4e6)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--roughness", type=float, default=0.0, help="in m")
+    parser.add_argument("--bend", type=float, help="a humanoid's knee angle [rad], for a file with straight legs")
+    parser.add_argument("--action-scale", type=float, default=0.8, help="in rad")
     parser.add_argument("--out", type=Path, default=Path("out"))
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
-    robot, roughness, name = arguments.robot, arguments.roughness, f"{arguments.robot.stem}_{arguments.method}"
+    name, stance = f"{arguments.robot.stem}_{arguments.method}", bent(arguments.bend) if arguments.bend else None
+    task = functools.partial(
+        envs.Joystick,
+        arguments.robot,
+        stance=stance,
+        action_scale=arguments.action_scale,
+        roughness=arguments.roughness,
+    )
     # Each world of the test holds one command. It has noise and a random model, no pushes, and all shapes collide.
-    test = envs.Env(envs.Joystick(robot, roughness=roughness, command_time=math.inf, push=0, feet_only=False))
-    trainer, curves = rl.Trainer(envs.Env(envs.Joystick(robot, roughness=roughness)), arguments.method), {}
+    test = envs.Env(task(command_time=math.inf, push=0, feet_only=False))
+    trainer, curves = rl.Trainer(envs.Env(task()), arguments.method), {}
     print("The first seed includes compilation. Scores are the errors in m/s and rad/s, and the falls.\n")
     print("| Seed | Seconds | First trial at the goal: samples, seconds | Here | In MuJoCo C |\n|---|---|---|---|---|")
     for seed in arguments.seeds:

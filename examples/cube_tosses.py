@@ -65,8 +65,8 @@ def problem(model: sj.Model, tosses: list[Toss], options: sj.Options) -> sysid.P
         sysid.parameter("shape_material_mu", shared=True),
         sysid.parameter("shape_material_restitution", shared=True),
         sysid.size("cube", bounds=(0.9, 1.1)),
-        # A free body shows only the ratio of mass to inertia, so this stands for how its mass is spread.
-        sysid.parameter("body_mass", "cube"),
+        # Its mass lies between that of a solid cube and that of a hollow one.
+        sysid.gyration("cube", bounds=(EDGE / 2, EDGE * (5 / 12) ** 0.5)),
         # The tracker's lengths read short, and its table need not be level.
         sysid.parameter("gravity", bounds=(-11, 1.2)),
     ]

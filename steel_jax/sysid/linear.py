@@ -1,4 +1,4 @@
-"""The misfit near a point as one sparse matrix, and what that says about the unknowns."""
+"""The misfit near a point, as normal equations from which the windows' starts are eliminated."""
 
 from typing import NamedTuple
 
@@ -6,49 +6,53 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from steel_jax.sysid.problem import Point, Problem
-
-UNSEEN = 1e-4
-"""A change of the unknowns with less than this part of the largest effect is lost in float32's rounding."""
+from steel_jax.sysid.problem import Misfit, Point, Problem
+from steel_jax.sysid.weights import Weights
 
 
-class Linear(NamedTuple):
-    """The columns are the unknowns, then each window's start."""
+class Reduced(NamedTuple):
+    """The data's cost to second order in a change of the unknowns, when the starts follow that change."""
 
-    jacobian: sparse.csr_array
-    errors: np.ndarray
-
-
-def linearize(problem: Problem, point: Point) -> Linear:
-    """Each window's rows are turned into a small triangle, which has the same least-squares solutions and cost."""
-    errors, needed = problem.linearized(point)
-    (count, size), shared, linked = point.starts.shape, len(point.raw), problem.linked
-    needed[..., -1] -= np.roll(point.starts, -1, 0)
-    links = needed * (linked[:, None] * problem.stiffness)[..., None]
-    blocks = np.concatenate([links, np.linalg.qr(errors, mode="r")], 1)
-    rows = np.arange(blocks[..., 0].size).reshape(count, -1)
-    own = shared + np.arange(count * size).reshape(count, size)
-    columns = np.concatenate([np.broadcast_to(np.arange(shared), (count, shared)), own], 1)
-
-    def matrix(values: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> sparse.csr_array:
-        values, rows, columns = (x.ravel() for x in np.broadcast_arrays(values, rows, columns))
-        return sparse.csr_array((values, (rows, columns)), (blocks[..., 0].size, shared + count * size))
-
-    following = matrix(-problem.stiffness, rows[linked, :size], own[linked] + size)
-    return Linear(matrix(blocks[..., :-1], rows[..., None], columns[:, None]) + following, blocks[..., -1].ravel())
+    information: np.ndarray
+    """[unknown, unknown]"""
+    gradient: np.ndarray
+    """[unknown]"""
+    following: np.ndarray
+    """[window, start, unknown + 1]: times a change with 1 appended, it gives the starts' change."""
 
 
-def spread(linear: Linear, unknowns: int, measurements: int) -> tuple[np.ndarray, np.ndarray]:
-    """The unknowns' covariance, whatever the starts are, and the directions [direction, unknown] that the data miss.
+def reduce(
+    problem: Problem,
+    point: Point,
+    misfit: Misfit,
+    needed: np.ndarray,
+    weights: Weights,
+    grams: np.ndarray,
+    damping: float = 0.0,
+) -> Reduced:
+    """Add continuity to the `grams`, and take the Schur complement.
 
-    The noise is taken from the errors that are left. A direction is missed if it is uncertain by a unit step of
-    the optimiser, such as a factor of e.
+    `needed` is that of `Slopes`. `damping` holds the starts back.
     """
-    shared, starts = linear.jacobian[:, :unknowns].toarray(), linear.jacobian[:, unknowns:]
-    if starts.shape[1]:
-        shared = shared - starts @ splu(sparse.csc_array(starts.T @ starts)).solve(starts.T @ shared)
-    _, effects, directions = np.linalg.svd(np.pad(shared, ((0, unknowns), (0, 0))), full_matrices=False)
-    noise = np.sqrt(linear.errors @ linear.errors / max(measurements - unknowns, 1))
-    seen = effects > max(noise, UNSEEN * effects[0])
-    root = directions[seen] * (noise / effects[seen])[:, None]
-    return root.T @ root, directions[~seen]
+    (count, size), shared = point.starts.shape, len(point.raw)
+    if not size:
+        return Reduced(grams[..., :-1].sum(0), grams[..., -1].sum(0), np.zeros((count, 0, shared + 1)))
+    stiffness = problem.linked[:, None] * problem.stiffness / weights.slack
+    gaps = misfit.needed - np.roll(point.starts, -1, 0)
+    links = stiffness[..., None] * np.concatenate([needed, gaps[..., None]], -1)
+    grams = grams + links[..., :-1].mT @ links
+
+    # Each start has its own block, and is tied to the start before it by a link.
+    outer = np.r_[:shared, -1]
+    earlier = np.roll(-stiffness[..., None] * links, 1, 0)
+    border = grams[:, shared:, outer] + earlier[..., outer]
+    border[..., -1] += problem.prior_gradient(point, weights).starts
+    diagonal = np.roll(stiffness**2, 1, 0) + weights.redundancy / problem.start_widths**2 + damping
+    own, below = grams[:, shared:, shared:-1] + diagonal[..., None] * np.eye(size), earlier[1:, :, shared:-1]
+    shape = (count * size,) * 2
+    lower = sparse.bsr_array((below, np.arange(count - 1), np.r_[0, :count]), shape)
+    matrix = sparse.bsr_array((own, np.arange(count), np.arange(count + 1)), shape) + lower + lower.T
+    border = border.reshape(count * size, -1)
+    following = -splu(sparse.csc_array(matrix), "NATURAL").solve(border)
+    complement = grams[:, :shared, outer].sum(0) + border[:, :-1].T @ following
+    return Reduced(complement[:, :-1], complement[:, -1], following.reshape(count, size, -1))

@@ -14,10 +14,9 @@ from steel_jax.data.extras import Catalog, Extras
 from steel_jax.data.state import Memory, Status
 from steel_jax.data.topology import Topology
 from steel_jax.envs.env import Episode
-from steel_jax.sysid.result import Comparison
 
 EXPORTED = [getattr(module, name) for module in (sj, sj.sensors, envs, rl, sysid, viewing) for name in module.__all__]
-HELD_BY_EXPORTED = [Catalog, Comparison, Episode, Extras, LeafCheck, Memory, Status, Topology]
+HELD_BY_EXPORTED = [Catalog, Episode, Extras, LeafCheck, Memory, Status, Topology]
 PUBLIC = [x for x in dict.fromkeys(EXPORTED + HELD_BY_EXPORTED) if callable(x) or inspect.ismodule(x)]
 RECORDS = [x for x in PUBLIC if dataclasses.is_dataclass(x) or hasattr(x, "_fields")]
 
@@ -44,7 +43,7 @@ def test_every_public_name_and_method_has_a_docstring():
 @pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.__name__)
 def test_docstring_lists_exactly_the_fields_in_their_order(record):
     fields = record._fields if hasattr(record, "_fields") else [field.name for field in dataclasses.fields(record)]
-    assert list(attributes(record)) == list(fields)
+    assert list(attributes(record)) == [name for name in fields if not name.startswith("_")]
 
 
 @pytest.mark.parametrize("record", [sj.Model, sj.State, sj.Control, Memory, Extras], ids=lambda record: record.__name__)

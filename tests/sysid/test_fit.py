@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import newton
 import numpy as np
 import pytest
@@ -13,7 +12,6 @@ from scipy.spatial.transform import Rotation
 from examples import cube_tosses, identify
 from steel_jax import sysid
 from steel_jax.adapters import model_from_newton
-from steel_jax.sysid import search
 
 DT, MASS, STIFFNESS, DELAY, BIAS, NOISE = 1 / 500, 2.0, 50.0, 0.013, 0.3, 2e-3
 
@@ -55,9 +53,7 @@ def spring():
     return problem(parameters, swings(outliers=True), window=0.25, loss="cauchy")
 
 
-@pytest.mark.parametrize("dense", [True, False])
-def test_multiple_shooting_finds_stiffness_delay_and_bias_among_outliers(spring, dense, monkeypatch):
-    monkeypatch.setattr(search, "MOST_DENSE", 1000 * dense)
+def test_multiple_shooting_finds_stiffness_delay_and_bias_among_outliers(spring):
     fit = sysid.fit(spring, progress=False, iterations=100)
     for label, truth, within in (("joint_stiffness[rail]", STIFFNESS, 0.1), ("delay[speed]", DELAY, 1e-3)):
         estimate = fit.estimates[label]
@@ -81,6 +77,13 @@ def test_mass_and_stiffness_cannot_be_separated_in_a_free_swing_and_a_fit_goes_b
     fit = sysid.fit(problem([SPRING, sysid.mass("cart"), *ERRORS], window=0.25), starts=4, progress=False)
     assert fit.undetermined == [("joint_stiffness[rail]", "body_mass[cart]")]
     assert fit.model.joint_stiffness[0] / fit.model.body_mass[0] == pytest.approx(STIFFNESS / MASS, rel=2e-3)
+    ((name, ratio),) = fit.combinations.items()
+    terms = name.split()
+    assert {terms[0], terms[3]} == set(fit.undetermined[0]) and terms[1] == "-"
+    assert float(terms[2]) == pytest.approx((STIFFNESS / MASS) ** (1 if "stiffness" in terms[0] else -1), rel=5e-3)
+    assert ratio.low < 0 < ratio.high and ratio.high - ratio.low < 0.02 * fit.estimates[terms[0]].value
+    # Of all the pairs with that ratio, the priors choose the one midway between the two guesses.
+    assert fit.model.body_mass[0] == pytest.approx(MASS * 2**0.5, rel=0.02)
     assert fit.misfit == pytest.approx({"x": 1, "speed": 1}, abs=0.3)
     delay = fit.estimates["delay[speed]"]
     assert delay.low - 2e-4 < DELAY < delay.high + 2e-4
@@ -91,27 +94,63 @@ def test_mass_and_stiffness_cannot_be_separated_in_a_free_swing_and_a_fit_goes_b
     np.testing.assert_array_equal(target.joint_stiffness.numpy(), fit.model.joint_stiffness)
 
 
+def models_at(parameter, raw):
+    free = problem([parameter])
+    return jax.device_get(jax.jit(jax.vmap(lambda raw: free.system(raw).model))(np.float32(raw)))
+
+
 def test_every_inertia_that_the_optimiser_can_reach_is_physical():
-    free = problem([sysid.inertia("cart")])
-    np.testing.assert_allclose(free.values(jnp.zeros(10)), [MASS, 0.1, 0, 0, 0.2, 0.3, 0.4, 0, 0, 0], atol=1e-6)
-    raw = jnp.asarray(np.random.default_rng(0).normal(size=(100, 10)), jnp.float32)
-    models = jax.vmap(lambda raw: free.system(raw).model)(raw)
+    models = models_at(
+        sysid.inertia("cart"), np.r_[np.zeros((1, 10)), np.random.default_rng(0).normal(0, 2, (100, 10))]
+    )
+    np.testing.assert_allclose(models.body_inertia[0, 0], np.diag([0.2, 0.3, 0.4]), atol=1e-6)
     least, middle, most = np.linalg.eigvalsh(np.asarray(models.body_inertia[:, 0], float)).T
     assert np.all((models.body_mass[:, 0] > 0) & (least > 0) & (least + middle > most))
-    assert np.linalg.matrix_rank(jax.jacfwd(free.values)(raw[0])) == 10
+    numbers = np.c_[models.body_mass, models.body_com[:, 0], models.body_inertia.reshape(-1, 9)]
+    assert np.linalg.matrix_rank(numbers - numbers[0]) == 10
+
+
+def test_one_moment_spans_what_the_triangle_inequalities_leave_and_the_others_stay():
+    models = models_at(sysid.inertia("cart", "ixx"), [[-8], [8]])
+    np.testing.assert_allclose(models.body_inertia[:, 0], [np.diag([x, 0.3, 0.4]) for x in (0.1, 0.7)], atol=1e-3)
+    assert np.all(models.body_mass == MASS)
+
+
+def test_payload_adds_to_a_body_by_the_parallel_axis_theorem():
+    models, radius = models_at(sysid.payload("cart", guess=MASS), [[0, 0, 1, 0]]), (0.45 / MASS) ** 0.5
+    np.testing.assert_allclose(
+        np.r_[models.body_mass[0], models.body_com[0, 0]], [2 * MASS, 0.1, radius / 2, 0], atol=1e-6
+    )
+    added = 2 * MASS * (radius / 2) ** 2
+    np.testing.assert_allclose(models.body_inertia[0, 0], np.diag([0.2 + added, 0.3, 0.4 + added]), atol=1e-6)
+
+
+def test_gyration_keeps_within_its_bounds_and_keeps_the_mass():
+    models = models_at(sysid.gyration("cart", bounds=(0.4, 0.6)), [[-20], [20]])
+    np.testing.assert_allclose(
+        np.trace(models.body_inertia[:, 0], 0, 1, 2) / 2, MASS * np.square([0.4, 0.6]), rtol=1e-5
+    )
 
 
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: problem([sysid.parameter("joint_damping", "rail")]), "give guess="),
+        (lambda: problem([sysid.parameter("joint_damping", "rail", guess=0)]), "give guess="),
+        (lambda: problem([sysid.parameter("joint_damping", prior=0)]), "standard deviation"),
+        (lambda: problem([sysid.inertia("cart", "Ixx")]), "no ..Ixx"),
+        (lambda: problem([sysid.motor_delay(bounds=(0, 0.1))]), "inputs that change"),
+        (lambda: problem([SPRING], window="short"), "above 0"),
+        (lambda: problem([SPRING], [sysid.Trajectory({"x": ([1.7e9, 1.7e9 + 1], [0, 0])})]), "starts at time 0"),
         (lambda: problem([sysid.parameter("body_mass", "card")]), "near it"),
         (lambda: problem([sysid.parameter("mass")]), "no field 'mass'"),
         (lambda: problem([sysid.mass("cart"), sysid.inertia("cart")]), "same entries"),
         (lambda: problem([sysid.bias("gyro")]), "no sensor is named"),
         (lambda: problem([SPRING], [sysid.Trajectory({"x": ([0, 1], np.zeros((2, 3)))})]), "3 channels"),
         (lambda: problem([SPRING], [sysid.Trajectory({"y": ([0, 1], [0, 0])})]), "have no sensor"),
-        (lambda: problem([SPRING], [sysid.Trajectory({"x": ([0, 1], [0, 0])})], window=0.1), "a guess over `times`"),
+        (
+            lambda: problem([SPRING], [sysid.Trajectory({"speed": ([0, 1], [0, 0])})], window=0.1),
+            "a guess over `times`",
+        ),
     ],
 )
 def test_bad_problem_is_refused(build, message):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from steel_jax import Control, Model, State, adapters
+from steel_jax import Control, Model, Options, State, adapters
 from steel_jax.adapters.common import poses
 from steel_jax.envs.context import TaskContext
 from steel_jax.envs.task import Task, home_key
@@ -21,6 +21,8 @@ STRIDE = 0.15
 """[rad]: how far an action of 1 puts a servo's target ahead of its joint."""
 SPREAD = 0.1
 """[m]: how far the cube and the target may be from the point under the gripper's start, along x and y."""
+CLOSING = 0.02
+"""[m]: nearer than this to the cube, the gripper should close. Further away it should be open."""
 LIFTED = 0.03
 """[m]: at this height over its place on the floor, the cube counts as picked up."""
 
@@ -38,6 +40,8 @@ class PickCube(Task):
     """
 
     dt, substeps, episode_length = 1 / 200, 8, 100
+    # A hand that rams the floor would use hundreds of sweeps. With these it is flagged, which ends its episode.
+    options = Options(extra_iterations=24)
 
     def __init__(
         self, path: str | os.PathLike[str], *, hand: str = "hand", grip: tuple[float, float, float] = (0, 0, 0.103)
@@ -78,12 +82,14 @@ class PickCube(Task):
         return control.replace(ctrl=control.ctrl.at[:-1].set(model.actuator_gear[:-1] * angles))
 
     def reward(self, now: TaskContext) -> dict[str, Array]:
-        """The gripper at the cube and pointing down, the cube off the floor, and then at the target."""
+        """The gripper at the cube, pointing down and closed, the cube off the floor, and then at the target."""
         axes, reach, left = self._offsets(now)
         near, lifted = 1 - jnp.tanh(norm(reach) / 0.05), jnp.clip((now.state.joint_q[-5] - HALF_EDGE) / LIFTED, 0, 1)
+        around, opening = jax.nn.sigmoid((CLOSING - norm(reach)) / 0.005), (1 + now.action[-1]) / 2
         return {
             "reach": 0.5 * (1 - jnp.tanh(norm(reach) / 0.3)) + 0.5 * near,
             "point": -0.3 * jnp.sum(axes[2] * self._approach),
+            "close": 0.05 * opening * (1 - around) + 0.5 * around * (1 - opening),
             "lift": near * lifted,
             "place": 2 * near * lifted * (1 - jnp.tanh(norm(left) / 0.15)),
             "smooth": -0.05 * jnp.mean((now.action - now.previous_action) ** 2),

@@ -1,0 +1,1 @@
+"""Identify a walking Go2 from its joint and IMU logs."""

@@ -1,0 +1,29 @@
+"""The examples on outside data."""
+
+import mujoco
+import numpy as np
+import pytest
+
+import steel_jax as sj
+from examples import double_pendulum
+from steel_jax import adapters
+from tests.running import data_file
+
+
+@pytest.mark.slow
+def test_double_pendulum_predicts_an_unseen_run_and_its_urdf_moves_alike_in_mujoco(tmp_path):
+    urdf = data_file("double_pendulum/acrobot.urdf")
+    *runs, unseen = map(double_pendulum.read_run, sorted(urdf.parent.glob("*.csv")))
+    fit = double_pendulum.fitted(adapters.load_model(urdf), runs)
+    score = fit.predict([unseen], horizon=2, every=0.25)
+    assert np.degrees(score.errors["angles"]) < 2.78 < 10 < np.degrees(score.guess_errors["angles"])
+
+    with pytest.warns(UserWarning, match="armature"):
+        assert len(fit.write(urdf, tmp_path / "fitted.urdf")) == 2
+    theirs = mujoco.MjModel.from_xml_path(str(tmp_path / "fitted.urdf"))
+    theirs.opt.timestep, theirs.dof_solref[:, 0], theirs.dof_solimp[:, :2] = 5e-4, 1e-3, 0.999
+    data, ours = mujoco.MjData(theirs), fit.model.replace(joint_armature=0 * fit.model.joint_armature)
+    data.qpos = start = np.float32([1, 0.5])
+    mujoco.mj_step(theirs, data, 2000)
+    last = sj.rollout(ours, ours.state().replace(joint_q=start), ours.control(), 5e-4, steps=2000)[0]
+    np.testing.assert_allclose(last.joint_q, data.qpos, atol=0.02)
