@@ -112,12 +112,12 @@ def main() -> None:
         parser.error(f"--fitted must leave some of the {len(tosses)} tosses to score")
     order = np.random.default_rng(0).permutation(len(tosses))
     fitted, others = ([tosses[i] for i in part] for part in np.split(order, [arguments.fitted]))
-    # Wood still bounces at low speed, and a cube that rocks from corner to corner has no patch to anchor.
-    model, options = published_cube(), sj.Options(restitution_velocity_threshold=0.2, friction_anchor_beta=0)
-    fit = sysid.fit(problem(model, fitted, options), "adam", iterations=40, starts=4, spread=1.2)
+    model, options = published_cube(), sj.Options()
+    fit = sysid.fit(problem(model, fitted, options), "adam", iterations=30, learning_rate=0.05)
     print(fit)
     for name, (position, angle) in {
         "published, with Steel's options": score(model, sj.Options.steel(), others),
+        "published": score(model, options, others),
         "fitted": score(fit.model, options, others),
     }.items():
         print(f"{name}: {position:.1f}% of the edge and {angle:.1f}°, on {len(others)} other tosses")

@@ -39,7 +39,7 @@ class Shape(NamedTuple):
     group: int = _SEEN
 
 
-def _mesh_file(name: str, path: Path) -> Path:
+def mesh_file(name: str, path: Path) -> Path:
     address, folder = urlsplit(re.sub(r"^(file://)?\$\(find (.+?)\)", r"package://\2", name)), path.resolve().parent
     places = [folder / name]
     if address.scheme == "file":
@@ -89,7 +89,7 @@ def take_shapes(root: Element, path: Path) -> list[Shape]:
             scale = numbers(geometry, ".", "scale", "1 1 1")
             pieces = [
                 (rgba if own is None else own, (vertices * scale, faces[:, ::-1] if scale.prod() < 0 else faces))
-                for vertices, faces, own in read(_mesh_file(geometry.get("filename", ""), path), part.tag == "visual")
+                for vertices, faces, own in read(mesh_file(geometry.get("filename", ""), path), part.tag == "visual")
             ]
             geometry.tag, geometry.attrib = "sphere", {"radius": "1"}
         sizes = np.concatenate([numbers(geometry, ".", *size) for size in _SIZES[geometry.tag].items()])

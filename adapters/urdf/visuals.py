@@ -27,7 +27,7 @@ def material_color(part: Element, palette: Mapping[str | None, Element]) -> np.n
 
 def _own_color(mesh: Any) -> tuple[int, ...] | None:
     """A textured material has no one colour, and trimesh gives a texture to a mesh that names no material."""
-    material = getattr(mesh.visual, "material", None)
+    material: Any = getattr(mesh.visual, "material", None)
     if hasattr(material, "baseColorFactor"):
         color = material.baseColorFactor if material.baseColorTexture is None else None
     else:

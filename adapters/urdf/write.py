@@ -11,7 +11,7 @@ from steel_jax.adapters.common import changes
 from steel_jax.adapters.common.changes import Change, Unwritable
 from steel_jax.adapters.common.xml_text import Document, child, path_from, set_numbers
 from steel_jax.adapters.urdf.document import lacks_world, numbers
-from steel_jax.adapters.urdf.shapes import _mesh_file
+from steel_jax.adapters.urdf.shapes import mesh_file
 from steel_jax.data.topology import Topology
 from steel_jax.dynamics.effort import UNBOUNDED
 
@@ -120,6 +120,6 @@ class UrdfWriter:
 
 def _found(name: str, path: Path) -> Path | None:
     try:
-        return _mesh_file(name, path).resolve()
+        return mesh_file(name, path).resolve()
     except FileNotFoundError:
         return None
