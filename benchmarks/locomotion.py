@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+import steel_jax as sj
 from steel_jax import envs, rl
 
 WORLDS, STEPS, SEED = 64, 500, 2027
@@ -24,6 +25,13 @@ def bent(knee: float) -> dict[str, float]:
 def scores(trial: rl.Trial) -> str:
     means = trial.means()
     return f"{means['velocity_error']:.3f}, {means['turning_error']:.3f}, {trial.failed.sum()}"
+
+
+def film(env: envs.Env, file: Path) -> None:
+    """A GIF, beside a policy's file, of the world that walks furthest in 4 s."""
+    joint_q = rl.evaluate(env, rl.load_onnx(file), worlds=16, steps=200, seed=SEED).joint_q
+    furthest = joint_q[np.linalg.norm(joint_q[:, -1, :2] - joint_q[:, 0, :2], axis=1).argmax()]
+    sj.show(env.task.model, furthest, env.dt, follow=True, width=420, height=300).save(file.with_suffix(".gif"))
 
 
 def run(trainer: rl.Trainer, tests: list[envs.Env], samples: float, seed: int, file: Path) -> tuple[str, np.ndarray]:
@@ -71,6 +79,7 @@ def main() -> None:
             trainer, [test, test.on_mujoco()], arguments.samples, seed, file
         )
         print(row, flush=True)
+    film(test, file)
     rl.plot(curves).savefig(arguments.out / f"{name}.png")
 
 

@@ -40,6 +40,7 @@ class Shape(NamedTuple):
 
 
 def mesh_file(name: str, path: Path) -> Path:
+    """Where the mesh is that the URDF at `path` calls `name`."""
     address, folder = urlsplit(re.sub(r"^(file://)?\$\(find (.+?)\)", r"package://\2", name)), path.resolve().parent
     places = [folder / name]
     if address.scheme == "file":

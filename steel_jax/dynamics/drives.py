@@ -34,6 +34,16 @@ def drive(model: Model, q: Array, qd: Array, control: Control, dt: Array) -> Eff
     return Effort(ke * (error - dt * qd) + kd * (control.joint_target_qd - qd), positive(dt * ke + kd))
 
 
+def motor_limits(model: Model, added: Array | None = None) -> tuple[Array, Array]:
+    """[dof] in N or N m: the least and the most that a joint's limit allows, and its actuators with the force `added`.
+
+    From `NO_EFFORT_LIMIT` on, there is no limit.
+    """
+    (least, most), (weakest, strongest) = effort_range(model), motor_range(model)
+    added = jnp.zeros_like(least) if added is None else added
+    return jnp.maximum(least, weakest + added), jnp.minimum(most, strongest + added)
+
+
 def split_bounded(
     model: Model, drives: Effort, actuation: Actuation, added: Array | None
 ) -> tuple[Effort, Effort, BoundedDrives]:
@@ -42,9 +52,7 @@ def split_bounded(
     Returns what stays in the mass factor of the drives and of the actuators, and the rows. A row has all the forces
     that depend on the joint's motion. Its bounds are what the actuators' known force and `added` [dof] leave.
     """
-    (least, most), (weakest, strongest) = effort_range(model), motor_range(model)
-    added = jnp.zeros_like(least) if added is None else added
-    low, high = jnp.maximum(least, weakest + added), jnp.minimum(most, strongest + added)
+    low, high = motor_limits(model, added)
     is_feedback = is_driven(model) | (actuation.unlimited.resistance > 0)
     bounded = is_feedback & ((low > -NO_EFFORT_LIMIT) | (high < NO_EFFORT_LIMIT))
     dofs = np.flatnonzero(model.topology.dof_is_scalar)

@@ -7,10 +7,12 @@ from steel_jax.data.model import Model
 from steel_jax.data.options import Options
 from steel_jax.data.state import Control, State
 from steel_jax.dynamics import kinematics, loads
-from steel_jax.dynamics.actuators import effort_range, motor_range
+from steel_jax.dynamics.drives import NO_EFFORT_LIMIT, motor_limits
 from steel_jax.dynamics.effort import upper_bound
 from steel_jax.dynamics.mass_factor import on_tree_dofs
 from steel_jax.math.vectors import clamp, matvec_transposed
+
+__all__ = ["NO_EFFORT_LIMIT", "motor_demand", "motor_limits"]
 
 
 def motor_demand(model: Model, state: State, control: Control, dt: float) -> tuple[Array, Array]:
@@ -22,9 +24,3 @@ def motor_demand(model: Model, state: State, control: Control, dt: float) -> tup
     if rows := forces.actuators:
         wanted += on_tree_dofs(model, matvec_transposed(rows.jacobian, clamp(rows.force, rows.low, rows.high)))
     return wanted, upper_bound(model.joint_effort_limit)
-
-
-def motor_limits(model: Model) -> tuple[Array, Array]:
-    """[dof] in N or N m: the least and the most that a joint's limit and its actuators allow. 1e10 is no limit."""
-    (least, most), (weakest, strongest) = effort_range(model), motor_range(model)
-    return jnp.maximum(least, weakest), jnp.minimum(most, strongest)

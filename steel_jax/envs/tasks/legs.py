@@ -12,12 +12,10 @@ from steel_jax.adapters.common import start
 from steel_jax.data.model import OPTIONAL_LEAVES
 from steel_jax.data.topology import JointType, ShapeType
 from steel_jax.envs.task import home_key
-from steel_jax.sensing.motors import motor_limits
+from steel_jax.sensing.motors import NO_EFFORT_LIMIT, motor_limits
 
 SOLE = 0.03
 """Shapes that reach this close to the floor in the stance, as a part of the base's height, belong to a foot."""
-NO_LIMIT = 1e6
-"""[N or N m]: a limit from this size on stands for none."""
 DAMPING_TIME = 0.025
 """[s]: a drive's default damping over its stiffness."""
 TERRAIN_CELL = 0.2
@@ -107,7 +105,7 @@ def with_drives(model: Model, dofs: np.ndarray, stiffness: Any, damping: Any) ->
     """`model` with PD drives on `dofs`, which replace its actuators and keep their limits."""
     low, high = np.asarray(motor_limits(model))
     limit = np.minimum(-low, high)
-    if stiffness is None and np.any(weak := limit[dofs] >= NO_LIMIT):
+    if stiffness is None and np.any(weak := limit[dofs] >= NO_EFFORT_LIMIT):
         names = [model.topology.dof_label[dof] for dof in dofs[weak]]
         raise ValueError(f"{names} have no torque limit to choose gains by; give stiffness=")
     stiffness = limit[dofs] if stiffness is None else np.asarray(stiffness, float)
