@@ -3,9 +3,13 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from steel_jax.sysid.windows import Windows
+
+try:
+    from matplotlib.figure import Figure
+except ImportError as error:
+    raise ImportError(f'sysid needs steel_jax installed with its extra, ".[sysid]" ({error})') from error
 
 
 class Comparison(NamedTuple):

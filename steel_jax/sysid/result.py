@@ -127,7 +127,7 @@ def _estimates(
     labels, covariance = problem.labels, slopes @ found.covariance @ slopes.T
     # Each end is the value at the likeliest point that far out, so it is as physical as the fit itself.
     moves = slopes @ found.covariance / np.sqrt(np.maximum(np.diag(covariance), np.finfo(float).tiny))[:, None]
-    points = np.r_[[0 * raw, raw], raw + np.clip(np.r_[-moves, moves], -FARTHEST, FARTHEST)]
+    points = np.r_[[np.zeros_like(raw), raw], raw + np.clip(np.r_[-moves, moves], -FARTHEST, FARTHEST)]
     guess, value, *far = (problem.values_and_slopes(x)[0] for x in points)
     ends = np.stack([np.diag(far[: len(raw)]), value, np.diag(far[len(raw) :])])
     estimates = dict(zip(labels, map(Estimate._make, np.c_[guess, value, ends.min(0), ends.max(0)].tolist())))
