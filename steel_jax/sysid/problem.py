@@ -13,10 +13,11 @@ from jax import Array
 
 from steel_jax import Model, Options, State, difference, perturb, vmap_worlds
 from steel_jax.data import validate
-from steel_jax.sysid.data import Trajectory, interval
+from steel_jax.sysid.data import Trajectory
 from steel_jax.sysid.parameters import Parameter, System
 from steel_jax.sysid.sensors import Sensor
 from steel_jax.sysid.simulation import simulate, survey
+from steel_jax.sysid.starts import period_of
 from steel_jax.sysid.weights import LOSSES, Errors, Weights
 from steel_jax.sysid.windows import Recordings, Setup, Window
 
@@ -125,7 +126,11 @@ class Problem:
             raise ValueError("a motor's delay needs inputs that change over time; give the trajectories inputs=")
         self.stages = [1.0]
         if window == "auto":
-            period = _period(recordings) if fit_starts and recordings.can_be_cut else None
+            period = (
+                period_of([x for q, _ in recordings.tracks for x in q.values()])
+                if fit_starts and recordings.can_be_cut
+                else None
+            )
             window, self.stages = (PERIODS * period, [FIRST_PART, 1]) if period else (None, self.stages)
         self.windows = recordings.cut(window, measure=fit_starts, empty=fit_starts and continuity is not None)
         self.window, owner = dt * self.windows.length, self.windows.trajectory
@@ -249,15 +254,3 @@ class Problem:
             self._gradients(*numbers, *self._data, self.linked, self.cast(weights))
         )
         return costs.sum(1), Point(raw, own + np.roll(following, 1, 1))
-
-
-def _period(recordings: Recordings) -> float | None:
-    """2π times the positions' spread over their speed, which is the period of a sine. None if nothing moves."""
-    spread = speed = 0.0
-    for track in (track for positions, _ in recordings.tracks for track in positions.values()):
-        if len(track.times) > 4 and (step := interval(track.times)):
-            values = np.interp(np.arange(track.times[0], track.times[-1], step), *track)
-            # Products of changes that share no sample leave the noise out.
-            speed += np.sum(np.diff(values)[2:] * np.diff(values)[:-2]) / step**2
-            spread += np.sum((values - values.mean()) ** 2)
-    return 2 * math.pi * math.sqrt(spread / speed) if speed > 0 else None

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import jax
 import numpy as np
+from scipy.ndimage import uniform_filter1d
 
 from steel_jax import Model, difference
 from steel_jax.data.topology import JointType
@@ -12,6 +13,8 @@ from steel_jax.sysid.sensors import Sensor
 
 REACH = 3
 """A speed is the central difference of the positions this many samples before and after."""
+DETRENDINGS = 6
+"""Each takes out what is slower than the period that the one before found."""
 
 Tracks = dict[int, Samples]
 """By coordinate or DOF, its values [sample] over time."""
@@ -105,3 +108,26 @@ def starts_at(
 def _changes(model: Model, before: np.ndarray, after: np.ndarray) -> jax.Array:
     state = model.state()
     return jax.vmap(lambda a, b: difference(model, state.replace(joint_q=b), state.replace(joint_q=a)))(before, after)
+
+
+def period_of(tracks: list[Samples]) -> float | None:
+    """2π times the positions' spread over their speed [s], which is the period of a sine. None if nothing swings."""
+    even = [
+        (step, np.interp(np.arange(x.times[0], x.times[-1], step), *x))
+        for x in tracks
+        if len(x.times) > 4 and (step := interval(x.times))
+    ]
+    period = max((step * len(x) for step, x in even), default=0)
+    for _ in range(DETRENDINGS):
+        spread = speed = 0.0
+        for step, values in even:
+            # Travel, as of a wheel or a walker, would pass for a slow swing. A sine's mean over its period is 0.
+            values = values - np.linspace(values[0], values[-1], len(values))
+            values = values - uniform_filter1d(values, max(round(period / step), 2))
+            # Products of changes that share no sample leave the noise out.
+            speed += np.sum(np.diff(values)[2:] * np.diff(values)[:-2]) / step**2
+            spread += np.sum(values**2)
+        if speed <= 0:
+            return None
+        period = 2 * np.pi * (spread / speed) ** 0.5
+    return float(period)

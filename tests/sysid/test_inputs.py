@@ -7,6 +7,8 @@ from scipy import signal
 from steel_jax import sysid
 from steel_jax.adapters import load_model, model_from_newton
 from steel_jax.sysid import slopes
+from steel_jax.sysid.data import Samples
+from steel_jax.sysid.starts import period_of
 from tests.sysid.test_fit import DT, MASS, STIFFNESS, slider
 
 DAMPING, GAIN, OFFSET, LATE, NOISE, FINE = 3.0, 1.2, 0.7, 0.017, 1e-4, 1e-4
@@ -92,6 +94,15 @@ def test_starts_of_a_tumbling_body_come_from_its_poses_whatever_the_quaternions_
     windows = sysid.Problem(load_model(file), [sysid.mass()], sensors, [run], DT, window=0.25).windows
     np.testing.assert_allclose(windows.stacked.joint_q[:, :3], windows.start[:, None] * velocity, atol=1e-6)
     np.testing.assert_allclose(windows.stacked.joint_qd, np.tile(np.r_[velocity, 4 * axis], (4, 1)), atol=2e-3)
+
+
+def test_period_of_a_swing_is_found_under_noise_and_travel():
+    times, noise = np.arange(0, 60, 0.002), np.random.default_rng(0).normal(0, 2e-3, 30000)
+    swing = 0.3 * np.sin(2 * np.pi * times / 0.8) + noise
+    assert period_of([Samples(times, swing), Samples(times, 5 * np.sin(times / 20) + times)]) == pytest.approx(
+        0.8, rel=0.05
+    )
+    assert period_of([Samples(times, 0 * times)]) is None
 
 
 @pytest.mark.slow
