@@ -1,6 +1,7 @@
 """MuJoCo C behind the interface of our step."""
 
 import collections
+import math
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -30,7 +31,8 @@ class MujocoSimulator:
 
     Args:
         model: The model that each world's differs from only in its numbers.
-        dt: The step's length [s].
+        dt: The step's length [s]. MuJoCo divides it evenly into steps of at most its `timestep`, by default 2 ms.
+            With longer ones its grasps chatter and slip.
         configure: It may change each `mujoco.MjSpec` before that is compiled, such as its options.
     """
 
@@ -70,9 +72,9 @@ class MujocoSimulator:
         if has_drives(model) and not has_drives(self._plain):
             raise ValueError("a world has PD drives, and the model that the simulator was made for has none")
         spec = export.spec_of(model)
-        spec.option.timestep = self._dt
         if self._configure:
             self._configure(spec)
+        spec.option.timestep = self._dt / math.ceil(round(self._dt / spec.option.timestep, 6))
         return compiling.compiled(spec)
 
     def _twin(self, fields: dict[str, np.ndarray], worlds: int) -> Any:
@@ -106,11 +108,11 @@ class MujocoSimulator:
                 if m.nmocap:
                     data.mocap_pos = x["mocap_q"][world, :, :3]
                     data.mocap_quat = np.roll(x["mocap_q"][world, :, 3:], 1, 1)
-                mujoco.mj_step(twin, data)
+                contacts = self._advance(twin)
                 qpos[world], qvel[world], broken[world] = data.qpos, data.qvel, data.warning.number[_TROUBLE].any()
                 if m.na:
                     x["act"][world] = data.act
-                for slot, (pair, impulse) in enumerate(self._contacts(twin)):
+                for slot, (pair, impulse) in enumerate(contacts):
                     on_bodies[world, topology.shape_body[pair[0]]] -= impulse
                     on_bodies[world, topology.shape_body[pair[1]]] += impulse
                     if slot < topology.slot_count:
@@ -121,16 +123,17 @@ class MujocoSimulator:
             "joint_qd": coordinates.from_dofs(m, topology, x["body_com"], q, qvel, forces=False),
             "act": x["act"],
         }
-        contacts = {"body_impulse": on_bodies[:, :-1], "shapes": shapes, "impulse": impulses}
-        return jax.tree.map(lambda x: x.reshape((*batch, *x.shape[1:])).astype(dtype), (moved, contacts, broken))
+        memory = {"body_impulse": on_bodies[:, :-1], "shapes": shapes, "impulse": impulses}
+        return jax.tree.map(lambda x: x.reshape((*batch, *x.shape[1:])).astype(dtype), (moved, memory, broken))
 
-    def _contacts(self, twin: Any) -> list[tuple[tuple[int, int], np.ndarray]]:
-        """Each pair of shapes that touched, with the impulse [3] on the second. The strongest are first."""
-        totals: dict[tuple[int, int], np.ndarray] = {}
-        contact, wrench = self._data.contact, np.zeros(6)
-        for index, (pair, frame) in enumerate(
-            zip(self._shapes[contact.geom].tolist(), contact.frame.reshape(-1, 3, 3))
-        ):
-            mujoco.mj_contactForce(twin, self._data, index, wrench)
-            totals[pair[0], pair[1]] = totals.get((pair[0], pair[1]), 0) + self._dt * wrench[:3] @ frame
+    def _advance(self, twin: Any) -> list[tuple[tuple[int, int], np.ndarray]]:
+        """Step by `dt`. Gives each pair of shapes that touched, with the impulse [3] on the second, strongest first."""
+        totals: dict[Any, np.ndarray] = {}
+        data, wrench, timestep = self._data, np.zeros(6), twin.opt.timestep
+        for _ in range(round(self._dt / timestep)):
+            mujoco.mj_step(twin, data)
+            pairs, frames = map(tuple, self._shapes[data.contact.geom].tolist()), data.contact.frame.reshape(-1, 3, 3)
+            for index, (pair, frame) in enumerate(zip(pairs, frames)):
+                mujoco.mj_contactForce(twin, data, index, wrench)
+                totals[pair] = totals.get(pair, 0) + timestep * wrench[:3] @ frame
         return sorted(totals.items(), key=lambda item: -item[1] @ item[1])

@@ -100,6 +100,8 @@ def test_scripted_panda_picks_the_cube_up():
     assert not trial.failed.any()
     assert trial.report["lifted"][:, -1].all() and trial.report["distance"][:, -1].max() < 0.05
     assert np.all(trial.terms["place"][:, -1] > 1) and not trial.terms["place"][:, 0].any()
+    # The file's gripper closes with 2 N, and MuJoCo's soft contacts now and then let the cube slip.
+    assert np.sum(rl.evaluate(envs.Env(task).on_mujoco(), policy, worlds=8).report["distance"][:, -1] < 0.05) >= 6
 
 
 @pytest.mark.slow

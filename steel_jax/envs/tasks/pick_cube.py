@@ -17,6 +17,8 @@ from steel_jax.math.vectors import norm
 
 HALF_EDGE, MASS = 0.02, 0.05
 """The cube's, in m and kg."""
+FRICTION = 0.5
+"""Between the cube and the floor. At 1, a finger that meets the cube on its way down wedges it, and cannot close."""
 STRIDE = 0.15
 """[rad]: how far an action of 1 puts a servo's target ahead of its joint."""
 SPREAD = 0.1
@@ -62,7 +64,10 @@ class PickCube(Task):
             gripper += [child] * (parent in gripper)
         kept = np.isin(topology.shape_body, [*gripper, topology.body_count - 1, -1])
         pairs = topology.shape_pairs[kept[topology.shape_pairs].all(1)]
-        self.model = model.replace(topology=topology.replace(shape_pairs=pairs), joint_q=jnp.asarray(q))
+        mu = jnp.where(np.isin(topology.shape_body, [topology.body_count - 1, -1]), FRICTION, model.shape_material_mu)
+        self.model = model.replace(
+            topology=topology.replace(shape_pairs=pairs), joint_q=jnp.asarray(q), shape_material_mu=mu
+        )
 
     def goal(self, key: Array) -> Array:
         """[3] in m: where the cube should be held."""

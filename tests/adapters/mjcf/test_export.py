@@ -51,7 +51,7 @@ def test_robot_keeps_its_accelerations(file):
     assert_same_accelerations(mujoco.MjSpec.from_file(str(data_file(file))))
 
 
-def run_in_mujoco(base, model, state, steps, dt=0.002):
+def run_in_mujoco(base, model, state, steps, dt=0.005):
     simulator = adapters.MujocoSimulator(base, dt)
     return lambda *args: jax.lax.fori_loop(0, steps, lambda _, x: simulator(model(*args), x, base.control()), state)
 
@@ -59,7 +59,7 @@ def run_in_mujoco(base, model, state, steps, dt=0.002):
 def test_each_world_has_its_own_friction_and_reports_its_contacts():
     model = converted(FLOOR + crate())
     state = model.state().replace(joint_qd=jnp.zeros(6).at[0].set(2))
-    run = run_in_mujoco(model, lambda mu: model.replace(shape_material_mu=jnp.full(2, mu)), state, 600)
+    run = run_in_mujoco(model, lambda mu: model.replace(shape_material_mu=jnp.full(2, mu)), state, 240)
     last = jax.vmap(run)(jnp.array([0.3, 0.5]))
     assert last.joint_q[:, 0] == approx(2 / (G * np.array([0.3, 0.5])), rel=0.03)
     force = sj.sensors.contact_force(model.topology.body_label[0], shapes=["crate", "floor"])
