@@ -22,12 +22,11 @@ def read_run(path: Path) -> sysid.Trajectory:
     )
 
 
-def fitted(model: sj.Model, runs: list[sysid.Trajectory]) -> sysid.Fit:
+def problem_of(model: sj.Model, runs: list[sysid.Trajectory], *joint_fields: str) -> sysid.Problem:
     # The links swing about x, so their other moments never show.
     parameters = [sysid.inertia(link, "mass", "y", "z", "ixx") for link in ("Link1", "Link2")]
-    parameters += [sysid.parameter(f"joint_{x}", "Joint1", "Joint2") for x in ("damping", "friction", "armature")]
-    sensors = {"angles": sysid.joint_positions(noise=1e-3)}
-    return sysid.fit(sysid.Problem(model, parameters, sensors, runs, DT), progress=False)
+    parameters += [sysid.parameter(f"joint_{x}", "Joint1", "Joint2") for x in ("damping", "friction", *joint_fields)]
+    return sysid.Problem(model, parameters, {"angles": sysid.joint_positions(noise=1e-3)}, runs, DT)
 
 
 def main() -> None:
@@ -40,13 +39,14 @@ def main() -> None:
         parser.error(f"{arguments.folder} needs the CSV files of two runs or more")
     model, runs = adapters.load_model(urdf), [read_run(file) for file in files]
 
-    print(fit := fitted(model, runs))
+    problem = problem_of(model, runs, "armature")
+    print(fit := sysid.fit(problem, progress=False))
     out.mkdir(parents=True, exist_ok=True)
     sj.save(out / "fitted.npz", fit.model)
-    fit.write(urdf, out / "fitted.urdf")
+    # A URDF has no armature, so its links must make up for the rotors as well as they can.
+    sysid.fit(problem_of(model, runs), progress=False).write(urdf, out / "fitted.urdf")
 
-    for number, file in enumerate(files):
-        unseen = fitted(model, runs[:number] + runs[number + 1 :]).predict([runs[number]], horizon=HORIZON, every=EVERY)
+    for file, unseen in zip(files, sysid.cross_validate(problem, horizon=HORIZON, every=EVERY, progress=False)):
         after, before = np.degrees([unseen.errors["angles"], unseen.guess_errors["angles"]])
         print(f"{file.name}, left out: {after:.2f}° over {HORIZON:g} s, and {before:.1f}° before the fit")
     unseen.plot().savefig(out / "left_out.png")

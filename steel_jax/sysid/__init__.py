@@ -9,7 +9,7 @@ from steel_jax.sysid.parameters import bias, delay, parameter, size
 from steel_jax.sysid.prediction import Prediction
 from steel_jax.sysid.problem import Problem
 from steel_jax.sysid.result import Estimate, Fit
-from steel_jax.sysid.search import fit
+from steel_jax.sysid.search import cross_validate, fit
 from steel_jax.sysid.sensors import Sensor, body_orientation, body_position, joint_positions, joint_velocities
 
 __all__ = [
@@ -24,6 +24,7 @@ __all__ = [
     "bias",
     "body_orientation",
     "body_position",
+    "cross_validate",
     "delay",
     "fit",
     "gyration",

@@ -7,14 +7,12 @@ import jax
 import numpy as np
 from matplotlib.figure import Figure
 
-from steel_jax import vmap_worlds
 from steel_jax.pipeline import status
 from steel_jax.sysid import comparison
 from steel_jax.sysid.comparison import Comparison
 from steel_jax.sysid.data import Trajectory
 from steel_jax.sysid.problem import Problem
-from steel_jax.sysid.simulation import Simulated, simulate
-from steel_jax.sysid.windows import Recordings, Window
+from steel_jax.sysid.windows import Recordings
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -56,14 +54,9 @@ def predict(
             f"horizon and every must be above 0, and every needs a horizon; they are {horizon} and {every}"
         )
     windows = Recordings(problem.setup, trajectories).cut(horizon, every=every, measure=bool(len(problem.start_units)))
-
-    def run(raw: jax.Array, window: Window) -> Simulated:
-        system = problem.system(raw)
-        state = system.model.state().replace(joint_q=window.joint_q, joint_qd=window.joint_qd)
-        return simulate(problem.setup, problem.options, system, state, window, windows.steps)
-
-    batch = jax.jit(vmap_worlds(run, (None, 0)))
-    fitted, guessed = (jax.device_get(batch(problem.cast(x), windows.stacked)) for x in (raw, 0 * raw))
+    fitted, guessed = (
+        jax.device_get(problem.simulated(problem.cast(x), windows.stacked, windows.steps)) for x in (raw, 0 * raw)
+    )
     comparisons, before = (comparison.compare(windows, x.readings) for x in (fitted, guessed))
     scores = map(comparison.root_mean_squares, (comparisons, before))
     return Prediction(next(scores), next(scores), comparisons, fitted.joint_q, status.describe(fitted.last))

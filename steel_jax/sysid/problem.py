@@ -3,7 +3,7 @@
 import collections
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
 import jax
@@ -16,7 +16,7 @@ from steel_jax.data import validate
 from steel_jax.sysid.data import Trajectory
 from steel_jax.sysid.parameters import Parameter, System
 from steel_jax.sysid.sensors import Sensor
-from steel_jax.sysid.simulation import simulate, survey
+from steel_jax.sysid.simulation import Simulated, simulate, survey
 from steel_jax.sysid.starts import period_of
 from steel_jax.sysid.weights import LOSSES, Errors, Weights
 from steel_jax.sysid.windows import Recordings, Setup, Window
@@ -121,7 +121,7 @@ class Problem:
         delays = {name: (x.delay, x.delay) for name, x in sensors.items()} | {x[0]: x[1:] for x in ranges if x[0]}
         lead = max((math.ceil(high / dt) for name, _, high in ranges if name is None), default=0)
         self.setup = Setup(model, dict(sensors), channels, dt, delays, lead, looks_ahead)
-        recordings = Recordings(self.setup, trajectories)
+        self.trajectories, recordings = list(trajectories), Recordings(self.setup, trajectories)
         if lead and not any(x.timed for x in recordings.inputs):
             raise ValueError("a motor's delay needs inputs that change over time; give the trajectories inputs=")
         self.stages = [1.0]
@@ -144,6 +144,7 @@ class Problem:
         self._physical = jax.jit(lambda raw: (self.values(raw), jax.jacfwd(self.values)(raw), self.system(raw)))
         self._misfits = jax.jit(vmap_worlds(self._misfit, (None, 0, 0, 0)))
         self._jacobians = jax.jit(vmap_worlds(self._jacobian, (None, 0, 0, 0)))
+        self.simulated = jax.jit(self._simulated, static_argnums=2)
         self._pullbacks = jax.jit(vmap_worlds(self._pullback, (None, 0, 0, 0, 0)))
         gradient = vmap_worlds(jax.value_and_grad(self._cost, (0, 1, 2)), (None, 0, 0, 0, 0, 0, None))
         self._gradients = jax.jit(jax.vmap(gradient, (0, 0, 0, None, None, None, None)))
@@ -170,6 +171,16 @@ class Problem:
         """`values`, their derivatives [unknown, unknown], and `system`, outside `jit`."""
         values, slopes, system = self._physical(self.cast(raw))
         return np.asarray(values, float), np.asarray(slopes, float), system
+
+    def _simulated(self, raw: Array, windows: Window, steps: int) -> Simulated:
+        """Any windows, from their guessed starts."""
+        system = self.system(raw)
+
+        def run(window: Window) -> Simulated:
+            state = system.model.state().replace(joint_q=window.joint_q, joint_qd=window.joint_qd)
+            return simulate(self.setup, self.options, system, state, window, steps)
+
+        return vmap_worlds(run)(windows)
 
     def _misfit(self, raw: Array, start: Array, window: Window, following: Any) -> tuple[Misfit, State]:
         system, units = self.system(raw), self.start_units.astype(start.dtype)
@@ -210,15 +221,27 @@ class Problem:
         self.known = {name: ~np.isnan(x.values) for name, x in windows.samples.items()}
         self._data = jax.device_put((windows, (np.roll(windows.joint_q, -1, 0), np.roll(windows.joint_qd, -1, 0))))
 
-    def shortened(self, part: float) -> Self:
-        """With only the samples in this first `part` of each window. It shares the compiled code."""
+    def _only(self, kept: Callable[[np.ndarray], np.ndarray]) -> Self:
+        """With the samples for whose times [window, sample] `kept` holds. It shares the compiled code."""
         other, windows = copy.copy(self), self.windows.stacked
         samples = {
-            name: x._replace(values=np.where(x.times[..., None] <= part * self.window, x.values, np.nan))
+            name: x._replace(values=np.where(self.known[name] & kept(x.times)[..., None], x.values, np.nan))
             for name, x in windows.samples.items()
         }
         other._take(windows._replace(samples=samples))
+        return other
+
+    def shortened(self, part: float) -> Self:
+        """With only the samples in this first `part` of each window."""
+        other = self._only(lambda times: times <= part * self.window)
         return other if part < 1 and any(x.any() for x in other.known.values()) else self
+
+    def without(self, trajectory: int) -> Self:
+        """With nothing of the trajectory that has this index."""
+        kept = self.windows.trajectory != trajectory
+        other = self._only(lambda _: kept[:, None])
+        other.linked = self.linked & kept
+        return other
 
     def cast(self, tree: Any) -> Any:
         """In the model's precision."""

@@ -10,6 +10,7 @@ import optax
 from tqdm.auto import tqdm
 
 from steel_jax.sysid.linear import reduce
+from steel_jax.sysid.prediction import Prediction
 from steel_jax.sysid.problem import Misfit, Point, Problem
 from steel_jax.sysid.result import Fit, summarize
 from steel_jax.sysid.slopes import Jacobian, Sketch, slopes_at
@@ -90,6 +91,28 @@ def fit(
                 chosen = [_levenberg_marquardt(stage, x, iterations, tolerance, note) for x in chosen]
             best = _ranked(problem, chosen)[0]
         return summarize(problem, best, costs)
+
+
+def cross_validate(
+    problem: Problem, *, horizon: float | None = None, every: float | None = None, **keywords: Any
+) -> list[Prediction]:
+    """Fit a problem once without each of its trajectories, and predict that one.
+
+    Args:
+        problem: It needs two trajectories or more.
+        horizon: See `Fit.predict`.
+        every: The same.
+        **keywords: Those of `fit`.
+
+    Returns:
+        For each trajectory, how well the others predict it.
+    """
+    if len(problem.trajectories) < 2:
+        raise ValueError("cross-validation needs two trajectories or more; cut a long one in two")
+    return [
+        fit(problem.without(number), **keywords).predict([unseen], horizon=horizon, every=every)
+        for number, unseen in enumerate(problem.trajectories)
+    ]
 
 
 def _weights(problem: Problem, misfit: Misfit) -> Weights:

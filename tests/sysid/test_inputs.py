@@ -52,6 +52,16 @@ def test_gain_offset_and_delay_are_found_at_the_defaults_and_predict_another_run
         fit.predict([pushed(2)], every=0.5)
 
 
+@pytest.mark.slow
+def test_cross_validation_predicts_each_run_from_the_other_alone():
+    runs = [pushed(0, gain=gain, offset=0, late=0) for gain in (1.5, 0.5)]
+    scores = sysid.cross_validate(sysid.Problem(sprung(), MOTOR[:1], SENSORS, runs, DT), progress=False)
+    # The motion is linear in the gain, and the other run's is twice as far off as the guess of 1.
+    assert [x.errors["x"] / x.guess_errors["x"] for x in scores] == pytest.approx([2, 2], rel=0.05)
+    with pytest.raises(ValueError, match="two trajectories"):
+        sysid.cross_validate(sysid.Problem(sprung(), MOTOR[:1], SENSORS, runs[:1], DT))
+
+
 def steps_of(**keywords):
     run = sysid.Trajectory({"x": ([0, 4 * DT], [0, 0])}, **keywords)
     return sysid.Problem(sprung(), MOTOR[:1], SENSORS, [run], DT).windows.stacked.controls.joint_f[0, :, 0]

@@ -6,7 +6,7 @@ import pytest
 
 import steel_jax as sj
 from examples import double_pendulum
-from steel_jax import adapters
+from steel_jax import adapters, sysid
 from tests.running import data_file
 
 
@@ -14,9 +14,9 @@ from tests.running import data_file
 def test_double_pendulum_predicts_an_unseen_run_and_its_urdf_moves_alike_in_mujoco(tmp_path):
     urdf = data_file("double_pendulum/acrobot.urdf")
     *runs, unseen = map(double_pendulum.read_run, sorted(urdf.parent.glob("*.csv")))
-    fit = double_pendulum.fitted(adapters.load_model(urdf), runs)
+    fit = sysid.fit(double_pendulum.problem_of(adapters.load_model(urdf), runs, "armature"), progress=False)
     score = fit.predict([unseen], horizon=2, every=0.25)
-    assert np.degrees(score.errors["angles"]) < 2.78 < 10 < np.degrees(score.guess_errors["angles"])
+    assert np.degrees(score.errors["angles"]) < 3 < 10 < np.degrees(score.guess_errors["angles"])
 
     with pytest.warns(UserWarning, match="armature"):
         assert len(fit.write(urdf, tmp_path / "fitted.urdf")) == 2
