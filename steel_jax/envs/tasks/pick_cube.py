@@ -96,7 +96,7 @@ class PickCube(Task):
             "point": -0.3 * jnp.sum(axes[2] * self._approach),
             "close": 0.05 * opening * (1 - around) + 0.5 * around * (1 - opening),
             "lift": near * lifted,
-            "place": 2 * near * lifted * (1 - jnp.tanh(norm(left) / 0.15)),
+            "place": 4 * near * lifted * (1 - jnp.tanh(norm(left) / 0.3)),
             "smooth": -0.05 * jnp.mean((now.action - now.previous_action) ** 2),
         }
 
