@@ -15,7 +15,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("robot", type=Path)
     parser.add_argument("--samples", type=float, default=2e6)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
     arguments = parser.parse_args()
     env = envs.Env(envs.PickCube(arguments.robot))
     trainer = rl.Trainer(env, rl.PPO(worlds=256, discount=0.95))

@@ -91,12 +91,15 @@ class PickCube(Task):
         axes, reach, left = self._offsets(now)
         near, lifted = 1 - jnp.tanh(norm(reach) / 0.05), jnp.clip((now.state.joint_q[-5] - HALF_EDGE) / LIFTED, 0, 1)
         around, opening = jax.nn.sigmoid((CLOSING - norm(reach)) / 0.005), (1 + now.action[-1]) / 2
+        down = -jnp.sum(axes[2] * self._approach)
+        # Otherwise a policy may settle for curling its wrist, which lifts the cube a few centimetres and no further.
+        held = near * lifted * jnp.exp(4 * (down - 1))
         return {
             "reach": 0.5 * (1 - jnp.tanh(norm(reach) / 0.3)) + 0.5 * near,
-            "point": -0.3 * jnp.sum(axes[2] * self._approach),
+            "point": 0.3 * down,
             "close": 0.05 * opening * (1 - around) + 0.5 * around * (1 - opening),
-            "lift": near * lifted,
-            "place": 4 * near * lifted * (1 - jnp.tanh(norm(left) / 0.3)),
+            "lift": held,
+            "place": 4 * held * (1 - jnp.tanh(norm(left) / 0.3)),
             "smooth": -0.05 * jnp.mean((now.action - now.previous_action) ** 2),
         }
 
