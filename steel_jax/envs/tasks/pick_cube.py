@@ -62,9 +62,10 @@ class PickCube(Task):
         gripper = [self._hand]
         for parent, child in zip(topology.joint_parent, topology.joint_child):
             gripper += [child] * (parent in gripper)
-        kept = np.isin(topology.shape_body, [*gripper, topology.body_count - 1, -1])
+        cube_or_floor = np.isin(topology.shape_body, [topology.body_count - 1, -1])
+        kept = cube_or_floor | np.isin(topology.shape_body, gripper)
         pairs = topology.shape_pairs[kept[topology.shape_pairs].all(1)]
-        mu = jnp.where(np.isin(topology.shape_body, [topology.body_count - 1, -1]), FRICTION, model.shape_material_mu)
+        mu = jnp.where(cube_or_floor, FRICTION, model.shape_material_mu)
         self.model = model.replace(
             topology=topology.replace(shape_pairs=pairs), joint_q=jnp.asarray(q), shape_material_mu=mu
         )
@@ -92,7 +93,7 @@ class PickCube(Task):
         near, lifted = 1 - jnp.tanh(norm(reach) / 0.05), jnp.clip((now.state.joint_q[-5] - HALF_EDGE) / LIFTED, 0, 1)
         around, opening = jax.nn.sigmoid((CLOSING - norm(reach)) / 0.005), (1 + now.action[-1]) / 2
         down = -jnp.sum(axes[2] * self._approach)
-        # Otherwise a policy may settle for curling its wrist, which lifts the cube a few centimetres and no further.
+        # A tilted grip counts for less, or a policy may settle for curling its wrist, which lifts it only a little.
         held = near * lifted * jnp.exp(4 * (down - 1))
         return {
             "reach": 0.5 * (1 - jnp.tanh(norm(reach) / 0.3)) + 0.5 * near,
