@@ -16,22 +16,34 @@ from steel_jax.compiler.kernel import Mask, kept, merged
 
 
 def _to_jax(tensor: Any) -> Any:
+    tensor = tensor.detach()
+    if tensor.is_cuda and jax.default_backend() == "gpu":
+        return jnp.from_dlpack(tensor)
+    tensor = tensor.cpu()
     # NumPy is a far shorter way than DLPack, for the types that it has.
-    if tensor.is_cpu and tensor.dtype in (torch.float32, torch.float64, torch.int32, torch.uint32):
-        return tensor.detach().numpy()
-    array = jnp.from_dlpack(tensor.detach())
+    if tensor.dtype in (torch.float32, torch.float64, torch.int32, torch.uint32):
+        return tensor.numpy()
     # An array from DLPack is pinned to one CPU device, and could not meet a state that is spread over all.
-    return jax.device_get(array) if tensor.is_cpu else array
+    return jax.device_get(jnp.from_dlpack(tensor))
 
 
-def _to_torch(array: jax.Array) -> Any:
-    """A copy, because PyTorch may write to it. A batch that is spread over devices is gathered first."""
+def _to_torch(array: jax.Array, device: Any) -> Any:
+    """A copy, because PyTorch may write to it. With no `device`, it stays on JAX's GPU if PyTorch can use that."""
     if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
         return array
-    device = min(array.devices(), key=lambda device: device.id)
-    if device.platform == "cpu" and array.dtype.isbuiltin == 1:
-        return torch.from_numpy(np.array(array))
-    return torch.from_dlpack(jax.device_put(array, device)).clone()
+    source = min(array.devices(), key=lambda device: device.id)
+    if source.platform == "gpu" and (torch.cuda.is_available() if device is None else device.type == "cuda"):
+        # A batch that is spread over devices is gathered first.
+        return torch.from_dlpack(jax.device_put(array, source)).to(device=device, copy=True)
+    host = np.array(array)
+    if host.dtype.isbuiltin == 1:
+        return torch.from_numpy(host).to(device=device)
+    return torch.from_numpy(host.view(f"i{host.itemsize}")).view(getattr(torch, host.dtype.name)).to(device=device)
+
+
+def _device_of(args: Sequence[Any]) -> Any:
+    """That of the first tensor off the CPU, as when PyTorch meets a CPU scalar. None if there is no tensor."""
+    return min((x.device for x in args if torch.is_tensor(x)), key=lambda device: device.type == "cpu", default=None)
 
 
 def _given(values: Sequence[Any]) -> Mask:
@@ -79,7 +91,8 @@ class _Call(torch.autograd.Function):
     @staticmethod
     def forward(bridged: _Bridged, *args: Any) -> tuple[Any, ...]:
         leaves, structure = jax.tree.flatten(bridged.function(*(_to_jax(x) if torch.is_tensor(x) else x for x in args)))
-        return *map(_to_torch, leaves), structure
+        device = _device_of(args)
+        return *(_to_torch(x, device) for x in leaves), structure
 
     @staticmethod
     def setup_context(context: Any, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> None:
@@ -95,6 +108,7 @@ class _Call(torch.autograd.Function):
     def backward(context: Any, *seeds: Any) -> tuple[Any, ...]:
         args, moving = merged(context.constants, context.is_tensor, context.saved_tensors), context.needs_input_grad[1:]
         gradients = context.bridged.vjp(moving, _given(seeds[:-1]))(*args, *kept(seeds, _given(seeds)))
+        gradients = [gradient.to(x.device) for gradient, x in zip(gradients, kept(args, moving))]
         return None, *merged([None] * len(args), moving, gradients)
 
     @staticmethod
@@ -120,7 +134,8 @@ def to_torch(function: Callable[..., Any]) -> Callable[..., Any]:
 
     Returns:
         The compiled function, on pytrees of tensors. Arguments may also hold JAX arrays, which are constants. Random
-            keys stay JAX arrays in the results.
+            keys stay JAX arrays in the results. Results are on the arguments' device, or on the first that is no CPU
+            if they differ, and each gradient is on its argument's.
     """
 
     @functools.cache

@@ -1,7 +1,10 @@
 """The bridge against PyTorch's own derivatives of the same function."""
 
+import types
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import steel_jax as sj
@@ -9,7 +12,8 @@ from steel_jax.adapters import model_from_newton
 from tests import scenes
 
 torch = pytest.importorskip("torch")
-to_torch = pytest.importorskip("steel_jax.torch_bridge").to_torch
+bridge = pytest.importorskip("steel_jax.torch_bridge")
+to_torch = bridge.to_torch
 
 
 def written_with(sin):
@@ -60,6 +64,43 @@ def test_later_writes_to_an_argument_change_no_gradient():
     value.backward()
     assert x.grad == 3
     assert key == jax.random.key(1)
+
+
+def test_results_and_gradients_are_on_the_tensors_devices_where_jax_is_not(monkeypatch):
+    def to(x, device):
+        """The device "meta" stands in for a GPU. A tensor there keeps the numbers that it was sent, or reads as 1."""
+        numbers = getattr(x, "numbers", torch.ones(x.shape)) if x.is_meta else x
+        if str(device) == "cpu":
+            return numbers
+        sent = torch.empty_like(x, device=device)
+        sent.numbers = numbers
+        return sent
+
+    monkeypatch.setattr(torch.Tensor, "to", to)
+    monkeypatch.setattr(torch.Tensor, "cpu", lambda x: to(x, "cpu"))
+    near, far = torch.tensor([2.0, 3.0], requires_grad=True), torch.ones(2, device="meta", requires_grad=True)
+    value = to_torch(lambda near, far: near**2 * far)(near, far)
+    value.sum().backward()
+    assert value.is_meta and far.grad.is_meta
+    assert value.cpu().tolist() == [4, 9] and near.grad.tolist() == [4, 6]
+    assert in_forward_mode(to_torch(jnp.sin), far.detach()).is_meta
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_results_and_gradients_come_back_to_the_cpu_from_jaxs_gpu(dtype, monkeypatch):
+    class OnGpu:
+        def __init__(self, array):
+            self.dtype, self.__array__ = array.dtype, np.asarray(array).__array__
+            self.devices = lambda: [types.SimpleNamespace(platform="gpu", id=0)]
+
+    convert = bridge._to_torch
+    monkeypatch.setattr(bridge, "_to_torch", lambda array, device: convert(OnGpu(array), device))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    x = torch.tensor([2.0, 3.0], dtype=getattr(torch, dtype), requires_grad=True)
+    value = to_torch(lambda x: (x**2).sum())(x)
+    value.backward()
+    assert value.is_cpu and value.dtype == x.dtype and value == 13
+    assert x.grad.tolist() == [4, 6]
 
 
 @pytest.mark.slow
