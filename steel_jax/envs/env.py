@@ -4,6 +4,7 @@ import copy
 import functools
 import inspect
 import math
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -22,6 +23,12 @@ from steel_jax.math.indexing import choose
 from steel_jax.math.vectors import clamp
 
 Simulator = Callable[[Model, State, Control], State]
+
+
+@functools.cache
+def jax_process() -> int:
+    """The id of the process that first asked, which has JAX's threads. A fork inherits the answer, but no threads."""
+    return os.getpid()
 
 
 class Episode(NamedTuple):
@@ -102,6 +109,7 @@ class Env:
         simulator: Simulator | None = None,
     ) -> None:
         checks.check_task(task)
+        jax_process()  # the task's model has started JAX
         low, high = action_delay if isinstance(action_delay, tuple | list) else (action_delay, action_delay)
         if not 0 <= low <= high < math.inf:
             raise ValueError(f"action_delay must be seconds from 0, or a rising pair of them, not {action_delay}")

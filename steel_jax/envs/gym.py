@@ -1,20 +1,29 @@
 """An `Env` behind Gymnasium's interfaces, with NumPy in and out. It needs the `gym` extra."""
 
 import functools
-from collections.abc import Callable, Mapping
+import multiprocessing
+import os
+import traceback
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import jax
 import numpy as np
 from gymnasium.spaces import Box, Dict
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.utils import seeding
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from jax import Array
 
 from steel_jax import Renderer, reset, vmap_worlds
-from steel_jax.envs.env import Env, EnvState
+from steel_jax.envs.env import Env, EnvState, jax_process
 from steel_jax.math.indexing import choose
+
+_FORK_ADVICE = (
+    'JAX hangs in a forked process. Start workers by spawn, as with AsyncVectorEnv(..., context="spawn"), '
+    "or use GymVectorEnv, which needs none"
+)
 
 
 class GymVectorEnv(VectorEnv):
@@ -43,6 +52,7 @@ class GymVectorEnv(VectorEnv):
         render_mode: str | None = None,
         render_options: Mapping[str, Any] | None = None,
     ) -> None:
+        _refuse_forked()
         if worlds < 1:
             raise ValueError(f"worlds must be from 1, not {worlds}")
         if render_mode not in (None, "rgb_array"):
@@ -57,6 +67,7 @@ class GymVectorEnv(VectorEnv):
         self.action_space = batch_space(self.single_action_space, worlds)
         self.observation_space = batch_space(self.single_observation_space, worlds)
         self.state: EnvState | None = None
+        self._generators: list[np.random.Generator | None] = [None] * worlds  # those of worlds that had a seed
         self._renderer = None if render_mode is None else Renderer(env.task.model, **(render_options or {}))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -64,7 +75,10 @@ class GymVectorEnv(VectorEnv):
 
     @functools.cached_property
     def _reset(self) -> Callable[..., EnvState]:
-        return jax.jit(vmap_worlds(self._env.reset))
+        def start(words: Array, last: Any) -> EnvState:
+            return self._env.reset(jax.random.fold_in(jax.random.PRNGKey(words[0]), words[1]), last)
+
+        return jax.jit(vmap_worlds(start))
 
     @functools.cached_property
     def _step(self) -> Callable[..., EnvState]:
@@ -77,23 +91,54 @@ class GymVectorEnv(VectorEnv):
         steps = {AutoresetMode.SAME_STEP: env.step, AutoresetMode.NEXT_STEP: late, AutoresetMode.DISABLED: env.advance}
         return jax.jit(vmap_worlds(steps[self._mode]))
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
         """Start new episodes.
 
         Args:
-            seed: For Gymnasium's random generator. Giving one also starts a task's curriculum afresh.
+            seed: A list with one for each world, or an integer, which gives world `i` the seed `seed + i`. A world
+                with a seed starts as a `GymEnv` does with it, and so does its curriculum. One with None carries on.
             options: `{"reset_mask": mask}` resets only the worlds where `mask` [world] is true.
 
         Returns:
             The observations [world, observation], and an empty dict.
         """
+        chosen = self._chosen(options)
+        if seed is None or isinstance(seed, int):
+            super().reset(seed=seed)
+            seed = [None if seed is None else seed + world for world in range(self.num_envs)]
+        if len(seed) != self.num_envs:
+            raise ValueError(f"a list of seeds needs one for each of the {self.num_envs} worlds, not {len(seed)}")
+        seeded = chosen & np.array([x is not None for x in seed])
+        self._generators = [
+            seeding.np_random(x)[0] if is_new else old for x, is_new, old in zip(seed, seeded, self._generators)
+        ]
+        return self._start([x or self.np_random for x in self._generators], chosen, seeded), {}
+
+    def _chosen(self, options: dict[str, Any] | None) -> np.ndarray:
+        """[world]: which to reset. The first time, that is all."""
         if unknown := set(options or ()) - {"reset_mask"}:
             raise ValueError(f"the only option is reset_mask, not {sorted(unknown)}")
-        super().reset(seed=seed)
-        keys = jax.random.split(jax.random.PRNGKey(self.np_random.integers(2**31)), self.num_envs)
-        fresh = self._reset(keys, self.state.episode.task_state if self.state and seed is None else None)
-        self.state = reset(self.state, options["reset_mask"], fresh) if options and self.state else fresh
-        return _copied(self.state.obs), {}
+        mask = np.asarray(options["reset_mask"] if options and self.state else True, bool)
+        if mask.shape not in ((), (self.num_envs,)):
+            raise ValueError(f"the mask has shape {mask.shape}, and needs one entry per world of {self.num_envs}")
+        return np.broadcast_to(mask, self.num_envs)
+
+    def _start(self, generators: Sequence[np.random.Generator], chosen: np.ndarray, seeded: np.ndarray) -> Any:
+        """Reset the `chosen` worlds, and the curricula of the `seeded` among them. Returns all observations."""
+        _refuse_forked()
+        words = np.zeros((self.num_envs, 2), np.uint32)
+        for world in np.flatnonzero(chosen):
+            words[world] = divmod(int(generators[world].bit_generator.random_raw()), 2**32)
+        state = self.state or self._reset(words, None)
+        if self.state:
+            for mask, last in ((seeded, None), (chosen & ~seeded, self.state.episode.task_state)):
+                if mask.any():
+                    fresh = self._reset(words, last)
+                    state = fresh if mask.all() else reset(state, mask, fresh)
+        self.state = state
+        return _copied(state.obs)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         """Take `actions` [world, action].
@@ -122,6 +167,7 @@ class GymVectorEnv(VectorEnv):
         return tuple(self._renderer(_of_world(states, world)) for world in range(self.num_envs))
 
     def _started(self) -> EnvState:
+        _refuse_forked()
         if self.state is None:
             raise gymnasium.error.ResetNeeded("call reset first")
         return self.state
@@ -139,6 +185,7 @@ class GymEnv(gymnasium.Env):
     def __init__(
         self, env: Env, *, render_mode: str | None = None, render_options: Mapping[str, Any] | None = None
     ) -> None:
+        _refuse_forking_caller()
         self._worlds = worlds = GymVectorEnv(
             env, 1, autoreset_mode=AutoresetMode.DISABLED, render_mode=render_mode, render_options=render_options
         )
@@ -149,8 +196,8 @@ class GymEnv(gymnasium.Env):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         """Start an episode. Returns its first observation [observation], and an empty dict."""
         super().reset(seed=seed)
-        self._worlds.np_random = self.np_random
-        return _of_world(self._worlds.reset(seed=seed, options=options)[0], 0), {}
+        chosen = self._worlds._chosen(options)
+        return _of_world(self._worlds._start([self.np_random], chosen, chosen & (seed is not None)), 0), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """Take an `action` [action]. Returns the observation, reward, termination, truncation and a dict of details."""
@@ -161,6 +208,20 @@ class GymEnv(gymnasium.Env):
     def render(self) -> Any:
         """A picture [row, column, 3], or None without a `render_mode`."""
         return (self._worlds.render() or [None])[0]
+
+
+def _refuse_forked() -> None:
+    if jax_process() != os.getpid():
+        raise RuntimeError(_FORK_ADVICE)
+
+
+def _refuse_forking_caller() -> None:
+    """`AsyncVectorEnv` builds one environment before it forks. In a worker, a task can hang before any check."""
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_code is AsyncVectorEnv.__init__.__code__:
+            method = frame.f_locals.get("context") or multiprocessing.get_start_method()
+            if method == "fork":
+                raise RuntimeError(_FORK_ADVICE)
 
 
 def _copied(tree: Any) -> Any:

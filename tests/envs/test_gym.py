@@ -1,6 +1,8 @@
+import multiprocessing
 import pickle
 
 import gymnasium
+import jax
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
@@ -8,7 +10,7 @@ from gymnasium.wrappers import vector
 
 from steel_jax import envs
 from steel_jax.envs.gym import GymEnv, GymVectorEnv
-from tests.envs.cart import Cart, Course
+from tests.envs.cart import MASS, Cart, Course
 from tests.running import approx, slow_but
 
 ACTIONS = np.array([[1], [-1], [0.5]], np.float32)
@@ -63,3 +65,82 @@ def test_pickled_worlds_carry_on_and_draw_the_same_pictures():
     assert before[0].shape == (360, 480, 3) and np.any(before[0] != worlds.render()[0])
     with pytest.warns(UserWarning, match="infinity"):
         check_env(GymEnv(envs.make("cartpole"), render_mode="rgb_array"))
+
+
+class Lottery(Course):
+    """It observes its level and a random goal."""
+
+    def goal(self, key):
+        return jax.random.uniform(key)
+
+    def observe(self, now):
+        return jax.numpy.stack([now.task_state["level"], now.goal])
+
+
+@pytest.mark.slow
+def test_worlds_take_seeds_as_those_of_gymnasiums_own_vector_do():
+    env = envs.Env(Lottery())
+    ours, own = GymVectorEnv(env, 3), gymnasium.vector.SyncVectorEnv([lambda: GymEnv(env)] * 3)
+    calls = [
+        ([7, 1, 7], None),
+        ([None, 7, None], None),
+        (None, None),
+        (5, None),
+        ([9, 9, None], [1, 0, 1]),
+        (None, None),
+    ]
+    seen = []
+    for seed, mask in calls:
+        found, expected = (
+            worlds.reset(seed=seed, options=mask and {"reset_mask": np.array(mask, bool)})[0] for worlds in (ours, own)
+        )
+        np.testing.assert_array_equal(found, expected)
+        seen.append(found)
+    assert seen[0][0, 1] == seen[0][2, 1] == seen[1][1, 1] != seen[0][1, 1]
+    assert [x[:, 0].tolist() for x in seen] == [[0, 0, 0], [1, 0, 1], [2, 1, 2], [0, 0, 0], [0, 0, 1], [1, 1, 2]]
+    for worlds in (ours, own):
+        with pytest.raises(ValueError, match="seeds"):
+            worlds.reset(seed=[1, 2])
+        with pytest.raises(gymnasium.error.Error, match="Seed"):
+            worlds.reset(seed=[-1, 2, 3])
+
+
+needs_fork = pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="there is no fork")
+
+
+@needs_fork
+def test_gymnasiums_processes_are_refused_before_they_fork():
+    context = None if multiprocessing.get_start_method() == "fork" else "fork"
+    with pytest.raises(RuntimeError, match='context="spawn"'):
+        gymnasium.vector.AsyncVectorEnv([lambda: GymEnv(envs.Env(Cart()))] * 2, context=context)
+    assert not multiprocessing.active_children()
+
+
+@needs_fork
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_any_other_fork_raises_and_does_not_hang():
+    env = envs.Env(Cart())
+    one, batch = GymEnv(env), GymVectorEnv(env, 3)
+
+    def use():
+        for call in (lambda: GymEnv(env), one.reset, batch.reset, lambda: batch.step(ACTIONS)):
+            with pytest.raises(RuntimeError, match='context="spawn"'):
+                call()
+
+    child = multiprocessing.get_context("fork").Process(target=use)
+    child.start()
+    child.join(30)
+    child.kill()
+    assert child.exitcode == 0
+
+
+@pytest.mark.slow
+def test_spawned_process_steps_a_world():
+    env = envs.Env(Cart())
+    worlds = gymnasium.vector.AsyncVectorEnv([lambda: GymEnv(env)], context="spawn")
+    try:
+        worlds.reset(seed=0)
+        assert worlds.step(ACTIONS[:1])[1] == approx([10 / MASS * env.dt], rel=1e-5)
+    finally:
+        worlds.close(terminate=True)
