@@ -15,8 +15,8 @@ from steel_jax.data.files import replacing
 from steel_jax.rl.agent import ACTOR_VIEW, Scaling, view
 from steel_jax.rl.networks import Network, applied
 
-OPSET = 21
-"""ONNX's operator set. Robots' computers often have runtimes that are some years old."""
+OPSET, IR_VERSION = 20, 9
+"""ONNX's operator set and file format: the newest that ONNX Runtime 1.17 reads. Robots often have old runtimes."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -41,18 +41,21 @@ class Policy:
         """Write the policy, with its normalisation, as ONNX. It needs the `onnx` extra.
 
         The file's input "obs" is [batch, observation], and its output "actions" is [batch, action], both in float32.
-        An existing file is replaced only by a complete one.
+        It loads in ONNX Runtime 1.17 and later. An existing file is replaced only by a complete one.
         """
         if Path(path).suffix.lower() != ".onnx":
             raise ValueError(f"end the file's name in .onnx, in place of {Path(path).name!r}")
         try:
             from jax2onnx import to_onnx
+            from onnx.checker import check_model
         except ImportError as error:
             raise ImportError('save_onnx needs steel_jax installed with its extra, ".[onnx]"') from error
         single = jax.tree.map(lambda x: np.asarray(x, np.float32), (self.parameters, self.scaling))
         policy, inputs = Policy(self.network, *single), [("batch", len(view(self.scaling.mean, ACTOR_VIEW)))]
         names: dict[str, Any] = {"model_name": "policy", "input_names": ["obs"], "output_names": ["actions"]}
         graph = to_onnx(policy.__call__, inputs, opset=OPSET, **names)
+        graph.ir_version = IR_VERSION
+        check_model(graph)  # an operator of a later set must fail here, and not on the robot
         with replacing(path) as file:
             file.write(graph.SerializeToString())
 

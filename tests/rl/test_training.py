@@ -88,6 +88,7 @@ def test_reward_that_is_not_finite_stops_training_before_the_checkpoint(tmp_path
 @pytest.mark.parametrize("library", ["ours", "flax"])
 def test_onnx_file_acts_as_the_policy_does(library, tmp_path):
     pytest.importorskip("jax2onnx")
+    import onnx
     import onnxruntime
     from flax import linen
 
@@ -95,6 +96,9 @@ def test_onnx_file_acts_as_the_policy_does(library, tmp_path):
     trainer = rl.Trainer(envs.Env(Course()), rl.PPO(worlds=64, learning_rate=3e-3), actor=own, critic=own)
     policy = trainer.policy(trainer.train(30_000, progress=False)[0])
     policy.save_onnx(tmp_path / "cart.onnx")
+    file = onnx.load(tmp_path / "cart.onnx")
+    # ONNX Runtime 1.17 reads up to these.
+    assert file.ir_version <= 9 and [(x.domain, x.version <= 20) for x in file.opset_import] == [("", True)]
     obs = (
         np.random.default_rng(0).normal(size=(7, 2)).astype(np.float32)
         * np.logspace(-1, 2, 7, dtype=np.float32)[:, None]
