@@ -16,6 +16,7 @@ watch: [README.md, CHANGELOG.md]
 
 nav:
   - Home: index.md
+  - Installing: install.md
   - Tutorial: tutorial.md
   - Guide:
       - simulating.md
