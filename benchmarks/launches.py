@@ -62,7 +62,7 @@ def measure(case: Case, *, gradient: bool) -> list[Any]:
     """The columns of the table. Registers and scratch memory are those of the last kernel: the adjoint, if any."""
 
     def step(state: sj.State, control: sj.Control) -> sj.State:
-        return sj.step(case.model, state, control, DT, sj.Options(**case.settings, gpu_kernels=True))
+        return sj.step(case.model, state, control, DT, sj.Options(**case.settings))
 
     def adjoint(state: sj.State, control: sj.Control) -> Any:
         return jax.vjp(step, state, control)[1](state)
@@ -72,9 +72,9 @@ def measure(case: Case, *, gradient: bool) -> list[Any]:
         lambda x: jax.ShapeDtypeStruct((WORLDS, *x.shape), x.dtype, sharding=there),
         (case.model.state(), case.model.control()),
     )
-    launch.LOADED.clear()
+    launch.LOADED.value.clear()
     compiled: Any = jax.jit(jax.vmap(adjoint if gradient else step)).lower(*args).compile()
-    code = list(launch.LOADED.values())[-1]
+    code = list(launch.LOADED.value.values())[-1]
     entry = compiled.as_text().partition("\nENTRY")[2]
     kinds = re.findall(r" (fusion|fusion-start|copy|sort|custom-call|while|conditional|call)\(", entry)
     count = "unbounded" if {"while", "conditional", "call"} & set(kinds) else len(kinds)

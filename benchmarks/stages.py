@@ -20,6 +20,7 @@ from benchmarks.cases import Case, saved_names
 from benchmarks.engines import ours
 from steel_jax.compiler import cpu, toolchain
 from steel_jax.compiler.graph import Node
+from steel_jax.compiler.opcodes import Op
 from steel_jax.compiler.printer import Turn
 from steel_jax.compiler.schedule import Nest
 from steel_jax.compiler.transfers import TransposingPrinter
@@ -47,7 +48,7 @@ class CountingPrinter(TransposingPrinter):
         NESTS.append(nest)
         self._note(len(NESTS))
         super().nest(nest)
-        if nest.nodes[0].op == "output":
+        if nest.nodes[0].op is Op.OUTPUT:
             self._note(0)
 
     def turn(self, indices: list[str]) -> Turn:

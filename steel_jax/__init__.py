@@ -9,6 +9,7 @@ from steel_jax.data.model import Model
 from steel_jax.data.options import Options
 from steel_jax.data.state import Contacts, Control, State
 from steel_jax.data.storage import load, save
+from steel_jax.pipeline import extensions
 from steel_jax.pipeline.status import SimulationError, check, flagged
 from steel_jax.pipeline.step import step
 from steel_jax.sensing import sensors
@@ -35,6 +36,7 @@ __all__ = [
     "check_gradient",
     "contact_forces",
     "difference",
+    "extensions",
     "flagged",
     "forward_kinematics",
     "linearize",

@@ -12,7 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 
-from steel_jax.compiler.kernel import Mask, kept, merged
+from steel_jax.compiler.kernel import Mask
+from steel_jax.compiler.kernel import kept
+from steel_jax.compiler.kernel import merged
 
 
 def _to_jax(tensor: Any) -> Any:

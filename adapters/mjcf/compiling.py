@@ -96,14 +96,15 @@ def _part_counts(spec: Any) -> list[int]:
 
 
 def copied(spec: Any) -> Any:
-    """A copy of `spec`, checked: MuJoCo's copy silently leaves out each part that names something missing.
+    """A copy of `spec` with no textures, checked: MuJoCo's copy silently leaves out parts that name something missing.
 
     That is allowed for sensors alone. They move nothing, and Newton's own humanoid has such a sensor.
     """
     with collected_warnings():
         copy = spec.copy()
         if _part_counts(copy) == _part_counts(spec):
-            return copy
+            _drop_textures(copy)
+            return copy.copy()  # in MuJoCo 3.11, a copy's materials keep the textures that they were copied with
     compiled(spec)  # raises with the name
     raise ValueError("an actuator, tendon, equality or pair names something that the model lacks")
 

@@ -6,6 +6,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 import mujoco
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from steel_jax.adapters.common.physical import listed
 from steel_jax.adapters.urdf.document import numbers
@@ -40,14 +41,17 @@ def fix_inertials(root: Element) -> None:
             inertia[place] = inertia[place[::-1]] = numbers(link, "inertial/inertia", name, "0")[0]
         if not np.isfinite(inertia).all():
             raise ValueError(f"{link.get('name')!r} has an endless inertia; give it a finite one")
+        origin = {name: numbers(link, "inertial/origin", name, "0 0 0") for name in ("xyz", "rpy")}
         link[:] = [x for x in link if x not in inertials]
         if mass:
             moments, axes = np.linalg.eigh(inertia)
             fixed = _nearest_physical(moments)
             if np.abs(fixed - moments).max() > _WORTH_A_WARNING * fixed[2] + 2 * NEGLIGIBLE:
                 changed.append(link.attrib["name"])
+            axes = Rotation.from_euler("xyz", origin["rpy"]).as_matrix() @ axes  # MuJoCo 3.11 ignores this rpy
             inertia, inertial = axes * fixed @ axes.T, SubElement(link, "inertial")
-            inertial.extend([*inertials[0].findall("origin"), Element("mass", value=str(mass))])
+            SubElement(inertial, "origin", xyz=" ".join(map(str, origin["xyz"])))
+            SubElement(inertial, "mass", value=str(mass))
             SubElement(inertial, "inertia", {name: str(inertia[place]) for name, place in _ENTRIES.items()})
     if changed:
         message = f"no body can have the inertia of {listed(changed)}, so its two smaller moments were raised"

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from steel_jax.compiler.kernel import made_varying, varying_axes
+from steel_jax.compiler.primitive import made_varying, varying_axes
 from steel_jax.compiler.staging import staged
 from steel_jax.data import validate
 from steel_jax.data.model import Model

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from steel_jax.compiler.call import jit_current
 from steel_jax.data import validate
 from steel_jax.data.model import Model
 from steel_jax.data.options import Options
@@ -118,7 +119,7 @@ def linearize(
     return _linearize(inputs, state, input)
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@functools.partial(jit_current, static_argnums=[2])
 def _linearize(inputs: Inputs, state: State, input: str) -> Linearization:
     model = inputs.model
     state, control = validate.in_precision(model, state, (state, inputs.control))

@@ -4,7 +4,7 @@
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import chex
@@ -21,6 +21,7 @@ from steel_jax.collision.pieces import as_convex, pieces_of, placed
 from steel_jax.collision.points import ContactPoints, Sides, oriented, shape_bodies, sides_among
 from steel_jax.compiler.padding import inert
 from steel_jax.compiler.tile_min import tile_any
+from steel_jax.data.extensions import MOST_POINTS, ShapePair
 from steel_jax.data.model import Model
 from steel_jax.data.state import Contacts
 from steel_jax.data.topology import Topology
@@ -30,8 +31,6 @@ from steel_jax.math.indexing import Index, choose, counter, take
 from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import dot, norm, reject, vector
 
-MOST_POINTS = 16
-"""An upper bound on the contacts of one pair, which spaces their `ContactPoints.order`."""
 FEW_COSTLY_PAIRS, FEW_CHEAP_PAIRS = 6, 144
 """Up to this many pairs of one formula skip the broad phase."""
 COSTLY_EXCESS, CHEAP_EXCESS = 1.5, 6
@@ -116,7 +115,14 @@ def _with_margins(model: Model, shapes: Index, manifold: Manifold, reach: Array)
 
 
 def collide(
-    model: Model, frames: Frames, motion: Motion, dt: Array, farther: float = 0.0, *, swept: bool = False
+    model: Model,
+    frames: Frames,
+    motion: Motion,
+    dt: Array,
+    farther: float = 0.0,
+    *,
+    swept: bool = False,
+    custom: Sequence[ShapePair] = (),
 ) -> Candidates | None:
     """The contacts that may act within `dt` of the bodies' `motion`, or `farther` [m]. None if there is no pair.
 
@@ -141,7 +147,7 @@ def collide(
 
     groups: list[tuple[Index, Manifold, Index]] = []
     features, crowded = [], jnp.array(False)
-    for group in pairs.grouped(topology):
+    for group in pairs.grouped(topology, pairs.formulas(custom)):
         chosen, ranks = group.pairs, group.ranks
         filled: Index = np.ones(len(chosen), bool)
         if budget := pair_budget(topology, group):

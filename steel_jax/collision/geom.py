@@ -9,13 +9,17 @@ from steel_jax.math.vectors import matvec, matvec_transposed
 
 
 class Geom(NamedTuple):
-    """A shape with its pose in the world. Capsules and cylinders lie along their z axis, which is a plane's normal."""
+    """A shape with its pose in the world. Capsules and cylinders lie along their z axis, which is a plane's normal.
+
+    Attributes:
+        position: [3] in m.
+        axes: [3, 3]. The shape's own axes, one per row.
+        scale: [3] in m, as Newton's: half extents of a box; radius and half height of a round shape.
+    """
 
     position: Array
     axes: Array
-    """[3, 3]: the shape's own axes, one per row."""
     scale: Array
-    """Newton's: half extents of a box; radius and half height of a round shape."""
 
     def local(self, point: Array) -> Array:
         """World points [..., 3] in the shape's frame."""
@@ -36,16 +40,19 @@ class Geom(NamedTuple):
 
 
 class Manifold(NamedTuple):
-    """A contact manifold: a fixed number of contact points of one pair, in the world frame."""
+    """A contact manifold: a fixed number of contact points of one pair, in the world frame.
+
+    Attributes:
+        center: [point, 3]. Half way between the surfaces.
+        normal: [point, 3]. A unit vector from the first shape to the second.
+        gap: [point] in m, negative in penetration.
+        valid: [point]. False for padding.
+    """
 
     center: Array
-    """[point, 3]: half way between the surfaces."""
     normal: Array
-    """[point, 3], from the first shape to the second."""
     gap: Array
-    """[point] in m, negative in penetration."""
     valid: Array
-    """[point]: False for padding."""
 
 
 def of_spheres(

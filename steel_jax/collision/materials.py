@@ -1,7 +1,5 @@
 """What a contact takes from its two shapes, or from the explicit pair that they form."""
 
-import functools
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -9,6 +7,7 @@ from jax import Array
 from steel_jax.collision.points import ContactPoints
 from steel_jax.data.model import Model
 from steel_jax.data.record import present
+from steel_jax.data.tables import derived
 from steel_jax.data.topology import FrictionMix, FrictionMode, Topology
 from steel_jax.dynamics.kinematics import Frames, shape_poses
 from steel_jax.math import rotations
@@ -17,7 +16,7 @@ from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import positive, safe_sqrt, vector
 
 
-@functools.lru_cache(maxsize=64)
+@derived
 def _pair_table(topology: Topology) -> tuple[np.ndarray, np.ndarray]:
     """Each shape's place among those of explicit pairs, and the pair of any two places. Last means none."""
     members, places = np.unique(topology.pair_shapes, return_inverse=True)

@@ -1,8 +1,8 @@
 """The narrow phase's dispatch table: which function serves which pair of shape kinds."""
 
 import enum
-from collections.abc import Callable
-from functools import lru_cache, partial
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,8 @@ from steel_jax.collision import box, capsule, distance, plane
 from steel_jax.collision.geom import Manifold
 from steel_jax.collision.pieces import pieces_of
 from steel_jax.collision.sphere import against_sphere
+from steel_jax.data.extensions import ShapePair
+from steel_jax.data.tables import derived
 from steel_jax.data.topology import ShapeType as Kind
 from steel_jax.data.topology import Topology
 
@@ -65,31 +67,48 @@ class Group(NamedTuple):
     """Whether the first pieces are planes."""
 
 
-def method_for(kinds: tuple[Kind, Kind]) -> Formula | ConvexAgainst | None:
+Formulas = tuple[tuple[tuple[Kind, Kind], Formula], ...]
+
+
+def formulas(custom: Sequence[ShapePair]) -> Formulas:
+    """The users' formulas, by the kinds that they take."""
+    return tuple(((Kind(x.first), Kind(x.second)), Formula(x.function, x.points)) for x in custom)
+
+
+def _table(custom: Formulas) -> dict[tuple[Kind, Kind], Formula]:
+    """`FORMULAS`, in which each of `custom` replaces the one for its kinds in either order."""
+    table = dict(FORMULAS)
+    for kinds, formula in custom:
+        table.pop(kinds[::-1], None)
+        table[kinds] = formula
+    return table
+
+
+def method_for(kinds: tuple[Kind, Kind], table: dict[tuple[Kind, Kind], Formula]) -> Formula | ConvexAgainst | None:
     """The method that takes pieces of these `kinds` in this order, or None."""
-    if kinds in FORMULAS:
-        return FORMULAS[kinds]
-    if kinds[::-1] in FORMULAS or kinds[1] not in CONVEX_KINDS:
+    if kinds in table:
+        return table[kinds]
+    if kinds[::-1] in table or kinds[1] not in CONVEX_KINDS:
         return None
     if kinds[0] in CONVEX_KINDS:
         return ConvexAgainst.CONVEX if CONVEX_KINDS.index(kinds[0]) <= CONVEX_KINDS.index(kinds[1]) else None
     return next((method for method in ConvexAgainst if method.value == kinds[0] != Kind.NONE), None)
 
 
-@lru_cache(maxsize=64)
-def grouped(topology: Topology) -> list[Group]:
+@derived
+def grouped(topology: Topology, custom: Formulas = ()) -> list[Group]:
     """The model's pairs by method. Those of the convex narrow phase come first."""
-    pieces = pieces_of(topology)
+    pieces, table = pieces_of(topology), _table(custom)
     bare = np.isin(topology.shape_type, (Kind.MESH, Kind.CONVEX_MESH, Kind.HFIELD)) & (topology.shape_terrain < 0)
     bare[topology.hull_shape] = False
     groups: dict[Formula | ConvexAgainst, list[tuple[int, int, int]]] = {
-        key: [] for key in (*ConvexAgainst, *FORMULAS.values())
+        key: [] for key in (*ConvexAgainst, *table.values())
     }
     for rank, (a, b) in enumerate(pieces.pairs.tolist()):
         kinds = Kind(pieces.kind[a]), Kind(pieces.kind[b])
-        if method_for(kinds) is None:
+        if method_for(kinds, table) is None:
             a, b, kinds = b, a, kinds[::-1]
-        if (method := method_for(kinds)) is None or bare[pieces.shape[[a, b]]].any():
+        if (method := method_for(kinds, table)) is None or bare[pieces.shape[[a, b]]].any():
             first, second = (topology.shape_label[shape] for shape in pieces.shape[[a, b]])
             raise NotImplementedError(
                 f"cannot collide {kinds[0].name} {first!r} with {kinds[1].name} {second!r}: one of a pair must be "

@@ -1,6 +1,5 @@
 """What collides: each primitive, plane and terrain is one piece, and so is each hull of a mesh."""
 
-import functools
 import itertools
 
 import jax.numpy as jnp
@@ -9,7 +8,7 @@ import numpy as np
 from steel_jax.collision.convex import Convex
 from steel_jax.collision.geom import Geom
 from steel_jax.data.model import Model
-from steel_jax.data.tables import narrowed
+from steel_jax.data.tables import derived, narrowed
 from steel_jax.data.topology import ShapeType as Kind
 from steel_jax.data.topology import Topology
 from steel_jax.data.tree import tree_of
@@ -79,7 +78,7 @@ def _core(topology: Topology, shape: int) -> np.ndarray:
     return core * [*topology.shape_mesh_extent[shape, :2], 1] if kind == Kind.HFIELD else core
 
 
-@functools.lru_cache(maxsize=64)
+@derived
 def pieces_of(topology: Topology) -> Pieces:
     """The `Pieces` of a topology, cached."""
     return Pieces(topology)

@@ -1,4 +1,4 @@
 """How code written for one world is batched, differentiated and compiled.
 
-`kernel.py` is the entry, and `build.py` runs the passes in order. docs/compiler.md has the stages and the terms.
+`call.py` is the entry, and `build.py` runs the passes in order. docs/compiler.md has the stages and the terms.
 """

@@ -7,20 +7,29 @@ from typing import Any
 
 import numpy as np
 
+from steel_jax.compiler.opcodes import Op
+
 _TYPES = {"f32": "float", "f64": "double"}
 _INSTRUCTIONS = {
-    "f": {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
-    | {"eq": "fcmp oeq", "ne": "fcmp une", "lt": "fcmp olt", "le": "fcmp ole", "gt": "fcmp ogt", "ge": "fcmp oge"},
-    "i": {"add": "add", "sub": "sub", "mul": "mul", "div": "sdiv", "rem": "srem"}
-    | {"and": "and", "or": "or", "xor": "xor"}
-    | {"eq": "icmp eq", "ne": "icmp ne", "lt": "icmp slt", "le": "icmp sle", "gt": "icmp sgt", "ge": "icmp sge"},
+    "f": {Op.ADD: "fadd", Op.SUB: "fsub", Op.MUL: "fmul", Op.DIV: "fdiv"}
+    | {
+        Op.EQ: "fcmp oeq",
+        Op.NE: "fcmp une",
+        Op.LT: "fcmp olt",
+        Op.LE: "fcmp ole",
+        Op.GT: "fcmp ogt",
+        Op.GE: "fcmp oge",
+    },
+    "i": {Op.ADD: "add", Op.SUB: "sub", Op.MUL: "mul", Op.DIV: "sdiv", Op.REM: "srem"}
+    | {Op.AND: "and", Op.OR: "or", Op.XOR: "xor"}
+    | {Op.EQ: "icmp eq", Op.NE: "icmp ne", Op.LT: "icmp slt", Op.LE: "icmp sle", Op.GT: "icmp sgt", Op.GE: "icmp sge"},
 }
-_ON_BOOLEANS = {"max": "or", "min": "and", "lt": "icmp ult", "le": "icmp ule", "gt": "icmp ugt", "ge": "icmp uge"}
+_ON_BOOLEANS = {Op.MAX: "or", Op.MIN: "and", Op.LT: "icmp ult", Op.LE: "icmp ule", Op.GT: "icmp ugt", Op.GE: "icmp uge"}
 _INTRINSICS = {
-    "f": {"max": "maximum", "min": "minimum", "abs": "fabs", "fma": "fmuladd"},
-    "i": {"max": "smax", "min": "smin"},
+    "f": {Op.MAX: "maximum", Op.MIN: "minimum", Op.ABS: "fabs", Op.FMA: "fmuladd"},
+    "i": {Op.MAX: "smax", Op.MIN: "smin"},
 }
-_ON_GPUS = {"div": "llvm.nvvm.div.approx.ftz.f", "sqrt": "llvm.nvvm.sqrt.approx.ftz.f"}
+_ON_GPUS = {Op.DIV: "llvm.nvvm.div.approx.ftz.f", Op.SQRT: "llvm.nvvm.sqrt.approx.ftz.f"}
 """In float32, within two units in the last place. The exact ones are subroutines."""
 
 
@@ -140,7 +149,7 @@ class Function:
         body: Callable[[str, list[str]], list[str]],
         carried: Sequence[tuple[str, str]] = (),
         start: str = "0",
-        step: int = 1,
+        step: int | str = 1,
     ) -> list[str]:
         """`body(index, values)` for at least one turn. `carried` has the type and first value of each."""
         before, head, after = self.label, self.fresh(), self.fresh()
@@ -201,7 +210,7 @@ class Function:
         """The horizontal minimum of a vector of signed integers."""
         return self.call(dtype, f"llvm.vector.reduce.smin.{suffix(dtype, width)}", (type_of(dtype, width), value))
 
-    def operate(self, op: str, dtype: str, width: int, *args: str) -> str:
+    def operate(self, op: Op, dtype: str, width: int, *args: str) -> str:
         """An elementwise operation on operands of `dtype`. None has fast-math flags or can give poison."""
         kind, family = self.type_of(dtype, width), dtype[0]
         if self.module.is_gpu and dtype == "f32" and op in _ON_GPUS:
@@ -209,16 +218,16 @@ class Function:
         if instruction := (dtype == "i1" and _ON_BOOLEANS.get(op)) or _INSTRUCTIONS[family].get(op):
             result = self.emit(f"{instruction} {kind} {args[0]}, {args[1]}")
             return self._as_mask(result, width) if "cmp" in instruction and self.is_mask("i1", width) else result
-        if op == "select" and self.is_mask("i1", width):
+        if op is Op.SELECT and self.is_mask("i1", width):
             return self._blend(dtype, width, *args)
-        if op == "select":
+        if op is Op.SELECT:
             return self.emit(f"select {type_of('i1', width)} {args[0]}, {kind} {args[1]}, {kind} {args[2]}")
-        if op == "neg":
+        if op is Op.NEG:
             return self.emit(f"fneg {kind} {args[0]}" if family == "f" else f"sub {kind} zeroinitializer, {args[0]}")
-        if op == "not":
+        if op is Op.NOT:
             return self.emit(f"xor {kind} {args[0]}, {self.literal(1 if dtype == 'i1' else -1, dtype, width)}")
-        if op == "abs" and family == "i":
-            return self.operate("max", dtype, width, args[0], self.operate("neg", dtype, width, args[0]))
+        if op is Op.ABS and family == "i":
+            return self.operate(Op.MAX, dtype, width, args[0], self.operate(Op.NEG, dtype, width, args[0]))
         name = f"llvm.{_INTRINSICS[family].get(op, op)}.{suffix(dtype, width)}"
         return self.call(kind, name, *[(kind, value) for value in args])
 

@@ -1,17 +1,17 @@
 """From a jaxpr to code for one target."""
 
-import contextlib
-import gc
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from steel_jax.compiler import cpu, gpu, toolchain
+from steel_jax.compiler import cpu, dump, gpu, toolchain, verify
+from steel_jax.compiler.garbage import without_collection
 from steel_jax.compiler.gpu_thread import Block
 from steel_jax.compiler.graph import Graph
 from steel_jax.compiler.handler import handler
+from steel_jax.compiler.opcodes import Op
 from steel_jax.compiler.rules import LARGEST_COPIED, graph_of
 from steel_jax.compiler.schedule import Program, nests, schedule
 from steel_jax.compiler.scratch import SLOT_BYTES, allocate
@@ -55,18 +55,6 @@ class Compiled(NamedTuple):
     """In one world, with each loop of run-time length taken once."""
 
 
-@contextlib.contextmanager
-def _without_collection() -> Iterator[None]:
-    """A graph is a million objects that all stay alive, and searching them for garbage would double the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def _pack(graph: Graph, program: Program) -> list[list[int]]:
     """Gives the small inputs one buffer for each type, and another for those that the worlds share.
 
@@ -75,7 +63,7 @@ def _pack(graph: Graph, program: Program) -> list[list[int]]:
     """
     packs = defaultdict(list)
     for node in graph.nodes:
-        if node.op == "input" and node.data in program.buffers and node.size <= LARGEST_COPIED:
+        if node.op is Op.INPUT and node.data in program.buffers and node.size <= LARGEST_COPIED:
             packs[node.is_varying, node.dtype].append(node)
     numbers = [[node.data for node in pack] for pack in packs.values()]
     for pack, (first, *others) in zip(packs.values(), numbers):
@@ -86,23 +74,32 @@ def _pack(graph: Graph, program: Program) -> list[list[int]]:
     return numbers
 
 
-@_without_collection()
-def build(jaxpr: Any, batched: Sequence[bool], target: Target) -> Compiled:
+@without_collection()
+def build(jaxpr: Any, batched: Sequence[bool], target: Target, name: str = "kernel") -> Compiled:
     """Runs all passes: graph, loop program, memory layout, IR, machine code.
 
     `jaxpr` is for one world. `batched` says which of its inputs will have a leading axis of worlds.
     """
-    graph = graph_of(jaxpr, batched)
+    checks, graph = verify.is_on(), graph_of(jaxpr, batched)
+    dump.graph(name, graph)
+    if checks:
+        verify.graph(graph)
     program = schedule(graph, threaded=target.kind != "cpu", by_rows=target.kind == "cpu" and target.width == 1)
     packs = [] if target.kind == "cpu" else _pack(graph, program)
     slots = allocate(program, interleaves=target.kind == "cpu" and target.width > 1)
+    dump.program(name, program)
+    if checks:
+        verify.program(program, slots)
     if slots * SLOT_BYTES * target.width >= LARGEST_TILE:
         raise ValueError(
             f"one world needs {slots * SLOT_BYTES / 1e6:.0f} MB of working memory, and the limit on this device is "
-            f"{LARGEST_TILE / target.width / 1e6:.0f}; use fewer contact slots or DOFs, or Options(cpu_kernels=False)"
+            f"{LARGEST_TILE / target.width / 1e6:.0f}; use fewer contact slots or DOFs, or "
+            "Options(cpu_kernels=False, gpu_kernels=False)"
         )
     if target.kind == "gpu":
-        code = [toolchain.translate(str(gpu.kernel(program, slots, target.block)), target.machine, assembly=True)]
+        code = [
+            toolchain.translate(dump.ir(name, gpu.kernel(program, slots, target.block)), target.machine, assembly=True)
+        ]
     else:
         inputs = sum(number < len(batched) for number in program.buffers)
         entry = handler(inputs, len(program.buffers) - inputs, target.width, batched=any(batched))
@@ -111,6 +108,7 @@ def build(jaxpr: Any, batched: Sequence[bool], target: Target) -> Compiled:
             if target.kind == "cpu"
             else [gpu.interpreter(program, slots, target.block)]
         )
-        code = toolchain.translate_all(itertools.chain(modules, [entry]), target.machine)
+        texts = (dump.ir(f"{name}.{number}", module) for number, module in enumerate(itertools.chain(modules, [entry])))
+        code = toolchain.translate_all(texts, target.machine)
     operations = sum(nest.length * math.prod(nest.domain) for nest in nests(program.tile))
     return Compiled(code, program.buffers, packs, program.spent, slots * SLOT_BYTES, operations)

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from steel_jax.compiler import windows
-from steel_jax.compiler.flatten import Flat, Operation, Value
+from steel_jax.compiler.flatten import Flat
 from steel_jax.compiler.graph import Block, Node, Shape
+from steel_jax.compiler.opcodes import Op
+from steel_jax.compiler.operations import Operation, Value
 from steel_jax.compiler.tensors import Builder, Tensor, dtype_name, loop_axes
 from steel_jax.compiler.updates import is_update
 
@@ -89,12 +91,12 @@ def _table_axes(shape: Shape) -> Shape:
 
 def _results(builder: Builder, control: Node, like: Tensor, axes: Shape, written: Sequence[Any]) -> Tensor:
     graph, domain = builder.graph, like.domain(axes)
-    nodes = [graph.add("result", like.dtype, domain, [(control, 0, ())], graph.block, data) for data in written]
+    nodes = [graph.add(Op.RESULT, like.dtype, domain, [(control, 0, ())], graph.block, data) for data in written]
     return Tensor.of_columns(graph, like.dtype, like.shape, axes, [node.whole() for node in nodes])
 
 
 def _carries(builder: Builder, x: Tensor, axes: Shape) -> list[Node]:
-    return [node for node, _, _ in builder.copied("carry", x, axes, builder.graph.block).columns(axes)]
+    return [node for node, _, _ in builder.copied(Op.CARRY, x, axes, builder.graph.block).columns(axes)]
 
 
 def _loop(
@@ -113,15 +115,15 @@ def _loop(
         for place, (x, table) in enumerate(zip(start, is_table, strict=True)):
             if x.size:
                 layouts[place] = axes = _table_axes(x.shape) if table else builder.axes_for(x.shape, [x])
-                owned = builder.copied("own", x, axes, outer).columns(axes)
-                variables[place] = [graph.add("var", x.dtype, own.shape, (), body, [own]) for own, _, _ in owned]
+                owned = builder.copied(Op.OWN, x, axes, outer).columns(axes)
+                variables[place] = [graph.add(Op.VAR, x.dtype, own.shape, (), body, [own]) for own, _, _ in owned]
                 now[place] = Tensor.of_columns(graph, x.dtype, x.shape, axes, [v.whole() for v in variables[place]])
         after = turn(now)
         for place, axes in layouts.items():
             for variable, carry in zip(variables[place], _carries(builder, after[place], axes)):
                 variable.data.append(carry)
                 carry.data = variable
-    body.owner = control = graph.add("while", "i1", (), [variables[0][0].whole()], outer, [body])
+    body.owner = control = graph.add(Op.WHILE, "i1", (), [variables[0][0].whole()], outer, [body])
     return [
         _results(builder, control, x, layouts[place], [[v] for v in variables[place]]) if x.size else x
         for place, x in enumerate(start)
@@ -172,13 +174,13 @@ def scan(evaluate: Evaluate, builder: Builder, operation: Operation, *args: Tens
         results = evaluate(builder, body, [*fixed, *carry, *(x.rearranged(x.ids[0]) for x in rows)])
         builder.reduced = ()
         stacks = [
-            windows.write(builder, stack, row(stack, index), x.rearranged(x.ids[None]), "set", always)
+            windows.write(builder, stack, row(stack, index), x.rearranged(x.ids[None]), None, always)
             if x.size
             else stack
             for stack, x in zip(stacks, results[carried:])
         ]
-        index = builder.map("add", "i32", index, builder.constant(step, "i32"))
-        return [builder.map("ne", "i1", index, builder.constant(last, "i32")), index, *results[:carried], *stacks]
+        index = builder.map(Op.ADD, "i32", index, builder.constant(step, "i32"))
+        return [builder.map(Op.NE, "i1", index, builder.constant(last, "i32")), index, *results[:carried], *stacks]
 
     stacks = [builder.empty(value.shape, dtype_name(value.dtype)) for value in operation.outputs[carried:]]
     state = [always, builder.constant(first, "i32"), *start, *stacks]
@@ -202,10 +204,10 @@ def cond(evaluate: Evaluate, builder: Builder, operation: Operation, index: Tens
                 *evaluate(builder, only, [varied.get(*x) for x in enumerate(args)]),
             ]
 
-        start = [builder.map("ge", "i1", index, builder.constant(1, index.dtype)), *(args[place] for place in places)]
+        start = [builder.map(Op.GE, "i1", index, builder.constant(1, index.dtype)), *(args[place] for place in places)]
         is_table = [False, *map(_is_table, only.outputs)]
         return _loop(builder, start, is_table, builder.unrolled, turn, is_in_place=True)[1:]
-    tests = ["le", *["eq"] * (len(branches) - 2), "ge"]
+    tests = [Op.LE, *[Op.EQ] * (len(branches) - 2), Op.GE]
     predicates = [builder.map(op, "i1", index, builder.constant(i, index.dtype)) for i, op in enumerate(tests)]
     builder.reduced = ()
     layouts = [builder.axes_for(value.shape) for value in operation.outputs]
@@ -217,7 +219,7 @@ def cond(evaluate: Evaluate, builder: Builder, operation: Operation, index: Tens
             for place, (x, value) in enumerate(zip(results, branch.outputs)):
                 if x.size and not (_is_filler(value) and (carries[place] or branch is not branches[-1])):
                     carries[place].append(_carries(builder, x, layouts[place]))
-    control = graph.add("cond", "i1", (), [x.columns(())[0] for x in predicates], graph.block, blocks)
+    control = graph.add(Op.COND, "i1", (), [x.columns(())[0] for x in predicates], graph.block, blocks)
     for block in blocks:
         block.owner = control
     for place, (x, axes) in enumerate(zip(results, layouts)):

@@ -3,12 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from steel_jax.compiler.graph import EXTERNAL, Block, Graph, Node, Operand, dense
+from steel_jax.compiler.graph import Block, Graph, Node, Operand, dense
+from steel_jax.compiler.opcodes import CONTROL, EXTERNAL, IN_MEMORY, UNSCHEDULED, Op
 
-CONTROL = frozenset({"while", "cond"})
-IN_MEMORY = frozenset({"alias", "blank", "carry", "own", "put", "reduce", "result", "var"})
-"""Nodes whose results are only ever read from scratch memory."""
-UNSCHEDULED = EXTERNAL | {"var", "view"}
 _NOT_IN_REGISTERS = IN_MEMORY | UNSCHEDULED | CONTROL
 
 
@@ -40,10 +37,10 @@ def is_rowwise(user: Node, operand: Operand) -> bool:
 
 def is_transfer(node: Node) -> bool:
     """Whether `node` only copies a whole array of numbers from or to a buffer that has one for each world."""
-    if node.op != "copy" or node.dtype == "i1":
-        return node.op == "output"
+    if node.op is not Op.COPY or node.dtype == "i1":
+        return node.op is Op.OUTPUT
     source = node.args[0][0]
-    return source.op == "input" and source.is_varying and node.args[0] == source.whole() and node.shape == source.shape
+    return source.op is Op.INPUT and source.is_varying and node.args[0] == source.whole() and node.shape == source.shape
 
 
 def lifted(node: Node, block: Block) -> Node | None:
@@ -56,11 +53,11 @@ def lifted(node: Node, block: Block) -> Node | None:
 
 def _reads(node: Node) -> Iterator[Node]:
     for source, _, _ in node.args:
-        if source.op == "view":
+        if source.op is Op.VIEW:
             yield from source.data[1]
         else:
             yield source
-    if node.op in ("var", "result"):
+    if node.op in (Op.VAR, Op.RESULT):
         yield from node.data
 
 
@@ -78,15 +75,15 @@ def _live(graph: Graph) -> Counter[Node]:
 def _fuse_multiplies(reads: Counter[Node]) -> list[Node]:
     """Fusing here, and not in LLVM, gives every vector width and device the same roundings."""
     for node in list(reads):
-        if node.dtype[0] == "f" and (node.op in ("add", "sub") or (node.op == "reduce" and node.data[0] == "add")):
+        if node.dtype[0] == "f" and (node.op in (Op.ADD, Op.SUB) or (node.op is Op.REDUCE and node.data[0] == Op.ADD)):
             for place in reversed(range(len(node.args))):
                 product = node.args[place][0]
-                if product.op == "mul" and reads[product] == 1 and is_rowwise(node, node.args[place]):
+                if product.op is Op.MUL and reads[product] == 1 and is_rowwise(node, node.args[place]):
                     del reads[product]
                     node.args = [*product.args, *node.args[:place], *node.args[place + 1 :]]
-                    if node.op != "reduce":
+                    if node.op is not Op.REDUCE:
                         # Which operand, if any, is negated.
-                        node.op, node.data = "fma", None if node.op == "add" else 0 if place else 2
+                        node.op, node.data = Op.FMA, None if node.op is Op.ADD else 0 if place else 2
                     break
     return sorted(reads, key=lambda node: node.index)
 
@@ -99,9 +96,9 @@ def _spread_varying(live: list[Node]) -> None:
             if user.op in CONTROL:
                 raise NotImplementedError(
                     "a loop or branch inside a kernel must be the same in all worlds: take its bound from tile_min or "
-                    "tile_any, or run it as plain JAX with Options(cpu_kernels=False)"
+                    "tile_any, or run it as plain JAX with Options(cpu_kernels=False, gpu_kernels=False)"
                 )
-            if not user.is_varying and user.op != "tile_min":
+            if not user.is_varying and user.op is not Op.TILE_MIN:
                 user.is_varying = True
                 pending.append(user)
 
@@ -110,11 +107,11 @@ def _gather_from_buffers(live: list[Node]) -> list[Node]:
     """Drops the copy of an input that is only gathered from. A gather takes a load for each world either way."""
 
     def gathers(user: Node, table: Node) -> bool:
-        if user.op != "load" or user.args[0][0] is not table:
+        if user.op is not Op.LOAD or user.args[0][0] is not table:
             return False
         return all(source.is_varying and source is not table for source in user.args[1][0].sources())
 
-    copies = {x for x in live if x.op == "copy" and is_transfer(x) and all(gathers(user, x) for user in x.users)}
+    copies = {x for x in live if x.op is Op.COPY and is_transfer(x) and all(gathers(user, x) for user in x.users)}
     for copy in sorted(copies, key=lambda copy: copy.index):
         buffer = copy.args[0][0]
         buffer.users.remove(copy)
@@ -132,20 +129,20 @@ def _is_whole(user: Node) -> bool:
 def _overwrite_dead_values(graph: Graph, live: list[Node]) -> None:
     """Copy elision: the memory of a value that nothing reads later is taken over, once its readers are done."""
     for node in live:
-        if node.op == "own":
+        if node.op is Op.OWN:
             source = node.args[0][0]
             if source is graph.unset.get(source.dtype):
-                node.op, node.args, node.domain = "blank", (), ()
-            elif source.op not in {"view", *EXTERNAL} and source.block is node.block and _is_whole(node):
-                readers = [lifted(user, node.block) for user in source.users if user.op not in ("var", "result")]
+                node.op, node.args, node.domain = Op.BLANK, (), ()
+            elif source.op not in {Op.VIEW, *EXTERNAL} and source.block is node.block and _is_whole(node):
+                readers = [lifted(user, node.block) for user in source.users if user.op not in (Op.VAR, Op.RESULT)]
                 if all(reader and reader.index <= node.index for reader in readers):
-                    node.op, node.domain, node.home, source.is_stored = "alias", (), source.home, True
+                    node.op, node.domain, node.home, source.is_stored = Op.ALIAS, (), source.home, True
                     node.needs += [
                         (reader, _are_scalar(reader, node)) for reader in readers if reader and reader is not node
                     ]
-        elif node.op == "put":
+        elif node.op is Op.PUT:
             node.home = node.args[0][0].home
-        elif node.op == "var" or (node.op == "result" and node.data[0].op == "var"):
+        elif node.op is Op.VAR or (node.op is Op.RESULT and node.data[0].op is Op.VAR):
             node.home = node.data[0].home
 
 
@@ -161,22 +158,22 @@ def _protect_carries(graph: Graph, live: list[Node]) -> list[Node]:
     sharing: dict[Node, list[Node]] = defaultdict(list)
     for node in live:
         sharing[node.home].append(node)
-    overwritten = {(node.block, node.home) for node in live if node.op == "var"}
-    carries, copies = [node for node in live if node.op == "carry"], []
+    overwritten = {(node.block, node.home) for node in live if node.op is Op.VAR}
+    carries, copies = [node for node in live if node.op is Op.CARRY], []
     for carry in carries:
         carry.home = carry.data.home
         if carry.args[0][0].home is carry.home and _is_whole(carry):
-            carry.op, carry.domain = "alias", ()
+            carry.op, carry.domain = Op.ALIAS, ()
         elif any((carry.block, source.home) in overwritten for source in _reads(carry)):
-            copy = graph.add("copy", carry.dtype, carry.domain, carry.args, carry.block)
+            copy = graph.add(Op.COPY, carry.dtype, carry.domain, carry.args, carry.block)
             for source in _reads(carry):
                 source.users[source.users.index(carry)] = copy
             copy.users, copy.is_varying, carry.args = [carry], carry.is_varying, [copy.whole()]
             copies.append(copy)
     for carry in carries:
-        for version in sharing[carry.home] if carry.op == "carry" and carry.data.op == "var" else ():
+        for version in sharing[carry.home] if carry.op is Op.CARRY and carry.data.op is Op.VAR else ():
             for user in version.users:
-                if user.op != "var" and (reader := lifted(user, carry.block)):
+                if user.op is not Op.VAR and (reader := lifted(user, carry.block)):
                     in_step = reader is user and _reads_in_step(user, version, carry)
                     carry.needs.append((reader, in_step or _are_scalar(reader, carry)))
     return copies
@@ -187,7 +184,7 @@ def _reads_in_step(user: Node, version: Node, carry: Node) -> bool:
     mine = [operand for operand in user.args if version in operand[0].sources()]
     return (
         user.domain == carry.domain
-        and user.op not in ("load", "put", "alias", *CONTROL)
+        and user.op not in (Op.LOAD, Op.PUT, Op.ALIAS, *CONTROL)
         and all(operand == (version, 0, dense(carry.domain)) for operand in mine)
     )
 
@@ -195,7 +192,7 @@ def _reads_in_step(user: Node, version: Node, carry: Node) -> bool:
 def _note_needs(node: Node) -> None:
     """Lists what must come before `node` in its block, and whether that may be in the same loop."""
     for place, operand in enumerate(node.args):
-        is_address = place == 0 and node.op in ("load", "put")
+        is_address = place == 0 and node.op in (Op.LOAD, Op.PUT)
         for source in operand[0].sources():
             if source.op in UNSCHEDULED:
                 continue
@@ -204,8 +201,8 @@ def _note_needs(node: Node) -> None:
                 node.needs.append((source, joins))
             elif control := lifted(node, source.block):
                 control.needs.append((source, False))
-    if node.op in ("own", "alias", "blank"):
+    if node.op in (Op.OWN, Op.ALIAS, Op.BLANK):
         for user in node.users:
-            if user.op == "var" and user.data[0] is node:
+            if user.op is Op.VAR and user.data[0] is node:
                 assert user.block.owner is not None
                 user.block.owner.needs.append((node, False))

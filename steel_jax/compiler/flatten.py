@@ -1,42 +1,20 @@
 """A jaxpr as one list of operations, with its calls inlined and its dead code removed."""
 
-import dataclasses
+import functools
 import weakref
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
+from steel_jax.compiler.cache import digest
+from steel_jax.compiler.fingerprint import Memo
+from steel_jax.compiler.operations import Operation, Value
 from steel_jax.compiler.updates import in_place
 
 KERNEL = "steel_kernel"
 _CALLS = frozenset("checkpoint closed_call custom_jvp_call custom_vjp_call eval_jaxpr jit remat2".split())
-_FLATTENED: "weakref.WeakKeyDictionary[Any, Flat]" = weakref.WeakKeyDictionary()
-
-
-@dataclasses.dataclass(eq=False, slots=True)
-class Value:
-    """An array in SSA form: an input, a constant, or a result of its `producer`."""
-
-    shape: tuple[int, ...]
-    dtype: Any
-    constant: np.ndarray | None = None
-    producer: "Operation | None" = None
-    reduced: tuple[int, ...] = ()
-    """The axes that a later reduction removes."""
-
-
-@dataclasses.dataclass(eq=False, slots=True)
-class Operation:
-    """One JAX primitive, applied to values."""
-
-    name: str
-    params: Mapping[str, Any]
-    inputs: list[Value]
-    outputs: list[Value]
-    origin: tuple[JaxprEqn, ...] = ()
-    """The calls that it was inlined from, and its own equation."""
+_FLATTENED: "Memo[weakref.WeakKeyDictionary[Any, Flat]]" = Memo(weakref.WeakKeyDictionary())
 
 
 class Flat:
@@ -58,9 +36,23 @@ class Flat:
     @staticmethod
     def of(jaxpr: Any) -> "Flat":
         """`Flat(jaxpr)`, memoised for as long as the jaxpr lives."""
-        if jaxpr not in _FLATTENED:
-            _FLATTENED[jaxpr] = Flat(jaxpr)
-        return _FLATTENED[jaxpr]
+        if jaxpr not in _FLATTENED.value:
+            _FLATTENED.value[jaxpr] = Flat(jaxpr)
+        return _FLATTENED.value[jaxpr]
+
+    @functools.cached_property
+    def content(self) -> str:
+        """A digest of all that the later passes read. Equal ones give equal code."""
+        numbers: dict[Value, int] = {}
+
+        def of(values: list[Value]) -> list[Any]:
+            return [
+                numbers.setdefault(x, len(numbers)) if x.constant is None else x.constant.tobytes() for x in values
+            ] + [(x.shape, x.dtype.name) for x in values]
+
+        head = of(self.inputs)
+        body = [(x.name, _content(tuple(x.params.items())), of(x.inputs), of(x.outputs)) for x in self.operations]
+        return digest(head, body, of(self.outputs))
 
     def _inline(self, closed: Any, args: list[Value], calls: tuple[JaxprEqn, ...] = ()) -> list[Value]:
         jaxpr = getattr(closed, "jaxpr", closed)
@@ -95,6 +87,12 @@ class Flat:
         if eqn.effects:
             self._effectful.add(operation)
         return operation.outputs
+
+
+def _content(parameter: Any) -> Any:
+    if isinstance(parameter, tuple):
+        return list(map(_content, parameter))
+    return Flat.of(parameter).content if hasattr(parameter, "eqns") else parameter
 
 
 def _note_reduced_axes(operation: Operation) -> None:

@@ -20,18 +20,25 @@ MACHINE = Machine("nvptx64-nvidia-cuda", "sm_75", "+ptx70")
 """The driver compiles this PTX for any later GPU."""
 REGISTERS = 255
 """Per thread: the most that one can have."""
+RESIDENT_THREADS = 256
+"""How many such threads a multiprocessor has registers for."""
 _GLOBAL = "addrspace(1)"
 
 
 def block_for(worlds: int, multiprocessors: int) -> Block:
     """The thread block for a batch. The fewer worlds each multiprocessor gets, the more threads each world has.
 
-    A multiprocessor has registers for 256 of our threads: 32 for each of 8 worlds, or 8 for each of 32.
+    Its `RESIDENT_THREADS` are 32 for each of 8 worlds, or 8 for each of 32.
     """
     if worlds == 1:
         return Block(1, 128)
     each = worlds / multiprocessors
     return Block(8, 32) if each <= 8 else Block(8, 8) if each <= 32 else Block(16, 4)
+
+
+def resident_blocks(block: Block, multiprocessors: int) -> int:
+    """How many blocks a GPU runs at once. No more are launched, so scratch memory does not grow with the batch."""
+    return multiprocessors * max(RESIDENT_THREADS // block.threads, 1)
 
 
 def _with_barriers(thread: Thread, barrier: Callable[[], None], statements: Sequence[Statement]) -> None:
@@ -57,26 +64,35 @@ def _with_barriers(thread: Thread, barrier: Callable[[], None], statements: Sequ
 
 
 def kernel(program: Program, slots: int, block: Block) -> Module:
-    """Defines `@kernel`, whose parameters are the number of worlds, the program's buffers, and the scratch memory."""
+    """Defines `@kernel`, whose parameters are the number of worlds, the program's buffers, and the scratch memory.
+
+    Each block takes tiles in a grid-stride loop, on its own row of scratch memory. There must be a tile for each.
+    """
     module = Module(_GLOBAL, is_gpu=True)
     thread = Thread(module, block)
     function, pointer = thread.function, module.pointer
-    number, own = (function.call("i32", f"llvm.nvvm.read.ptx.sreg.{name}.x") for name in ("ctaid", "tid"))
+    number, blocks, own = (function.call("i32", f"llvm.nvvm.read.ptx.sreg.{x}.x") for x in ("ctaid", "nctaid", "tid"))
     function.lines += [
         f"%thread = bitcast i32 {own} to i32",
         f"%block = zext i32 {number} to i64",
-        f"%first = mul i64 %block, {block.worlds}",
+        f"%start = mul i64 %block, {block.worlds}",
+        f"%blocks = zext i32 {blocks} to i64",
+        f"%stride = mul i64 %blocks, {block.worlds}",
         f"%count = load i32, {pointer} %worlds",
         "%wide = zext i32 %count to i64",
         "%last = sub i64 %wide, 1",
         f"%scratch = getelementptr [{slots * SLOT_BYTES * block.worlds} x i8], {pointer} %memory, i64 %block",
     ]
-    thread.locate()
 
     def barrier() -> None:
         function.call("void", "llvm.nvvm.barrier0")
 
-    _with_barriers(thread, barrier, [*program.shared, *program.tile])
+    def tile(first: str, _: list[str]) -> list[str]:
+        thread.locate(first)
+        _with_barriers(thread, barrier, [*program.shared, *program.tile])
+        return []
+
+    function.loop("%wide", tile, start="%start", step="%stride")
     function.lines.append("ret void")
     names = ["%worlds", *(f"%buffer{number}" for number in program.buffers), "%memory"]
     parameters = ", ".join(f"{pointer} {name}" for name in names)
@@ -94,7 +110,7 @@ def interpreter(program: Program, slots: int, block: Block) -> Module:
     thread = Thread(module, block)
     function, resumed = thread.function, list[str]()
     load_buffers(function, program)
-    thread.locate()
+    thread.locate("%first")
     place = len(function.lines)
     function.begin("start")
 

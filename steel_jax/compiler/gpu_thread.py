@@ -7,6 +7,7 @@ from typing import NamedTuple
 from steel_jax.compiler.assembly import Function, Module, type_of
 from steel_jax.compiler.graph import Node, Operand, dense
 from steel_jax.compiler.memory import Address, Memory, Tile
+from steel_jax.compiler.opcodes import Op
 from steel_jax.compiler.printer import Body, Printer, Span, Turn, varies
 from steel_jax.compiler.schedule import Control, Nest, Statement, is_serial, nests
 
@@ -33,11 +34,11 @@ def has_rows(nest: Nest) -> bool:
 
 def is_private(statement: Statement) -> bool:
     """Whether each thread of the first team can do `statement` without meeting another."""
-    return not any(has_rows(nest) or any(node.op == "tile_min" for node in nest.nodes) for nest in nests([statement]))
+    return not any(has_rows(nest) or any(node.op is Op.TILE_MIN for node in nest.nodes) for nest in nests([statement]))
 
 
 class Thread(Printer):
-    """Prints the code of one GPU thread. `%scratch`, `%first`, `%last` and `%thread` must precede `locate`."""
+    """Prints the code of one GPU thread. `%scratch`, `%last` and `%thread` must precede `locate`."""
 
     def __init__(self, module: Module, block: Block) -> None:
         super().__init__(Function(module), Tile(1, block.worlds, {}, ""))
@@ -45,12 +46,12 @@ class Thread(Printer):
         self.held: dict[Node, str] = {}
         """The scalars that the current loop keeps in registers, and the variable of each."""
 
-    def locate(self) -> None:
-        """Finds this thread's team, its world, and its lane of scratch memory."""
+    def locate(self, first: str) -> None:
+        """Finds this thread's team, its lane of scratch memory, and its world in the tile that starts at `first`."""
         emit, pointer, worlds = self.function.emit, self.function.module.pointer, self.block.worlds
         lane = emit(f"zext i32 {emit(f'urem i32 %thread, {worlds}')} to i64")
         self.team = emit(f"udiv i32 %thread, {worlds}")
-        world = self.function.operate("min", "i64", 1, emit(f"add i64 %first, {lane}"), "%last")
+        world = self.function.operate(Op.MIN, "i64", 1, emit(f"add i64 {first}, {lane}"), "%last")
         scratch = {size: emit(f"getelementptr [{size} x i8], {pointer} %scratch, i64 {lane}") for size in (4, 8)}
         self.tile = Tile(1, worlds, scratch, world)
 
@@ -127,10 +128,10 @@ def _plain_scalars(nodes: Sequence[Node]) -> list[Node]:
         source.home
         for node in nodes
         for place, (read, _, _) in enumerate(node.args)
-        if read.op == "view" or (place == 0 and node.op in ("load", "put"))
+        if read.op is Op.VIEW or (place == 0 and node.op in (Op.LOAD, Op.PUT))
         for source in read.sources()
     }
-    written = dict.fromkeys(node.home for node in nodes if node.is_stored and node.op != "output")
+    written = dict.fromkeys(node.home for node in nodes if node.is_stored and node.op is not Op.OUTPUT)
     return [home for home in written if home.size == 1 and home not in computed]
 
 

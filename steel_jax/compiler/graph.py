@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from steel_jax.compiler.opcodes import COMMUTATIVE, EXTERNAL, Op
+
 Shape = tuple[int, ...]
 Operand = tuple["Node", int, Shape]
 """(node, offset, strides): at index `i` of its user's domain, the node's element `offset + i @ strides`."""
@@ -19,34 +21,31 @@ DTYPES: dict[str, Any] = {"i1": np.bool_, "i32": np.int32, "i64": np.int64, "f32
 ELEMENT_BITS = 32
 """An element's id is its node's index, shifted by this, plus its place in the node."""
 ELEMENT_MASK = (1 << ELEMENT_BITS) - 1
-EXTERNAL = frozenset({"const", "input"})
-"""Nodes that are read where they are, and take no scratch memory."""
 
-FOLDS: dict[str, Callable[..., Any]] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "neg": np.negative,
-    "abs": np.abs,
-    "max": np.maximum,
-    "min": np.minimum,
-    "sqrt": np.sqrt,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "not": np.invert,
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-    "select": np.where,
-    "rem": np.fmod,
-    "div": lambda a, b: a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b,
-    "convert": lambda x: x,
+FOLDS: dict[Op, Callable[..., Any]] = {
+    Op.ADD: np.add,
+    Op.SUB: np.subtract,
+    Op.MUL: np.multiply,
+    Op.NEG: np.negative,
+    Op.ABS: np.abs,
+    Op.MAX: np.maximum,
+    Op.MIN: np.minimum,
+    Op.SQRT: np.sqrt,
+    Op.AND: np.bitwise_and,
+    Op.OR: np.bitwise_or,
+    Op.XOR: np.bitwise_xor,
+    Op.NOT: np.invert,
+    Op.EQ: np.equal,
+    Op.NE: np.not_equal,
+    Op.LT: np.less,
+    Op.LE: np.less_equal,
+    Op.GT: np.greater,
+    Op.GE: np.greater_equal,
+    Op.SELECT: np.where,
+    Op.REM: np.fmod,
+    Op.DIV: lambda a, b: a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b,
+    Op.CONVERT: lambda x: x,
 }
-_COMMUTATIVE = frozenset({"add", "mul", "max", "min", "and", "or", "xor", "eq", "ne"})
 _LARGEST_FOLD = 1 << 14
 """Elements. Beyond it, a table of results would cost more to read than to compute."""
 _NO_FLOORS: Mapping[int, Any] = {}
@@ -76,24 +75,7 @@ class Block:
 
 
 class Node:
-    """One operation at every index of `domain`. Its results are `shape` elements.
-
-    | `op` | `args` | `data` |
-    |---|---|---|
-    | elementwise, `copy` | operands | |
-    | `const`, `input`, `output` | the value of an output | the array; the buffer's number |
-    | `view` | | ids of other nodes' elements, and those nodes |
-    | `padded` | the row at which loops may start, a mask | |
-    | `reduce` | the term | the operation, and the axes that it removes |
-    | `load` | a table's first row, an offset from it | |
-    | `put` | the same, a value, whether to write it | how it combines with what is there |
-    | `own` | the value | memory of its own, which a `put` or loop overwrites |
-    | `blank` | | an `own` whose first value does not matter |
-    | `alias` | the value | an `own` or `carry` that needs no copy |
-    | `while`, `cond` | predicates | blocks, one for each predicate |
-    | `var`, `result` | a result's loop or branch | the `own` and `carry` nodes that write it |
-    | `carry` | the value | the node whose memory it writes |
-    """
+    """One operation at every index of `domain`. Its results are `shape` elements. `Op` explains `args` and `data`."""
 
     __slots__ = (
         *("args", "block", "data", "domain", "dtype", "index", "op", "origin", "scalar", "shape", "size"),
@@ -103,7 +85,7 @@ class Node:
     )
 
     def __init__(
-        self, index: int, op: str, dtype: str, domain: Shape, args: Sequence[Operand], block: Block, data: Any
+        self, index: int, op: Op, dtype: str, domain: Shape, args: Sequence[Operand], block: Block, data: Any
     ) -> None:
         self.index, self.op, self.dtype, self.args, self.block, self.data = index, op, dtype, args, block, data
         self.domain = self.shape = domain
@@ -143,7 +125,7 @@ class Node:
 
     def sources(self) -> Sequence["Node"]:
         """The nodes that an operand on this one reads."""
-        return self.data[1] if self.op == "view" else (self,)
+        return self.data[1] if self.op is Op.VIEW else (self,)
 
 
 @functools.cache
@@ -181,7 +163,7 @@ class Graph:
         self._known: dict[Any, Node] = {}
 
     def add(
-        self, op: str, dtype: str, domain: Shape, args: Sequence[Operand], block: Block | None = None, data: Any = None
+        self, op: Op, dtype: str, domain: Shape, args: Sequence[Operand], block: Block | None = None, data: Any = None
     ) -> Node:
         """A new node, even if there is an equal one."""
         node = Node(len(self.nodes), op, dtype, domain, args, block or self.placement(op, args), data)
@@ -189,18 +171,18 @@ class Graph:
         self.nodes.append(node)
         return node
 
-    def placement(self, op: str, args: Sequence[Operand]) -> Block:
+    def placement(self, op: Op, args: Sequence[Operand]) -> Block:
         """The outermost block that a new node can be hoisted to."""
         block = self.root
         for node, _, _ in args:
             if node.block.depth > block.depth:
                 block = node.block
-        floor = self.block.table_floor if op == "copy" else self.block.floor
+        floor = self.block.table_floor if op is Op.COPY else self.block.floor
         return floor if floor and 0 < block.depth < floor.depth else block
 
-    def shared(self, op: str, dtype: str, domain: Shape, args: Sequence[Operand], data: Any = None) -> Node:
+    def shared(self, op: Op, dtype: str, domain: Shape, args: Sequence[Operand], data: Any = None) -> Node:
         """Hash-consing: an equal node that the current block can see, or else a new one."""
-        key = (op, dtype, domain, data, self.stretch if op == "load" and not domain else None, *args)
+        key = (op, dtype, domain, data, self.stretch if op is Op.LOAD and not domain else None, *args)
         node = self._known.get(key)
         if node is None or not node.block.is_open:
             node = self._known[key] = self.add(op, dtype, domain, args, None, data)
@@ -211,14 +193,14 @@ class Graph:
         key = (dtype, values.tobytes())
         node = self._known.get(key)
         if node is None:
-            node = self._known[key] = self.add("const", dtype, (values.size,), (), self.root, values.ravel())
+            node = self._known[key] = self.add(Op.CONST, dtype, (values.size,), (), self.root, values.ravel())
             node.scalar = values.item() if values.size == 1 else None
         return node
 
     def anything(self, dtype: str) -> Node:
         """The constant that stands for an undefined value; see `unset`."""
         if dtype not in self.unset:
-            self.unset[dtype] = node = self.add("const", dtype, (1,), (), self.root, np.zeros(1, DTYPES[dtype]))
+            self.unset[dtype] = node = self.add(Op.CONST, dtype, (1,), (), self.root, np.zeros(1, DTYPES[dtype]))
             node.scalar = node.data.item()
         return self.unset[dtype]
 
@@ -234,17 +216,17 @@ class Graph:
 
     def view(self, ids: np.ndarray, dtype: str) -> Operand:
         """An operand that reads any elements, through a table of their addresses."""
-        key = ("view", ids.tobytes())
+        key = (Op.VIEW, ids.tobytes())
         node = self._known.get(key)
         if node is None or not node.block.is_open:
             flat = ids.ravel()
             sources = [self.nodes[index] for index in np.unique(flat >> ELEMENT_BITS).tolist()]
-            if all(source.op == "const" for source in sources):
+            if all(source.op is Op.CONST for source in sources):
                 return self.constant(self.values(ids, dtype), dtype)
             if len(sources) > 1:
                 flat, sources = self._in_scratch(flat.copy(), sources)
             block = max((source.block for source in sources), key=lambda block: block.depth)
-            node = self._known[key] = self.add("view", dtype, (ids.size,), (), block, (flat, sources))
+            node = self._known[key] = self.add(Op.VIEW, dtype, (ids.size,), (), block, (flat, sources))
         return _spanning(node, ids.shape)
 
     def _in_scratch(self, ids: np.ndarray, sources: list[Node]) -> tuple[np.ndarray, list[Node]]:
@@ -254,34 +236,34 @@ class Graph:
                 here = ids >> ELEMENT_BITS == source.index
                 wanted, order = np.unique(ids[here], return_inverse=True)
                 if source.size == 1:
-                    copy = self.shared("copy", source.dtype, (), [(source, 0, ())])
+                    copy = self.shared(Op.COPY, source.dtype, (), [(source, 0, ())])
                 else:
-                    copy = self.shared("copy", source.dtype, wanted.shape, [self.view(wanted, source.dtype)])
+                    copy = self.shared(Op.COPY, source.dtype, wanted.shape, [self.view(wanted, source.dtype)])
                 ids[here], sources[place] = (copy.index << ELEMENT_BITS) + order, copy
         return ids, sources
 
     def values(self, ids: np.ndarray, dtype: str) -> Any:
         """The values of these elements if all are constant, else None."""
-        if self.nodes[ids.item(0) >> ELEMENT_BITS].op != "const":
+        if self.nodes[ids.item(0) >> ELEMENT_BITS].op is not Op.CONST:
             return None
         owners, values = ids >> ELEMENT_BITS, np.empty(ids.shape, DTYPES[dtype])
         for index in np.unique(owners).tolist():
-            if self.nodes[index].op != "const":
+            if self.nodes[index].op is not Op.CONST:
                 return None
             here = owners == index
             values[here] = self.nodes[index].data[np.asarray(ids[here]) & ELEMENT_MASK]
         return values
 
-    def apply(self, op: str, dtype: str, domain: Shape, args: Sequence[Operand]) -> Operand:
+    def apply(self, op: Op, dtype: str, domain: Shape, args: Sequence[Operand]) -> Operand:
         """An elementwise operation. It is computed once along axes on which no operand moves."""
         for node, _, _ in args:
-            if node.op == "const":
+            if node.op is Op.CONST:
                 if found := self._folded(op, dtype, domain, args):
                     return found
                 break
-        if op == "select" and args[1] == args[2]:
+        if op is Op.SELECT and args[1] == args[2]:
             return args[1]
-        if op in _COMMUTATIVE and args[0][0].index > args[1][0].index:
+        if op in COMMUTATIVE and args[0][0].index > args[1][0].index:
             args = args[::-1]
         if domain and 0 in args[0][2]:
             moves = [any(strides[axis] for _, _, strides in args) for axis in range(len(domain))]
@@ -291,28 +273,28 @@ class Graph:
                 return _spanning(node, tuple(size if m else 1 for size, m in zip(domain, moves)))
         return self.shared(op, dtype, domain, args), 0, dense(domain)
 
-    def _folded(self, op: str, dtype: str, domain: Shape, args: Sequence[Operand]) -> Operand | None:
+    def _folded(self, op: Op, dtype: str, domain: Shape, args: Sequence[Operand]) -> Operand | None:
         """Constant folding and algebraic identities, or None where neither applies.
 
         Only what is exact, but for the sign of a zero sum. In particular, `0 * x` stays: `x` may be NaN.
         """
-        if op == "select" and args[0][0].scalar is not None:
+        if op is Op.SELECT and args[0][0].scalar is not None:
             return args[1] if args[0][0].scalar else args[2]
-        if op in ("add", "mul", "and", "or"):
+        if op in (Op.ADD, Op.MUL, Op.AND, Op.OR):
             for one, other in (args, args[::-1]):
                 value = one[0].scalar
-                if value == (0 if op in ("add", "or") else 1) and (op != "and" or dtype == "i1"):
+                if value == (0 if op in (Op.ADD, Op.OR) else 1) and (op is not Op.AND or dtype == "i1"):
                     return other
-                if value == (1 if op == "or" else 0) and (dtype == "i1" or (op != "or" and dtype[0] == "i")):
+                if value == (1 if op is Op.OR else 0) and (dtype == "i1" or (op is not Op.OR and dtype[0] == "i")):
                     return self.table(one[0].data, dtype), *one[1:]  # never `unset`
-        elif (op == "sub" and args[1][0].scalar == 0) or (op == "div" and args[1][0].scalar == 1):
+        elif (op is Op.SUB and args[1][0].scalar == 0) or (op is Op.DIV and args[1][0].scalar == 1):
             return args[0]
-        if op not in FOLDS or any(node.op != "const" for node, _, _ in args):
+        if op not in FOLDS or any(node.op is not Op.CONST for node, _, _ in args):
             return None
         values = [elements(node.data, offset, strides, domain) for node, offset, strides in args]
         if math.prod(np.broadcast_shapes(*(x.shape for x in values))) > max(_LARGEST_FOLD, *(x.size for x in values)):
             return None
-        if op == "convert" and values[0].dtype.kind == "f" and dtype[0] == "i":
+        if op is Op.CONVERT and values[0].dtype.kind == "f" and dtype[0] == "i":
             return None  # NumPy does not saturate
         with np.errstate(all="ignore"):
             return self.constant(FOLDS[op](*values), dtype)

@@ -1,63 +1,27 @@
 """Which way a kernel runs on each platform: as our own code, divided among the devices, or as plain JAX."""
 
 import functools
-import sys
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.extend.core import jaxpr_as_fun
 from jax.interpreters import mlir
 from jax.sharding import AbstractMesh, AxisType, PartitionSpec
 
-from steel_jax.compiler import gpu, toolchain
-from steel_jax.compiler.build import Kind, Target
+from steel_jax.compiler import selftest, toolchain
+from steel_jax.compiler.backend import Backend
+from steel_jax.compiler.build import Kind
+from steel_jax.compiler.kernel import Kernel
 from steel_jax.compiler.launch import Pairs, launch, world_count
 
-if TYPE_CHECKING:
-    from steel_jax.compiler.kernel import Kernel
 
-NO_MESH = AbstractMesh((), ())
-ASSUMED_CAPABILITY, ASSUMED_MULTIPROCESSORS = 9, 132
-"""Those of an H100. With no GPU here, the program is being compiled for one elsewhere."""
-
-
-class Backend(NamedTuple):
-    """Where our own code runs. Elsewhere a kernel is plain JAX."""
-
-    cpu: bool = True
-    gpu: Literal[False, True, "interpret"] = False
-    width: int | None = None
-    """Worlds per vector on a CPU. By default, as many as suit its registers."""
-
-    def kind(self, platform: str) -> Kind | None:
-        """The kind of code to generate on one of JAX's platforms, or None for plain JAX."""
-        if platform == "cpu" and sys.platform != "win32":
-            return "interpreter" if self.gpu == "interpret" else "cpu" if self.cpu else None
-        if platform not in ("cuda", "gpu") or not self.gpu:
-            return None
-        if self.gpu == "interpret":
-            raise ValueError('gpu_kernels="interpret" is for a CPU; set JAX_PLATFORMS=cpu, or gpu_kernels=True')
-        capability = float(getattr(jax.local_devices()[0], "compute_capability", ASSUMED_CAPABILITY))
-        return "gpu" if capability >= gpu.OLDEST else None
-
-
-PLAIN = Backend(cpu=False)
-
-
-def target_of(kernel: "Kernel", batched: Sequence[bool], kind: Kind, worlds: int) -> Target:
-    """What to compile for, to run a batch of `worlds` on one device."""
-    if kind == "gpu":
-        multiprocessors = getattr(jax.local_devices()[0], "core_count", ASSUMED_MULTIPROCESSORS)
-        return Target(kind, gpu.MACHINE, *gpu.block_for(worlds, multiprocessors))
-    if kind == "interpreter":  # as one multiprocessor, so that small batches meet every size of block
-        return Target(kind, toolchain.host(), *gpu.block_for(worlds, 1))
-    size = max((np.dtype(x.dtype).itemsize for x in kernel.outputs), default=4)
-    width = kernel.backend.width or toolchain.host().vector_bytes // max(size, 4)
-    return Target(kind, toolchain.host(), width if any(batched) else 1)
+def trusted_kind(backend: Backend, platform: str) -> Kind | None:
+    """The kind of our own code that runs on one of JAX's platforms, or None for plain JAX."""
+    kind = backend.kind(platform)
+    return kind if kind and selftest.passes(kind) else None
 
 
 def over_worlds(function: Callable[..., Any], args: Sequence[Array], batched: Sequence[bool]) -> list[Array]:
@@ -87,12 +51,12 @@ def _spread(run: Callable[..., list[Array]], batched: Sequence[bool], devices: i
 
 
 def lower(
-    platform: str, context: mlir.LoweringRuleContext, *args: Any, kernel: "Kernel", batched: Any, replaced: Pairs
+    platform: str, context: mlir.LoweringRuleContext, *args: Any, kernel: Kernel, batched: Any, replaced: Pairs
 ) -> Any:
     """The primitive's lowering rule: a call of our own code, or the kernel's jaxpr for XLA to compile."""
     module, axes = context.module_context, context.module_context.axis_context
     # An exported program must run where this process's code is not loaded.
-    kind = None if module.lowering_parameters.for_export else kernel.backend.kind(platform)
+    kind = None if module.lowering_parameters.for_export else trusted_kind(kernel.backend, platform)
     if kind is None:
 
         def function(*values: Array) -> list[Array]:
@@ -104,8 +68,7 @@ def lower(
         sharing = min(axes.mesh.size if hasattr(axes, "mesh") else devices, jax.local_device_count())
 
         def run(values: Sequence[Array]) -> list[Array]:
-            target = target_of(kernel, batched, kind, world_count(values, batched))
-            return launch(kernel, values, batched, replaced, target, toolchain.cores() // sharing)
+            return launch(kernel, values, batched, replaced, kind, toolchain.cores() // sharing)
 
         function = functools.partial(_spread, run, batched, devices)
 

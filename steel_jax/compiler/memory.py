@@ -12,6 +12,7 @@ import numpy as np
 from steel_jax.compiler.assembly import Function, literal, suffix, type_of
 from steel_jax.compiler.graph import ELEMENT_BITS, ELEMENT_MASK, Node, Operand, Shape
 from steel_jax.compiler.handler import ALIGNMENT
+from steel_jax.compiler.opcodes import Op
 from steel_jax.compiler.scratch import SLOT_BYTES, item_bytes
 
 GATHER_WIDTH = 8
@@ -89,14 +90,14 @@ class Memory:
         return self.function.emit(f"getelementptr i8, {self.pointer} {pointer}, i64 {offset}") if offset else pointer
 
     def _start(self, node: Node) -> Address:
-        if node.op not in ("const", "input", "output"):
+        if node.op not in (Op.CONST, Op.INPUT, Op.OUTPUT):
             size, lanes, home = item_bytes(node.dtype), self.tile.lanes, node.home
             return Address(self.tile.scratch[size], home.slot * SLOT_BYTES * lanes, size * lanes * home.spacing, True)
-        size = 1 if node.dtype == "i1" and node.op != "const" else item_bytes(node.dtype)
-        if node.op == "const":
+        size = 1 if node.dtype == "i1" and node.op is not Op.CONST else item_bytes(node.dtype)
+        if node.op is Op.CONST:
             return Address(self.function.module.table(node.data), 0, size, False)
         address, width = Address(f"%buffer{node.data}", node.slot * size, size, False), self.tile.abreast
-        if node.op == "input" and not node.is_varying:
+        if node.op is Op.INPUT and not node.is_varying:
             return address
         start = self._once(
             f"mul {type_of('i64', width)} {self.tile.worlds}, {literal(node.pitch * size, 'i64', width)}"
@@ -108,7 +109,7 @@ class Memory:
     def address(self, operand: Operand) -> Address:
         """Of the element that `operand` reads at these indices."""
         node, offset, strides = operand
-        if node.op != "view":
+        if node.op is not Op.VIEW:
             pointer, first, unit, is_vector, lanes = self._start(node)
             return Address(self._at_row(pointer, unit, strides), first + offset * unit, unit, is_vector, lanes)
         start, table = self._viewed(node)
@@ -194,7 +195,7 @@ class Memory:
                 value = function.emit(f"insertelement {kind} {value}, {scalar} {one}, i64 {lane}")
         if dtype != "i1" or (stored == "i32" and function.is_mask(dtype, width)):
             return value
-        return function.operate("lt" if stored == "i32" else "ne", stored, width, value, "zeroinitializer")
+        return function.operate(Op.LT if stored == "i32" else Op.NE, stored, width, value, "zeroinitializer")
 
     def store(self, address: Address, dtype: str, value: str) -> None:
         """Writes a value that is as wide as the tile's vectors, by a vector store or a scatter."""

@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from steel_jax.compiler.assembly import Function
+from steel_jax.compiler.assembly import Function, type_of
 from steel_jax.compiler.graph import Node, Operand, Shape, Start
 from steel_jax.compiler.memory import Address, Memory, Tile
+from steel_jax.compiler.opcodes import Op
 from steel_jax.compiler.rules import identity_of
 from steel_jax.compiler.schedule import Control, Nest, Statement, nests
 from steel_jax.compiler.skipping import Floor
@@ -27,7 +28,7 @@ def buffers_of(statements: Sequence[Statement]) -> list[int]:
     """The numbers of the caller's buffers that the statements use."""
     nodes = [node for nest in nests(statements) for node in nest.nodes]
     read = (operand[0].sources()[0] for node in nodes for operand in node.args)
-    return sorted({node.data for node in (*nodes, *read) if node.op in ("input", "output")})
+    return sorted({node.data for node in (*nodes, *read) if node.op in (Op.INPUT, Op.OUTPUT)})
 
 
 def varies(operand: Operand) -> bool:
@@ -113,7 +114,7 @@ class Printer:
 
     def compute(self, nest: Nest, spans: Sequence[Span]) -> None:
         """Prints a nest's loops over `spans`. Its reductions accumulate in registers."""
-        sums = [node for node in nest.nodes if node.op == "reduce"]
+        sums = [node for node in nest.nodes if node.op is Op.REDUCE]
         kept = [axis for axis in range(len(nest.domain)) if axis not in nest.reduced]
         starts = [(node.dtype, self.width_of(node), identity_of(node.data[0], node.dtype)) for node in sums]
         carried = [
@@ -207,7 +208,7 @@ class Turn:
         assert floor.axis is not None
         if floor not in self._raised_rows:
             indices, row = list(self.memory.indices), self.function.emit(f"zext i32 {self.read(floor.row, 1)} to i64")
-            indices[floor.axis] = self.function.operate("max", "i64", 1, indices[floor.axis], row)
+            indices[floor.axis] = self.function.operate(Op.MAX, "i64", 1, indices[floor.axis], row)
             self._raised_rows[floor] = self.printer.memory(indices)
         return self._raised_rows[floor]
 
@@ -215,7 +216,7 @@ class Turn:
         if (floor, count) not in self._raised_counts:
             least = self.function.emit(f"mul i32 {self.read(floor.row, 1)}, {floor.pitch}")
             least = self.function.splat(least, "i32", width)
-            self._raised_counts[floor, count] = self.function.operate("max", "i32", width, count, least)
+            self._raised_counts[floor, count] = self.function.operate(Op.MAX, "i32", width, count, least)
         return self._raised_counts[floor, count]
 
     def _argument(self, node: Node, place: int, width: int) -> str:
@@ -254,38 +255,40 @@ class Turn:
     def _put(self, node: Node) -> None:
         address, width, dtype = self._indexed(node), self.printer.tile.width, node.dtype
         value, is_written = self._argument(node, 2, width), node.args[3]
-        if node.data != "set" or not is_written[0].scalar:
+        if node.data or not is_written[0].scalar:
             old = self.load(node.args[0], address, width)
-            if node.data != "set":
+            if node.data:
                 value = self.function.operate(node.data, dtype, width, old, value)
             if not is_written[0].scalar:
-                value = self.function.operate("select", dtype, width, self._argument(node, 3, width), value, old)
+                value = self.function.operate(Op.SELECT, dtype, width, self._argument(node, 3, width), value, old)
         self.write(node, address, value)
 
     def compute(self, node: Node) -> None:
         """Emits the node's operation, and stores the result if it is needed outside the nest."""
         op, function, width = node.op, self.function, self.printer.width_of(node)
-        if op == "put":
+        if op is Op.PUT:
             return self._put(node)
-        if op == "output":
+        if op is Op.OUTPUT:
             value = self.read(node.args[0], self.printer.tile.width)
             return self.write(node, self.memory.address(node.whole()), value)
-        if op == "load":
+        if op is Op.LOAD:
             value = self.load(node.args[0], self._indexed(node), width)
-        elif op == "tile_min":
+        elif op is Op.TILE_MIN:
             value = self.printer.tile_min(self, node)
         else:
             args = [self._argument(node, place, width) for place in range(len(node.args))]
             dtype = node.args[-1][0].dtype
-            if op == "reduce":
-                combine = "fma" if len(args) == 2 else node.data[0]
+            if op is Op.REDUCE:
+                combine = Op.FMA if len(args) == 2 else node.data[0]
                 self.values[node] = function.operate(combine, dtype, width, *args, self.values[node])
                 return None
-            if op == "fma" and node.data is not None:
-                args[node.data] = function.operate("neg", dtype, width, args[node.data])
-            if op in ("copy", "own", "carry", "padded"):
+            if op is Op.FMA and node.data is not None:
+                args[node.data] = function.operate(Op.NEG, dtype, width, args[node.data])
+            if op in (Op.COPY, Op.OWN, Op.CARRY, Op.PADDED):
                 value = args[-1]
-            elif op == "convert":
+            elif op is Op.BITCAST:
+                value = function.emit(f"bitcast {type_of(dtype, width)} {args[0]} to {type_of(node.dtype, width)}")
+            elif op is Op.CONVERT:
                 value = function.convert(args[0], dtype, node.dtype, width)
             else:
                 value = function.operate(op, dtype, width, *args)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from steel_jax.compiler.graph import Node, Operand
+from steel_jax.compiler.opcodes import Op
 
 MOST_SHARERS = 8
 """Up to this many nodes that load the same value go together, as the rows of a matrix-vector product do."""
@@ -23,11 +24,11 @@ def in_register_order(group: list[Node]) -> list[Node]:
         height[node] = 1 + height[mine[-1]] if mine else 0
         for need in mine:
             users[need].append(node)
-        for operand in node.args if node.op in ("mul", "fma") else ():
-            if operand[0].scalar is None and (operand[0] not in users or operand[0].op == "load"):
+        for operand in node.args if node.op in (Op.MUL, Op.FMA) else ():
+            if operand[0].scalar is None and (operand[0] not in users or operand[0].op is Op.LOAD):
                 readers[operand].append(node)
     # Reading a row of a table is no reason to wait: it happens when its first user goes.
-    missing = {node: sum(need.op != "load" or node.op == "load" for need in mine) for node, mine in needs.items()}
+    missing = {node: sum(need.op is not Op.LOAD or node.op is Op.LOAD for need in mine) for node, mine in needs.items()}
     unread = {node: len(mine) for node, mine in users.items()}
     done: dict[Node, None] = {}
     pending = sorted((node for node in group if not users[node]), key=lambda node: -node.index)
@@ -45,7 +46,7 @@ def in_register_order(group: list[Node]) -> list[Node]:
             if unread[need] == 1:
                 pending.extend(user for user in users[need] if is_ready(user))
         for user in users[node]:
-            if node.op == "load" and user.op != "load":
+            if node.op is Op.LOAD and user.op is not Op.LOAD:
                 continue
             missing[user] -= 1
             if is_ready(user) and (not users[user] or any(unread[n] == 1 and n in done for n in needs[user])):
@@ -56,7 +57,7 @@ def in_register_order(group: list[Node]) -> list[Node]:
         if node in done:
             pending.pop()
         elif not is_ready(node):
-            pending += [need for need in needs[node] if need.op != "load" or missing[need] or node.op == "load"]
+            pending += [need for need in needs[node] if need.op is not Op.LOAD or missing[need] or node.op is Op.LOAD]
         else:
             place(pending.pop())
             shared = [readers[x] for x in node.args if 1 < len(readers.get(x, ())) <= MOST_SHARERS]

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from steel_jax.compiler.kernel import Adjoint, all_finite, call_kernel, kept, merged
-from steel_jax.compiler.lowering import Backend
+from steel_jax.compiler.backend import Backend
+from steel_jax.compiler.call import Adjoint, call_kernel
+from steel_jax.compiler.kernel import all_finite, kept, merged
 from steel_jax.compiler.tile_min import tile_any, tile_min
 from steel_jax.math.indexing import choose
 
@@ -28,7 +29,6 @@ def repeat(
     *,
     enter: Callable[[Ends], Any] = lambda carry: carry,
     leave: Callable[[Any], Ends] = lambda carry: carry,
-    identity: str | None = None,
 ) -> Ends:
     """Apply `body(fixed, carry)` while `unfinished(carry)`, for at most `most` turns.
 
@@ -64,26 +64,28 @@ def repeat(
         fixed, start = args
         leaves, structure = jax.tree.flatten(fixed)
         moving = wanted[: len(leaves)]
-        if not lazy:
-            bars = jax.vjp(lambda *args: record(args, False)[0], *args)[1](seed)
-            return jax.tree.map(lambda bar: jnp.where(turns >= 0, bar, 0), bars)
-        needed = -tile_min(-turns.astype(jnp.int32))
-        first, back_to_start = jax.vjp(enter, start)
-        (last_bar,) = jax.vjp(leave, first)[1](seed)
 
-        def undo(i: Array, bars: tuple[list[Array], Carry]) -> tuple[list[Array], Carry]:
-            before = lax.fori_loop(jnp.int32(0), needed - 1 - i, lambda _, carry: turn(fixed, carry), first)
-            _, back = jax.vjp(
-                lambda varied, carry: turn(jax.tree.unflatten(structure, merged(leaves, moving, varied)), carry),
-                kept(leaves, moving),
-                before,
-            )
-            fixed_bar, carry_bar = back(bars[1])
-            return jax.tree.map(jnp.add, bars[0], fixed_bar), carry_bar
+        def with_varied(varied: list[Array]) -> Any:
+            return jax.tree.unflatten(structure, merged(leaves, moving, varied))
 
         zeros = [jnp.zeros_like(leaf) for leaf in leaves]
-        fixed_bar, first_bar = lax.fori_loop(jnp.int32(0), needed, undo, (kept(zeros, moving), last_bar))
-        bars = jax.tree.unflatten(structure, merged(zeros, moving, fixed_bar)), *back_to_start(first_bar)
+        if lazy:
+            needed = -tile_min(-turns.astype(jnp.int32))
+            first, back_to_start = jax.vjp(enter, start)
+            (last_bar,) = jax.vjp(leave, first)[1](seed)
+
+            def undo(i: Array, bars: tuple[list[Array], Carry]) -> tuple[list[Array], Carry]:
+                before = lax.fori_loop(jnp.int32(0), needed - 1 - i, lambda _, carry: turn(fixed, carry), first)
+                _, back = jax.vjp(lambda varied, carry: turn(with_varied(varied), carry), kept(leaves, moving), before)
+                fixed_bar, carry_bar = back(bars[1])
+                return jax.tree.map(jnp.add, bars[0], fixed_bar), carry_bar
+
+            fixed_bar, first_bar = lax.fori_loop(jnp.int32(0), needed, undo, (kept(zeros, moving), last_bar))
+            (start_bar,) = back_to_start(first_bar)
+        else:
+            _, back = jax.vjp(lambda x, y: record((with_varied(x), y), False)[0], kept(leaves, moving), start)
+            fixed_bar, start_bar = back(seed)
+        bars = jax.tree.unflatten(structure, merged(zeros, moving, fixed_bar)), start_bar
         return jax.tree.map(lambda bar: jnp.where(turns >= 0, bar, 0), bars)
 
     return call_kernel(
@@ -93,5 +95,4 @@ def repeat(
         backend,
         adjoint=Adjoint(record, pull, no_turns),
         carries=True,
-        identity=identity,
     )

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from steel_jax.compiler.assembly import Function, type_of
 from steel_jax.compiler.graph import Node, Operand, Shape, Start, dense
 from steel_jax.compiler.memory import Address, Memory, Tile
+from steel_jax.compiler.opcodes import Op
 from steel_jax.compiler.printer import Body, Printer, Span, Turn
 from steel_jax.compiler.schedule import Nest, is_serial
 
@@ -22,7 +23,7 @@ class LonePrinter(Printer):
 
     def first_row(self, start: Start, count: int) -> str:
         """Early enough for a whole vector. All nests must agree, since a row that was skipped holds anything."""
-        return self.function.operate("min", "i64", 1, super().first_row(start, count), str(max(count - LANES, 0)))
+        return self.function.operate(Op.MIN, "i64", 1, super().first_row(start, count), str(max(count - LANES, 0)))
 
     def compute(self, nest: Nest, spans: Sequence[Span]) -> None:
         """Chooses the cheapest axis for the lanes. With none, or with serial rows, the code is scalar."""
@@ -36,13 +37,13 @@ class LonePrinter(Printer):
 def _cost(nest: Nest, axis: int | None) -> float:
     """Instructions for each row, with the lanes along `axis` or with none."""
     inner = set(nest.nodes)
-    moved = {x for node in nest.nodes for x in node.args[node.op == "load" :] if x[0] not in inner}
+    moved = {x for node in nest.nodes for x in node.args[node.op is Op.LOAD :] if x[0] not in inner}
     moved = {x for x in moved if x[0].scalar is None}
-    moved |= {(node, 0, dense(node.domain)) for node in nest.nodes if node.is_stored and node.op != "reduce"}
+    moved |= {(node, 0, dense(node.domain)) for node in nest.nodes if node.is_stored and node.op is not Op.REDUCE}
     if axis is None:
         return nest.length + len(moved)
-    scattered = sum(strides[axis] > (node.op != "view") or strides[axis] < 0 for node, _, strides in moved)
-    scattered += sum(node.op == "load" for node in nest.nodes)
+    scattered = sum(strides[axis] > (node.op is not Op.VIEW) or strides[axis] < 0 for node, _, strides in moved)
+    scattered += sum(node.op is Op.LOAD for node in nest.nodes)
     size = nest.domain[axis]
     return (nest.length + len(moved) + (SCATTERED - 1) * scattered) * -(-size // LANES) / size
 
@@ -74,7 +75,7 @@ class _RowPrinter(Printer):
         def vectors(outer: list[str], _: list[str]) -> list[str]:
             def vector(index: str, _: list[str]) -> list[str]:
                 # The last may overlap the one before.
-                self._row = self.function.operate("min", "i64", 1, index, str(end - LANES))
+                self._row = self.function.operate(Op.MIN, "i64", 1, index, str(end - LANES))
                 return self.loops(spans[self._place + 1 :], body, [], [*outer, self._row])
 
             return self.function.loop(end, vector, start=first, step=LANES)
@@ -90,7 +91,7 @@ class _RowMemory(Memory):
     def address(self, operand: Operand) -> Address:
         node, offset, strides = operand
         stride = strides[self._axis] if strides else 0
-        if stride and node.op == "view":
+        if stride and node.op is Op.VIEW:
             start, table = self._viewed(node)
             return start._replace(is_vector=False, lanes=("i32", self._entries(table, offset, strides)))
         address = super().address(operand)

@@ -11,8 +11,10 @@ from jax import lax
 
 from steel_jax.compiler import control, windows
 from steel_jax.compiler.elementary import EXPANSIONS
-from steel_jax.compiler.flatten import Flat, Operation
+from steel_jax.compiler.flatten import Flat
 from steel_jax.compiler.graph import DTYPES, Graph
+from steel_jax.compiler.opcodes import Op
+from steel_jax.compiler.operations import Operation
 from steel_jax.compiler.tensors import Builder, Tensor, dtype_name
 from steel_jax.compiler.updates import ADD_TO_SLICE
 
@@ -25,22 +27,22 @@ LARGEST_COPIED = 1 << 14
 
 def graph_of(jaxpr: Any, batched: Sequence[bool]) -> Graph:
     """The graph of a one-world jaxpr. Its buffers are numbered with the inputs first."""
-    builder, flat = Builder(), Flat(jaxpr)
+    builder, flat = Builder(), Flat.of(jaxpr)
     graph, args = builder.graph, []
     for number, (value, mapped) in enumerate(zip(flat.inputs, batched, strict=True)):
         dtype, domain = dtype_name(value.dtype), (math.prod(value.shape),)
         block = graph.root if any(batched) and not mapped else graph.tile
-        node = graph.add("input", dtype, domain, (), block, number)
+        node = graph.add(Op.INPUT, dtype, domain, (), block, number)
         node.is_varying = mapped
         if mapped and 0 < node.size <= LARGEST_COPIED:
-            node = graph.add("copy", dtype, domain, [node.whole()])
+            node = graph.add(Op.COPY, dtype, domain, [node.whole()])
         args.append(Tensor.of_node(graph, node, value.shape))
     for number, x in enumerate(evaluate(builder, flat, args), len(args)):
         if x.dtype == "i1":
             raise NotImplementedError("a kernel's results are numbers: convert a boolean one to float")
         if x.size:
             column = x.rearranged(x.ids.ravel()).columns((0,))
-            graph.outputs.append(graph.add("output", x.dtype, (x.size,), column, graph.tile, number))
+            graph.outputs.append(graph.add(Op.OUTPUT, x.dtype, (x.size,), column, graph.tile, number))
     return graph
 
 
@@ -57,7 +59,7 @@ def evaluate(builder: Builder, flat: Flat, args: Sequence[Tensor]) -> list[Tenso
         if operation.name not in RULES:
             raise NotImplementedError(
                 f"steel_jax's compiler has no rule for the JAX primitive {operation.name!r}; "
-                "Options(cpu_kernels=False) runs a step as plain JAX, where every primitive and effect works"
+                "Options(cpu_kernels=False, gpu_kernels=False) runs a step as plain JAX, which has them all"
             )
         outputs, builder.graph.origin = operation.outputs, outer + operation.origin
         if len(outputs) == 1 and 0 in outputs[0].shape and operation.name not in ("cond", "scan", "while"):
@@ -86,58 +88,61 @@ def _dtype(operation: Operation) -> str:
 
 @rule(*"abs add and ceil eq floor ge gt le lt max min mul ne neg not or sqrt sub tile_min xor".split())
 def _elementwise(builder: Builder, operation: Operation, *args: Tensor) -> Tensor:
-    return builder.map(operation.name, _dtype(operation), *args)
+    return builder.map(Op(operation.name), _dtype(operation), *args)
 
 
 @rule("add_any")
 def _add_cotangents(builder: Builder, operation: Operation, x: Tensor, y: Tensor) -> Tensor:
     """The cotangent of a slice is mostly zeros. So only the box in which both have entries is added."""
     if (x.axes is not None and y.axes is not None) or not x.shape:
-        return builder.map("add", x.dtype, x, y)
+        return builder.map(Op.ADD, x.dtype, x, y)
     in_x, in_y = ~x.zeros(), ~y.zeros()
     ids, both = np.where(in_y, y.ids, x.ids), np.nonzero(in_x & in_y)
     if len(both[0]):
         box = tuple(slice(places.min(), places.max() + 1) for places in both)
         if ids[box].shape == ids.shape:
-            return builder.map("add", x.dtype, x, y)
-        ids[box] = builder.map("add", x.dtype, x.rearranged(x.ids[box]), y.rearranged(y.ids[box])).ids
+            return builder.map(Op.ADD, x.dtype, x, y)
+        ids[box] = builder.map(Op.ADD, x.dtype, x.rearranged(x.ids[box]), y.rearranged(y.ids[box])).ids
     return x.rearranged(ids)
 
 
 @rule("padded")
 def _padded(builder: Builder, operation: Operation, start: Tensor, mask: Tensor) -> Tensor:
-    return mask if mask.known() is not None else builder.map("padded", "i1", start, mask)
+    return mask if mask.known() is not None else builder.map(Op.PADDED, "i1", start, mask)
 
 
 @rule("div", "rem")
 def _divide(builder: Builder, operation: Operation, x: Tensor, y: Tensor) -> Tensor:
-    name, dtype = operation.name, x.dtype
+    op, dtype = Op(operation.name), x.dtype
     if dtype[0] == "f":
-        if name == "rem":
-            raise NotImplementedError("steel_jax's compiler has the JAX primitive 'rem' for integers only")
-        return builder.map(name, dtype, x, y)
+        return builder.map(op, dtype, x, y) if op is Op.DIV else _expand(builder, operation, x, y)
     # The processor traps on a divisor of 0, and can on -1. These are XLA's results for them.
     zero, minus_one = builder.constant(0, dtype), builder.constant(-1, dtype)
-    by_zero, by_minus_one = (builder.map("eq", "i1", y, divisor) for divisor in (zero, minus_one))
-    safe = builder.map("select", dtype, builder.map("or", "i1", by_zero, by_minus_one), builder.constant(1, dtype), y)
-    result = builder.map(name, dtype, x, safe)
-    if name == "div":
-        result = builder.map("select", dtype, by_minus_one, builder.map("neg", dtype, x), result)
-    return builder.map("select", dtype, by_zero, minus_one if name == "div" else x, result)
+    by_zero, by_minus_one = (builder.map(Op.EQ, "i1", y, divisor) for divisor in (zero, minus_one))
+    safe = builder.map(Op.SELECT, dtype, builder.map(Op.OR, "i1", by_zero, by_minus_one), builder.constant(1, dtype), y)
+    result = builder.map(op, dtype, x, safe)
+    if op is Op.DIV:
+        result = builder.map(Op.SELECT, dtype, by_minus_one, builder.map(Op.NEG, dtype, x), result)
+    return builder.map(Op.SELECT, dtype, by_zero, minus_one if op is Op.DIV else x, result)
 
 
-@functools.lru_cache(256)
-def _expanded(name: str, types: tuple[Any, ...], params: tuple[Any, ...]) -> Flat:
-    function = functools.partial(EXPANSIONS[name], **dict(params))
-    return Flat(jax.make_jaxpr(function)(*(jax.ShapeDtypeStruct(*kind) for kind in types)))
-
-
-@rule(*EXPANSIONS)
+@rule(*(name for name in EXPANSIONS if name not in RULES))
 def _expand(builder: Builder, operation: Operation, *args: Tensor) -> Any:
     if operation.params.get("rounding_method") == lax.RoundingMethod.TO_NEAREST_EVEN:
-        return builder.map("roundeven", _dtype(operation), *args)
-    types = tuple((x.shape, DTYPES[x.dtype]) for x in args)
-    return evaluate(builder, _expanded(operation.name, types, tuple(operation.params.items())), args)
+        return builder.map(Op.ROUNDEVEN, _dtype(operation), *args)
+    types = [jax.ShapeDtypeStruct(x.shape, DTYPES[x.dtype]) for x in args]
+    key = operation.name, *types, *operation.params.items()
+    if key not in builder.expansions:
+        function = functools.partial(EXPANSIONS[operation.name], **operation.params)
+        builder.expansions[key] = Flat(jax.make_jaxpr(function)(*types))
+    return evaluate(builder, builder.expansions[key], args)
+
+
+@rule("bitcast_convert_type")
+def _bitcast(builder: Builder, operation: Operation, x: Tensor) -> Tensor:
+    if _dtype(operation)[1:] != x.dtype[1:]:
+        raise NotImplementedError("steel_jax's compiler casts bits only between types of one size")
+    return builder.map(Op.BITCAST, _dtype(operation), x)
 
 
 @rule("convert_element_type")
@@ -146,29 +151,29 @@ def _convert(builder: Builder, operation: Operation, x: Tensor) -> Tensor:
     if dtype == x.dtype:
         return x
     if dtype == "i1":
-        return builder.map("ne", dtype, x, builder.constant(0, x.dtype))
-    return builder.map("convert", dtype, x)
+        return builder.map(Op.NE, dtype, x, builder.constant(0, x.dtype))
+    return builder.map(Op.CONVERT, dtype, x)
 
 
 @rule("select_n")
 def _select(builder: Builder, operation: Operation, which: Tensor, result: Tensor, *cases: Tensor) -> Tensor:
     for number, case in enumerate(cases, 1):
-        taken = which if which.dtype == "i1" else builder.map("ge", "i1", which, builder.constant(number, which.dtype))
-        result = builder.map("select", case.dtype, taken, case, result)
+        taken = which if which.dtype == "i1" else builder.map(Op.GE, "i1", which, builder.constant(number, which.dtype))
+        result = builder.map(Op.SELECT, case.dtype, taken, case, result)
     return result.broadcast(operation.outputs[0].shape)
 
 
-def identity_of(op: str, dtype: str) -> Any:
+def identity_of(op: Op, dtype: str) -> Any:
     """The value that the reduction `op` starts from."""
-    if op in ("add", "or", "and") or dtype == "i1":
-        return op in ("and", "min")
+    if op in (Op.ADD, Op.OR, Op.AND) or dtype == "i1":
+        return op in (Op.AND, Op.MIN)
     limits = (-np.inf, np.inf) if dtype[0] == "f" else (np.iinfo(DTYPES[dtype]).min, np.iinfo(DTYPES[dtype]).max)
-    return limits[op == "min"]
+    return limits[op is Op.MIN]
 
 
 @rule("reduce_sum", "reduce_min", "reduce_max", "reduce_and", "reduce_or")
 def _reduce(builder: Builder, operation: Operation, x: Tensor) -> Tensor:
-    op = operation.name.removeprefix("reduce_").replace("sum", "add")
+    op = Op(operation.name.removeprefix("reduce_").replace("sum", "add"))
     if not x.size:
         return builder.constant(identity_of(op, x.dtype), x.dtype).broadcast(operation.outputs[0].shape)
     return builder.reduce(op, x, tuple(operation.params["axes"]))
@@ -190,7 +195,7 @@ def _dot(builder: Builder, operation: Operation, x: Tensor, y: Tensor) -> Tensor
     builder.reduced = removed = tuple(range(len(shape), len(factors[0].shape)))
     if not (x.size and y.size):
         return builder.constant(0, _dtype(operation)).broadcast(shape)
-    plus, times = ("or", "and") if _dtype(operation) == "i1" else ("add", "mul")
+    plus, times = (Op.OR, Op.AND) if _dtype(operation) == "i1" else (Op.ADD, Op.MUL)
     return builder.reduce(plus, builder.map(times, _dtype(operation), *factors), removed)
 
 
@@ -271,7 +276,7 @@ def _dynamic_update(builder: Builder, operation: Operation, table: Tensor, value
     if not values.size:
         return table
     window = windows.slice_window(table, values.shape, list(starts))
-    how = "add" if operation.name == ADD_TO_SLICE else "set"
+    how = Op.ADD if operation.name == ADD_TO_SLICE else None
     return windows.write(builder, table, window, values, how, _inside(builder, operation, window))
 
 
@@ -282,7 +287,7 @@ def _gather(builder: Builder, operation: Operation, table: Tensor, index: Tensor
     if operation.params["mode"] != lax.GatherScatterMode.FILL_OR_DROP:
         return found
     return builder.map(
-        "select", table.dtype, windows.is_inside(builder, window), found, builder.constant(filler, table.dtype)
+        Op.SELECT, table.dtype, windows.is_inside(builder, window), found, builder.constant(filler, table.dtype)
     )
 
 
@@ -291,7 +296,7 @@ def _scatter(builder: Builder, operation: Operation, table: Tensor, index: Tenso
     if not values.size:
         return table
     window = windows.indexed_window(table, values.shape, index, operation.params["dimension_numbers"])
-    how = operation.name.partition("-")[2] or "set"
+    how = None if operation.name == "scatter" else Op(operation.name.removeprefix("scatter-"))
     return windows.write(builder, table, window, values, how, _inside(builder, operation, window))
 
 

@@ -7,14 +7,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from steel_jax.compiler.dataflow import CONTROL, IN_MEMORY, UNSCHEDULED, analyse, is_transfer, lifted
+from steel_jax.compiler.dataflow import analyse, is_transfer, lifted
 from steel_jax.compiler.graph import Block, Graph, Node, Operand, Shape, Start
+from steel_jax.compiler.opcodes import CONTROL, IN_MEMORY, NO_CODE, UNSCHEDULED, Op
 from steel_jax.compiler.registers import in_register_order
 from steel_jax.compiler.skipping import mark_skips
 
 LONGEST_NEST = 1500
 """Nodes. LLVM's time grows faster than the length of straight code."""
-_NO_CODE = frozenset({"alias", "blank", "result"})
 
 
 @dataclasses.dataclass(eq=False)
@@ -74,7 +74,7 @@ def nests(statements: Sequence[Statement]) -> Iterator[Nest]:
 
 def is_serial(node: Node) -> bool:
     """Whether the rows of `node` cannot be given to different threads."""
-    return node.op == "put" or (node.op == "reduce" and not node.shape)
+    return node.op is Op.PUT or (node.op is Op.REDUCE and not node.shape)
 
 
 def schedule(graph: Graph, *, threaded: bool, by_rows: bool = False) -> Program:
@@ -97,18 +97,18 @@ def schedule(graph: Graph, *, threaded: bool, by_rows: bool = False) -> Program:
         for group in _groups(members[block], functools.partial(_kind, threaded, by_rows)):
             first = group[0]
             if first.op in CONTROL:
-                found.append(Control(first.op == "while", first.args, list(map(statements, first.data))))
+                found.append(Control(first.op is Op.WHILE, first.args, list(map(statements, first.data))))
                 continue
-            ordered = [node for node in in_register_order(group) if node.op not in _NO_CODE]
+            ordered = [node for node in in_register_order(group) if node.op not in NO_CODE]
             for start in range(0, len(ordered), LONGEST_NEST):
                 nodes = ordered[start : start + LONGEST_NEST]
-                reduced = next((node.data[1] for node in nodes if node.op == "reduce"), ())
+                reduced = next((node.data[1] for node in nodes if node.op is Op.REDUCE), ())
                 found.append(Nest(first.domain, reduced, nodes, first.start))
                 for node in nodes:
                     node.nest = found[-1]
         return found
 
-    buffers = sorted({node.data for node in live if node.op in ("input", "output")})
+    buffers = sorted({node.data for node in live if node.op in (Op.INPUT, Op.OUTPUT)})
     program = Program(statements(graph.root), statements(graph.tile), buffers, [node.data for node in spent])
     for node in live:
         node.is_stored |= node.op in IN_MEMORY or any(user.nest is not node.nest for user in node.users)
@@ -117,8 +117,8 @@ def schedule(graph: Graph, *, threaded: bool, by_rows: bool = False) -> Program:
 
 def _read_first(graph: Graph, live: list[Node]) -> list[Node]:
     """Makes each output wait for the readers of the tile's inputs of its size, and returns those inputs."""
-    inputs = [node for node in live if node.op == "input" and node.block is graph.tile]
-    spent = [node for node in inputs if all(user.op != "output" for user in node.users)]
+    inputs = [node for node in live if node.op is Op.INPUT and node.block is graph.tile]
+    spent = [node for node in inputs if all(user.op is not Op.OUTPUT for user in node.users)]
     for output in graph.outputs:
         readers = {lifted(user, graph.tile): None for node in spent if node.size == output.size for user in node.users}
         output.needs += [(reader, False) for reader in readers if reader]
@@ -127,11 +127,11 @@ def _read_first(graph: Graph, live: list[Node]) -> list[Node]:
 
 def _kind(threaded: bool, by_rows: bool, node: Node) -> Any:
     """Only nodes of one kind share a nest."""
-    if node.op in CONTROL or (threaded and node.op == "tile_min"):
+    if node.op in CONTROL or (threaded and node.op is Op.TILE_MIN):
         return node
     if by_rows and node.domain:
         # Vectors overlap, so a row may be computed twice. It must not have been overwritten by then.
-        return node.domain, node.start, is_serial(node), node.op == "carry"
+        return node.domain, node.start, is_serial(node), node.op is Op.CARRY
     return node.domain, node.start, (bool(node.domain) and is_serial(node)) if threaded else is_transfer(node)
 
 
@@ -155,10 +155,10 @@ def _groups(nodes: list[Node], kind: Callable[[Node], Any]) -> list[list[Node]]:
         if first in placed:
             continue
         pool, group, barred, later = ready[kind(first)], [], set[Node](), []
-        reduced = first.data[1] if first.op == "reduce" else None
+        reduced = first.data[1] if first.op is Op.REDUCE else None
         while pool:
             node = pool.pop()
-            if node in barred or (node.op == "reduce" and (reduced := reduced or node.data[1]) != node.data[1]):
+            if node in barred or (node.op is Op.REDUCE and (reduced := reduced or node.data[1]) != node.data[1]):
                 later.append(node)
                 continue
             group.append(node)

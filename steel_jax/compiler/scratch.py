@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from steel_jax.compiler.graph import EXTERNAL, Node, Operand
+from steel_jax.compiler.graph import Node, Operand
+from steel_jax.compiler.opcodes import EXTERNAL, Op
 from steel_jax.compiler.schedule import Nest, Program, Statement, nests
 
 SLOT_BYTES = 4
@@ -48,13 +49,13 @@ def allocate(program: Program, *, interleaves: bool = False) -> int:
 
 def _tables(program: Program, lives: dict[Node, list[int]]) -> list[list[Node]]:
     """Columns that a nest indexes together, or that live equally long. Side by side, a row takes few pages."""
-    indexing = [node for nest in nests(program.tile) for node in nest.nodes if node.op in ("load", "put")]
+    indexing = [node for nest in nests(program.tile) for node in nest.nodes if node.op in (Op.LOAD, Op.PUT)]
     # An index into a view goes equally far in all of its sources.
-    taken = {source.home for node in indexing if node.args[0][0].op == "view" for source in node.args[0][0].sources()}
+    taken = {source.home for node in indexing if node.args[0][0].op is Op.VIEW for source in node.args[0][0].sources()}
     tables: dict[Any, list[Node]] = defaultdict(list)
     for node in indexing:
         home, count = node.args[0][0].home, node.args[1][0]
-        if not node.domain and home.op not in {"view", *EXTERNAL} and home not in taken:
+        if not node.domain and home.op not in {Op.VIEW, *EXTERNAL} and home not in taken:
             taken.add(home)
             tables[count, home.size, item_bytes(home.dtype)].append(home)
     for home, life in lives.items():

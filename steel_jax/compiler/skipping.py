@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from steel_jax.compiler.graph import DTYPES, ELEMENT_BITS, ELEMENT_MASK, FOLDS, Node, Operand, Start, dense, elements
+from steel_jax.compiler.opcodes import Op
 from steel_jax.compiler.unread_rows import skip_unread_rows
 
-_OPAQUE = frozenset({"alias", "blank", "carry", "cond", "output", "own", "result", "var", "view", "while"})
+_OPAQUE = frozenset({Op.ALIAS, Op.BLANK, Op.CARRY, Op.COND, Op.OUTPUT, Op.OWN, Op.RESULT, Op.VAR, Op.VIEW, Op.WHILE})
 _DIFFERS = object()
 """In place of a value in the padding: it is not the same in all rows. None: it is the same, but not known."""
 
@@ -43,7 +44,7 @@ def mark_skips(live: list[Node], *, by_rows: bool) -> None:
     """
     paddings: dict[Node, Padding] = {}
     for node in live:
-        if node.op == "padded" and node.domain:
+        if node.op is Op.PADDED and node.domain:
             paddings[node] = Padding(Start((*node.args[0][:2], ()), 0), False)
         elif node.op not in _OPAQUE:
             indices = {paddings[s].start.row: None for x in node.args for s in x[0].sources() if s in paddings}
@@ -58,10 +59,10 @@ def mark_skips(live: list[Node], *, by_rows: bool) -> None:
             if not skipped or (user.start and _follows(user, operand, user.start, paddings)):
                 continue
             row = paddings[skipped[0]].start.row
-            if user.op == "load" and place == 0:
+            if user.op is Op.LOAD and place == 0:
                 floor = _floor_of_load(user, row, paddings)
             else:
-                axes = () if by_rows or user.op in ("output", "tile_min") else range(len(user.domain))
+                axes = () if by_rows or user.op in (Op.OUTPUT, Op.TILE_MIN) else range(len(user.domain))
                 floor = next((Floor(row, a) for a in axes if _follows(user, operand, Start(row, a), paddings)), None)
             if floor:
                 floored.append((user, place, floor, skipped))
@@ -78,27 +79,27 @@ def _floor_of_load(load: Node, row: Operand, paddings: dict[Node, Padding]) -> F
     pitch, *others = {math.prod(source.shape[1:]) for source in table.sources()}
     if others or any(source not in paddings or paddings[source].start != (row, 0) for source in table.sources()):
         return None
-    ids = table.data[0] & ELEMENT_MASK if table.op == "view" else np.arange(table.size)
-    is_by_rows = pitch == 1 or (count[0].op == "mul" and any(x[0].scalar == pitch for x in count[0].args))
+    ids = table.data[0] & ELEMENT_MASK if table.op is Op.VIEW else np.arange(table.size)
+    is_by_rows = pitch == 1 or (count[0].op is Op.MUL and any(x[0].scalar == pitch for x in count[0].args))
     return Floor(row, None, pitch) if is_by_rows and elements(ids, offset, strides, load.domain).max() < pitch else None
 
 
 def _is_one_constant(node: Node) -> bool:
     """Whether it is the copy through which a view reads a constant, such as the zeros of a sparse array."""
-    return node.op == "copy" and not node.domain and node.args[0][0].scalar is not None
+    return node.op is Op.COPY and not node.domain and node.args[0][0].scalar is not None
 
 
 def _follows(user: Node, operand: Operand, start: Start, paddings: dict[Node, Padding]) -> bool:
     """Whether row `i` of `user`, along the axis of `start`, reads only row `i` of nodes with that padding."""
     node, offset, strides = operand
     count, axis = user.domain[start.axis], start.axis
-    pitches = {source.index: 0 for source in node.sources() if node.op == "view" and _is_one_constant(source)}
+    pitches = {source.index: 0 for source in node.sources() if node.op is Op.VIEW and _is_one_constant(source)}
     for source in (source for source in node.sources() if source.index not in pitches):
         padding = paddings.get(source)
         if not padding or padding.start.row != start.row or source.shape[padding.start.axis] != count:
             return False
         pitches[source.index] = dense(source.shape)[padding.start.axis]
-    if node.op == "view":
+    if node.op is Op.VIEW:
         ids = np.moveaxis(elements(node.data[0], offset, strides, user.domain), axis, -1)
         owners = ids[..., :1] >> ELEMENT_BITS
         pitch = np.vectorize(pitches.get)(owners)
@@ -113,7 +114,7 @@ def _follows(user: Node, operand: Operand, start: Start, paddings: dict[Node, Pa
 def _can_skip(node: Node, start: Start, paddings: dict[Node, Padding]) -> bool:
     """Whether `node` may begin at `start`. If its result then has padding, that is noted."""
     axis, follows = start.axis, [_follows(node, x, start, paddings) for x in node.args]
-    if not any(follows) or (node.op in ("load", "put") and node.args[0][2][axis]):
+    if not any(follows) or (node.op in (Op.LOAD, Op.PUT) and node.args[0][2][axis]):
         return False
 
     def in_padding(operand: Operand, is_padded: bool) -> Any:
@@ -125,12 +126,12 @@ def _can_skip(node: Node, start: Start, paddings: dict[Node, Padding]) -> bool:
         return first if all(other == first for other in others) else None
 
     values = list(map(in_padding, node.args, follows))
-    if node.op == "put" or (node.op == "reduce" and axis in node.data[1]):
-        how, terms = (node.data, values[2:3]) if node.op == "put" else (node.data[0], values)
-        return any(map(_is_zero, terms)) if how == "add" else _are_same(values)
+    if node.op is Op.PUT or (node.op is Op.REDUCE and axis in node.data[1]):
+        how, terms = (node.data, values[2:3]) if node.op is Op.PUT else (node.data[0], values)
+        return any(map(_is_zero, terms)) if how == Op.ADD else _are_same(values)
     if (value := _value(node, values)) is _DIFFERS:
         return False
-    removed = sum(other < axis for other in node.data[1]) if node.op == "reduce" else 0
+    removed = sum(other < axis for other in node.data[1]) if node.op is Op.REDUCE else 0
     paddings[node] = Padding(Start(start.row, axis - removed), value)
     return True
 
@@ -146,18 +147,18 @@ def _are_same(values: list[Any]) -> bool:
 def _value(node: Node, values: list[Any]) -> Any:
     """What `node` is in the padding, from what its operands are."""
     op = node.op
-    if op == "select" and values[0] is not None and values[0] is not _DIFFERS:
+    if op is Op.SELECT and values[0] is not None and values[0] is not _DIFFERS:
         return values[1] if values[0] else values[2]
-    if op == "fma" and any(map(_is_zero, values[:2])):
+    if op is Op.FMA and any(map(_is_zero, values[:2])):
         return values[2] if values[2] is _DIFFERS or _is_zero(values[2]) else None
-    factors = values[:1] if op == "div" else values[:2]
-    if op in ("mul", "and", "div", "reduce", "copy", "convert") and any(map(_is_zero, factors)):
+    factors = values[:1] if op is Op.DIV else values[:2]
+    if op in (Op.MUL, Op.AND, Op.DIV, Op.REDUCE, Op.COPY, Op.CONVERT) and any(map(_is_zero, factors)):
         return 0
-    if op == "select" and all(map(_is_zero, values[1:])):
+    if op is Op.SELECT and all(map(_is_zero, values[1:])):
         return 0
     if not _are_same(values):
         return _DIFFERS
-    if op not in FOLDS or op == "convert" or any(value is None for value in values):
+    if op not in FOLDS or op is Op.CONVERT or any(value is None for value in values):
         return None
     with np.errstate(all="ignore"):
         return FOLDS[op](*(np.asarray(value, DTYPES[x[0].dtype]) for value, x in zip(values, node.args))).item()

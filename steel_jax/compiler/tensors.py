@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from steel_jax.compiler.graph import DTYPES, ELEMENT_BITS, ELEMENT_MASK, Graph, Node, Operand, Shape, dense, elements
+from steel_jax.compiler.opcodes import Op
 
 MOST_COLUMNS = 56
 """Beyond this many columns, another axis becomes a loop."""
@@ -115,7 +116,7 @@ class Tensor:
                 for size, stride in zip(domain, strides):
                     ids = ids[..., None] + stride.reshape(-1, *(1,) * ids.ndim) * np.arange(size)
                 for place, (node, _, _) in enumerate(columns):
-                    if node.op == "view":
+                    if node.op is Op.VIEW:
                         ids[place] = node.data[0][ids[place] & ELEMENT_MASK]
             order = self._order(self.axes)
             self._ids = ids.reshape([self.shape[axis] for axis in order]).transpose(_inverse(order))
@@ -133,7 +134,7 @@ class Tensor:
         if axes not in self._columns:
             self._columns[axes] = columns = self.addresses(axes)
             for place, (node, offset, strides) in enumerate(columns):
-                if node.op == "const" and node.size > 1:
+                if node.op is Op.CONST and node.size > 1:
                     values = elements(node.data, offset, strides, self.domain(axes))
                     columns[place] = self.graph.constant(values, self.dtype)
         return self._columns[axes]
@@ -168,7 +169,7 @@ class Tensor:
             here = (corner,) * rank
             first = ids.item(here)
             node = self.graph.nodes[first >> ELEMENT_BITS]
-            if node.op != "const":
+            if node.op is not Op.CONST:
                 rows, sign = tuple(zip(node.shape, dense(node.shape))), 1 + 2 * corner
                 return tuple(
                     axis
@@ -216,6 +217,8 @@ class Builder:
         """Operations of up to this many entries get no loop."""
         self.reduced: Shape = ()
         """The axes of the current operation's result that a later reduction removes."""
+        self.expansions: dict[Any, Any] = {}
+        """The primitives that have been traced in terms of simpler ones."""
 
     def constant(self, values: Any, dtype: str) -> Tensor:
         """`Tensor.constant` in this graph."""
@@ -232,7 +235,7 @@ class Builder:
         natural = {axis for x in operands if len(x.shape) == len(shape) for axis in x.natural_axes()}
         return loop_axes(shape, tuple(sorted(natural)), self.reduced)
 
-    def map(self, op: str, dtype: str, *operands: Tensor) -> Tensor:
+    def map(self, op: Op, dtype: str, *operands: Tensor) -> Tensor:
         """An elementwise operation, with NumPy's broadcasting."""
         graph, shapes = self.graph, {x.shape for x in operands} - {()}
         shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
@@ -245,7 +248,7 @@ class Builder:
         ]
         return Tensor.of_columns(graph, dtype, shape, axes, [graph.apply(op, dtype, domain, a) for a in zip(*columns)])
 
-    def reduce(self, op: str, x: Tensor, removed: Shape) -> Tensor:
+    def reduce(self, op: Op, x: Tensor, removed: Shape) -> Tensor:
         """Axes that are columns are combined first, and those that are loops by an accumulator."""
         graph, self.reduced = self.graph, removed
         axes = self.axes_for(x.shape, [x]) if x.axes is None else x.axes
@@ -271,11 +274,11 @@ class Builder:
         if looped := tuple(place for place, axis in enumerate(axes) if axis in removed):
             rows = tuple(shape[axis] for axis in kept_axes)
             results = [
-                graph.shared("reduce", x.dtype, domain, [r], (op, looped)).resized(rows).whole() for r in results
+                graph.shared(Op.REDUCE, x.dtype, domain, [r], (op, looped)).resized(rows).whole() for r in results
             ]
         return Tensor.of_columns(graph, x.dtype, shape, kept_axes, results)
 
-    def copied(self, op: str, x: Tensor, axes: Shape, block: Any = None) -> Tensor:
+    def copied(self, op: Op, x: Tensor, axes: Shape, block: Any = None) -> Tensor:
         """`x` with a node of its own for each column."""
         graph, domain = self.graph, x.domain(axes)
         nodes = [

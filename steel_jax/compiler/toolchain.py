@@ -4,15 +4,15 @@ import concurrent.futures
 import ctypes
 import functools
 import os
-import threading
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
-_LINKING = threading.Lock()
-_LIBRARIES: list[Any] = []
+from steel_jax.compiler.fingerprint import Memo
+
+_LIBRARIES = Memo(list[Any]())
 """Linked code stays for the life of the process: XLA cannot be told to forget a handler."""
 
 
@@ -83,11 +83,11 @@ def translate(text: str, machine: Machine, *, assembly: bool = False) -> bytes:
         ffi.lib.LLVMPY_DisposeMemoryBuffer(code)
 
 
-def translate_all(modules: Iterable[Any], machine: Machine) -> list[bytes]:
+def translate_all(modules: Iterable[str], machine: Machine) -> list[bytes]:
     """Each module is compiled on a free core while the next ones are printed."""
     _initialise()
     with concurrent.futures.ThreadPoolExecutor(cores()) as pool:
-        return list(pool.map(lambda text: translate(text, machine), map(str, modules)))
+        return list(pool.map(lambda text: translate(text, machine), modules))
 
 
 @functools.cache
@@ -100,6 +100,6 @@ def link(objects: Sequence[bytes], symbol: str) -> int:
     builder = llvm.JITLibraryBuilder().add_current_process().export_symbol(symbol)
     for code in objects:
         builder.add_object_img(code)
-    with _LINKING:
-        _LIBRARIES.append(builder.link(_linker(), f"steel_jax_{len(_LIBRARIES)}"))
-        return _LIBRARIES[-1][symbol]
+    with _LIBRARIES as libraries:
+        libraries.append(builder.link(_linker(), f"steel_jax_{len(libraries)}"))
+        return libraries[-1][symbol]

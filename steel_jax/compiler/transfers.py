@@ -7,6 +7,7 @@ much as a small robot's contacts.
 from steel_jax.compiler.assembly import Function, type_of
 from steel_jax.compiler.dataflow import is_transfer
 from steel_jax.compiler.graph import Node
+from steel_jax.compiler.opcodes import Op
 from steel_jax.compiler.printer import Printer
 from steel_jax.compiler.schedule import Nest
 
@@ -25,10 +26,10 @@ class TransposingPrinter(Printer):
 
         def block(index: str, _: list[str]) -> list[str]:
             # The last block may overlap the one before.
-            first = function.operate("min", "i64", 1, index, str(size - SIDE))
+            first = function.operate(Op.MIN, "i64", 1, index, str(size - SIDE))
             rows = [function.emit(f"add i64 {first}, {i}") for i in range(SIDE)]
             for node in nest.nodes:
-                (self._write if node.op == "output" else self._read)(node, rows)
+                (self._write if node.op is Op.OUTPUT else self._read)(node, rows)
             return []
 
         function.loop(size, block, step=SIDE)

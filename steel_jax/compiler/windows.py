@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from steel_jax.compiler.graph import ELEMENT_BITS, EXTERNAL, Node, Operand, Shape, dense
+from steel_jax.compiler.graph import ELEMENT_BITS, Node, Operand, Shape, dense
+from steel_jax.compiler.opcodes import EXTERNAL, Op
 from steel_jax.compiler.tensors import Builder, Tensor, compressed, loop_axes
 
 
@@ -52,9 +53,9 @@ def is_inside(builder: Builder, window: Window) -> Tensor:
     """The mask of the entries whose starts need no clamping."""
     inside = builder.constant(True, "i1")
     for start, most in window.starts.values():
-        for op, bound in (("ge", 0), ("le", most)):
+        for op, bound in ((Op.GE, 0), (Op.LE, most)):
             inside = builder.map(
-                "and", "i1", inside, builder.map(op, "i1", start, builder.constant(bound, start.dtype))
+                Op.AND, "i1", inside, builder.map(op, "i1", start, builder.constant(bound, start.dtype))
             )
     return inside
 
@@ -92,11 +93,11 @@ def _strides(table: Tensor, window: Window) -> list[Any] | None:
 def _offset(builder: Builder, window: Window, strides: list[Any]) -> Tensor:
     offset = builder.constant(0, "i32")
     for (start, most), stride in zip(window.starts.values(), strides):
-        for op, bound in (("max", 0), ("min", most)):
+        for op, bound in ((Op.MAX, 0), (Op.MIN, most)):
             start = builder.map(op, start.dtype, start, builder.constant(bound, start.dtype))
         if start.dtype != "i32":
-            start = builder.map("convert", "i32", start)
-        offset = builder.map("add", "i32", offset, builder.map("mul", "i32", start, builder.constant(stride, "i32")))
+            start = builder.map(Op.CONVERT, "i32", start)
+        offset = builder.map(Op.ADD, "i32", offset, builder.map(Op.MUL, "i32", start, builder.constant(stride, "i32")))
     return offset
 
 
@@ -108,8 +109,8 @@ def read(builder: Builder, table: Tensor, window: Window) -> Tensor:
     indexed = tuple(window.starts)
     if (strides := _strides(table, window)) is None:
         axes = loop_axes(table.shape, required=tuple(sorted(indexed)))
-        pairs = zip(table.columns(axes), builder.copied("copy", table, axes).columns(axes))
-        kept = [old if old[0].op not in {"view", *EXTERNAL} and old[1:] == new[1:] else new for old, new in pairs]
+        pairs = zip(table.columns(axes), builder.copied(Op.COPY, table, axes).columns(axes))
+        kept = [old if old[0].op not in {Op.VIEW, *EXTERNAL} and old[1:] == new[1:] else new for old, new in pairs]
         table = Tensor.of_columns(graph, table.dtype, table.shape, axes, kept)
         strides = _strides(table, window)
         assert strides is not None
@@ -122,36 +123,36 @@ def read(builder: Builder, table: Tensor, window: Window) -> Tensor:
 
     def loaded(base: Operand, offset: Operand) -> Operand:
         node = base[0]
-        if node.op == "copy" and not any(node.args[0][2]):  # a column that repeats one element
+        if node.op is Op.COPY and not any(node.args[0][2]):  # a column that repeats one element
             return node.args[0][0], node.args[0][1], (0,) * len(domain)
-        return graph.apply("load", table.dtype, domain, (base, offset))
+        return graph.apply(Op.LOAD, table.dtype, domain, (base, offset))
 
     columns = list(map(loaded, corner.addresses(axes), offset.broadcast(window.shape).columns(axes)))
     return Tensor.of_columns(graph, table.dtype, window.shape, axes, columns)
 
 
-def write(builder: Builder, table: Tensor, window: Window, values: Tensor, how: str, inside: Tensor) -> Tensor:
-    """`table` with `values` combined into the window where `inside`. `how` is an operation, or "set"."""
+def write(builder: Builder, table: Tensor, window: Window, values: Tensor, how: Op | None, inside: Tensor) -> Tensor:
+    """`table` with `values` combined into the window where `inside`. `how` is None to replace."""
     graph, settled = builder.graph, _settled(window)
     if not settled.starts:
         places = np.broadcast_to(np.ravel_multi_index(settled.coordinates, table.shape), window.shape)
         is_unique = len(np.unique(places)) == places.size
-        if not is_unique and how != "set" and places.size <= builder.unrolled and np.all(inside.known()):
+        if not is_unique and how and places.size <= builder.unrolled and np.all(inside.known()):
             ids, terms = table.ids.flatten(), values.broadcast(window.shape).ids
             for place, value in zip(places.ravel().tolist(), terms.ravel()):
                 ids[place] = builder.map(how, table.dtype, table.rearranged(ids[place]), values.rearranged(value)).ids
             return table.rearranged(ids.reshape(table.shape))
         if is_unique:
             old = _corner(table, settled)
-            new = values if how == "set" else builder.map(how, table.dtype, old, values)
+            new = values if how is None else builder.map(how, table.dtype, old, values)
             ids = table.ids.flatten()
-            ids[places] = builder.map("select", table.dtype, inside, new, old).ids
+            ids[places] = builder.map(Op.SELECT, table.dtype, inside, new, old).ids
             return table.rearranged(ids.reshape(table.shape))
     window = window._replace(starts={axis: start for axis, start in window.starts.items() if start[1]})
     indexed = tuple(window.starts)
     table_axes = loop_axes(table.shape, required=tuple(sorted(indexed)))
     block = graph.block
-    owned = builder.copied("own", table, table_axes, block)
+    owned = builder.copied(Op.OWN, table, table_axes, block)
     offset = _offset(builder, window, [dense(owned.domain(table_axes))[table_axes.index(axis)] for axis in indexed])
     corner = _corner(owned, window)
     # One put writes one node.
@@ -160,6 +161,6 @@ def write(builder: Builder, table: Tensor, window: Window, values: Tensor, how: 
     latest: dict[Node, Node] = {node: node for node, _, _ in owned.columns(table_axes)}
     operands = [x.broadcast(window.shape).columns(axes) for x in (offset, values, inside)]
     for (node, at, strides), *rest in zip(corner.addresses(axes), *operands):
-        put = graph.add("put", table.dtype, corner.domain(axes), [(latest[node], at, strides), *rest], block, how)
+        put = graph.add(Op.PUT, table.dtype, corner.domain(axes), [(latest[node], at, strides), *rest], block, how)
         latest[node] = put.resized(node.shape)
     return Tensor.of_columns(graph, table.dtype, table.shape, table_axes, [node.whole() for node in latest.values()])

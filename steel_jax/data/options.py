@@ -3,9 +3,12 @@
 import math
 import numbers
 import sys
-from typing import Any, Literal, Self, get_args, get_origin
+from typing import Any, Literal, Self, TypeVar, get_args, get_origin
 
+from steel_jax.data.extensions import Extension
 from steel_jax.data.record import Record, static
+
+E = TypeVar("E", bound=Extension)
 
 _RANGES: dict[str, tuple[float, float, str]] = {
     "joint_limit_activation_gap": (0, math.inf, "a number from 0"),
@@ -104,8 +107,9 @@ class Options(Record, eq=True, kw_only=True):
         sleep_linear_threshold: The speed that all the island's bodies must stay below. Default 0.05 m/s.
         sleep_angular_threshold: The same for their angular speed. Default 0.15 rad/s.
         sleep_quiet_time: For how long they must. Default 0.5 s.
+        extensions: Your own force laws, families of rows and pairs of shapes; see `sj.extensions`. Default ().
         cpu_kernels: On a CPU, run a step as code from our own compiler. False runs plain JAX. Default True.
-        gpu_kernels: The same on NVIDIA GPUs. "interpret" runs the GPU's code on a CPU, for tests. Default False.
+        gpu_kernels: The same on NVIDIA GPUs. "interpret" runs the GPU's code on a CPU, for tests. Default True.
         switched_off: Not an option. Construction records here which float fields switch their feature off, since
             their values cannot be read under `jit`. See `uses`.
     """
@@ -164,8 +168,10 @@ class Options(Record, eq=True, kw_only=True):
     sleep_angular_threshold: float = 0.15
     sleep_quiet_time: float = 0.5
 
+    extensions: tuple[Extension, ...] = ()
+
     cpu_kernels: bool = static(default=True)
-    gpu_kernels: Literal[False, True, "interpret"] = static(default=False)
+    gpu_kernels: Literal[False, True, "interpret"] = static(default=True)
 
     switched_off: tuple[str, ...] | None = static(default=None, repr=False)
 
@@ -198,6 +204,10 @@ class Options(Record, eq=True, kw_only=True):
         """Whether the feature that the float field `name` sets is on. It works under `jit`."""
         return name not in (self.switched_off or ())
 
+    def extensions_of(self, kind: type[E]) -> list[E]:
+        """Those of the `extensions` that are of one kind."""
+        return [extension for extension in self.extensions if isinstance(extension, kind)]
+
     @property
     def velocity_limits_fused(self) -> bool:
         """Whether driven joints get their velocity limit as a clamp after each sweep."""
@@ -213,6 +223,8 @@ class Options(Record, eq=True, kw_only=True):
         judged = [name for name in _OFF if self.switched_off is None or isinstance(values[name], float)]
         off = [name for name in _OFF if (_is_off(name, values[name]) if name in judged else not self.uses(name))]
         object.__setattr__(self, "switched_off", tuple(off))
+        if isinstance(self.extensions, list):
+            object.__setattr__(self, "extensions", tuple(self.extensions))
         for name, kind in Options.__annotations__.items():
             value = getattr(self, name)
             if get_origin(kind) is Literal and value not in get_args(kind):

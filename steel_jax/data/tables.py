@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import json
+from collections.abc import Callable, Hashable
 from typing import Any, ClassVar, Self, TypeVar
 
 import jax
@@ -26,6 +27,22 @@ def narrowed(tables: T) -> T:
     return jax.tree.map(
         lambda x: x.astype(np.int32) if isinstance(x, np.ndarray) and x.dtype == np.int64 else x, tables
     )
+
+
+def derived(function: Callable[..., T]) -> Callable[..., T]:
+    """Keeps a function's result with its first argument, as `functools.cached_property` does.
+
+    Each kernel is traced on a copy of its tables, so it never sees a result of code that has changed since.
+    """
+
+    @functools.wraps(function)
+    def kept(tables: "Tables", *args: Hashable) -> T:
+        results = vars(tables).setdefault("_derived", {})
+        if (function, args) not in results:
+            results[function, args] = function(tables, *args)
+        return results[function, args]
+
+    return kept
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -55,6 +72,14 @@ class Tables:
         """A text that is equal for equal tables, in any process."""
         values = list(self.fields().values())
         return json.dumps(values, default=lambda array: (array.shape, hashlib.sha256(array.tobytes()).hexdigest()))
+
+    def compiled_content(self) -> tuple[Any, ...]:
+        """What a kernel's code depends on. The physics reads names only to word an error."""
+        return tuple(len(value) if isinstance(value, tuple) else value for value in self.fields().values())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy leaves behind what has been derived from the fields."""
+        return self.fields()
 
     def __hash__(self) -> int:
         return hash(self.content)

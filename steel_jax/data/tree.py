@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from steel_jax.data.tables import narrowed
+from steel_jax.data.tables import derived, narrowed
 from steel_jax.data.topology import JointType, Topology, Transmission
 
 WIDEST_BLOCK, BLOCK_COST = 4, 8
@@ -228,7 +228,7 @@ class Tree:
         self.dof_is_damped = ~self.dof_is_free & (topology.joint_closes_loop[joint] == 0)
 
 
-@functools.lru_cache(maxsize=64)
+@derived
 def tree_of(topology: Topology) -> Tree:
     """The topology's `Tree`, from a cache."""
     return Tree(topology)

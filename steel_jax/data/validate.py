@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from steel_jax.data.extensions import Extension
 from steel_jax.data.model import OPTIONAL_LEAVES, Model
 from steel_jax.data.options import Options
 from steel_jax.data.record import Record, field_shapes
@@ -118,6 +119,8 @@ def check_step(model: Model, state: State, control: Control, options: Options, c
     check_size(model.topology, collides=contacts is None)
     check_control(model, control)
     check_type("options", options, Options)
+    if not isinstance(options.extensions, tuple) or not all(isinstance(x, Extension) for x in options.extensions):
+        raise TypeError(f"extensions must be a list of ForceLaw, RowFamily and ShapePair, not {options.extensions!r}")
     if contacts is not None:
         check_type("contacts", contacts, Contacts)
         if not model.topology.shape_count:

@@ -6,7 +6,6 @@ angular momentum back through its base. Then all motion but its translation and 
 angular momentum is scaled to the right kinetic energy, which disturbs neither.
 """
 
-import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -14,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from steel_jax.data.model import Model
-from steel_jax.data.tables import narrowed
+from steel_jax.data.tables import derived, narrowed
 from steel_jax.data.topology import Topology
 from steel_jax.data.tree import tree_of
 from steel_jax.dynamics import kinematics
@@ -51,7 +50,7 @@ class Branches(NamedTuple):
     """[floating branch, 6]"""
 
 
-@functools.lru_cache(maxsize=64)
+@derived
 def _branches(topology: Topology) -> Branches:
     tree = tree_of(topology)
     spans = [tree.dofs[place : tree.place_end[place]] for place in np.flatnonzero(tree.place_parent == len(tree.dofs))]

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from steel_jax.compiler.lowering import Backend
+from steel_jax.compiler.backend import Backend
 from steel_jax.compiler.repeat import repeat
 from steel_jax.compiler.tile_min import tile_any
 from steel_jax.data.options import Options
@@ -108,10 +108,8 @@ def needs_passes(topology: Topology, options: Options) -> bool:
 
 def in_passes(inputs: Inputs, start: Progress, backend: Backend) -> Progress:
     """A step as one kernel that repeats `one_pass` until its time is used up."""
-    loop, identity = (one_pass, _unfinished, MOST_PASSES), inputs.model.topology.content
-    return repeat(
-        "step", *loop, inputs, start, backend, enter=start_passes, leave=lambda x: x.progress, identity=identity
-    )
+    loop = one_pass, _unfinished, MOST_PASSES
+    return repeat("step", *loop, inputs, start, backend, enter=start_passes, leave=lambda x: x.progress)
 
 
 def start_passes(progress: Progress) -> Passes:

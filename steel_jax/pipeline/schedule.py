@@ -14,7 +14,7 @@ from steel_jax.math.spatial import Motion
 from steel_jax.pipeline.smoothing import smoothed
 from steel_jax.rows import preelimination
 from steel_jax.rows.context import StepContext
-from steel_jax.rows.families import CONTACTS, FAMILIES, Family, assemble
+from steel_jax.rows.families import CONTACTS, Family, assemble
 from steel_jax.solve.convergence import converge
 from steel_jax.solve.nesterov import nesterov_pgs
 from steel_jax.solve.records import Rows
@@ -46,7 +46,7 @@ class Solved(NamedTuple):
 
 def expected_velocity(context: StepContext) -> Array:
     """[dof]: the predicted velocity, plus the implicit forces that are rows, each as if it acted alone."""
-    forces = assemble(context, tuple(family for family in FAMILIES if family.is_force))
+    forces = assemble(context, only_forces=True)
     if not forces:
         return context.predicted
     change = context.mass_factor.zero()

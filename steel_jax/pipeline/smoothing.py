@@ -5,7 +5,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from steel_jax.collision import candidates, selection
-from steel_jax.collision.pairs import grouped
+from steel_jax.collision.pairs import formulas, grouped
+from steel_jax.data.extensions import ShapePair
 from steel_jax.dynamics.kinematics import body_motion
 from steel_jax.dynamics.mass_factor import velocity_change
 from steel_jax.math.vectors import positive, safe_divide
@@ -27,12 +28,14 @@ def _slope(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple
 def _within_reach(context: StepContext, solved: ContactSet) -> ContactSet:
     """The contacts out to the smoothing distance. A search of their own leaves the solved ones as they are."""
     model, topology = context.model, context.model.topology
-    narrowed = context.options.swept_contacts or any(candidates.pair_budget(topology, x) for x in grouped(topology))
+    custom = context.options.extensions_of(ShapePair)
+    groups = grouped(topology, formulas(custom))
+    narrowed = context.options.swept_contacts or any(candidates.pair_budget(topology, x) for x in groups)
     if solved.points.identity is not None or not narrowed:
         return solved
     motion = body_motion(model, context.frames, context.predicted)
     distance = lax.stop_gradient(context.options.contact_smoothing)
-    found = candidates.collide(model, context.frames, motion, context.dt, distance)
+    found = candidates.collide(model, context.frames, motion, context.dt, distance, custom=custom)
     assert found is not None
     return prepare(
         context, selection.select(found, motion, context.dt, topology.contact_capacity), model.state().memory

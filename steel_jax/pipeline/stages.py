@@ -8,10 +8,11 @@ from jax import Array
 
 from steel_jax.collision import candidates, materials, selection
 from steel_jax.collision.selection import Selection
+from steel_jax.data.extensions import ShapePair
 from steel_jax.data.model import Model
 from steel_jax.data.options import Options
 from steel_jax.data.state import Contacts, Control, Memory, State, Status
-from steel_jax.dynamics import activation, integration, kinematics, loads, passive, prediction, projection
+from steel_jax.dynamics import activation, force_laws, integration, kinematics, loads, passive, prediction, projection
 from steel_jax.pipeline import schedule, sleeping, status
 from steel_jax.pipeline.schedule import Solved
 from steel_jax.rows import closures, contact_set, preelimination
@@ -68,8 +69,10 @@ def predict(inputs: Inputs, state: State, force_dt: Array) -> StepContext:
     with jax.named_scope("kinematics"):
         qd, frames = prescale(model, state.joint_qd, options), kinematics.frames(model, state.joint_q)
     with jax.named_scope("dynamics"):
+        control, damping = force_laws.applied(model, options, control, dt, state.joint_q, qd, frames)
         forces = loads.gather(model, frames, state.joint_q, qd, state.act, control, dt, options)
-        factor, predicted = prediction.predict(model, frames, qd, forces.effort, forces.body_f, force_dt)
+        effort = forces.effort._replace(resistance=forces.effort.resistance + damping)
+        factor, predicted = prediction.predict(model, frames, qd, effort, forces.body_f, force_dt)
         context = StepContext(model, options, state, control, dt, force_dt, qd, frames, factor, forces, predicted)
         return preelimination.eliminate(context._replace(closures=closures.closures(context)))
 
@@ -81,7 +84,9 @@ def collide(context: StepContext, given: Contacts | None) -> Selection | None:
         expected = schedule.expected_velocity(context) if options.swept_contacts else context.predicted
         motion = kinematics.body_motion(model, frames, expected)
         if given is None:
-            found = candidates.collide(model, frames, motion, dt, swept=options.swept_contacts)
+            found = candidates.collide(
+                model, frames, motion, dt, swept=options.swept_contacts, custom=options.extensions_of(ShapePair)
+            )
         else:
             found = candidates.given(model, frames, given)
         if found is None:

@@ -1,10 +1,9 @@
 """One step of one world. `whole_step` is its table of contents."""
 
-import jax
 from jax import Array
 
-from steel_jax.compiler.kernel import call_kernel
-from steel_jax.compiler.lowering import Backend
+from steel_jax.compiler.backend import Backend
+from steel_jax.compiler.call import call_kernel, jit_current
 from steel_jax.data import validate
 from steel_jax.data.model import Model
 from steel_jax.data.options import Options
@@ -71,7 +70,7 @@ def checked(
     return Inputs(model.posed(None), control, dt, pruned(model, options), contacts)  # type: ignore[arg-type]
 
 
-@jax.jit
+@jit_current
 def advance(inputs: Inputs, start: Progress) -> Progress:
     """A step as one kernel: `whole_step`, or passes from impact to impact if the model can have any."""
     inputs, start = validate.in_precision(inputs.model, start.state, (inputs, start))
@@ -79,9 +78,7 @@ def advance(inputs: Inputs, start: Progress) -> Progress:
     may_touch = inputs.contacts is not None or len(topology.shape_pairs) > 0
     if may_touch and impact.needs_passes(topology, inputs.options):
         return impact.in_passes(inputs, start, backend)
-    return call_kernel(
-        "step", _whole_step, (inputs, start), backend, drops_nonfinite=True, carries=True, identity=topology.content
-    )
+    return call_kernel("step", _whole_step, (inputs, start), backend, drops_nonfinite=True, carries=True)
 
 
 def _whole_step(args: tuple[Inputs, Progress]) -> Progress:

@@ -10,6 +10,7 @@ from steel_jax.rows import (
     closures,
     contacts,
     couplings,
+    custom,
     drives,
     forces,
     joint_friction,
@@ -55,6 +56,7 @@ FAMILIES = (
     Family(joint_friction.joint_friction),
     Family(joint_friction.passive_joint_friction),
     Family(joint_friction.tendon_friction),
+    Family(custom.custom_rows),
     CONTACTS,
     Family(velocity_limits.velocity_limits),
     Family(velocity_limits.fused_velocity_limits),
@@ -63,6 +65,7 @@ FAMILIES = (
 """In the order of Steel's sweep."""
 
 
-def assemble(context: StepContext, families: tuple[Family, ...] = FAMILIES) -> dict[Family, Rows]:
-    """The rows of each of `families` that this step has."""
+def assemble(context: StepContext, *, only_forces: bool = False) -> dict[Family, Rows]:
+    """The rows of each family that this step has."""
+    families = [family for family in FAMILIES if family.is_force or not only_forces]
     return {family: rows for family in families if (rows := family.rows(context)) is not None}

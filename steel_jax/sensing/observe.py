@@ -1,16 +1,15 @@
 """A step, with the forces and accelerations in it."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from steel_jax.compiler.kernel import call_kernel
+from steel_jax.compiler.call import call_kernel, jit_current
 from steel_jax.data import validate
 from steel_jax.data.model import Model
 from steel_jax.data.options import Options
 from steel_jax.data.record import Record
 from steel_jax.data.state import Contacts, Control, State
-from steel_jax.dynamics import integration, kinematics, medium
+from steel_jax.dynamics import force_laws, integration, kinematics, medium
 from steel_jax.dynamics.reaction import joint_wrenches
 from steel_jax.math.vectors import safe_divide
 from steel_jax.pipeline.stages import Inputs, Progress
@@ -60,7 +59,7 @@ def observe(
     return _observe(checked(model, state, control, dt, options, contacts), state)
 
 
-@jax.jit
+@jit_current
 def _observe(inputs: Inputs, state: State) -> tuple[State, Observation]:
     after, totals = advance(inputs, Progress(state, Totals.zero(inputs.model)))
     args = (
@@ -77,7 +76,6 @@ def _observe(inputs: Inputs, state: State) -> tuple[State, Observation]:
         validate.in_precision(inputs.model, state, args),
         backend_of(inputs.options),
         drops_nonfinite=True,
-        identity=inputs.model.topology.content,
     )
 
 
@@ -85,6 +83,7 @@ def _means(inputs: Inputs, q: Array, qd: Array, next_q: Array, next_qd: Array, t
     model, control, dt, options, _ = inputs
     model = model.posed(control.mocap_q)
     frames, start = kinematics.frames(model, q), prescale(model, qd, options)
+    control, _ = force_laws.applied(model, options, control, dt, q, start, frames)
     outside = medium.with_medium(model, frames, start, control.body_f) + (totals.contact + totals.closure) / dt
     # Body damping is an outside force, which the joints do not carry.
     undamped = safe_divide(next_qd - totals.projection, integration.damp(model, jnp.ones_like(qd), dt))

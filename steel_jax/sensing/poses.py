@@ -1,11 +1,10 @@
 """What can be read off a state."""
 
-import jax
 from jax import Array
 
 from steel_jax.collision.points import shape_bodies
-from steel_jax.compiler.kernel import call_kernel
-from steel_jax.compiler.lowering import Backend
+from steel_jax.compiler.backend import Backend
+from steel_jax.compiler.call import call_kernel, jit_current
 from steel_jax.data import validate
 from steel_jax.data.model import Model
 from steel_jax.data.record import Record
@@ -43,17 +42,10 @@ def forward_kinematics(model: Model, state: State) -> Bodies:
     return _kinematics(model.posed(state.mocap_q), state)
 
 
-@jax.jit
+@jit_current
 def _kinematics(model: Model, state: State) -> Bodies:
     arguments = validate.in_precision(model, state, (model, state.joint_q, state.joint_qd))
-    return call_kernel(
-        "kinematics",
-        lambda x: bodies_at(*x),
-        arguments,
-        Backend(),
-        drops_nonfinite=True,
-        identity=model.topology.content,
-    )
+    return call_kernel("kinematics", lambda x: bodies_at(*x), arguments, Backend(), drops_nonfinite=True)
 
 
 def bodies_at(model: Model, q: Array, qd: Array) -> Bodies:

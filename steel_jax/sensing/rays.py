@@ -11,9 +11,10 @@ from jax.typing import ArrayLike
 
 from steel_jax.collision.convex import Convex
 from steel_jax.collision.pieces import Pieces, as_convex, pieces_of, placed
+from steel_jax.compiler.backend import Backend
 from steel_jax.compiler.busy import updated_if
-from steel_jax.compiler.kernel import call_kernel
-from steel_jax.compiler.lowering import Backend, filled
+from steel_jax.compiler.call import call_kernel, jit_current
+from steel_jax.compiler.lowering import filled, trusted_kind
 from steel_jax.data import validate
 from steel_jax.data.model import Model
 from steel_jax.data.record import Record
@@ -80,15 +81,16 @@ def raycast(
     return _cast(model.posed(state.mocap_q), state, origins, directions, max_distance, tuple(sorted(set(shapes))))
 
 
-@functools.partial(jax.jit, static_argnums=5)
+@functools.partial(jit_current, static_argnums=[5])
 def _cast(
     model: Model, state: State, origins: Array, directions: Array, length: Array, shapes: tuple[int, ...]
 ) -> Hits:
     arguments = model, state.joint_q, *jnp.broadcast_arrays(origins, directions), length
     model, q, origins, directions, length = validate.in_precision(model, state, arguments)
     count, backend = origins.size // 3, Backend()
-    # Our own code takes one ray after another, so each does only its own work. XLA needs them side by side.
-    in_turn = backend.kind(jax.default_backend()) is not None
+    # A CPU's code takes one ray after another, so each does only its own work. XLA needs them side by side, and so
+    # do a GPU's threads.
+    in_turn = trusted_kind(backend, jax.default_backend()) == "cpu"
 
     def cast(origins: Array, directions: Array) -> Hits:
         return call_kernel(
@@ -96,7 +98,6 @@ def _cast(
             lambda x: _cast_all(*x, shapes=shapes, in_turn=in_turn),
             (model, q, origins, directions, length),
             backend,
-            identity=f"{model.topology.content} {shapes} {in_turn}",
         )
 
     rays = origins.reshape(count, 3), directions.reshape(count, 3)

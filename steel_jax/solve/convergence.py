@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from steel_jax.compiler.lowering import PLAIN
+from steel_jax.compiler.backend import PLAIN
 from steel_jax.compiler.repeat import repeat
 from steel_jax.math.indexing import add_at, take
 from steel_jax.math.vectors import clamp, matvec_transposed, safe_divide

@@ -17,8 +17,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from steel_jax.compiler.kernel import Adjoint, call_kernel
-from steel_jax.compiler.lowering import PLAIN
+from steel_jax.compiler.backend import PLAIN
+from steel_jax.compiler.call import Adjoint, call_kernel
 from steel_jax.compiler.tile_min import tile_any, tile_min
 from steel_jax.dynamics.mass_factor import ScaledVelocity
 from steel_jax.math.indexing import add_at, add_row, first_true, row, set_row, take

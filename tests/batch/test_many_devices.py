@@ -14,8 +14,8 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 import steel_jax as sj
 from steel_jax.adapters import model_from_newton
 from steel_jax.batch import worlds
-from steel_jax.compiler.kernel import call_kernel
-from steel_jax.compiler.lowering import Backend
+from steel_jax.compiler.backend import Backend
+from steel_jax.compiler.call import call_kernel
 from tests import scenes
 from tests.running import slow_but
 

@@ -85,7 +85,7 @@ def collide(kinds, first, second, change=None, h=0.0, only=None):
     inputs = first, second, np.zeros(scenes.GEM.shape, first.scale.dtype)
     change = jax.tree.map(np.ones_like, inputs) if change is None else change
     inputs = jax.tree.map(lambda x, d: x + h * d, inputs, change)
-    return compiled(pairs.method_for(kinds), only)(pair, inputs, change)
+    return compiled(pairs.method_for(kinds, pairs.FORMULAS), only)(pair, inputs, change)
 
 
 def touching(kinds, rng, depth):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import steel_jax as sj
-from steel_jax.compiler.lowering import Backend
+from steel_jax.compiler.backend import Backend
 from tests.compiler.random_programs import Program, arguments
 from tests.compiler.test_random_programs import run
 from tests.compiler.test_steps import SCENES, distances, shaken, with_gradient

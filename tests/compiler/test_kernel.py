@@ -10,9 +10,9 @@ import pytest
 from jax import lax
 
 from steel_jax.collision.ordering import argsort
+from steel_jax.compiler.backend import PLAIN, Backend
 from steel_jax.compiler.busy import where_busy
-from steel_jax.compiler.kernel import call_kernel
-from steel_jax.compiler.lowering import PLAIN, Backend
+from steel_jax.compiler.call import call_kernel
 from steel_jax.compiler.repeat import repeat
 from steel_jax.compiler.rules import graph_of
 from steel_jax.compiler.schedule import nests, schedule
@@ -174,7 +174,7 @@ def test_empty_table_is_not_cleared_and_keeps_what_is_written():
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (jnp.tanh, "primitive 'tanh'"),
+        (lax.lgamma, "primitive 'lgamma'"),
         (lambda x: (jax.debug.print("{}", x), x)[1], "debug_.*cpu_kernels=False"),
         (lambda x: lax.while_loop(lambda x: x < 9, lambda x: 2 * x, x), "same in all worlds"),
         (lambda x: lax.cond(x > 0, jnp.sin, jnp.cos, x), "same in all worlds"),
@@ -188,27 +188,11 @@ def test_what_cannot_be_compiled_is_named(function, message):
 
 def test_effect_in_a_kernel_whose_results_are_unused_is_not_dropped():
     def noisy(x):
-        call_kernel("noisy", lambda x: (jax.debug.print("{}", x), x)[1], x, Backend(), carries=False, identity="")
+        call_kernel("noisy", lambda x: (jax.debug.print("{}", x), x)[1], x, Backend())
         return x
 
     with pytest.raises(NotImplementedError, match="debug_"):
         jax.jit(noisy)(1.0)
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_elementary_functions_are_right_to_rounding(dtype):
-    rng = np.random.default_rng(0)
-    special = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, np.pi / 2, np.pi]
-    x = np.concatenate([np.repeat(special, 9), *(rng.uniform(-size, size, 3000) for size in (1e-3, 7, 1e5))])
-    x, y = x.astype(dtype), np.concatenate([np.tile(special, 9), rng.permutation(x[81:])]).astype(dtype)
-
-    def functions(args, library=jnp):
-        return library.sin(args[0]), library.cos(args[0]), library.arctan2(*args)
-
-    with jax.enable_x64(dtype == "float64"), np.errstate(invalid="ignore"):
-        found = jax.vmap(lambda *args: call_kernel("elementary", functions, args, Backend()))(x, y)
-        expected = functions((x.astype(float), y.astype(float)), np)
-    np.testing.assert_allclose(found, expected, rtol=3 * np.finfo(dtype).eps, atol=1e-3 * np.finfo(dtype).eps)
 
 
 def test_nan_and_wild_integers_give_xlas_results():

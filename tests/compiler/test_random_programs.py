@@ -3,8 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from steel_jax.compiler.kernel import call_kernel
-from steel_jax.compiler.lowering import Backend
+from steel_jax.compiler.backend import Backend
+from steel_jax.compiler.call import call_kernel
 from steel_jax.compiler.toolchain import Machine
 from tests.compiler.random_programs import Program, arguments
 from tests.running import slow_but

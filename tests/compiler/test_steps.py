@@ -13,9 +13,9 @@ from benchmarks.launches import assembled
 from examples.tutorials import scenes as tutorials
 from steel_jax.adapters import load_model, model_from_mujoco, model_from_newton
 from steel_jax.compiler import gpu
+from steel_jax.compiler.backend import Backend
 from steel_jax.compiler.build import Target, build
-from steel_jax.compiler.kernel import call_kernel
-from steel_jax.compiler.lowering import Backend
+from steel_jax.compiler.call import call_kernel
 from steel_jax.compiler.toolchain import Machine
 from steel_jax.data.validate import in_precision
 from steel_jax.pipeline import impact

@@ -15,7 +15,11 @@ from steel_jax.data.state import Memory, Status
 from steel_jax.data.topology import Topology
 from steel_jax.envs.env import Episode
 
-EXPORTED = [getattr(module, name) for module in (sj, sj.sensors, envs, rl, sysid, viewing) for name in module.__all__]
+EXPORTED = [
+    getattr(module, name)
+    for module in (sj, sj.extensions, sj.sensors, envs, rl, sysid, viewing)
+    for name in module.__all__
+]
 HELD_BY_EXPORTED = [Catalog, Episode, Extras, LeafCheck, Memory, Status, Topology]
 PUBLIC = [x for x in dict.fromkeys(EXPORTED + HELD_BY_EXPORTED) if callable(x) or inspect.ismodule(x)]
 RECORDS = [x for x in PUBLIC if dataclasses.is_dataclass(x) or hasattr(x, "_fields")]
@@ -56,7 +60,10 @@ def test_documented_shapes_are_the_declared_ones(record):
 
 
 def test_documented_defaults_are_those_of_the_options():
-    words, entries = {"True": True, "False": False, "None": None, "infinity": math.inf}, attributes(sj.Options)
+    words, entries = (
+        {"True": True, "False": False, "None": None, "infinity": math.inf, "()": ()},
+        attributes(sj.Options),
+    )
     del entries["switched_off"]
     for name, entry in entries.items():
         text = re.search(r"Default (\S+?)[.,]?( |$)", entry)[1]

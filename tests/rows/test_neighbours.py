@@ -3,8 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from steel_jax.compiler.kernel import call_kernel
-from steel_jax.compiler.lowering import PLAIN, Backend
+from steel_jax.compiler.backend import PLAIN, Backend
+from steel_jax.compiler.call import call_kernel
 from steel_jax.rows.neighbours import BUCKETS_PER_SLOT, neighbours
 
 

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from steel_jax.compiler.kernel import call_kernel
-from steel_jax.compiler.lowering import Backend
+from steel_jax.compiler.backend import Backend
+from steel_jax.compiler.call import call_kernel
 from steel_jax.dynamics.mass_factor import ScaledVelocity
 from steel_jax.solve.contact_laws import Contact
 from steel_jax.solve.friction_disk import TangentBlock, disk

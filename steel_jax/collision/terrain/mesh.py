@@ -1,6 +1,5 @@
 """A static triangle mesh, with a bounding volume hierarchy (BVH) of axis-aligned boxes."""
 
-import functools
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -10,6 +9,7 @@ from jax import Array, lax
 from steel_jax.collision.terrain.surface import CHUNK, Chunk, Listing
 from steel_jax.compiler.busy import while_busy
 from steel_jax.data.model import Model
+from steel_jax.data.tables import derived
 from steel_jax.data.topology import ShapeType, Topology
 from steel_jax.math.indexing import take
 from steel_jax.math.vectors import sign
@@ -64,7 +64,7 @@ def _far_corners(triangles: np.ndarray, welded: np.ndarray) -> np.ndarray:
     return np.where(own[found] == wanted, np.roll(triangles, 1, 1).ravel()[found], -1)
 
 
-@functools.lru_cache(maxsize=8)
+@derived
 def _bvh_of(topology: Topology) -> BVH:
     return BVH(topology)
 
