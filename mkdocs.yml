@@ -23,6 +23,7 @@ nav:
       - viewing.md
       - mjcf.md
       - urdf.md
+      - extending.md
       - collision.md
       - sensors.md
       - gradients.md

@@ -17,14 +17,14 @@ from benchmarks.cases import Case, saved_names
 from benchmarks.workers import Engine, GaveUpError, Worker, quality
 
 ENGINES = {
-    "steel_jax": Engine("ours", {"gpu_kernels": True}),
+    "steel_jax": Engine("ours", {}),
     "MJX": Engine("mjx", {}),
     "MuJoCo Warp": Engine("mujoco_warp", {}),
     "MuJoCo Warp, one iteration": Engine("mujoco_warp", {"iterations": 1}),
     "SolverSteel": Engine("steel", {}),
     "SolverSteel, parallel tree": Engine("steel", {"parallel_tree": True}),
     "SolverSteel, reused kinematics": Engine("steel", {"reuse_kinematics": True}),
-    "steel_jax, gradient": Engine("ours", {"gradient": True, "gpu_kernels": True}),
+    "steel_jax, gradient": Engine("ours", {"gradient": True}),
     "MJX, gradient": Engine("mjx", {"gradient": True}),
     "steel_jax, plain JAX": Engine("ours", {"gpu_kernels": False}),
     "steel_jax, CPU": Engine("ours", {}, on_cpu=True),

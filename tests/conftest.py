@@ -1,5 +1,6 @@
 import gc
 import os
+from pathlib import Path
 
 import jax
 import pytest
@@ -11,6 +12,7 @@ jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_traceback_in_locations_limit", 0)
 gc.set_threshold(200_000, 20, 100)
 warp.config.log_level = warp.LOG_WARNING
+warp.config.enable_backward = False  # adjoints would be most of the code that Warp compiles
 # The bounds on parity were measured against SolverSteel there.
 warp.set_device("cpu")
 
@@ -23,11 +25,16 @@ def x64():
 
 @pytest.fixture(scope="session", autouse=True)
 def _shared_compilation_cache(tmp_path_factory):
-    """It starts empty, so that every run compiles, and leaves the user's own alone."""
+    """It starts empty, so that every run compiles, and leaves the user's own alone. CI's runs share one."""
     folder = tmp_path_factory.getbasetemp()
     folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
-    jax.config.update("jax_compilation_cache_dir", str(folder / "jax"))
+    folder = Path(os.environ.get("STEEL_JAX_TEST_CACHE", folder))
     os.environ["STEEL_JAX_CACHE"] = str(folder / "steel_jax")
+    # Most of XLA's time goes to small programs, which it would not keep. The environment is for child processes.
+    settings = {"jax_compilation_cache_dir": str(folder / "jax"), "jax_persistent_cache_min_compile_time_secs": 0}
+    for name, value in settings.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -17,24 +17,27 @@ def test_boxes_rest_and_round_shapes_roll(simulate):
     assert np.all((run.body_q[-1, :, 2] > 0.035) & (run.body_q[-1, :, 2] < 0.2))
 
 
-@pytest.mark.parametrize(("variant", "expected"), list(zip(warm_start.VARIANTS, (6.8, 1.8, 0.3, 1.3))))
-def test_stack_sag(simulate, variant, expected):
+@pytest.mark.parametrize(
+    ("variant", "expected", "spread"), list(zip(warm_start.VARIANTS, (6.8, 1.8, 0.3, 1.3), (0.5, 0.1, 0.5, 0.9)))
+)
+def test_stack_sag(simulate, variant, expected, spread):
     sag = warm_start.sag_mm(simulate(scenes.stack(), 4.0, **warm_start.VARIANTS[variant]))
     print(sag[480:].mean())
-    assert sag[480:].mean() == approx(expected, abs=1.0)
+    assert sag[480:].mean() == approx(expected, abs=spread)
 
 
-def test_sticky_matching_holds_the_stack_too(simulate):
+def test_stack_with_sticky_matching_chatters_until_it_falls_as_steels_does(simulate):
+    """SolverSteel's falls after 7 s. When is chaotic. Under our own defaults it stands; see test_convergence.py."""
+
     def nudged(micrometres):
         scene = scenes.stack()
         scene.joint_q[0] += 1e-6 * micrometres
-        return warm_start.sag_mm(simulate(scene, 2.0, contact_matching="sticky", **warm_start.VARIANTS["4 warm"]))
+        return warm_start.sag_mm(simulate(scene, 12.0, contact_matching="sticky", **warm_start.VARIANTS["4 warm"]))
 
-    # The chatter is chaotic and grows until the stack falls, in SolverSteel after 7 s. So this takes the first 2 s,
-    # and the middle one of several starts.
-    sags = np.array([nudged(micrometres) for micrometres in range(5)])
-    assert np.median(sags.mean(1)) == approx(-0.4, abs=1.0)
-    assert np.abs(sags).max() < 20
+    sags = np.array([nudged(micrometres) for micrometres in range(3)])
+    assert np.median(sags[:, :480].mean(1)) == approx(-0.4, abs=1.0)
+    assert np.abs(sags[:, :240]).max() < 6
+    assert sags[:, -1].max() > 90
 
 
 @pytest.mark.parametrize(

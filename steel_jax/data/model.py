@@ -273,7 +273,13 @@ class Model(Record):
         """The model in another precision. float64 needs `jax_enable_x64`."""
         if jax.dtypes.canonicalize_dtype(dtype) != jnp.dtype(dtype):
             raise ValueError('float64 needs jax.config.update("jax_enable_x64", True) first')
-        return jax.tree.map(lambda x: jnp.asarray(x, dtype), self)
+
+        def converted(x: Array) -> Array:
+            # XLA would compile a conversion for each shape, which takes most of a second for a robot.
+            is_plain = not isinstance(x, jax.core.Tracer) and not getattr(x, "committed", False)
+            return jnp.asarray(np.asarray(x, dtype) if is_plain else x, dtype)
+
+        return jax.tree.map(converted, self)
 
     def with_contact_capacity(self, capacity: int) -> Self:
         """The model with room for `capacity` contacts at once. States of the old one do not fit it."""

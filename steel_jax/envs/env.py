@@ -137,6 +137,8 @@ class Env:
         Args:
             configure: It may change the `mujoco.MjSpec` that `adapters.model_to_mujoco` makes, such as its options.
         """
+        if self.task.options.extensions:
+            raise NotImplementedError("MuJoCo cannot run the extensions in this task's options; use a task without them")
         other = copy.copy(self)
         other._simulator = adapters.MujocoSimulator(self.task.model, self.task.dt, configure)
         return other

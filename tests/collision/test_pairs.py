@@ -107,6 +107,7 @@ def deepest_agrees(kinds, first, second, found, gap):
     assert found.valid[deepest]
     along = gap_along(kinds, first, second, np.asarray(found.normal[deepest]))
     assert found.gap[deepest] == approx(along, abs=3e-4)
+    print("EXCESS", kinds[0].name, kinds[1].name, float(gap), float(along - gap), float(found.gap[deepest] - along))
     # Overlapping rims can have a second way out, which is nearly as short.
     assert along == approx(gap, abs=3e-4 + 0.2 * max(-gap, 0))
     return deepest

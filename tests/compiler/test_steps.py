@@ -1,6 +1,7 @@
 """Whole steps and their gradients: against plain JAX, at every width, and for processors that are not here."""
 
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -16,17 +17,21 @@ from steel_jax.compiler import gpu
 from steel_jax.compiler.backend import Backend
 from steel_jax.compiler.build import Target, build
 from steel_jax.compiler.call import call_kernel
+from steel_jax.compiler.flatten import Flat
 from steel_jax.compiler.toolchain import Machine
 from steel_jax.data.validate import in_precision
 from steel_jax.pipeline import impact
 from steel_jax.pipeline.stages import Progress
 from steel_jax.pipeline.step import checked, whole_step
+from steel_jax.sensing import rays
 from tests import scenes
 from tests.adapters.random_mjcf import random_mjcf
 from tests.collision.test_terrain import scattered_over
 from tests.pipeline.test_robots import MJX_DATA, unitree
 from tests.running import slow_but, start
 from tests.scenes import DT
+
+PLAIN = sj.Options(cpu_kernels=False)
 
 
 def on_terrain(surface):
@@ -48,8 +53,18 @@ SCENES = {
 
 
 TERRAINS = "hfield", "mesh"
+COVERING = "humanoid", "go2", "hand", "bouncing", *TERRAINS
+"""Between them, their steps have every primitive of all the scenes. A test checks that."""
+QUICKLY = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+"""For the reference alone. XLA then compiles a plain step in a quarter of the time."""
 
 
+def cases(with_adjoint, without):
+    """An adjoint costs four times as much to compile as its step, and has few primitives that others' lack."""
+    return [(name, name in with_adjoint) for name in dict.fromkeys([*with_adjoint, *without])]
+
+
+@functools.cache
 def shaken(name, dtype, worlds=35):
     """A scene, and states of it in which the worlds have different contacts."""
     model, rng = SCENES[name]().astype(dtype), np.random.default_rng(0)
@@ -86,56 +101,54 @@ def distances(found, expected):
     return np.max(parts, 0)
 
 
-def distances_from_plain_jax(model, states):
-    """[world]: those of one compiled step."""
-    found, expected = (
-        jax.jit(jax.vmap(lambda state, options=options: sj.step(model, state, model.control(), DT, options)))(states)
-        for options in (sj.Options(), sj.Options(cpu_kernels=False))
-    )
-    return distances(found, expected)
+def outcome(model, states, options, gradient, compiler_options=None):
+    """The next states, and with `gradient` the adjoint's results."""
+
+    def step(state):
+        return sj.step(model, state, model.control(), DT, options), None
+
+    function = with_gradient(model, options) if gradient else step
+    return jax.jit(jax.vmap(function), compiler_options=compiler_options)(states)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in SCENES if name not in TERRAINS])
-def test_step_and_gradient_equal_plain_jax(name, x64):
+@pytest.mark.parametrize(("name", "gradient"), cases(["bouncing", "go2"], SCENES))
+def test_step_and_gradient_equal_plain_jax(name, gradient, x64):
+    """The other scenes' gradients are checked against differences, in tests/gradients."""
     model, states = shaken(name, float)
-    found, expected = (
-        jax.jit(jax.vmap(with_gradient(model, sj.Options(cpu_kernels=compiled))))(states) for compiled in (True, False)
-    )
-    # Between two of the G1's hulls, rounding can keep another of two contacts that all but coincide.
-    tied = np.abs(found[0].memory.point - expected[0].memory.point).max((1, 2)) > 1e-9
-    assert tied.sum() <= 3 * (name == "g1")
-    assert distances(found[0], expected[0])[~tied].max() < 1e-9
-    assert distances(found[1], expected[1])[~tied].max() < 1e-6
+    found, expected = outcome(model, states, None, gradient), outcome(model, states, PLAIN, gradient, QUICKLY)
+    apart = distances(found[0], expected[0])
+    # Rounding can keep another of two contacts that all but coincide: between the G1's hulls, and on a terrain.
+    if name in TERRAINS:
+        assert np.median(apart) < 1e-12 and apart.max() < 5e-3
+    else:
+        tied = np.abs(found[0].memory.point - expected[0].memory.point).max((1, 2)) > 1e-9
+        assert tied.sum() <= 3 * (name == "g1") and apart[~tied].max() < 1e-9
+    if gradient:
+        assert distances(found[1], expected[1]).max() < 1e-6
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", TERRAINS)
-def test_step_on_a_terrain_equals_plain_jax(name, x64):
-    """XLA takes too long over the plain gradient. Ours is checked against differences in test_exact.py."""
-    apart = distances_from_plain_jax(*shaken(name, float))
-    # A few worlds keep another of two contacts that all but coincide.
-    assert np.median(apart) < 1e-12
-    assert apart.max() < 5e-3
+def test_step_in_float32_equals_plain_jax_at_xlas_own_settings():
+    model, states = shaken("ant", "float32")
+    assert np.median(distances(*(outcome(model, states, options, False) for options in (None, PLAIN)))) < 1e-5
 
 
 @pytest.mark.slow
-def test_step_in_float32_equals_plain_jax():
-    assert np.median(distances_from_plain_jax(*shaken("ant", "float32"))) < 1e-5
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("name", "worlds"), [*((name, 35) for name in SCENES), ("ant", 1), ("ant", 7), ("ant", 27)])
-def test_gpu_program_gives_the_bits_of_the_cpus(name, worlds):
+@pytest.mark.parametrize(
+    ("name", "gradient", "worlds"),
+    [(*case, 35) for case in cases(["bouncing", "go2"], COVERING)] + [("ant", n == 1, n) for n in (1, 7, 27)],
+)
+def test_gpu_program_gives_the_bits_of_the_cpus(name, gradient, worlds):
     """The numbers of worlds give each size of block."""
-    model, states = shaken(name, "float32", worlds)
-    found, expected = (
-        jax.jit(jax.vmap(with_gradient(model, sj.Options(gpu_kernels=gpu))))(states) for gpu in ("interpret", False)
-    )
+    model, states = shaken(name, "float32")
+    states = jax.tree.map(lambda x: x[:worlds], jax.device_get(states))
+    found, expected = (outcome(model, states, x, gradient) for x in (sj.Options(gpu_kernels="interpret"), None))
     jax.tree.map(np.testing.assert_array_equal, found, expected)
 
 
-@pytest.mark.parametrize("name", slow_but(["ant", "stack", "hfield"], "ant"))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["ant", "stack"])
 def test_every_width_and_place_gives_the_same_bits(name):
     model, states = shaken(name, "float32")
 
@@ -150,8 +163,9 @@ def test_every_width_and_place_gives_the_same_bits(name):
         jax.tree.map(np.testing.assert_array_equal, found, wanted)
 
 
-@pytest.mark.parametrize("name", slow_but(SCENES, "ant"))
-def test_no_input_however_wrong_stops_a_step_or_reaches_its_neighbours(name):
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "gradient"), cases(["ant", "bouncing", "mesh"], ["stack", *COVERING]))
+def test_no_input_however_wrong_stops_a_step_or_reaches_its_neighbours(name, gradient):
     model, states = shaken(name, "float32", 64)
     rng, models = np.random.default_rng(0), sj.replicate(model, 64)
     wrong = np.arange(64) % 4 != 0
@@ -168,11 +182,11 @@ def test_no_input_however_wrong_stops_a_step_or_reaches_its_neighbours(name):
             last = sj.rollout(model, state, model.control(), DT, steps=3)[0]
             return last.joint_q.sum(), last
 
-        return jax.grad(loss, has_aux=True)(state)
+        return (jax.grad(loss, has_aux=True) if gradient else loss)(state)
 
-    expected = jax.tree.map(lambda x: x[~wrong], simulate(models, states))
+    expected = jax.tree.map(lambda x: x[~wrong], jax.device_get(simulate(models, states)))
     for _ in range(5):
-        found = simulate(*jax.tree.map(spoiled, (models, states)))
+        found = jax.device_get(simulate(*jax.tree.map(spoiled, (models, states))))
         assert np.any(found[1].status.nonfinite)
         jax.tree.map(lambda a, b: np.testing.assert_array_equal(a[~wrong], b), found, expected)
 
@@ -189,10 +203,15 @@ def test_given_contacts_on_wild_shapes_are_flagged():
     assert jax.vmap(step)(ids).status.invalid.tolist() == [0, 1, 1, 1]
 
 
-def compiled_for(target, name):
-    """The code of a step together with its adjoint."""
+@functools.cache
+def traced(name, gradient):
     model = SCENES[name]()
-    jaxpr = jax.make_jaxpr(with_gradient(model))(model.state())
+    function = with_gradient(model) if gradient else lambda state: sj.step(model, state, model.control(), DT)
+    return jax.make_jaxpr(function)(model.state())
+
+
+def compiled_for(target, name, gradient):
+    jaxpr = traced(name, gradient)
     return build(jaxpr, [True] * len(jaxpr.in_avals), target).code
 
 
@@ -210,25 +229,31 @@ ELF, MACH_O = b"\x7fELF", b"\xcf\xfa\xed\xfe"
 )
 def test_step_compiles_for_other_processors(machine, width, magic):
     assert machine.vector_bytes == 4 * width
-    assert {code[:4] for code in compiled_for(Target("cpu", machine, width), "ant")} == {magic}
+    assert {code[:4] for code in compiled_for(Target("cpu", machine, width), "bouncing", True)} == {magic}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in SCENES if name not in ("humanoid", "g1", "hand")])
-def test_ptxas_accepts_the_gpu_program(name):
-    """Each robot takes minutes, so the Go2 stands for the large ones."""
+@pytest.mark.parametrize(("name", "gradient"), cases(["bouncing"], ["go2", "mesh"]))
+def test_ptxas_accepts_the_gpu_program(name, gradient):
     block = gpu.block_for(1024, 132)
-    (ptx,) = compiled_for(Target("gpu", gpu.MACHINE, *block), name)
+    (ptx,) = compiled_for(Target("gpu", gpu.MACHINE, *block), name, gradient)
     assert assembled(ptx)[0] * block.threads <= 1 << 16
 
 
+def primitives(jaxpr):
+    operations = Flat.of(jaxpr).operations
+    inner = [x for operation in operations for x in jax.tree.leaves(dict(operation.params)) if hasattr(x, "eqns")]
+    return {operation.name for operation in operations}.union(*map(primitives, inner))
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", SCENES)
-def test_float32_model_stays_float32_where_float64_is_enabled(name):
-    model = SCENES[name]().astype("float32")
+def test_float32_models_stay_float32_where_float64_is_enabled_and_the_covering_scenes_cover():
+    models = {name: make().astype("float32") for name, make in SCENES.items()}
     with jax.enable_x64():
-        after = jax.eval_shape(one_pass, model)
-    assert {str(x.dtype) for x in jax.tree.leaves(after)} == {"float32"}
+        jaxprs = {name: jax.make_jaxpr(one_pass)(model) for name, model in models.items()}
+        used = {name: primitives(jaxpr) for name, jaxpr in jaxprs.items()}
+    assert {str(x.dtype) for jaxpr in jaxprs.values() for x in jaxpr.out_avals} == {"float32"}
+    assert set().union(*used.values()) == set().union(*(used[name] for name in COVERING))
 
 
 @pytest.mark.parametrize("name", slow_but(["zoo", "mjcf", "hand", "hfield"], "zoo"))
@@ -252,12 +277,48 @@ def one_pass(model):
     return whole_step(inputs, Progress(state, None))
 
 
+def on_a_gpu(function, model, worlds):
+    """The program for an H100, at default options."""
+    states = jax.tree.map(lambda x: jax.ShapeDtypeStruct((worlds, *x.shape), x.dtype), model.state())
+    return jax.jit(jax.vmap(function)).trace(states).lower(lowering_platforms=("cuda",)).as_text()
+
+
 @pytest.mark.slow
 def test_on_a_gpu_a_step_is_one_launch_and_its_adjoint_another():
     model = SCENES["bouncing"]()
-    traced = jax.jit(jax.vmap(with_gradient(model, sj.Options(gpu_kernels=True)))).trace(
-        sj.replicate(model.state(), 70)
-    )
-    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    text = on_a_gpu(with_gradient(model), model, 70)
     assert text.count("xla.gpu.ptx") == text.count("grid_x = 9,") == 2
     assert "stablehlo.while" not in text
+
+
+def test_on_a_gpu_kinematics_and_rays_are_kernels_whose_scratch_memory_stops_growing():
+    model = SCENES["bouncing"]()
+
+    def sensed(state):
+        return sj.raycast(model, state, sj.forward_kinematics(model, state).body_q[:, :3], jnp.array([0, 0, -1.0]))
+
+    texts = [on_a_gpu(sensed, model, worlds) for worlds in (20_000, 2_000_000)]
+    scratch = [re.findall(r"tensor<(\d+)x(\d+)xui8>", text) for text in texts]
+    assert scratch[0] == scratch[1] and [blocks for blocks, _ in scratch[0]] == ["528"] * 2
+    assert texts[0].count("xla.gpu.ptx") == 2 and "stablehlo.while" not in texts[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["hand", *TERRAINS])
+def test_gpus_program_for_rays_finds_what_the_cpus_does(name):
+    """On a GPU the rays are side by side, and on a CPU they take turns."""
+    model, rng = SCENES[name](), np.random.default_rng(0)
+    origins = (rng.uniform(-0.3, 0.3, (5, 40, 3)) + np.array([0, 0, 0.6])).astype("f")
+    directions = (rng.normal(0, 0.1, (40, 3)) - np.array([0, 0, 1])).astype("f")
+    shapes = tuple(np.unique(model.topology.shape_pairs).tolist())
+
+    def cast(backend, in_turn, origins):
+        function = functools.partial(rays._cast_all, shapes=shapes, in_turn=in_turn)
+        args = model.posed(None), model.joint_q, origins, directions, jnp.float32(5)
+        return call_kernel("rays", lambda x: function(*x), args, backend)
+
+    found = jax.vmap(functools.partial(cast, Backend(gpu="interpret"), False))(origins)
+    expected = jax.vmap(functools.partial(cast, Backend(), True))(origins)
+    assert np.mean(expected.shape >= 0) > 0.5 and len(np.unique(expected.shape)) > 1
+    np.testing.assert_array_equal(found.shape, expected.shape)
+    np.testing.assert_allclose(found.distance, expected.distance, atol=1e-5)

@@ -1,16 +1,21 @@
 """The accuracy benchmark's closed forms, and a short run of the random search."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 from benchmarks import accuracy, search
 
 pytestmark = pytest.mark.slow
+MANUAL = (Path(__file__).parents[2] / "docs" / "accuracy.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("scene", accuracy.SCENES, ids=lambda scene: next(iter(scene.errors)))
-def test_error_against_the_closed_form_is_small(scene):
+def test_error_against_the_closed_form_is_no_more_than_the_manual_says(scene):
     for name, error in accuracy.errors(scene, accuracy.ours).items():
-        assert error < (10 if "angular" in name else 2), name
+        claimed = float(re.search(rf"^\| {re.escape(name)} \| ([\d.]+) ", MANUAL, re.MULTILINE)[1])
+        assert error < 1.05 * claimed + 0.01, name
 
 
 @pytest.mark.parametrize("seed", [2])

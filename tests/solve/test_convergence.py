@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 import steel_jax as sj
+from examples.tutorials import common, warm_start
+from examples.tutorials import scenes as tutorials
+from steel_jax.adapters import model_from_newton
 from steel_jax.math.rotations import Pose
 from tests import scenes
 from tests.running import approx
@@ -118,3 +121,12 @@ def test_robot_under_random_actions_stays_out_of_the_floor_and_raises_no_flag(na
     last, gaps = jax.jit(jax.vmap(flail))(actions)
     sj.check(last)
     assert np.percentile(-gaps, 99) < 2e-3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("matching", ["latest", "sticky"])
+def test_tutorials_warm_stack_stands_for_good_under_our_defaults(matching):
+    options = sj.Options(iterations=4, contact_warmstart=True, contact_matching=matching)
+    last, trajectory = common.simulate(model_from_newton(tutorials.stack().finalize()), 30.0, options)
+    sj.check(last)
+    np.testing.assert_allclose(warm_start.sag_mm(trajectory)[480:], 2.53, atol=0.1)

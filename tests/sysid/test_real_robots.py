@@ -11,13 +11,17 @@ from tests.running import data_file
 
 
 @pytest.mark.slow
-def test_double_pendulum_predicts_an_unseen_run_and_its_urdf_moves_alike_in_mujoco(tmp_path):
+def test_double_pendulum_predicts_each_unseen_run_and_its_urdf_moves_alike_in_mujoco(tmp_path):
     urdf = data_file("double_pendulum/acrobot.urdf")
-    *runs, unseen = map(double_pendulum.read_run, sorted(urdf.parent.glob("*.csv")))
-    fit = sysid.fit(double_pendulum.problem_of(adapters.load_model(urdf), runs, "armature"), progress=False)
-    score = fit.predict([unseen], horizon=2, every=0.25)
-    assert np.degrees(score.errors["angles"]) < 3 < 10 < np.degrees(score.guess_errors["angles"])
+    runs = list(map(double_pendulum.read_run, sorted(urdf.parent.glob("*.csv"))))
+    problem = double_pendulum.problem_of(adapters.load_model(urdf), runs, "armature")
+    scores = sysid.cross_validate(problem, horizon=2, every=0.25, progress=False)
+    after, before = np.degrees([(x.errors["angles"], x.guess_errors["angles"]) for x in scores]).T
+    # The figures of docs/identification.md.
+    np.testing.assert_array_less(after, 1.05 * np.array([5.5, 6.2, 4.8, 2.7]))
+    np.testing.assert_allclose(before, [38.3, 66.6, 36.4, 23.1], rtol=0.02)
 
+    fit = sysid.fit(problem, progress=False)
     with pytest.warns(UserWarning, match="armature"):
         assert len(fit.write(urdf, tmp_path / "fitted.urdf")) == 2
     theirs = mujoco.MjModel.from_xml_path(str(tmp_path / "fitted.urdf"))
