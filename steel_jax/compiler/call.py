@@ -46,7 +46,7 @@ def call_kernel(
         carries: The result is like `args[-1]`, and replaces it in the next call.
     """
     leaves, structure = jax.tree.flatten(args)
-    source, skeleton = None, structure.unflatten([...] * len(leaves))
+    source, skeleton = None, jax.tree.unflatten(structure, [...] * len(leaves))
     if backend != PLAIN:
         types = [(x.shape, str(x.dtype)) for x in leaves]
         source = Fingerprint(call_kernel, function, adjoint, skeleton, types, drops_nonfinite, carries)
@@ -93,7 +93,7 @@ def jit_current(function: Callable[..., Any], static_argnums: Sequence[int] = ()
     def for_code(_: Fingerprint, /, *args: Any) -> Any:
         return function(*args)
 
-    del for_code.__wrapped__  # type: ignore[attr-defined]
+    del for_code.__wrapped__  # JAX would check `static_argnums` against its signature
     compiled = jax.jit(for_code, static_argnums=[0, *(place + 1 for place in static_argnums)])
     latest = Memo[list[Fingerprint]]([])
 

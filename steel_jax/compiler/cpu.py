@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from steel_jax.compiler.assembly import Function, Module, literal, type_of
 from steel_jax.compiler.memory import Tile
+from steel_jax.compiler.opcodes import Op
 from steel_jax.compiler.printer import Printer, buffers_of
 from steel_jax.compiler.row_vectors import LonePrinter
 from steel_jax.compiler.schedule import Nest, Program, Statement
@@ -27,7 +28,9 @@ def _printer(module: Module, width: int) -> Printer:
     function = Function(module)
     first, last = (function.splat(name, "i64", width) for name in ("%first", "%last"))
     lanes = literal(0, "i64") if width == 1 else f"<{', '.join(f'i64 {lane}' for lane in range(width))}>"
-    worlds = function.operate("min", "i64", width, function.emit(f"add {type_of('i64', width)} {first}, {lanes}"), last)
+    worlds = function.operate(
+        Op.MIN, "i64", width, function.emit(f"add {type_of('i64', width)} {first}, {lanes}"), last
+    )
     tile = Tile(width, width, {4: "%scratch", 8: "%scratch"}, worlds)
     return LonePrinter(function, tile) if width == 1 else TransposingPrinter(function, tile)
 

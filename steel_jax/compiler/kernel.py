@@ -87,7 +87,7 @@ class Kernel:
     @property
     def identity(self) -> str | None:
         """What determines its jaxpr in any process while the `source` holds. None if only tracing can tell."""
-        return self.source and cache.digest(self.source.digest, self.x64, self.lineage)
+        return cache.digest(self.source.digest, self.x64, self.lineage) if self.source else None
 
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:

@@ -129,7 +129,7 @@ class GymVectorEnv(VectorEnv):
         """Reset the `chosen` worlds, and the curricula of the `seeded` among them. Returns all observations."""
         _refuse_forked()
         words = np.zeros((self.num_envs, 2), np.uint32)
-        for world in np.flatnonzero(chosen):
+        for world in np.flatnonzero(chosen).tolist():
             words[world] = divmod(int(generators[world].bit_generator.random_raw()), 2**32)
         state = self.state or self._reset(words, None)
         if self.state:
