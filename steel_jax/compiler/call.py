@@ -12,7 +12,7 @@ from jax import Array
 from steel_jax.compiler import cache
 from steel_jax.compiler.backend import PLAIN, Backend
 from steel_jax.compiler.fingerprint import Fingerprint, Memo
-from steel_jax.compiler.kernel import Kernel, Mask, types_of
+from steel_jax.compiler.kernel import TRACED_CODE, Kernel, Mask, types_of
 from steel_jax.compiler.primitive import bind
 
 
@@ -88,19 +88,13 @@ def call_kernel(
 
 def jit_current(function: Callable[..., Any], static_argnums: Sequence[int] = ()) -> Callable[..., Any]:
     """`jax.jit` for a function that calls a kernel. It traces again if any code that it can reach has been patched."""
-
-    @functools.wraps(function)
-    def for_code(_: Fingerprint, /, *args: Any) -> Any:
-        return function(*args)
-
-    del for_code.__wrapped__  # JAX would check `static_argnums` against its signature
-    compiled = jax.jit(for_code, static_argnums=[0, *(place + 1 for place in static_argnums)])
-    latest = Memo[list[Fingerprint]]([])
+    compiled, latest = jax.jit(function, static_argnums=static_argnums), Memo[list[Fingerprint]]([])
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
         if not latest.value or latest.value[0].is_disturbed():
             latest.value[:] = [Fingerprint(function)]
-        return compiled(latest.value[0], *args)
+        with TRACED_CODE.value(latest.value[0]):
+            return compiled(*args)
 
     return call

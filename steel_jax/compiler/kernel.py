@@ -16,11 +16,13 @@ from jax.sharding import AbstractMesh
 
 from steel_jax.compiler import cache
 from steel_jax.compiler.backend import Backend
-from steel_jax.compiler.fingerprint import Fingerprint
+from steel_jax.compiler.fingerprint import Fingerprint, Memo
 
 Mask = tuple[bool, ...]
 FlatFunction = Callable[[Sequence[Array], bool], Sequence[Array]]
 """(arrays, lazy) -> arrays. The flag `lazy` allows loops of run-time length, which have no reverse-mode derivative."""
+TRACED_CODE = Memo(jax.make_user_context())
+"""Which version of the code is being traced. JAX's caches of traces go by it, so none outlives a patch."""
 
 
 def kept(values: Sequence[Any], mask: Sequence[bool]) -> list[Any]:
@@ -61,11 +63,11 @@ class Kernel:
         source: Fingerprint | None = None,
     ) -> None:
         self.name, self.function, self.inputs, self.backend, self.lazy = name, function, types_of(inputs), backend, lazy
-        self.source = source if source and source.is_portable else None
+        self.source = source
         """All that `function` can depend on, as it was when the kernel was made."""
         self.lineage: tuple[Any, ...] = ()
         """How it was derived from the kernel that was made from `source`."""
-        self.x64 = bool(jax.enable_x64.value)
+        self.x64, self.code = bool(jax.enable_x64.value), TRACED_CODE.value.value
         self.effects: Any = frozenset()
         self.recorder: Kernel | None = None
         """With an `Adjoint`, the kernel that gives the outputs and then the tape."""
@@ -87,7 +89,11 @@ class Kernel:
     @property
     def identity(self) -> str | None:
         """What determines its jaxpr in any process while the `source` holds. None if only tracing can tell."""
-        return cache.digest(self.source.digest, self.x64, self.lineage) if self.source else None
+        return (
+            cache.digest(self.source.digest, self.x64, self.lineage)
+            if self.source and self.source.is_portable
+            else None
+        )
 
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
@@ -95,13 +101,17 @@ class Kernel:
         with jax.enable_x64(self.x64), jax.disable_jit(False), jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
             yield
 
+    def as_made(self) -> contextlib.AbstractContextManager[Any]:
+        """For a later trace. It shares JAX's caches with the earlier ones, unless the code has changed since."""
+        if self.source is None:
+            return contextlib.nullcontext()
+        return TRACED_CODE.value(self.code if self.source.holds() else object())
+
     def _trace(self, lazy: bool) -> Any:
         if lazy and not self.lazy:
             return self.jaxpr(False)
-        with self.tracing():
+        with self.tracing(), self.as_made():
             jaxpr = jax.make_jaxpr(lambda *args: list(self.function(args, lazy)))(*self.inputs)
-        if self.source:
-            self.source.holds()  # a patch that this trace has seen may be gone by the time that it is compiled
         # Buffers may have been sized for the outputs that were promised.
         if "outputs" in vars(self) and types_of(jaxpr.out_avals) != self.outputs:
             raise TypeError(f"kernel {self.name} gives {jaxpr.out_avals} in place of {self.outputs}")
@@ -123,7 +133,7 @@ class Kernel:
         """A new kernel with this one's settings. Its identity follows from this one's, `suffix` and `variant`."""
         kernel = Kernel(f"{self.name}_{suffix}", function, inputs, self.backend, lazy=lazy, source=self.source)
         kernel.lineage = (*self.lineage, suffix, variant)
-        kernel.x64, kernel.effects, kernel.groups = self.x64, self.effects, list(self.groups)
+        kernel.x64, kernel.code, kernel.effects, kernel.groups = self.x64, self.code, self.effects, list(self.groups)
         return kernel
 
     def _of(self, moving: Mask, args: Sequence[Array], lazy: bool) -> Callable[..., list[Array]]:

@@ -51,7 +51,7 @@ def _compiled(kernel: Kernel, variants: Sequence[Variant]) -> tuple[str, Variant
             jaxpr = kernel.jaxpr(True)
             if by_source and not (kernel.source and kernel.source.holds()):
                 raise _Outdated
-            with kernel.tracing():
+            with kernel.tracing(), kernel.as_made():
                 return tuple(build(jaxpr, *variant, name))
 
         with LOADED as loaded:
@@ -72,7 +72,8 @@ def _compiled(kernel: Kernel, variants: Sequence[Variant]) -> tuple[str, Variant
             return load(kernel.identity, by_source=True, persists=True)
     # A kernel with code from elsewhere in it is known by what it traces to.
     compiler = Fingerprint(build)
-    identity = cache.digest(compiler.digest, Flat.of(kernel.jaxpr(True)).content)
+    with kernel.as_made():
+        identity = cache.digest(compiler.digest, Flat.of(kernel.jaxpr(True)).content)
     return load(identity, by_source=False, persists=compiler.is_portable)
 
 

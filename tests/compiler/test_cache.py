@@ -182,6 +182,18 @@ def test_kernel_that_is_traced_under_a_later_patch_is_not_stored_as_the_unpatche
     assert traced().lower().compile()() != 0
 
 
+def test_jaxs_own_cache_of_a_loops_body_does_not_outlive_a_patch(monkeypatch):
+    model = model_from_newton(scenes.pendulum())
+
+    def body(qd, _):
+        return free_bodies.MOST_SUBSTEPS + 0 * qd, None
+
+    monkeypatch.setattr(integration, "damp", lambda model, qd, dt: jax.lax.scan(body, qd, length=1)[0])
+    for number in (3, 5):
+        monkeypatch.setattr(free_bodies, "MOST_SUBSTEPS", number)
+        assert fall(model) == pytest.approx(number, rel=0.1)
+
+
 def test_renamed_joint_compiles_no_physics():
     model = model_from_newton(scenes.pendulum())
     expected, loaded = fall(model), set(launch.LOADED.value)
