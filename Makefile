@@ -1,20 +1,24 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-slow test-docs lint docs benchmark
+.PHONY: demo test test-slow test-docs test-rest lint docs benchmark
 
 demo: $(VENV)/.examples
 	$(BIN)/python -m examples.demo
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal -m "not slow and not docs" $(TESTS)
+	$(PYTEST) -m "not slow and not docs" $(TESTS)
 
 test-slow: $(VENV)/.dev
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal -m slow
+	$(PYTEST) -m slow
 
 test-docs: $(VENV)/.dev
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 -m docs
+	$(PYTEST) -m docs
+
+test-rest: $(VENV)/.dev
+	$(PYTEST) -m "slow or docs"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -11,6 +11,9 @@ import pytest
 import steel_jax as sj
 from tests.scenes import DT
 
+QUICKLY = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+"""XLA compiles in a quarter of the time with these. Only for references and lone stages, not for a user's call."""
+
 
 @jax.jit
 def run(model, state, steps, control=None, options=None, dt=DT):

@@ -17,7 +17,7 @@ from steel_jax.collision.pieces import as_convex, pieces_of
 from steel_jax.data.topology import ShapeType as Kind
 from tests import scenes
 from tests.collision.brute_force import gap_along, separation
-from tests.running import all_finite, approx
+from tests.running import QUICKLY, all_finite, approx
 
 NAMES = dict(zip(pairs.CONVEX_KINDS, ("sphere", "capsule", "ellipsoid", "cylinder", "cone", "box", "hull")))
 KINDS = [*itertools.product([Kind.PLANE], NAMES), *itertools.combinations_with_replacement(NAMES, 2)]
@@ -75,7 +75,7 @@ def compiled(method, only):
         found, slope = jax.jvp(function, (inputs,), (change,))
         return found, slope[:3]
 
-    return jax.jit(with_slope)
+    return jax.jit(with_slope, compiler_options=QUICKLY)
 
 
 def collide(kinds, first, second, change=None, h=0.0, only=None):
@@ -106,10 +106,8 @@ def deepest_agrees(kinds, first, second, found, gap):
     deepest = np.argmin(np.where(found.valid, found.gap, np.inf))
     assert found.valid[deepest]
     along = gap_along(kinds, first, second, np.asarray(found.normal[deepest]))
-    assert found.gap[deepest] == approx(along, abs=3e-4)
-    print("EXCESS", kinds[0].name, kinds[1].name, float(gap), float(along - gap), float(found.gap[deepest] - along))
-    # Overlapping rims can have a second way out, which is nearly as short.
-    assert along == approx(gap, abs=3e-4 + 0.2 * max(-gap, 0))
+    assert found.gap[deepest] == approx(along, abs=1e-6)
+    assert along == approx(gap, abs=1e-6)
     return deepest
 
 

@@ -18,7 +18,7 @@ from steel_jax.dynamics import kinematics
 from tests import scenes
 from tests.collision import brute_force
 from tests.collision.test_pairs import NAMES
-from tests.running import approx, run, start
+from tests.running import QUICKLY, approx, run, start
 from tests.scenes import DT
 
 SIZE, SCALE = 2.0, np.array([0.07, 0.05, 0.04])
@@ -52,13 +52,15 @@ def clearance(kind, solid):
     return min(brute_force.widest(functools.partial(gap, corners))[0] for corners in near[np.argsort(rough)[:4]])
 
 
-@jax.jit
-def contacts_of(model, q):
+def deepest(model, q):
     frames = kinematics.frames(model, q)
     still, dt = kinematics.body_motion(model, frames, model.joint_qd), jnp.asarray(DT)
     points = selection.select(candidates.collide(model, frames, still, dt, 0.3), still, dt, 42).points
     gaps = jnp.where(points.valid & (points.bodies[:, 1] == np.arange(len(NAMES))[:, None]), points.gap, 1)
     return gaps.min(1), points.normal[gaps.argmin(1)]
+
+
+contacts_of = jax.jit(deepest, compiler_options=QUICKLY)
 
 
 @pytest.mark.slow
@@ -76,7 +78,7 @@ def test_depth_and_its_derivative_for_every_shape(surface, x64):
 
     args = model, jnp.asarray(poses.ravel())
     change = jax.tree.map(lambda x: jnp.where(jnp.abs(x) < 1e5, x * rng.normal(size=x.shape), 0), args)
-    slopes = jax.jit(lambda args, change: jax.jvp(contacts_of, args, change)[1])(args, change)
+    slopes = jax.jit(lambda args, change: jax.jvp(deepest, args, change)[1], compiler_options=QUICKLY)(args, change)
     low, high = (contacts_of(*jax.tree.map(lambda x, d, h=h: x + h * d, args, change)) for h in (-1e-7, 1e-7))
     for slope, below, above in zip(slopes, low, high):
         np.testing.assert_allclose(slope, (above - below) / 2e-7, rtol=1e-4, atol=1e-5)

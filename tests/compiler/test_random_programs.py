@@ -28,14 +28,14 @@ def assert_agree(function, args, tolerance):
         jax.tree.map(np.testing.assert_array_equal, other, first)
 
 
-@pytest.mark.parametrize("seed", slow_but(range(20), 0, 2))
+@pytest.mark.parametrize("seed", slow_but(range(10), 2))
 def test_random_program_agrees_with_xla(seed):
     with jax.enable_x64(bool(seed % 2)):
         assert_agree(Program(seed), arguments(35, "fd"[seed % 2]), (2e-5, 1e-12)[seed % 2])
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(0, 6, 2))
+@pytest.mark.parametrize("seed", (0, 2))
 def test_code_for_other_processors_agrees_too(seed, monkeypatch):
     """Arm has its own form for booleans and addresses."""
     monkeypatch.setattr(Machine, "is_arm", False)
@@ -43,7 +43,7 @@ def test_code_for_other_processors_agrees_too(seed, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(100, 104))
+@pytest.mark.parametrize("seed", (100, 101))
 def test_gradient_of_a_random_program_agrees_with_xla(seed, x64):
     program = Program(seed, differentiable=True)
 

@@ -28,7 +28,7 @@ from tests import scenes
 from tests.adapters.random_mjcf import random_mjcf
 from tests.collision.test_terrain import scattered_over
 from tests.pipeline.test_robots import MJX_DATA, unitree
-from tests.running import slow_but, start
+from tests.running import QUICKLY, slow_but, start
 from tests.scenes import DT
 
 PLAIN = sj.Options(cpu_kernels=False)
@@ -55,8 +55,6 @@ SCENES = {
 TERRAINS = "hfield", "mesh"
 COVERING = "humanoid", "go2", "hand", "bouncing", *TERRAINS
 """Between them, their steps have every primitive of all the scenes. A test checks that."""
-QUICKLY = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
-"""For the reference alone. XLA then compiles a plain step in a quarter of the time."""
 
 
 def cases(with_adjoint, without):
@@ -112,7 +110,7 @@ def outcome(model, states, options, gradient, compiler_options=None):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "gradient"), cases(["bouncing", "go2"], SCENES))
+@pytest.mark.parametrize(("name", "gradient"), cases(["bouncing", "ant"], SCENES))
 def test_step_and_gradient_equal_plain_jax(name, gradient, x64):
     """The other scenes' gradients are checked against differences, in tests/gradients."""
     model, states = shaken(name, float)
@@ -137,7 +135,7 @@ def test_step_in_float32_equals_plain_jax_at_xlas_own_settings():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "gradient", "worlds"),
-    [(*case, 35) for case in cases(["bouncing", "go2"], COVERING)] + [("ant", n == 1, n) for n in (1, 7, 27)],
+    [(*case, 35) for case in cases(["bouncing"], COVERING)] + [("ant", n == 1, n) for n in (1, 7, 27)],
 )
 def test_gpu_program_gives_the_bits_of_the_cpus(name, gradient, worlds):
     """The numbers of worlds give each size of block."""

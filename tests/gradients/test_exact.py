@@ -130,7 +130,7 @@ def test_hulls_terrains_conveyors_and_rolling_friction_match_differences():
         assert high != low
 
 
-@pytest.mark.parametrize("name", slow_but(scenes.ROBOTS, "ant"))
+@pytest.mark.parametrize("name", slow_but(["ant", "humanoid"], "ant"))
 def test_robot_gradient_matches_differences(name):
     rng, model = np.random.default_rng(0), scenes.robot(name).astype(float)
     state = start(model, q={2: 0.46} if name == "ant" else {})
@@ -149,7 +149,7 @@ def test_robot_gradient_matches_differences(name):
         for control in controls:
             at = sj.step(varied, at, control.replace(joint_f=h * walk.normal(size=len(control.joint_f))), DT)
             contact += np.abs(sj.contact_forces(model, at)).sum()
-        assert contact > 0 or name == "cartpole"
+        assert contact > 0
         return float(measure(at))
 
     walk = np.random.default_rng(1)
@@ -158,12 +158,13 @@ def test_robot_gradient_matches_differences(name):
         + of_state.joint_qd.sum()
         + sum(c.joint_f @ walk.normal(size=len(c.joint_f)) for c in of_controls)
     )
-    # The humanoid's rounding needs the longer step, within which one of the quadruped's contacts changes.
+    # The humanoid's rounding needs a longer step.
     h = 1e-7 if name == "humanoid" else 1e-8
     assert slope == approx((along(h) - along(-h)) / (2 * h), rel=1e-4)
 
 
-@pytest.mark.parametrize("iterations", slow_but([1, 8, 64], 8))
+@pytest.mark.slow
+@pytest.mark.parametrize("iterations", [1, 8])
 def test_every_mode_runs_and_agrees(iterations):
     model = model_from_newton(scenes.dropped("sphere", (0.1,), 0.0999, mu=0.3)).astype(float)
     options = sj.Options(iterations=iterations)

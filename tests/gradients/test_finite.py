@@ -151,16 +151,23 @@ def test_third_derivatives_of_the_friction_disk_are_finite_with_next_to_no_slip_
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["sphere", "box", "capsule"])
-def test_second_derivatives_are_finite_at_rest_in_sticking_and_at_lift_off(kind):
-    model = model_from_newton(scenes.dropped(kind, (0.125, 0.125, 0.125), 0.25 if kind == "capsule" else 0.125))
-    speeds = np.zeros((7, 6), "f")
-    speeds[1:4, 2], speeds[4:, 0] = (-1, 9.81 * DT, 0.1), (1e-9, 1e-6, 1e-3)
+def test_second_derivatives_are_finite_at_rest_in_sticking_and_at_lift_off():
+    scene = scenes.builder()
+    scene.add_ground_plane()
+    for i, (kind, height) in enumerate({"sphere": 0.125, "box": 0.125, "capsule": 0.25}.items()):
+        body = scene.add_body(xform=scenes.pose((i, 0, height)))
+        scenes.add_shape(scene, body, kind, (0.125, 0.125, 0.125), cfg=scenes.Shape(collision_group=i + 1))
+    model = model_from_newton(scene.finalize())
+    speeds = np.zeros((7, 3, 6), "f")
+    speeds[1:4, :, 2], speeds[4:, :, 0] = [[-1], [9.81 * DT], [0.1]], [[1e-9], [1e-6], [1e-3]]
+    assert len(model.topology.shape_pairs) == 3
 
     def loss(qd):
         last = sj.rollout(model, model.state().replace(joint_qd=qd), model.control(), DT, steps=5)[0]
         return jnp.sum(last.joint_q**2) + jnp.sum(last.joint_qd**2)
 
-    products = jax.jit(jax.vmap(lambda qd: jax.jvp(jax.grad(loss), (qd,), (jnp.ones_like(qd),))[1]))(speeds)
+    products = jax.jit(jax.vmap(lambda qd: jax.jvp(jax.grad(loss), (qd,), (jnp.ones_like(qd),))[1]))(
+        speeds.reshape(7, -1)
+    )
     assert all_finite(products), products
-    assert np.any(products != 0, 1).all()
+    assert np.any(products.reshape(speeds.shape) != 0, 2).all()

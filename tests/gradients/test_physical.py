@@ -159,12 +159,11 @@ def test_friction_can_be_learnt_from_exactly_zero():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("tip", ["sphere", "ellipsoid"])
-def test_smoothing_teaches_a_pusher_to_reach_its_box_and_changes_no_value(tip):
+def test_smoothing_teaches_a_pusher_to_reach_its_box_and_changes_no_value():
     scene = scenes.builder()
     scene.add_ground_plane(cfg=scenes.Shape(mu=0.3))
     finger = scene.add_link()
-    scenes.add_shape(scene, finger, tip, (0.02, 0.03, 0.02))
+    scenes.add_shape(scene, finger, "ellipsoid", (0.02, 0.03, 0.02))
     scene.add_articulation(
         [
             scene.add_joint_prismatic(

@@ -29,14 +29,14 @@ def assert_slopes_match_differences(loss, inputs):
         assert slope == approx((high - low) / (2 * step), rel=1e-4, abs=3e-8), name
 
 
+WARM = {"contact_warmstart": True, "contact_warmstart_decay": 0.9, "iterations": 4}
 MODES = {
-    "warm start": {"contact_warmstart": True, "contact_warmstart_decay": 0.9, "iterations": 4},
-    "sticky warm start": {"contact_warmstart": True, "contact_matching": "sticky", "iterations": 4},
-    "pre-elimination": {"enable_bilateral_preelimination": True},
-    "drive rows": {"drive_mode": "rows"},
-    "velocity iterations": {"velocity_iterations": 3},
-    "active drive rows": {"drive_mode": "rows", "velocity_iterations": 2, "velocity_drive_mode": "active"},
+    "warm start, drive rows frozen in velocity iterations": WARM | {"drive_mode": "rows", "velocity_iterations": 3},
+    "sticky warm start, pre-elimination, active drive rows": WARM
+    | {"contact_matching": "sticky", "enable_bilateral_preelimination": True}
+    | {"drive_mode": "rows", "velocity_iterations": 2, "velocity_drive_mode": "active"},
 }
+"""Each takes 20 s to compile, so the modes are combined."""
 
 
 @pytest.mark.slow
@@ -45,7 +45,7 @@ def test_gradient_in_each_mode(mode):
     model = model_from_newton(scenes.zoo(loop=True)).astype(float)
     options = sj.Options(**MODES[mode])
     leaves = ["body_mass", "joint_qd", "joint_target_ke", "joint_target_q", "joint_X_p", "shape_material_mu"]
-    numbers = ["baumgarte", *(name for name in ["contact_warmstart_decay"] if name in MODES[mode])]
+    numbers = ["baumgarte", "contact_warmstart_decay"]
 
     def loss(inputs):
         varied = model.replace(**{name: inputs[name] for name in leaves})
@@ -57,8 +57,7 @@ def test_gradient_in_each_mode(mode):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("warm", [False, True])
-def test_gradient_for_the_step_length_the_options_and_given_contacts(warm):
+def test_gradient_for_the_step_length_the_options_and_given_contacts():
     model = model_from_newton(scenes.dropped("box", (0.1, 0.07, 0.05), 0.05, mu=0.4)).astype(float)
     rng = np.random.default_rng(1)
     corners = np.array([[1, 1, -1], [1, -1, -1], [-1, 1, -1], [-1, -1, -1]]) * [0.1, 0.07, 0.05]
@@ -71,12 +70,12 @@ def test_gradient_for_the_step_length_the_options_and_given_contacts(warm):
         "surface_velocity": rng.normal(0, 0.1, (4, 3)),
     }
     numbers = {"baumgarte": 0.2, "cfm": 1e-2, "relaxation": 0.9, "contact_speculative_scale": 0.8}
-    numbers |= {"contact_warmstart_decay": 0.9} if warm else {}
+    numbers |= {"contact_warmstart_decay": 0.9}
     start = model.state().replace(joint_qd=jnp.array([0.3, 0.1, -0.4, 0.5, -1.0, 0.2]))
 
     def loss(inputs):
         contacts = sj.Contacts(jnp.zeros(4), jnp.ones(4), **{name: inputs[name] for name in given})
-        options = sj.Options(iterations=3, contact_warmstart=warm, **{name: inputs[name] for name in numbers})
+        options = sj.Options(iterations=3, contact_warmstart=True, **{name: inputs[name] for name in numbers})
 
         def step(state, _):
             return sj.step(model, state, model.control(), inputs["dt"], options, contacts), None

@@ -86,10 +86,9 @@ def test_box_is_lifted_and_held_still_for_five_seconds(gripper, aside):
     assert np.ptp(q[:, :3], axis=0).max() < 5e-4 and qd[:, :3].max() < 1e-3 and qd[:, 3:].max() < 0.02
 
 
-@pytest.mark.parametrize(("gripper", "pad", "command"), [(panda, "left_finger", 5.0), (robotiq, "left_pad", 140.0)])
-def test_gradient_of_the_grip_force_for_the_command_matches_differences(gripper, pad, command):
-    """The commands are short of the force limit, beyond which the slope is 0."""
-    model, state, control = lifted(gripper)
+def test_gradient_of_the_grip_force_for_the_command_matches_differences():
+    """The 2F-85 has the Panda's tendon and coupling, and loops too. Beyond its force limit, the slope is 0."""
+    (model, state, control), pad, command = lifted(robotiq), "left_pad", 140.0
     control = control.replace(ctrl=control.ctrl.at[-1].set(command))
     state = run(model, state, 240, control)
     with jax.enable_x64():

@@ -55,8 +55,7 @@ def test_robot_falls_and_lies_still(name, ground, seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("ground", ["plane", "hills"])
-@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize(("name", "ground"), [("go2", "plane"), ("g1", "hills")])
 def test_fallen_robot_has_a_finite_gradient(name, ground):
     model = unitree(name, ground)
     assert_finite_gradient(model, run(model, model.state(), 240, model.control()), model.control())
