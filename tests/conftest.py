@@ -1,4 +1,5 @@
 import gc
+import itertools
 import os
 from pathlib import Path
 
@@ -37,8 +38,15 @@ def _shared_compilation_cache(tmp_path_factory):
         os.environ[name.upper()] = str(value)
 
 
+def pytest_collection_finish():
+    gc.freeze()  # the libraries' objects need not be searched for garbage again
+
+
 @pytest.fixture(scope="module", autouse=True)
-def _bounded_memory():
+def _bounded_memory(finished=itertools.count(1)):  # noqa: B008
+    """Not after each module, since the next would trace the same things again."""
     yield
-    jax.clear_caches()
-    gc.collect()
+    if next(finished) % 6 == 0:
+        jax.clear_caches()
+        gc.collect()
+        gc.freeze()

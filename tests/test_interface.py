@@ -158,6 +158,7 @@ def test_a_worlds_result_does_not_depend_on_its_neighbours():
     np.testing.assert_array_equal(among_active.joint_q[3], among_idle.joint_q[3])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ant", "humanoid", "quadruped"])
 def test_robot_dropped_any_way_up_lies_on_the_ground_within_its_capacity(name):
     model = scenes.robot(name)

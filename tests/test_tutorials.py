@@ -93,6 +93,7 @@ def test_flywheel_holds_its_limit(simulate, fused):
     assert run.joint_qd[-1, 0] == approx(6.0, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_four_bar_gap(simulate):
     def gap(variant):
         print(

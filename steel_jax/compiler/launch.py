@@ -73,7 +73,7 @@ def _compiled(kernel: Kernel, variants: Sequence[Variant]) -> tuple[str, Variant
     # A kernel with code from elsewhere in it is known by what it traces to.
     compiler = Fingerprint(build)
     with kernel.as_made():
-        identity = cache.digest(compiler.digest, Flat.of(kernel.jaxpr(True)).content)
+        identity = cache.digest(compiler.digest, Flat(kernel.jaxpr(True)).content)
     return load(identity, by_source=False, persists=compiler.is_portable)
 
 

@@ -27,7 +27,7 @@ LARGEST_COPIED = 1 << 14
 
 def graph_of(jaxpr: Any, batched: Sequence[bool]) -> Graph:
     """The graph of a one-world jaxpr. Its buffers are numbered with the inputs first."""
-    builder, flat = Builder(), Flat.of(jaxpr)
+    builder, flat = Builder(), Flat(jaxpr)
     graph, args = builder.graph, []
     for number, (value, mapped) in enumerate(zip(flat.inputs, batched, strict=True)):
         dtype, domain = dtype_name(value.dtype), (math.prod(value.shape),)

@@ -66,6 +66,7 @@ def test_optimiser_updates_leave_no_arrays_behind(pendulum):
     assert counts[0] == counts[1]
 
 
+@pytest.mark.slow
 def test_linearisation_predicts_nearby_steps(x64):
     model = model_from_newton(scenes.dropped("box", (0.1, 0.07, 0.05), 2.0)).astype(float)
     rng = np.random.default_rng(0)

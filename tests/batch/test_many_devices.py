@@ -17,7 +17,6 @@ from steel_jax.batch import worlds
 from steel_jax.compiler.backend import Backend
 from steel_jax.compiler.call import call_kernel
 from tests import scenes
-from tests.running import slow_but
 
 
 def scaled(weight, x):
@@ -98,8 +97,14 @@ PLACEMENTS = {
 }
 
 
-@pytest.mark.parametrize("compiled", slow_but([True, False], True))
-@pytest.mark.parametrize("name", PLACEMENTS)
+PLAINLY = "auto, vmap", "explicit, vmap_worlds", "shard_map, explicit"
+"""XLA compiles the whole plain step for each placement, so these stand for the three kinds."""
+
+
+@pytest.mark.parametrize(
+    ("name", "compiled"),
+    [*((name, True) for name in PLACEMENTS), *(pytest.param(name, False, marks=pytest.mark.slow) for name in PLAINLY)],
+)
 def test_rollout_and_its_gradient_are_the_same_wherever_the_worlds_are(name, compiled):
     both = jax.value_and_grad(functools.partial(swing, options=sj.Options(cpu_kernels=compiled)), 1)
     found, expected = PLACEMENTS[name](both), jax.vmap(both, (None, 0))(GRAVITY, TORQUES)

@@ -31,6 +31,7 @@ def towers(count):
     return model_from_newton(scene.finalize())
 
 
+@pytest.mark.slow
 def test_tower_among_many_moves_as_it_does_alone_and_a_crowd_is_flagged():
     one, many, options = towers(1), towers(5), sj.Options(contact_warmstart=True, contact_warmstart_decay=0.9)
     assert candidates.pair_budget(many.topology, pairs.grouped(many.topology)[-1]) < 100

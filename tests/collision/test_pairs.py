@@ -116,6 +116,7 @@ def test_depth_normal_and_derivative_at_random_touches(kinds, x64):
     check_random_touches(kinds)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kinds", list(itertools.product((Kind.PLANE, Kind.SPHERE), SEARCHED)), ids=str)
 def test_the_same_in_a_model_that_searches_only_planes_or_only_spheres(kinds, x64):
     check_random_touches(kinds, only=kinds[0])

@@ -18,6 +18,7 @@ def paths(model, q, qd, control):
     return states
 
 
+@pytest.mark.slow
 def test_ball_that_a_heavy_one_drives_down_stops_at_the_floor_and_a_distant_one_takes_no_slot():
     ball = '<body pos="0 0 {}"><freejoint/><geom size=".05" mass="{}"/></body>'
     model = mjcf(ball.format(0.1, 1) + ball.format(0.3, 20), gravity=0)

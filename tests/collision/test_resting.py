@@ -36,6 +36,7 @@ BASES = {
 ROUND = ("sphere", "capsule", "cylinder lying", "ellipsoid")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Heightfield-vs-heightfield")
 def test_every_shape_lands_on_every_shape_and_flat_bases_hold_it():
     scene, cases = scenes.builder(), list(itertools.product(BASES, TOPS))

@@ -207,6 +207,7 @@ def cup():
     return newton.Mesh(np.concatenate(rings), quads[:, [0, 1, 2, 0, 2, 3]].ravel())
 
 
+@pytest.mark.slow
 def test_conveyor_carries_a_concave_cup_that_holds_a_ball():
     scene, belt = scenes.builder(), scenes.terrain("mesh", np.zeros((3, 3)), 4.0, enable_surface_velocity=True)
     scenes.add_terrain(scene, belt, xform=scenes.pose(rpy=(0, 0, np.pi / 2)))

@@ -36,6 +36,7 @@ def inside_step(monkeypatch):
     jax.clear_caches()
 
 
+@pytest.mark.slow
 def test_debug_print_prints_for_every_world_and_step_and_is_refused_when_compiled(inside_step, capsys):
     inside_step(lambda speed: jax.debug.print("speed {:.0f}", speed))
     jax.jit(lambda speeds: (jax.vmap(swing)(speeds), None)[1])(jnp.array([1.0, 2.0]))
@@ -48,6 +49,7 @@ def test_debug_print_prints_for_every_world_and_step_and_is_refused_when_compile
         swing(jnp.float32(1), sj.Options())
 
 
+@pytest.mark.slow
 def test_disable_jit_runs_the_physics_on_numbers(inside_step):
     seen = []
     inside_step(lambda speed: isinstance(speed, jax.core.Tracer) or seen.append(float(speed)))

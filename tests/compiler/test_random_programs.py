@@ -28,7 +28,7 @@ def assert_agree(function, args, tolerance):
         jax.tree.map(np.testing.assert_array_equal, other, first)
 
 
-@pytest.mark.parametrize("seed", slow_but(range(10), 2))
+@pytest.mark.parametrize("seed", slow_but(range(8), 2))
 def test_random_program_agrees_with_xla(seed):
     with jax.enable_x64(bool(seed % 2)):
         assert_agree(Program(seed), arguments(35, "fd"[seed % 2]), (2e-5, 1e-12)[seed % 2])

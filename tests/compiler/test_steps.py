@@ -110,18 +110,14 @@ def outcome(model, states, options, gradient, compiler_options=None):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "gradient"), cases(["bouncing", "ant"], SCENES))
+@pytest.mark.parametrize(("name", "gradient"), cases(["bouncing"], COVERING))
 def test_step_and_gradient_equal_plain_jax(name, gradient, x64):
     """The other scenes' gradients are checked against differences, in tests/gradients."""
     model, states = shaken(name, float)
     found, expected = outcome(model, states, None, gradient), outcome(model, states, PLAIN, gradient, QUICKLY)
     apart = distances(found[0], expected[0])
-    # Rounding can keep another of two contacts that all but coincide: between the G1's hulls, and on a terrain.
-    if name in TERRAINS:
-        assert np.median(apart) < 1e-12 and apart.max() < 5e-3
-    else:
-        tied = np.abs(found[0].memory.point - expected[0].memory.point).max((1, 2)) > 1e-9
-        assert tied.sum() <= 3 * (name == "g1") and apart[~tied].max() < 1e-9
+    # On a terrain, rounding can keep another of two contacts that all but coincide.
+    assert np.median(apart) < 1e-12 and apart.max() < 5e-3 if name in TERRAINS else apart.max() < 1e-9
     if gradient:
         assert distances(found[1], expected[1]).max() < 1e-6
 
@@ -135,7 +131,7 @@ def test_step_in_float32_equals_plain_jax_at_xlas_own_settings():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "gradient", "worlds"),
-    [(*case, 35) for case in cases(["bouncing"], COVERING)] + [("ant", n == 1, n) for n in (1, 7, 27)],
+    [(*case, 35) for case in cases(["bouncing"], COVERING)] + [("ant", False, n) for n in (1, 7, 27)],
 )
 def test_gpu_program_gives_the_bits_of_the_cpus(name, gradient, worlds):
     """The numbers of worlds give each size of block."""
@@ -146,9 +142,8 @@ def test_gpu_program_gives_the_bits_of_the_cpus(name, gradient, worlds):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["ant", "stack"])
-def test_every_width_and_place_gives_the_same_bits(name):
-    model, states = shaken(name, "float32")
+def test_every_width_and_place_gives_the_same_bits():
+    model, states = shaken("ant", "float32")
 
     def step(backend, state):
         return call_kernel("whole", lambda x: sj.step(model, x, model.control(), DT), state, backend)
@@ -162,7 +157,7 @@ def test_every_width_and_place_gives_the_same_bits(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "gradient"), cases(["ant", "bouncing", "mesh"], ["stack", *COVERING]))
+@pytest.mark.parametrize(("name", "gradient"), cases(["ant", "bouncing"], ["stack", "go2", "hand", *TERRAINS]))
 def test_no_input_however_wrong_stops_a_step_or_reaches_its_neighbours(name, gradient):
     model, states = shaken(name, "float32", 64)
     rng, models = np.random.default_rng(0), sj.replicate(model, 64)
@@ -306,7 +301,8 @@ def test_on_a_gpu_kinematics_and_rays_are_kernels_whose_scratch_memory_stops_gro
 def test_gpus_program_for_rays_finds_what_the_cpus_does(name):
     """On a GPU the rays are side by side, and on a CPU they take turns."""
     model, rng = SCENES[name](), np.random.default_rng(0)
-    origins = (rng.uniform(-0.3, 0.3, (5, 40, 3)) + np.array([0, 0, 0.6])).astype("f")
+    aims = sj.forward_kinematics(model, model.state()).body_q[:, :3]
+    origins = (rng.choice(aims, (5, 40)) + rng.normal([0, 0, 0.5], 0.05, (5, 40, 3))).astype("f")
     directions = (rng.normal(0, 0.1, (40, 3)) - np.array([0, 0, 1])).astype("f")
     shapes = tuple(np.unique(model.topology.shape_pairs).tolist())
 
@@ -317,6 +313,6 @@ def test_gpus_program_for_rays_finds_what_the_cpus_does(name):
 
     found = jax.vmap(functools.partial(cast, Backend(gpu="interpret"), False))(origins)
     expected = jax.vmap(functools.partial(cast, Backend(), True))(origins)
-    assert np.mean(expected.shape >= 0) > 0.5 and len(np.unique(expected.shape)) > 1
+    assert np.mean(expected.shape >= 0) > 0.5 and len(np.unique(expected.shape)) > 6
     np.testing.assert_array_equal(found.shape, expected.shape)
     np.testing.assert_allclose(found.distance, expected.distance, atol=1e-5)

@@ -53,6 +53,7 @@ def test_tumbling_brick_keeps_its_energy_and_spin(speed):
     assert np.abs(after.joint_qd - before.joint_qd).max() > 0.01 * speed
 
 
+@pytest.mark.slow
 def test_floating_humanoid_keeps_its_momentum_under_its_own_torques():
     model = scenes.robot("humanoid").replace(gravity=np.zeros(3, "f"))
     model = model.replace(joint_stiffness=model.joint_stiffness.at[:6].set(0))  # the file ties its root to a spring

@@ -30,6 +30,7 @@ def test_gradient_stops_at_a_reset(cart):
     assert slope == approx(0.2 * np.array([5, 4, 3, 2, 1, 2, 1]), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_each_episode_draws_its_own_mass_and_delay():
     def randomize(model, key):
         return {"body_mass": model.body_mass * jax.random.uniform(key, minval=1, maxval=2)}
@@ -54,6 +55,7 @@ def test_motor_tops_out_and_brakes_in_full(through):
     assert speed[10] - speed[9] == approx(-0.16, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_torch_differentiates_through_steps(cart):
     torch = pytest.importorskip("torch")
     from steel_jax import vmap_worlds
@@ -112,6 +114,7 @@ def test_task_state_pushes_the_robot_and_is_differentiated():
     assert slope == approx(np.array([5, 5, 0]) * 0.04 / MASS, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_defaults_span_the_actuators_from_home_and_the_task_feels_torques_and_shapes():
     slider = f'<body pos="0 2 1"><joint name="j" type="slide" axis="1 0 0"/>{BALL}</body>'
     rest = """<actuator><motor joint="j" ctrlrange="2 10"/><motor joint="j"/></actuator>
@@ -170,6 +173,7 @@ def test_what_is_no_task_is_named():
         envs.Env(task)
 
 
+@pytest.mark.slow
 def test_mujoco_runs_an_environment_with_its_masses_delays_and_motor_curves():
     def randomize(model, key):
         return {"body_mass": model.body_mass * jax.random.uniform(key, minval=1, maxval=2)}

@@ -185,6 +185,7 @@ def test_every_mode_runs_and_agrees(iterations):
         np.testing.assert_allclose(product, (high - low) / 2e-6, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_checkpointed_rollout_equals_the_plain_one(monkeypatch):
     model = model_from_newton(scenes.pendulum()).astype(float)
 

@@ -57,6 +57,7 @@ KINKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kink", KINKS)
 def test_gradient_of_everything_is_finite_at(model, kink):
     infinite = {
@@ -75,6 +76,7 @@ def test_gradient_of_everything_is_finite_at(model, kink):
         assert all_finite(with_gradient(variant, start(model, *KINKS[kink]), model.control()))
 
 
+@pytest.mark.slow
 def test_differentiating_changes_no_value_for_any_shape_pair(model):
     rng = np.random.default_rng(0)
     for _ in range(20):
@@ -87,6 +89,7 @@ def test_differentiating_changes_no_value_for_any_shape_pair(model):
         np.testing.assert_array_equal(found.joint_qd, sj.step(model, state, model.control(), DT).joint_qd)
 
 
+@pytest.mark.slow
 def test_a_world_of_nan_is_flagged_and_touches_no_other_value_or_gradient():
     model = model_from_newton(scenes.dropped("sphere", (0.1,), 0.11, restitution=0.5))
 
@@ -140,6 +143,7 @@ def test_no_nan_appears_under_debug_nans():
         assert all_finite(jax.grad(lambda model: total(model, model.state(), model.control())[0])(model))
 
 
+@pytest.mark.slow
 def test_third_derivatives_of_the_friction_disk_are_finite_with_next_to_no_slip_or_load():
     small = 0, 1e-12, 1e-9, 1e-7, 1e-5, 1e-3, 1
     inputs = jnp.array([(a, 0, a, b, 0.3 * b, radius) for a in (1e-3, 1, 1e3) for b in small for radius in small])
@@ -153,10 +157,10 @@ def test_third_derivatives_of_the_friction_disk_are_finite_with_next_to_no_slip_
 @pytest.mark.slow
 def test_second_derivatives_are_finite_at_rest_in_sticking_and_at_lift_off():
     scene = scenes.builder()
-    scene.add_ground_plane()
+    scene.add_ground_plane(cfg=scenes.Shape(collision_group=1))
     for i, (kind, height) in enumerate({"sphere": 0.125, "box": 0.125, "capsule": 0.25}.items()):
         body = scene.add_body(xform=scenes.pose((i, 0, height)))
-        scenes.add_shape(scene, body, kind, (0.125, 0.125, 0.125), cfg=scenes.Shape(collision_group=i + 1))
+        scenes.add_shape(scene, body, kind, (0.125, 0.125, 0.125), cfg=scenes.Shape(collision_group=-1))
     model = model_from_newton(scene.finalize())
     speeds = np.zeros((7, 3, 6), "f")
     speeds[1:4, :, 2], speeds[4:, :, 0] = [[-1], [9.81 * DT], [0.1]], [[1e-9], [1e-6], [1e-3]]

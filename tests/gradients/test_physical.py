@@ -47,6 +47,7 @@ def oblique_bounce(start_height, forward, down, restitution, mu, seconds=0.6):
     return jnp.array([forward * seconds - slowed * rest, 0.1 + restitution * arrival * rest - 0.5 * G * rest**2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axis", [0, 1])
 def test_oblique_bounce_with_friction_converges_under_gravity(axis):
     model, errors = ball(restitution=0.8, mu=0.1), []

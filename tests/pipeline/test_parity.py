@@ -4,6 +4,7 @@ import pytest
 from examples.tutorials import scenes as tutorials
 from tests import scenes
 from tests.reference import assert_parity, one_step_errors
+from tests.running import slow_but
 
 pytestmark = pytest.mark.filterwarnings("ignore:SolverSteel ignores the passive spring")
 
@@ -17,15 +18,17 @@ MEASURED = {
 }
 
 
-@pytest.mark.parametrize("name", scenes.ROBOTS)
+@pytest.mark.parametrize("name", slow_but(scenes.ROBOTS, "ant"))
 def test_robot_under_random_torques_steps_as_steel_does(name):
     assert_parity(one_step_errors(scenes.newton_robot(name), 480, scenes.ROBOTS[name][2]), MEASURED[name])
 
 
+@pytest.mark.slow
 def test_stack_steps_as_steel_does():
     assert_parity(one_step_errors(tutorials.stack().finalize(), 480), (1.1e-4, 4.3e-3))
 
 
+@pytest.mark.slow
 def test_humanoid_within_its_limits_steps_as_steel_does():
     assert_parity(one_step_errors(scenes.newton_robot("humanoid"), 480, 20.0, enable_joint_limits=True), (2e-4, 6.2e-3))
 
@@ -105,6 +108,7 @@ ROWS = {"drive_mode": "rows", "enable_joint_velocity_limits": True, "enable_join
         ),
     ],
 )
+@pytest.mark.slow
 def test_every_joint_type_and_option_steps_as_steel_does(loop, options, measured):
     assert_parity(one_step_errors(scenes.zoo(loop=loop), 240, 2.0, drive=push, **options), measured)
 
@@ -142,6 +146,7 @@ def test_contact_options_and_body_limits_step_as_steel_does(options, measured):
     assert_parity(one_step_errors(source, 240, 2.0, drive=push, **options), measured)
 
 
+@pytest.mark.slow
 def test_distance_joints_step_as_steel_does():
     def tug(step, control, state):
         state.body_f.assign(np.random.default_rng(step // 32).normal(0, [20] * 3 + [0.1] * 3, (5, 6)).astype("f"))

@@ -74,6 +74,7 @@ def test_shadow_hand_holds_its_ball_where_mujoco_does():
     assert ball == approx(data.body("object").xpos, abs=2e-3) and ball[2] > 0
 
 
+@pytest.mark.slow
 def test_barkour_stands_on_its_height_field():
     model = load_model(MJX_DATA / "barkour_v0/assets/barkour_v0_mjx.xml")
     assert model.hfield_heights.shape == (1, 240, 280)
@@ -84,6 +85,7 @@ def test_barkour_stands_on_its_height_field():
     assert 0.12 < last.joint_q[2] < 0.35 and np.abs(last.joint_qd[:3]).max() < 0.02
 
 
+@pytest.mark.slow
 def test_usd_robot_loads():
     model = load_model(example_path("ant.usda"), ground=True, self_collisions=False)
     last = run(model, model.state(), 480, model.control())

@@ -55,6 +55,7 @@ def test_settled_tower_freezes_and_a_touch_wakes_it_alone(asleep):
     np.testing.assert_allclose(ours.sum(0), steel.sum(0), atol=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("event", ["force", "gravity", "support", "mass"])
 def test_what_wakes_steel_wakes_us(asleep, event):
     for run in asleep:

@@ -47,6 +47,7 @@ def test_spinning_ball_stops_on_time(model):
     assert spin[-1, 2] == approx(20, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_rolling_ball_stops_on_time(model):
     rolling = (0.3, 0.4, 0, -0.4 / RADIUS, 0.3 / RADIUS, 0)
     speed = np.linalg.norm(velocities(model, start(model, qd=dict.fromkeys((0, 6, 12), rolling)))[..., :2], axis=-1)

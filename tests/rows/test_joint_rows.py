@@ -63,6 +63,7 @@ def test_weld_holds_until_it_is_released():
     sj.check(released)
 
 
+@pytest.mark.slow
 def test_mimic_can_be_switched_off():
     model, options = (
         model_from_newton(tutorials.four_bar().finalize()),

@@ -86,6 +86,7 @@ def test_sensors_of_the_go2_read_as_in_mujoco():
     assert_read_alike(model, reference, data, readings, 1e-3)
 
 
+@pytest.mark.slow
 def test_touch_shares_a_weight_as_in_mujoco_and_feels_a_bounce():
     model, reference, data = both(STANDING)
     mujoco.mj_step(reference, data, 1000)

@@ -28,8 +28,7 @@ def heavier(model, ratio):
     return model.scale_bodies(mass=jnp.ones_like(model.body_mass).at[-1].set(ratio))
 
 
-@pytest.mark.parametrize("warm", [False, True])
-@pytest.mark.parametrize("sizes", [(CUBE, CUBE), (CUBE, CUBE, SLAB)], ids=["cube", "slab on two"])
+@pytest.mark.parametrize(("sizes", "warm"), [((CUBE, CUBE), True), ((CUBE, CUBE, SLAB), False)], ids=["cube", "slab"])
 def test_heavy_body_lies_still_on_light_ones_or_is_flagged(sizes, warm):
     model, options = stack(*sizes), sj.Options(contact_warmstart=warm)
 

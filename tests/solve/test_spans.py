@@ -12,6 +12,7 @@ from steel_jax.solve.spans import spans_of
 from steel_jax.solve.sweep import sweep
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("x64")
 def test_limbs_swept_apart_equal_the_dense_sweep():
     rng = np.random.default_rng(0)

@@ -109,6 +109,7 @@ def test_skipping_idle_rows_changes_nothing():
         )
 
 
+@pytest.mark.slow
 def test_friction_is_the_least_cost_on_the_disk():
     rng = np.random.default_rng(0)
     for _ in range(60):

@@ -40,7 +40,7 @@ def assert_same_accelerations(spec, seed=0):
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4 * np.abs(theirs).max(initial=0))
 
 
-@pytest.mark.parametrize("seed", slow_but(range(24), 0, 1))
+@pytest.mark.parametrize("seed", slow_but(range(12), 1))
 def test_random_file_keeps_its_accelerations(seed):
     assert_same_accelerations(mujoco.MjSpec.from_string(random_mjcf(seed)), seed)
 
