@@ -11,7 +11,9 @@ import pytest
 import steel_jax as sj
 from tests.scenes import DT
 
-QUICKLY = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+QUICKLY = {"xla_backend_optimization_level": 0} | (
+    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+)
 """XLA compiles in a quarter of the time with these. Only for references and lone stages, not for a user's call."""
 
 

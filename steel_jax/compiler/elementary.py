@@ -156,9 +156,9 @@ def _remainder(x: Array, y: Array) -> Array:
     return jnp.where(jnp.abs(x) < size, x, jnp.where(x < 0, -rest, rest))
 
 
-def _other_side(x: Array) -> Array:
-    """`sqrt(1 - x**2)`, without cancellation near 1."""
-    return jnp.sqrt((1 - x) * (1 + x))
+def _one_minus_square(x: Array) -> Array:
+    """Without cancellation near 1."""
+    return (1 - x) * (1 + x)
 
 
 def _cumulative(combine: Callable[[Array, Array], Array]) -> Callable[..., Array]:
@@ -177,8 +177,8 @@ def _round(x: Array, *, rounding_method: lax.RoundingMethod) -> Array:
 
 
 EXPANSIONS: dict[str, Callable[..., Array]] = {
-    "acos": lambda x, **_: _atan2(_other_side(x), x),
-    "asin": lambda x, **_: _atan2(x, _other_side(x)),
+    "acos": lambda x, **_: _atan2(lax.sqrt(_one_minus_square(x)), x),
+    "asin": lambda x, **_: _atan2(x, lax.sqrt(_one_minus_square(x))),
     "atan": lambda x, **_: _atan2(x, jnp.ones_like(x)),
     "atan2": _atan2,
     "clamp": lambda low, x, high: lax.min(lax.max(x, low), high),
@@ -194,6 +194,7 @@ EXPANSIONS: dict[str, Callable[..., Array]] = {
     "log": lambda x, **_: _log(x),
     "log1p": lambda x, **_: _log1p(x),
     "logistic": lambda x, **_: 1 / (1 + _exp(-x)),
+    "one_minus_square": _one_minus_square,
     "pow": _pow,
     "rem": _remainder,
     "round": _round,

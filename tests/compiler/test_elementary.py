@@ -57,6 +57,7 @@ def test_small_network_and_running_sums_have_jaxs_values_and_gradients_on_every_
     def network(x):
         hidden = weights @ x
         hidden = jax.nn.softplus(hidden) + jax.nn.gelu(hidden) + jax.nn.elu(hidden) + jax.nn.silu(hidden)
+        hidden += sum(getattr(jnp, name)(0.5 + 0.3 * jnp.sin(x[0])) for name in ONE) + jnp.abs(x[1]) ** x[2]
         table = (jax.nn.softmax(hidden) * jnp.abs(hidden) ** 1.5 + hidden % 0.7).reshape(4, 3)
         return jnp.sum(jnp.cumsum(table, 0) * lax.cumsum(table, 1, reverse=True) + lax.cummax(table, 0))
 

@@ -35,9 +35,9 @@ def test_step_and_gradient_are_the_cpus(name, dtype):
     if dtype == "float64":
         assert np.max(apart) < 1e-12
     else:
-        # Division and roots are approximate there. In an emulator that moves the Go2's median world by 3.9e-5.
-        assert np.median(apart[0]) < 2e-4
-        assert np.median(apart[1]) < 5e-3
+        # Division and roots are approximate there. In an emulator that moves the Go2's median world by 4e-5.
+        assert np.median(apart[0]) < 1e-4
+        assert np.median(apart[1]) < 1e-3
 
 
 @pytest.mark.parametrize("name", ["ant", "bouncing"])
