@@ -12,9 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 
-from steel_jax.compiler.kernel import Mask
-from steel_jax.compiler.kernel import kept
-from steel_jax.compiler.kernel import merged
+from steel_jax.compiler.kernel import Mask, kept, merged
 
 
 def _to_jax(tensor: Any) -> Any:

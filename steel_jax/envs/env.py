@@ -138,7 +138,7 @@ class Env:
             configure: It may change the `mujoco.MjSpec` that `adapters.model_to_mujoco` makes, such as its options.
         """
         if self.task.options.extensions:
-            raise NotImplementedError("MuJoCo cannot run the extensions in this task's options; use a task without them")
+            raise NotImplementedError("MuJoCo cannot run this task's extensions; use options without them")
         other = copy.copy(self)
         other._simulator = adapters.MujocoSimulator(self.task.model, self.task.dt, configure)
         return other
