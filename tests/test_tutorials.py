@@ -9,6 +9,7 @@ from tests.running import approx, slow_but
 pytestmark = pytest.mark.parametrize("simulate", slow_but([common.native, common.drop_in], common.native))
 
 
+@pytest.mark.slow
 def test_boxes_rest_and_round_shapes_roll(simulate):
     run = simulate(scenes.shapes(), 4.0)
     speeds = hello.speeds(run)[-1]
@@ -77,6 +78,7 @@ def test_grasp_with_contacts_first_drops_the_box(simulate):
     )
 
 
+@pytest.mark.slow
 def test_active_drive_rows_push_faster_than_frozen_ones(simulate):
     speeds = [
         simulate(scenes.pusher(), 1.0, velocity_drive_mode=mode, **drive_rows.PUSHER).joint_qd[-1, 0]

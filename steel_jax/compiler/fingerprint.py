@@ -6,6 +6,7 @@ and version, and at code from anywhere else. Such code may do anything, so a dig
 it tells objects apart in this process, and is never a key on disk.
 """
 
+import dis
 import gc
 import hashlib
 import marshal
@@ -13,6 +14,7 @@ import re
 import sys
 import threading
 import types
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import chex
@@ -27,7 +29,8 @@ T = TypeVar("T")
 
 _PACKAGE = "steel_jax"
 _VERSIONS = (sys.version, *(library.__version__ for library in (chex, jax, jaxlib, llvmlite, np)))
-_LIBRARIES = frozenset({"chex", "jax", "jaxlib", "llvmlite", "ml_dtypes", "numpy", *sys.stdlib_module_names})
+_LIBRARIES = frozenset({"chex", "jax", "jaxlib", "llvmlite", "ml_dtypes", "numpy"})
+_STANDARD_LIBRARY = str(Path(dis.__file__).parent)
 _MATHS = ("jax", "math", "numpy")
 """The libraries in which the walk also looks at each function that our code names."""
 _BOOKKEEPING = frozenset(
@@ -97,6 +100,15 @@ def _top(module: str | None) -> str:
     return (module or "").partition(".")[0]
 
 
+def _is_library(module: str | None) -> bool:
+    top = _top(module)
+    if top not in sys.stdlib_module_names:
+        return top in _LIBRARIES
+    # A user's own `wave.py` is not Python's.
+    file = getattr(sys.modules.get(top), "__file__", None)
+    return file is None or file.startswith(_STANDARD_LIBRARY)
+
+
 class _Walk:
     """Describes objects as nested lists of atoms."""
 
@@ -137,13 +149,15 @@ class _Walk:
         return self._class(value) if isinstance(value, type) else [self.describe(kind), self._instance(value)]
 
     def _name(self, module: str, name: str, value: Any) -> Any:
-        if _top(module) == _PACKAGE or _top(module) in _LIBRARIES:
+        if _top(module) == _PACKAGE or _is_library(module):
             return [module, name]
         self.is_portable = False
         return [module, name, id(value)]
 
     def _code(self, code: types.CodeType) -> Any:
         self._names.update(code.co_names)
+        if dis.opmap["IMPORT_NAME"] in code.co_code[::2]:  # it could reach any module
+            self.is_portable = False
         arguments = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags
         names = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
         return code.co_code, code.co_exceptiontable, arguments, names, self.describe(code.co_consts)
@@ -154,9 +168,9 @@ class _Walk:
         if module.startswith("namedtuple_"):
             module = "collections"
         name = self._name(module, code.co_qualname, function)
-        if _top(module) in _LIBRARIES:
-            # A library's decorator may hold a function that is not the library's.
-            return name, self.describe(getattr(function, "__wrapped__", None))
+        if _is_library(module):
+            # A function that a library has made may hold something that is not the library's.
+            return name, self.describe(getattr(function, "__wrapped__", function.__closure__))
         self.mutable.append(function)
         if _top(module) != _PACKAGE:
             return name, self._code(code)
@@ -187,7 +201,7 @@ class _Walk:
     def _instance(self, value: Any) -> Any:
         if isinstance(value, Memo):
             return None
-        if _top(type(value).__module__) not in _LIBRARIES | {_PACKAGE}:
+        if _top(type(value).__module__) != _PACKAGE and not _is_library(type(value).__module__):
             return id(value)
         if hasattr(type(value), "compiled_content"):
             return self.describe(value.compiled_content())

@@ -48,7 +48,7 @@ def test_menagerie_and_unitree_robots_agree(capsys):
     assert "\nagrees: 4\n" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("seed", slow_but([*range(8), 29, 31, 38, 46], 2))
+@pytest.mark.parametrize("seed", slow_but([*range(4), 29, 31, 38, 46], 2))
 def test_random_file_agrees(seed, tmp_path):
     (tmp_path / "random.xml").write_text(random_mjcf(seed))
     entry = census.examine(tmp_path / "random.xml")

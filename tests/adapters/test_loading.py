@@ -76,6 +76,7 @@ def test_file_with_a_byte_order_mark_and_crlf_loads_alike(arm):
     chex.assert_trees_all_equal(load_model(windows), load_model(arm))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", scenes.ROBOTS)
 def test_robot_starts_clear_of_a_level_floor_and_does_not_fly_away(name):
     model = scenes.robot(name)

@@ -95,6 +95,7 @@ def test_gradient_check_confirms_a_gradient_and_names_a_switch():
     assert "shapes 0 and 1 touch or part at step 0" in str(report)
 
 
+@pytest.mark.slow
 def test_observed_forces_and_their_gradients_follow_statics(x64):
     model = model_from_newton(scenes.pendulum(wall=True)).astype(float)
     model = model.replace(

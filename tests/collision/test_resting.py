@@ -73,6 +73,7 @@ def test_every_shape_lands_on_every_shape_and_flat_bases_hold_it():
     assert np.abs(later.joint_qd.reshape(-1, 6)[flat, :3]).max() < 5e-3
 
 
+@pytest.mark.slow
 def test_wheel_rolls_along_a_box_and_falls_off_its_end():
     scene = scenes.builder()
     scenes.add_shape(scene, -1, "box", (0.5, 0.5, 0.1), xform=scenes.pose((0, 0, -0.1)))

@@ -1,5 +1,6 @@
 import concurrent.futures
 import functools
+import importlib
 import os
 import subprocess
 import sys
@@ -138,8 +139,15 @@ def test_code_from_elsewhere_is_never_a_key_on_disk(monkeypatch):
     assert not Fingerprint(advance).is_portable
 
 
+def test_users_module_with_a_name_of_pythons_is_no_library(tmp_path, monkeypatch):
+    (tmp_path / "wave.py").write_text("def force(): ...")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "wave", raising=False)
+    assert not Fingerprint(importlib.import_module("wave").force).is_portable
+    del sys.modules["wave"]
+
+
 def test_fingerprint_reaches_every_function_of_the_physics_and_the_compiler():
-    """An import inside a function would hide a module from it."""
     reached = {vars(x).get("__name__") for x in Fingerprint(advance)._walk._modules.values()}
     folders = "collision", "compiler", "dynamics", "math", "pipeline", "rows", "solve"
     files = [path for folder in folders for path in (ROOT / "steel_jax" / folder).rglob("*.py")]

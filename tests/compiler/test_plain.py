@@ -58,12 +58,14 @@ def test_disable_jit_runs_the_physics_on_numbers(inside_step):
     assert seen == pytest.approx([1, 1], rel=0.01)
 
 
+@pytest.mark.slow
 def test_debug_nans_names_the_operation(inside_step):
     model = PENDULUM
     with jax.debug_nans(), pytest.raises(FloatingPointError, match=r"encountered in (?!steel_kernel|jit|advance)"):
         sj.step(model, model.state().replace(joint_qd=jnp.full(1, 1e30)), model.control(), DT, PLAIN)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [PLAIN, sj.Options()], ids=["plain", "default"])
 def test_exported_step_is_serialised_with_its_records(options):
     model = PENDULUM

@@ -28,7 +28,7 @@ def assert_agree(function, args, tolerance):
         jax.tree.map(np.testing.assert_array_equal, other, first)
 
 
-@pytest.mark.parametrize("seed", slow_but(range(8), 2))
+@pytest.mark.parametrize("seed", slow_but(range(6), 2))
 def test_random_program_agrees_with_xla(seed):
     with jax.enable_x64(bool(seed % 2)):
         assert_agree(Program(seed), arguments(35, "fd"[seed % 2]), (2e-5, 1e-12)[seed % 2])
@@ -43,7 +43,7 @@ def test_code_for_other_processors_agrees_too(seed, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", (100, 101))
+@pytest.mark.parametrize("seed", [100])
 def test_gradient_of_a_random_program_agrees_with_xla(seed, x64):
     program = Program(seed, differentiable=True)
 

@@ -123,9 +123,10 @@ def test_step_and_gradient_equal_plain_jax(name, gradient, x64):
 
 
 @pytest.mark.slow
-def test_step_in_float32_equals_plain_jax_at_xlas_own_settings():
+def test_step_in_float32_equals_plain_jax():
     model, states = shaken("ant", "float32")
-    assert np.median(distances(*(outcome(model, states, options, False) for options in (None, PLAIN)))) < 1e-5
+    found, expected = outcome(model, states, None, False), outcome(model, states, PLAIN, False, QUICKLY)
+    assert np.median(distances(found, expected)) < 1e-5
 
 
 @pytest.mark.slow

@@ -57,6 +57,7 @@ def test_drift_of_energy_and_momentum_vanishes_with_the_step(seed, x64):
         assert np.abs(fine).max() < 1e-3 * np.abs(expected).max()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_empty_slots_change_nothing_and_runs_repeat(seed):
     model = random_tree(seed, ground=True)

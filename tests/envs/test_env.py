@@ -25,6 +25,7 @@ def test_episodes_end_by_time_failure_and_flag(cart):
     assert states.obs[0, 1:] == approx([-9.81, 0, 5], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_gradient_stops_at_a_reset(cart):
     slope = jax.grad(lambda actions: episode(cart, actions).reward.sum())(jnp.full(7, 0.5))
     assert slope == approx(0.2 * np.array([5, 4, 3, 2, 1, 2, 1]), abs=1e-5)

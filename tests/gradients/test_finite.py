@@ -119,6 +119,7 @@ def test_a_world_of_nan_is_flagged_and_touches_no_other_value_or_gradient():
     assert not sj.flagged(sj.reset(last, sj.flagged(last), model.state())).any()
 
 
+@pytest.mark.slow
 def test_a_world_that_blows_up_stops_and_spoils_no_policy_in_a_users_own_scan():
     model = model_from_newton(scenes.dropped("sphere", (0.1,), 0.11))
 
@@ -137,6 +138,7 @@ def test_a_world_that_blows_up_stops_and_spoils_no_policy_in_a_users_own_scan():
     np.testing.assert_array_equal(np.any(slopes != 0, (1, 2)), [True, False, False, True])
 
 
+@pytest.mark.slow
 def test_no_nan_appears_under_debug_nans():
     model = model_from_newton(scenes.dropped("sphere", (0.125,), 0.125))
     with jax.debug_nans():

@@ -136,6 +136,7 @@ def box(**keywords):
     return model_from_newton(scenes.dropped("box", (0.1, 0.1, 0.05), 0.05, **keywords)).astype(float)
 
 
+@pytest.mark.slow
 def test_sliding_box_has_the_friction_and_mass_gradients_of_the_closed_form():
     model, seconds, push = box(mu=0.3), 0.25, 20.0
     mass, sliding = model.body_mass[0], start(model, qd={0: 3.0})

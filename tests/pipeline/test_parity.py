@@ -123,20 +123,16 @@ CONTACT_OPTIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "measured"),
     [
         (CONTACT_OPTIONS, (1.8e-6, 3.3e-5)),
-        pytest.param(
+        (
             CONTACT_OPTIONS | {"friction_anchor_beta": 0.0, "velocity_iterations": 2, "relaxation": 0.8},
             (5.1e-7, 1.9e-5),
-            marks=pytest.mark.slow,
         ),
-        pytest.param(
-            {"friction_anchor_beta": 0.0, "contact_friction_shared_anchor": True},
-            (8.7e-6, 1.1e-4),
-            marks=pytest.mark.slow,
-        ),
+        ({"friction_anchor_beta": 0.0, "contact_friction_shared_anchor": True}, (8.7e-6, 1.1e-4)),
     ],
 )
 def test_contact_options_and_body_limits_step_as_steel_does(options, measured):

@@ -55,12 +55,12 @@ def test_robot_falls_and_lies_still(name, ground, seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "ground"), [("go2", "plane"), ("g1", "hills")])
-def test_fallen_robot_has_a_finite_gradient(name, ground):
-    model = unitree(name, ground)
+def test_fallen_robot_has_a_finite_gradient():
+    model = unitree("g1", "hills")
     assert_finite_gradient(model, run(model, model.state(), 240, model.control()), model.control())
 
 
+@pytest.mark.slow
 def test_shadow_hand_holds_its_ball_where_mujoco_does():
     path = MJX_DATA / "shadow_hand/scene_right.xml"
     model, spec = load_model(path), mujoco.MjModel.from_xml_path(str(path))

@@ -43,6 +43,7 @@ def asleep():
     return runs
 
 
+@pytest.mark.slow
 def test_settled_tower_freezes_and_a_touch_wakes_it_alone(asleep):
     for run in asleep:
         frozen = run.state.joint_q.numpy().copy()

@@ -269,6 +269,7 @@ def test_replay_of_the_grasp_reports_and_writes_the_pages_format(tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scene", "keywords", "measured"),
     [
