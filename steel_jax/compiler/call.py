@@ -49,7 +49,9 @@ def call_kernel(
     source, skeleton = None, jax.tree.unflatten(structure, [...] * len(leaves))
     if backend != PLAIN:
         types = [(x.shape, str(x.dtype)) for x in leaves]
-        source = Fingerprint(call_kernel, function, adjoint, skeleton, types, drops_nonfinite, carries)
+        code = TRACED_CODE.value.value
+        base = code if isinstance(code, Fingerprint) and code.holds() else None
+        source = Fingerprint(call_kernel, function, adjoint, skeleton, types, drops_nonfinite, carries, base=base)
     # A copy has none of what was derived from the static data and kept with it, perhaps by code that has changed since.
     structure = jax.tree.structure(copy.deepcopy(skeleton))
     shapes: dict[str, Any] = {}
@@ -92,7 +94,7 @@ def jit_current(function: Callable[..., Any], static_argnums: Sequence[int] = ()
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
-        if not latest.value or latest.value[0].is_disturbed():
+        if not latest.value or not latest.value[0].holds():
             latest.value[:] = [Fingerprint(function)]
         with TRACED_CODE.value(latest.value[0]):
             return compiled(*args)

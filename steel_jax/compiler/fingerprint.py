@@ -14,6 +14,7 @@ import re
 import sys
 import threading
 import types
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -60,17 +61,19 @@ class Memo(Generic[T]):
 class Fingerprint:
     """Equal for roots that reach equal code and data.
 
-    An object of ours with a method `compiled_content` stands for what that returns.
+    An object of ours with a method `compiled_content` stands for what that returns. A `base` becomes a part of the
+    digest, and the modules that it has covered are not walked again.
     """
 
-    def __init__(self, *roots: Any) -> None:
-        self._roots, self._is_outdated = roots, False
+    def __init__(self, *roots: Any, base: "Fingerprint | None" = None) -> None:
+        self._roots, self._base, self._is_outdated = roots, base, False
         self._look()
-        self.digest, self.is_portable = self._walk.digest, self._walk.is_portable
+        self.digest: str = self._walk.digest + (base.digest if base else "")
+        self.is_portable: bool = self._walk.is_portable and (not base or base.is_portable)
 
     @without_collection()
     def _look(self) -> None:
-        self._walk = _Walk(self._roots)
+        self._walk: _Walk = _Walk(self._roots, self._base._walk.modules if self._base else ())
         self._references = gc.get_referents(*self._walk.mutable)
         self._bytes = [array.tobytes() for array in self._walk.arrays]
 
@@ -92,8 +95,8 @@ class Fingerprint:
         """Whether the digest is still right, and has been each time that this was asked."""
         if not self._is_outdated and self.is_disturbed():
             self._look()
-            self._is_outdated = self._walk.digest != self.digest
-        return not self._is_outdated
+            self._is_outdated = not self.digest.startswith(self._walk.digest)
+        return not self._is_outdated and (not self._base or self._base.holds())
 
 
 def _top(module: str | None) -> str:
@@ -112,20 +115,20 @@ def _is_library(module: str | None) -> bool:
 class _Walk:
     """Describes objects as nested lists of atoms."""
 
-    def __init__(self, roots: Any) -> None:
+    def __init__(self, roots: Any, covered: Iterable[str]) -> None:
         self.is_portable = True
         self.mutable: list[Any] = []
         """The objects whose references can change."""
         self.arrays: list[np.ndarray] = []
         self._seen: dict[int, tuple[int, Any]] = {}
         """Holding the objects keeps each `id` unique."""
-        self._modules: dict[str, types.ModuleType] = {}
+        self.modules: dict[str, types.ModuleType] = {}
         self._names: set[str] = set()
-        parts, done = [_VERSIONS, self.describe(roots)], set[str]()
-        while pending := [name for name in self._modules if _top(name) == _PACKAGE and name not in done]:
+        parts, done = [_VERSIONS, self.describe(roots)], set(covered)
+        while pending := [name for name in self.modules if _top(name) == _PACKAGE and name not in done]:
             done.update(pending)
-            parts += [self._namespace(vars(self._modules[name])) for name in pending]
-        parts += [self._named(module) for name, module in list(self._modules.items()) if _top(name) in _MATHS]
+            parts += [self._namespace(vars(self.modules[name])) for name in pending]
+        parts += [self._named(module) for name, module in list(self.modules.items()) if _top(name) in _MATHS]
         self.digest = hashlib.sha256(marshal.dumps(parts, _MARSHAL_VERSION)).hexdigest()
 
     def describe(self, value: Any) -> Any:
@@ -139,7 +142,7 @@ class _Walk:
         if kind is types.CodeType:
             return self._code(value)
         if isinstance(value, types.ModuleType):
-            self._modules.setdefault(value.__name__, value)
+            self.modules.setdefault(value.__name__, value)
             return self._name(value.__name__, "", value)
         if id(value) in self._seen:
             return [self._seen[id(value)][0]]

@@ -148,7 +148,7 @@ def test_users_module_with_a_name_of_pythons_is_no_library(tmp_path, monkeypatch
 
 
 def test_fingerprint_reaches_every_function_of_the_physics_and_the_compiler():
-    reached = {vars(x).get("__name__") for x in Fingerprint(advance)._walk._modules.values()}
+    reached = {vars(x).get("__name__") for x in Fingerprint(advance)._walk.modules.values()}
     folders = "collision", "compiler", "dynamics", "math", "pipeline", "rows", "solve"
     files = [path for folder in folders for path in (ROOT / "steel_jax" / folder).rglob("*.py")]
     with_functions = {".".join(x.relative_to(ROOT).with_suffix("").parts) for x in files if "\ndef " in x.read_text()}
