@@ -42,7 +42,7 @@ def replicated(template: Any, model: sj.Model) -> Callable[[int], Any]:
     return build
 
 
-def _spec(path: Path, *, self_collisions: bool) -> Any:
+def floor_spec(path: Path, *, self_collisions: bool) -> Any:
     spec = mujoco.MjSpec.from_file(str(path))
     if not any(geom.type == mujoco.mjtGeom.mjGEOM_PLANE for geom in spec.geoms):
         spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=(0, 0, 1))
@@ -64,12 +64,12 @@ def _robot(path: Path, *, self_collisions: bool = False) -> tuple[sj.Model, Any,
     builder = newton_builder(path, self_collisions=self_collisions)
     level_floor(builder)
     model = load_model(path, ground=True, self_collisions=self_collisions)
-    return model, _spec(path, self_collisions=self_collisions), builder
+    return model, floor_spec(path, self_collisions=self_collisions), builder
 
 
 def _on_terrain(path: Path) -> tuple[sj.Model, Any, None]:
     """On random heights of up to 4 cm, 10 cm apart."""
-    spec = _spec(path, self_collisions=False)
+    spec = floor_spec(path, self_collisions=False)
     heights = np.random.default_rng(0).uniform(size=61 * 61)
     spec.add_hfield(name="bumps", nrow=61, ncol=61, size=(3, 3, 0.04, 0.1), userdata=heights)
     floor = next(geom for geom in spec.geoms if geom.type == mujoco.mjtGeom.mjGEOM_PLANE)
@@ -79,7 +79,7 @@ def _on_terrain(path: Path) -> tuple[sj.Model, Any, None]:
 
 def _grasping(path: Path) -> tuple[sj.Model, Any, None]:
     """The Panda at home, with a cube of 30 g between its fingers."""
-    spec = _spec(path, self_collisions=True)
+    spec = floor_spec(path, self_collisions=True)
     spec.delete(spec.key("home"))
     box = spec.worldbody.add_body(pos=(0.5545, 0, 0.5215))
     box.add_freejoint()
@@ -102,7 +102,7 @@ def _built(builder: Any, **mjx_budgets: int) -> tuple[sj.Model, Any, Any]:
     return model, spec, builder
 
 
-def _data(file: str) -> Path:
+def data_file(file: str) -> Path:
     if "STEEL_JAX_DATA" not in os.environ:
         raise SystemExit(f"set STEEL_JAX_DATA to a folder that has {file}; see docs/code.md")
     return Path(os.environ["STEEL_JAX_DATA"]) / file
@@ -111,11 +111,11 @@ def _data(file: str) -> Path:
 MAKERS: dict[str, Callable[[], tuple[sj.Model, Any, Any]]] = {
     "ant": lambda: _robot(example_path("nv_ant.xml")),
     "humanoid": lambda: _robot(example_path("nv_humanoid.xml")),
-    "go2": lambda: _robot(_data("go2/go2.xml")),
-    "g1": lambda: _robot(_data("g1/g1_29dof.xml")),
-    "g1_self": lambda: _robot(_data("g1/g1_29dof.xml"), self_collisions=True),
-    "go2_terrain": lambda: _on_terrain(_data("go2/go2.xml")),
-    "panda": lambda: _grasping(_data("panda/panda.xml")),
+    "go2": lambda: _robot(data_file("go2/go2.xml")),
+    "g1": lambda: _robot(data_file("g1/g1_29dof.xml")),
+    "g1_self": lambda: _robot(data_file("g1/g1_29dof.xml"), self_collisions=True),
+    "go2_terrain": lambda: _on_terrain(data_file("go2/go2.xml")),
+    "panda": lambda: _grasping(data_file("panda/panda.xml")),
     "hand": _hand,
     "stack": lambda: _built(tutorials.stack()),
     "warm_stack": lambda: _built(tutorials.stack()),

@@ -11,6 +11,7 @@ from steel_jax.adapters.mjcf import coordinates
 from steel_jax.data import validate
 from steel_jax.data.model import Model
 from steel_jax.data.state import Control, State
+from steel_jax.data.topology import FrictionMix
 
 
 def _source(model: Model, data: Any) -> Any:
@@ -19,7 +20,7 @@ def _source(model: Model, data: Any) -> Any:
     if not isinstance(data, mujoco.MjData):
         raise TypeError(f"data must be a mujoco.MjData, not {type(data).__name__}")
     m, topology = data.model, model.topology
-    if not topology.follows_mujoco:
+    if topology.friction_mix == FrictionMix.STEEL:
         raise ValueError("this model did not come from MuJoCo; make it with load_model or model_from_mujoco")
     counts = {
         "bodies": (topology.body_count, m.nbody - 1),

@@ -12,6 +12,7 @@ from steel_jax.adapters.newton.models import PER_ITEM, STEEL_ATTRIBUTES, Convert
 from steel_jax.collision.extent import outer_radius
 from steel_jax.data.model import Model
 from steel_jax.data.record import field_kinds
+from steel_jax.data.topology import FrictionMix
 
 _GEOMETRY = ("hull_vertices", "hfield_heights", "mesh_velocity")
 
@@ -30,7 +31,7 @@ def model_to_newton(model: Model, target: Any, *, worlds: Any = None) -> None:
         ValueError: The model does not fit `target`, or has a change that Newton cannot store, such as new hull
             vertices or terrain heights. Nothing is written then.
     """
-    if model.topology.follows_mujoco:
+    if model.topology.friction_mix != FrictionMix.STEEL:
         raise ValueError(
             "this model came from MuJoCo, and Newton orders its parts differently; convert the Newton model with "
             "model_from_newton, and write that back"

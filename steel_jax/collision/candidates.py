@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from steel_jax.collision import broad_phase, convex_pairs, materials, pairs, turning
+from steel_jax.collision import broad_phase, convex_pairs, materials, pairs, seams, turning
 from steel_jax.collision.convex_manifold import SearchLimits
 from steel_jax.collision.geom import Manifold
 from steel_jax.collision.ordering import compacted
@@ -50,7 +50,7 @@ class Candidates(NamedTuple):
     crowded: Array | bool = False
     """Whether the broad phase had no room for a pair that may touch, or a shape none for a contact with a terrain."""
     finish: Callable[[ContactPoints, Array], ContactPoints] = lambda points, places: points
-    """Gives the points chosen from these `places` the derivatives that GJK's lack, and allows for rotation."""
+    """Gives the points chosen from these `places` the derivatives that GJK's lack, drops ghosts, and allows for rotation."""
     horizon: Array | None = None
     """[m]: if given, how far a contact at rest is looked for. `select` adds what motion can close."""
 
@@ -205,7 +205,9 @@ def collide(
 
     def finish(points: ContactPoints, places: Array) -> ContactPoints:
         points = with_derivatives(points, places)
-        return turning.with_arcs(topology, frames, motion, dt, points) if swept else points
+        if not swept:
+            return points
+        return turning.with_arcs(topology, frames, motion, dt, seams.without_ghosts(fixed_model, bounds, points))
 
     parts = []
     for is_constant, alike in itertools.groupby(groups, lambda group: isinstance(group[0], np.ndarray)):

@@ -62,5 +62,5 @@ def select(found: Candidates, predicted: Motion, dt: Array, capacity: int) -> Se
 
     points = found.finish(inert(valid, take(candidates, places))._replace(valid=valid), places)
     up = np.array([0, 0, 1], points.normal.dtype)
-    points = points._replace(gap=choose(valid, points.gap, 1.0), normal=choose(valid, points.normal, up))
+    points = points._replace(gap=choose(points.valid, points.gap, 1.0), normal=choose(points.valid, points.normal, up))
     return Selection(found, points, dropped if len(ahead) > capacity else None)

@@ -27,12 +27,12 @@ def repeat(
     start: Ends,
     backend: Backend,
     *,
-    enter: Callable[[Ends], Any] = lambda carry: carry,
-    leave: Callable[[Any], Ends] = lambda carry: carry,
+    enter: Callable[[Any, Ends], Carry],
+    leave: Callable[[Carry], Ends],
 ) -> Ends:
     """Apply `body(fixed, carry)` while `unfinished(carry)`, for at most `most` turns.
 
-    `enter` makes the first carry of `start`, within the kernel. `leave` drops from the last what `enter` added.
+    `enter(fixed, start)` makes the first carry, with no derivative for `fixed`. `leave` drops what `enter` added.
     Reverse mode keeps only the start, and replays the earlier turns for each later one. A world whose
     result is not finite has zero gradient.
     """
@@ -52,7 +52,7 @@ def repeat(
         def counted(state: tuple[Carry, Array]) -> tuple[Carry, Array]:
             return turn(fixed, state[0]), state[1] + unfinished(state[0])
 
-        state = enter(start), jnp.asarray(no_turns)
+        state = enter(fixed, start), jnp.asarray(no_turns)
         if lazy:
             last, turns = lax.while_loop(busy, counted, state)
         else:
@@ -71,7 +71,7 @@ def repeat(
         zeros = [jnp.zeros_like(leaf) for leaf in leaves]
         if lazy:
             needed = -tile_min(-turns.astype(jnp.int32))
-            first, back_to_start = jax.vjp(enter, start)
+            first, back_to_start = jax.vjp(lambda start: enter(fixed, start), start)
             (last_bar,) = jax.vjp(leave, first)[1](seed)
 
             def undo(i: Array, bars: tuple[list[Array], Carry]) -> tuple[list[Array], Carry]:

@@ -158,9 +158,9 @@ class Options(Record, eq=True, kw_only=True):
     contact_shared_anchor: bool = static(default=False)
     contact_regularization: float = 0.0
     contact_compliance: bool = static(default=False)
-    contact_warmstart: bool = static(default=False)
-    contact_warmstart_decay: float = 0.6
-    contact_matching: Literal["latest", "sticky"] = static(default="latest")
+    contact_warmstart: bool = static(default=True)
+    contact_warmstart_decay: float = 0.8
+    contact_matching: Literal["nearest", "latest", "sticky"] = static(default="nearest")
     contact_smoothing: float = 0.0
 
     enable_sleeping: bool = static(default=False)
@@ -188,7 +188,9 @@ class Options(Record, eq=True, kw_only=True):
             "enable_bilateral_preelimination": False,
             "articulated_angular_friction": False,
             "steady_friction": False,
+            "contact_warmstart": False,
             "contact_warmstart_decay": 1.0,
+            "contact_matching": "latest",
             "time_of_impact": False,
             "swept_contacts": False,
             "steel_preelimination_limits": True,
@@ -207,6 +209,17 @@ class Options(Record, eq=True, kw_only=True):
     def extensions_of(self, kind: type[E]) -> list[E]:
         """Those of the `extensions` that are of one kind."""
         return [extension for extension in self.extensions if isinstance(extension, kind)]
+
+    @property
+    def converges(self) -> bool:
+        """Whether the sweeps run until their residual is small. If not, they are Steel's: a fixed number."""
+        return self.uses("contact_tolerance")
+
+    @property
+    def has_steel_schedule(self) -> bool:
+        """Whether an option sets what happens between the first `iterations` sweeps, so that all of them are run."""
+        delays_friction = self.contact_friction_position_iterations >= 0
+        return self.nesterov_momentum or delays_friction or self.row_schedule == "contact_then_internal"
 
     @property
     def velocity_limits_fused(self) -> bool:

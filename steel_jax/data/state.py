@@ -29,7 +29,13 @@ class Memory(Record):
         asleep: [body]. 1 where `Options.enable_sleeping` holds a body still.
         quiet: [body] in s. For how long it has been slow enough to sleep.
         gravity: [3] in m/s². It is kept only with sleeping, so that a change wakes the sleepers.
-        opening: A scalar in m or rad. The largest error of a loop closure.
+        error: A scalar. The largest penetration or error of a loop closure, in units of its tolerance.
+        active: [dof, 4]. 1 where the next step takes a joint's drive, servo, limit or friction into the mass factor. A
+            fraction counts the steps towards that. An upper limit's is negative.
+        settled: A scalar. 1 if the last solve converged, so that its impulses are a start for the next.
+        sweeps: A scalar. How many sweeps the last step took.
+        passes: A scalar. How many solves it took: more than one for an impact, or to converge.
+        joint_q: [coord]. Where the last step ended. A state that has been moved from there starts with no impulses.
         rounding: [coord] in m or rad. The motion that was too small for `joint_q` to take (Kahan summation).
     """
 
@@ -50,7 +56,12 @@ class Memory(Record):
     asleep: Array = leaf("body")
     quiet: Array = leaf("body")
     gravity: Array = leaf(3)
-    opening: Array = leaf()
+    error: Array = leaf()
+    active: Array = leaf("dof", 4)
+    settled: Array = leaf()
+    sweeps: Array = leaf()
+    passes: Array = leaf()
+    joint_q: Array = leaf("coord")
     rounding: Array = leaf("coord")
 
 

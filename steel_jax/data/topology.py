@@ -307,11 +307,6 @@ class Topology(Tables):
         """[site]: the sites' names."""
         return tuple(self.shape_label[shape] for shape in self.site_shape)
 
-    @property
-    def follows_mujoco(self) -> bool:
-        """Whether MuJoCo's compiler made the model. Only such a model mixes friction by another rule than Steel's."""
-        return self.friction_mix != FrictionMix.STEEL
-
     @functools.cached_property
     def joint_is_free(self) -> np.ndarray:
         """[joint]: whether it has six DOFs. A distance joint does: it is a free joint with a tether."""

@@ -3,6 +3,8 @@
 See Featherstone, Rigid Body Dynamics Algorithms, chapters 5 and 7. The mass matrix is never formed.
 """
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -24,6 +26,13 @@ _ROWS, _COLUMNS = narrowed(np.triu_indices(6))
 _SYMMETRIC = np.zeros((6, 6), np.int32)
 """Where each entry of a symmetric matrix is in its upper triangle."""
 _SYMMETRIC[_ROWS, _COLUMNS] = _SYMMETRIC[_COLUMNS, _ROWS] = np.arange(len(_ROWS))
+
+
+class Locks(NamedTuple):
+    """Per DOF, a rotor of `gain` times its articulated inertia, which is driven at `acceleration`."""
+
+    gain: Array
+    acceleration: Array
 
 
 def inertial_wrenches(
@@ -62,7 +71,9 @@ def body_loads(
     return spatial_inertia(mass, lever, inertia), spatial(force, torque + cross(lever, force))
 
 
-def factor(tree: Tree, subspace: Array, inertia: Array, bias: Array, added: Array, force: Array) -> tuple[Array, Array]:
+def factor(
+    tree: Tree, subspace: Array, inertia: Array, bias: Array, added: Array, force: Array, locks: Locks | None
+) -> tuple[Array, Array]:
     """The articulated-body algorithm, which also gives a factor `W` of the inverse mass matrix `W @ W.T`.
 
     After the inward pass, a unit force on each DOF r is passed up its ancestors. What is left of it at DOF d, over the
@@ -75,6 +86,7 @@ def factor(tree: Tree, subspace: Array, inertia: Array, bias: Array, added: Arra
         bias: [body, 6], likewise.
         added: [tree DOF]: what armature and implicit forces add to the mass matrix's diagonal.
         force: [tree DOF]: the generalised force.
+        locks: [tree DOF]: a further term of the diagonal, in proportion to each pivot.
 
     Returns:
         `W` as in `MassFactor.tree`, and the acceleration [tree DOF].
@@ -84,18 +96,23 @@ def factor(tree: Tree, subspace: Array, inertia: Array, bias: Array, added: Arra
     loads = add_at(jnp.zeros((count + 1, loads.shape[1]), loads.dtype), tree.body_place[tree.bodies], loads)
 
     @jax.checkpoint
-    def through_joint(load: Array, axis: Array, added: Array, force: Array) -> tuple[Array, tuple[Array, ...]]:
+    def through_joint(
+        load: Array, axis: Array, added: Array, force: Array, lock: Locks | None
+    ) -> tuple[Array, tuple[Array, ...]]:
         along = matvec(load[_SYMMETRIC], axis)
-        scale = inverse_root(dot(along, axis) + added)
+        pivot = dot(along, axis) + added
+        if lock is not None:
+            pivot, force = pivot + lock.gain * pivot, force + lock.gain * pivot * lock.acceleration
+        scale = inverse_root(pivot)
         along, drive = scale * along, scale * (force - dot(load[-6:], axis))
         absorbed = jnp.concatenate([along[_ROWS] * along[_COLUMNS], -drive * along])
         return load - absorbed, (scale, along, drive)
 
-    def inward(loads: Array, dof: tuple[Array, ...]) -> tuple[Array, tuple[Array, ...]]:
+    def inward(loads: Array, dof: tuple) -> tuple[Array, tuple[Array, ...]]:
         passed, pivot = through_joint(row(loads, dof[0]), *dof[2:])
         return add_row(loads, dof[1], passed), pivot
 
-    dofs = counter(count), jnp.asarray(tree.place_parent, jnp.int32), subspace, added, force
+    dofs = counter(count), jnp.asarray(tree.place_parent, jnp.int32), subspace, added, force, locks
     scale, along, drive = lax.scan(inward, loads, dofs, reverse=True)[1]
     pivots = with_zero((-scale[:, None] * subspace, along))
 

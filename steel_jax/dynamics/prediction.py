@@ -15,7 +15,13 @@ from steel_jax.math.vectors import cross
 
 
 def predict(
-    model: Model, frames: Frames, qd: Array, effort: Effort, body_f: Array, dt: Array
+    model: Model,
+    frames: Frames,
+    qd: Array,
+    effort: Effort,
+    body_f: Array,
+    dt: Array,
+    locks: articulated.Locks | None = None,
 ) -> tuple[MassFactor, Array]:
     """The mass factor, and the velocity [dof] after `dt` without constraints.
 
@@ -38,7 +44,9 @@ def predict(
         )
         # A DOF with no axis and no force passes on its load and does not accelerate.
         subspace, force = choose(kinematic[tree.dofs], (0.0, 0.0), (subspace, force))
-        tree_factor, acceleration = articulated.factor(tree, subspace, inertia, bias, added, force)
+        tree_factor, acceleration = articulated.factor(
+            tree, subspace, inertia, bias, added, force, take(locks, tree.dofs)
+        )
         tree_qd = qd[tree.dofs] + dt * acceleration
     if len(tree.free_bodies):
         free_factor, free_qd = free_bodies.predict(model, frames, qd, body_f, effort.force, dt)

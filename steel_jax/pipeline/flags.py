@@ -6,52 +6,44 @@ from jax import Array
 
 from steel_jax.collision import extent
 from steel_jax.collision.selection import Selection
-from steel_jax.compiler.busy import when_busy
 from steel_jax.data.model import Model
 from steel_jax.data.state import Contacts, Memory, State, Status
 from steel_jax.math.indexing import take
-from steel_jax.math.spatial import Motion
-from steel_jax.pipeline.schedule import Solved
+from steel_jax.pipeline.retries import Verdict
 from steel_jax.pipeline.stages import Moved
-from steel_jax.rows.contact_set import ContactSet, gap_bias
+from steel_jax.rows.contact_set import ContactSet
 from steel_jax.rows.context import StepContext
 
-MISSED_SPEED = 2e-3
-"""[m/s]: a dropped contact would have acted if the step ends with it closing this much too fast."""
-MOST_VIOLATION, MOST_DRIFT = 3, 10
-"""In `Options.contact_tolerance`: the error that a solve may leave, and that may build up over steps."""
+MOST_DRIFT = 10
+"""In `Options.contact_tolerance`: the error that may build up over steps."""
 BLOWN_UP = 1e15
 """A larger number counts as infinite: its square would overflow in the user's code."""
 
 BURIED_DEPTH = 5e-3
-"""[m]: a thinner overlap is pushed out gently, however small the shape."""
+"""[m], at a scale of 1: a thinner overlap is pushed out gently, however small the shape."""
 BURIED_FRACTION = 0.5
 """A buried shape also penetrates by this fraction of its inner radius."""
 
 
 @jax.named_scope("flags")
 def raised_flags(
-    context: StepContext, given: Contacts | None, found: Selection | None, solved: Solved, moved: Moved, memory: Memory
+    context: StepContext,
+    given: Contacts | None,
+    found: Selection | None,
+    verdict: Verdict,
+    moved: Moved,
+    memory: Memory,
+    is_impact: Array,
 ) -> Status:
-    """The flags of this step, as booleans. `memory` is what it leaves."""
+    """The flags of this pass, as booleans. `memory` is what it leaves."""
+    crowded = False if found is None else found.candidates.crowded
     return Status(
-        overflow=jnp.array(False) if found is None else _missed_contact(context, found, solved.motion),
+        overflow=(crowded & ~verdict.again) | verdict.misses,
         nonfinite=_is_nonfinite(moved.q, moved.qd, moved.act),
         buried=_is_buried(context.model, context.state, context.contacts),
         invalid=_is_invalid(context.model, context.dt, given),
-        unheld=_is_unheld(context, memory, solved.violation, moved.excess_momentum),
+        unheld=_is_unheld(context, memory, verdict, moved) & ~is_impact,
     )
-
-
-def _missed_contact(context: StepContext, chosen: Selection, solved: Motion) -> Array:
-    found, _, dropped = chosen
-    if dropped is None:
-        return jnp.asarray(found.crowded)
-
-    def would_act() -> Array:
-        return jnp.any(dropped & (found.speeds(solved)[0] + gap_bias(context, found.points.gap) < -MISSED_SPEED))
-
-    return found.crowded | when_busy(jnp.any(dropped), would_act)
 
 
 def _is_nonfinite(*values: Array | None) -> Array:
@@ -63,22 +55,19 @@ def _is_buried(model: Model, state: State, contacts: ContactSet | None) -> Array
     if contacts is None:
         return jnp.array(False)
     points = contacts.points
-    depth = jnp.maximum(BURIED_FRACTION * jnp.min(take(extent.inner_radius(model), points.shapes), 1), BURIED_DEPTH)
+    thickness = jnp.min(take(extent.inner_radius(model), points.shapes), 1)
+    depth = jnp.maximum(BURIED_FRACTION * thickness, BURIED_DEPTH * contacts.scale)
     return (state.memory.dt == 0) & jnp.any(points.valid & (points.gap < -depth))
 
 
-def _is_unheld(context: StepContext, now: Memory, violation: Array, excess_momentum: Array) -> Array:
-    """Whether the solve leaves a `violation`, or a step went wrong in a way that its solve did not see."""
+def _is_unheld(context: StepContext, now: Memory, verdict: Verdict, moved: Moved) -> Array:
+    """Whether the solve failed, or a step went wrong in a way that its solve did not see."""
     options, before = context.options, context.state.memory
-    if not options.uses("contact_tolerance"):
+    if not options.converges:
         return jnp.array(False)
-    errors = [(before.opening, now.opening)]
-    if now.gap.size and not (options.contact_compliance or options.uses("contact_regularization")):
-        errors.append((-jnp.min(before.gap), -jnp.min(now.gap)))
     # An initial error is being corrected, so only one that grows counts.
-    grown = jnp.stack([new > jnp.maximum(old, MOST_DRIFT * options.contact_tolerance) for old, new in errors])
-    is_violated = (violation > MOST_VIOLATION * options.contact_tolerance) | (jnp.any(grown) & (before.dt > 0))
-    return is_violated | excess_momentum
+    grown = now.error > jnp.maximum(before.error, MOST_DRIFT * options.contact_tolerance)
+    return verdict.is_violated | (grown & (before.dt > 0)) | moved.excess_momentum
 
 
 def _is_invalid(model: Model, dt: Array, given: Contacts | None) -> Array:

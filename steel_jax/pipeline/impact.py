@@ -6,9 +6,12 @@ and velocity of that moment, and a third moves on for the time that is left. Eac
 takes a fraction of it, which keeps the result continuous.
 
 A landing needs no passes if the contact then stays closed, as a foot's does; see `rows.landing`. A free body that
-lands on a corner mostly leaves it again at once, so its landings are taken in passes too.
+lands on a corner mostly leaves it again at once, so its landings are taken in passes too. So are those of a small
+mechanism on its limits.
 """
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -16,13 +19,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from steel_jax.compiler.backend import Backend
-from steel_jax.compiler.repeat import repeat
-from steel_jax.compiler.tile_min import tile_any
+from steel_jax.compiler.busy import updated_if
 from steel_jax.data.options import Options
 from steel_jax.data.record import present
 from steel_jax.data.topology import ShapeType, Topology
 from steel_jax.data.tree import tree_of
+from steel_jax.dynamics.effort import UNBOUNDED, finite
 from steel_jax.dynamics.kinematics import body_motion, sum_over_subtree
 from steel_jax.dynamics.mass_factor import ScaledVelocity, scaled_force, velocity_change
 from steel_jax.dynamics.projection import SLOW
@@ -30,60 +32,29 @@ from steel_jax.math.factor import solve3
 from steel_jax.math.indexing import add_at, choose, put, take
 from steel_jax.math.spatial import spatial
 from steel_jax.math.vectors import clamp, cross, dot, norm, positive, safe_divide, safe_sqrt, transpose
-from steel_jax.pipeline.flags import raised_flags
-from steel_jax.pipeline.memory import remember
-from steel_jax.pipeline.schedule import Solved, solve
-from steel_jax.pipeline.stages import Inputs, Progress, collide, integrate, next_state, predict, with_contacts
+from steel_jax.pipeline.clock import Clock
+from steel_jax.pipeline.schedule import Solved
+from steel_jax.pipeline.stages import Inputs
+from steel_jax.rows import scale
 from steel_jax.rows.contact_set import END_GAP_SLOP, ContactSet, restitution
 from steel_jax.rows.context import StepContext
 from steel_jax.rows.families import CONTACTS
+from steel_jax.rows.scalar import scalar_dofs
 
-MOST_PASSES = 9
-"""Four impacts in a step. Any further ones are solved with the step, where a bounce follows Steel's rule."""
+MOST_IMPACTS = 4
+"""In one step. Any further ones are solved with the step, where a bounce follows Steel's rule."""
 SIMULTANEOUS = 0.02
 """Contacts that land within this fraction of a step are one impact."""
-MOST_LANDING_BODIES = 4
-"""A larger pile of free bodies lands somewhere in every step, and would take every pass in each."""
+MOST_LANDERS = 4
+"""With more free bodies or more joints, something lands in every step, which would take every pass."""
 LANDING_SPEED = 0.1
-"""[m/s]: slower landings are solved with the step."""
+"""In m/s or rad/s, at a scale of 1. Slower landings are solved with the step."""
 ROUNDING = 1e-5
 """An impact that gains a smaller fraction of its energy is not scaled: that much is rounding."""
 ARC_FADE = 4
 """Times the squared turn in a step, it fades `_arc_gap` out from half a radian, where its series stops holding."""
 MOST_SMOOTH = 2
 """A change of velocity above this multiple of the applied forces' is taken for an impulse; see `_lag`."""
-
-
-class Clock(NamedTuple):
-    """Where a world is within its step. Floats, like all that a kernel carries."""
-
-    left: Array
-    """The fraction of the step still to go."""
-    is_impact: Array
-    """1 if the next pass is an impact."""
-    passes: Array
-    """How many passes are done."""
-    lag: Array
-    """[dof]: what was added to the velocity for the impact, and is taken off after it; see `_lag`."""
-
-    @classmethod
-    def start(cls, qd: Array) -> "Clock":
-        """The clock at the start of a step, for velocities like `qd`."""
-        zero = jnp.zeros((), qd.dtype)
-        return cls(zero + 1, zero, zero, jnp.zeros_like(qd))
-
-    def after(self, fraction: Array, lag: Array) -> "Clock":
-        """The clock after a pass that took this `fraction` of the step. One that stops short meets an impact."""
-        left = self.left - fraction
-        impact_next = (self.is_impact == 0) & (left > 0)
-        return Clock(left, impact_next.astype(left.dtype), self.passes + 1, jnp.where(impact_next, lag, 0))
-
-
-class Passes(NamedTuple):
-    """What one pass hands to the next."""
-
-    progress: Progress
-    clock: Clock
 
 
 def _landing_shapes(topology: Topology) -> np.ndarray:
@@ -98,59 +69,25 @@ def _landing_shapes(topology: Topology) -> np.ndarray:
     free &= np.where(
         topology.shape_type == ShapeType.SPHERE, np.isin(shapes, pairs[obstacle[pairs].all(1)]), np.isin(shapes, pairs)
     )
-    return free & (len(np.unique(topology.shape_body[free])) <= MOST_LANDING_BODIES)
+    return free & (len(np.unique(topology.shape_body[free])) <= MOST_LANDERS)
 
 
-def needs_passes(topology: Topology, options: Options) -> bool:
-    """Whether a step of this model can contain a bounce or a free body's landing."""
+def _has_landing_limits(topology: Topology, options: Options) -> bool:
+    return options.time_of_impact and options.enable_joint_limits and 0 < topology.dof_is_scalar.sum() <= MOST_LANDERS
+
+
+def _has_landing_contacts(topology: Topology, options: Options) -> bool:
     return options.time_of_impact and (options.enable_restitution or bool(_landing_shapes(topology).any()))
 
 
-def in_passes(inputs: Inputs, start: Progress, backend: Backend) -> Progress:
-    """A step as one kernel that repeats `one_pass` until its time is used up."""
-    loop = one_pass, _unfinished, MOST_PASSES
-    return repeat("step", *loop, inputs, start, backend, enter=start_passes, leave=lambda x: x.progress)
+def can_occur(inputs: Inputs) -> bool:
+    """Whether a step of this model can contain an impact that is taken in passes."""
+    topology, options = inputs.model.topology, inputs.options
+    may_touch = inputs.contacts is not None or len(topology.shape_pairs) > 0
+    return (may_touch and _has_landing_contacts(topology, options)) or _has_landing_limits(topology, options)
 
 
-def start_passes(progress: Progress) -> Passes:
-    """The passes of a step add up their impulses, from zero."""
-    state = progress.state
-    state = state.replace(memory=state.memory.replace(body_impulse=jnp.zeros_like(state.memory.body_impulse)))
-    return Passes(progress._replace(state=state), Clock.start(state.joint_qd))
-
-
-def _unfinished(passes: Passes) -> Array:
-    return passes.clock.left > 0
-
-
-def one_pass(inputs: Inputs, passes: Passes) -> Passes:
-    """The stages of `step.whole_step`, for the part of a step up to an impact, or for the impact itself."""
-    ((state, tally), clock), is_impact = passes, passes.clock.is_impact > 0
-    context = predict(_frozen_if(is_impact, inputs), state, jnp.where(is_impact, 0, inputs.dt))
-    found = present(collide(context, inputs.contacts))
-    contacts, waiting = _defer_impacts(context, present(with_contacts(context, found).contacts), clock)
-    context = context._replace(contacts=contacts)
-    solved = solve(context)
-
-    cut = _cut(context, contacts, waiting, solved, clock)
-    weight = jnp.where(is_impact, _impulse_scale(contacts, solved), cut.fraction)
-    kept = solved.damped + (1 - weight) * (context.qd - solved.damped) + cut.final
-    moved = integrate(context, solved.moving + cut.moving, kept, cut.fraction * inputs.dt)
-    later = clock.after(cut.fraction, cut.lag)
-    moved = moved._replace(qd=moved.qd + (later.lag - clock.lag))
-
-    # An impact leaves the contacts' memory as it was, and no constraint drifts in it.
-    memory = remember(context, solved, moved.elapsed)
-    body_impulse = state.memory.body_impulse + weight * memory.body_impulse
-    memory = choose(is_impact, state.memory, memory).replace(body_impulse=body_impulse)
-    flags = raised_flags(context, inputs.contacts, found, solved, moved, memory)
-    overflow = jnp.where(is_impact, found.candidates.crowded, flags.overflow)
-    flags = flags.replace(overflow=overflow, unheld=flags.unheld & ~is_impact)
-    tally = tally and tally.plus(context, solved, moved, weight)
-    return Passes(Progress(next_state(context, moved, memory, flags), tally), later)
-
-
-def _frozen_if(is_impact: Array, inputs: Inputs) -> Inputs:
+def frozen_if(is_impact: Array, inputs: Inputs) -> Inputs:
     """No time passes in an impact, so errors of position wait, and open contacts have no gradient."""
     options = inputs.options
     names = ["baumgarte", *["contact_smoothing"] * options.uses("contact_smoothing")]
@@ -184,17 +121,65 @@ def _arc_gap(context: StepContext, contacts: ContactSet) -> Array:
     return jnp.where(points.valid & take(floor, ground) & take(cornered, shape), rise, 0)
 
 
-def _defer_impacts(context: StepContext, contacts: ContactSet, clock: Clock) -> tuple[ContactSet, Array]:
+class Waiting(NamedTuple):
+    """The masks of what waits for its time of impact."""
+
+    contacts: Array | None = None
+    """[slot]"""
+    limits: Array | None = None
+    """Like `StepContext.open_limits`."""
+
+
+def deferred(context: StepContext, clock: Clock) -> tuple[StepContext, Waiting]:
+    """`context` with only the contacts and limits that act in this pass."""
+    topology, options, contacts, limits = context.model.topology, context.options, None, None
+    if context.contacts and _has_landing_contacts(topology, options):
+        acting, contacts = _deferred_contacts(context, context.contacts, clock)
+        context = context._replace(contacts=acting)
+    if _has_landing_limits(topology, options):
+        gap, incoming, size = (
+            _limit_gaps(context),
+            -_limit_speeds(context, context.qd),
+            scale.of_dofs(context.model)[scalar_dofs(context)],
+        )
+        lands = (
+            (incoming > LANDING_SPEED * size) & (gap <= options.joint_limit_activation_gap) & (gap < 0.5 * UNBOUNDED)
+        )
+        limits = lands & _may_wait(clock)
+        is_open = gap > SIMULTANEOUS * context.dt * positive(incoming) + END_GAP_SLOP * size
+        context = context._replace(open_limits=jnp.where(clock.is_impact > 0, is_open, limits))
+    return context, Waiting(contacts, limits)
+
+
+def _may_wait(clock: Clock) -> Array:
+    return (clock.is_impact == 0) & (clock.impacts < MOST_IMPACTS)
+
+
+def _limit_gaps(context: StepContext) -> Array:
+    """[2, hinge or slide]"""
+    model, dofs = context.model, scalar_dofs(context)
+    q = context.q[model.topology.dof_coord[dofs]]
+    return jnp.stack([q - finite(model.joint_limit_lower[dofs]), finite(model.joint_limit_upper[dofs]) - q])
+
+
+def _limit_speeds(context: StepContext, qd: Array) -> Array:
+    """[2, hinge or slide]: how fast `qd` opens those gaps."""
+    return jnp.stack([qd[scalar_dofs(context)], -qd[scalar_dofs(context)]])
+
+
+def _deferred_contacts(context: StepContext, contacts: ContactSet, clock: Clock) -> tuple[ContactSet, Array]:
     """The contacts that act in this pass, and the mask of those that wait for their time."""
     points, is_impact, incoming = contacts.points, clock.is_impact > 0, -_normal_speed(context, contacts, context.qd)
     elasticity = restitution(context.model, points) * context.options.enable_restitution
     bounces = points.valid & (elasticity > 0) & (incoming > context.options.restitution_velocity_threshold)
     can_land = jnp.any(take(_landing_shapes(context.model.topology), points.shapes), 1)
-    lands = points.valid & can_land & (incoming > LANDING_SPEED) & (not context.options.contact_compliance)
-    waiting = (bounces | lands) & ~is_impact & (clock.passes < MOST_PASSES - 2)
+    lands = (
+        points.valid & can_land & (incoming > LANDING_SPEED * contacts.scale) & (not context.options.contact_compliance)
+    )
+    waiting = (bounces | lands) & _may_wait(clock)
 
     fastest = lax.stop_gradient(jnp.max(jnp.where(bounces | lands, incoming, 0)))
-    touching = points.gap <= SIMULTANEOUS * context.dt * fastest + END_GAP_SLOP
+    touching = points.gap <= SIMULTANEOUS * context.dt * fastest + END_GAP_SLOP * contacts.scale
     # A corner that rises faster than it falls is free in any case. The bound limits how deep a stopped one can go.
     most = context.dt**2 * norm(context.model.gravity)
     return contacts._replace(
@@ -264,41 +249,59 @@ class Cut(NamedTuple):
 
     fraction: Array
     """The fraction of the step that the pass takes."""
+    weight: Array
+    """The fraction of the solve's impulses that acts."""
     moving: Array
-    """[dof]: to add to the velocity that moves the bodies."""
-    final: Array
-    """[dof]: to add to the one that they keep."""
+    """[dof]: the velocity that moves the bodies."""
+    kept: Array
+    """[dof]: the one that they keep."""
     lag: Array
     """[dof]: see `_lag`."""
 
 
-def _cut(context: StepContext, contacts: ContactSet, waiting: Array, solved: Solved, clock: Clock) -> Cut:
-    """The pass up to the first time of impact.
+def cut(context: StepContext, waiting: Waiting, solved: Solved, clock: Clock, again: Array) -> Cut:
+    """The pass up to the first time of impact. One that is solved `again` changes nothing."""
+    is_impact, zero = clock.is_impact > 0, jnp.zeros_like(context.qd)
+    part = Cut(jnp.where(is_impact, 0, clock.left), clock.left, zero, zero, zero)
+    if masks := jax.tree.leaves(waiting):
+        needed, whole = jnp.any(jnp.stack([jnp.any(x) for x in masks])) | ((clock.left < 1) & ~is_impact), part
+        part = jax.checkpoint(lambda: updated_if(needed, lambda: _cut_short(context, waiting, solved, clock), whole))()
+        impulses = 1 if waiting.contacts is None else _impulse_scale(present(context.contacts), solved)
+        part = part._replace(weight=jnp.where(is_impact, impulses, part.weight))
+        part = part._replace(kept=(1 - part.weight) * (context.qd - solved.damped) + part.kept)
+    part = part._replace(moving=solved.moving + part.moving, kept=solved.damped + part.kept)
+    return choose(again, Cut(0.0, 0.0, context.qd, context.qd, zero), part)
+
+
+def _cut_short(context: StepContext, waiting: Waiting, solved: Solved, clock: Clock) -> Cut:
+    """The `Cut`, with velocities that are to be added to the solve's.
 
     The mean velocity over a fraction of a step is linear in that fraction, so each gap is a parabola. A free body keeps
     its energy if it turns about the spin that it ends with, so the gyroscopic change of spin is interpolated too.
     """
     model, spins = context.model, tree_of(context.model.topology).free_body_dofs[:, 3:]
-    zero = jnp.zeros_like(context.qd)
+    zero, applied, fraction = jnp.zeros_like(context.qd), _applied_change(context), clock.left
 
     def on_spins(values: Array) -> Array:
         return put(zero, spins.ravel(), values.ravel())
 
-    def cut_short() -> Cut:
-        applied, gap = _applied_change(context), positive(contacts.points.gap)
-        gyroscopic = take(context.predicted - context.qd - velocity_change(model, context.mass_factor, applied), spins)
-        lag = _lag(context, applied, solved.change)
-        slope = lag + on_spins(gyroscopic)
-        linear, quadratic = (-context.dt * _normal_speed(context, contacts, x) for x in (solved.moving - slope, slope))
-        quadratic -= _arc_gap(context, contacts)
-        lands = waiting & (gap < clock.left * (linear + clock.left * quadratic))
-        arrival = safe_divide(2 * gap, linear + safe_sqrt(linear * linear + 4 * quadratic * gap))
-        fraction = jnp.minimum(jnp.min(jnp.where(lands, arrival, jnp.inf)), clock.left)
-        final = on_spins(_spin_correction(context, gyroscopic, fraction)) if len(spins) else zero
-        return Cut(fraction, final - (1 - fraction) * slope, final, lag)
+    gyroscopic = take(context.predicted - context.qd - velocity_change(model, context.mass_factor, applied), spins)
+    lag = _lag(context, applied, solved.change)
+    slope = lag + on_spins(gyroscopic)
 
-    whole = Cut(jnp.where(clock.is_impact > 0, 0, clock.left), zero, zero, zero)
-    needed = jnp.any(waiting) | ((clock.left < 1) & (clock.is_impact == 0))
-    return jax.checkpoint(
-        lambda: lax.cond(tile_any(needed), lambda: choose(needed, cut_short(), whole), lambda: whole)
-    )()
+    def first_arrival(waits: Array, gap: Array, opening: Callable[[Array], Array], arc: Array | float = 0.0) -> Array:
+        gap, (linear, quadratic) = positive(gap), (-context.dt * opening(x) for x in (solved.moving - slope, slope))
+        quadratic -= arc
+        lands = waits & (gap < clock.left * (linear + clock.left * quadratic))
+        arrival = safe_divide(2 * gap, linear + safe_sqrt(linear * linear + 4 * quadratic * gap))
+        return jnp.minimum(jnp.min(jnp.where(lands, arrival, jnp.inf)), fraction)
+
+    if waiting.contacts is not None:
+        contacts = present(context.contacts)
+        opening = functools.partial(_normal_speed, context, contacts)
+        fraction = first_arrival(waiting.contacts, contacts.points.gap, opening, _arc_gap(context, contacts))
+    if waiting.limits is not None:
+        gaps = jnp.where(waiting.limits, _limit_gaps(context), 0)
+        fraction = first_arrival(waiting.limits, gaps, functools.partial(_limit_speeds, context))
+    final = on_spins(_spin_correction(context, gyroscopic, fraction)) if len(spins) else zero
+    return Cut(fraction, fraction, final - (1 - fraction) * slope, final, lag)

@@ -2,24 +2,63 @@
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from steel_jax.compiler.padding import inert
 from steel_jax.data.record import present
-from steel_jax.data.state import Memory
+from steel_jax.data.state import Memory, State
 from steel_jax.math.indexing import add_at, choose, with_zero
 from steel_jax.math.vectors import matvec_transposed, reject
+from steel_jax.pipeline.clock import Clock
+from steel_jax.pipeline.retries import Verdict
 from steel_jax.pipeline.schedule import Solved
-from steel_jax.rows import anchors, closures
+from steel_jax.pipeline.stages import Inputs
+from steel_jax.rows import anchors, closures, scale, softness
 from steel_jax.rows.context import StepContext
 from steel_jax.rows.families import CONTACTS
 
 
+def forgotten_if_moved(inputs: Inputs, state: State) -> State:
+    """`state` with no contacts and no active set, if its coordinates are not those that the last step left."""
+    model, memory = inputs.model, state.memory
+    if not inputs.options.converges:
+        return state
+    is_moved = jnp.any(
+        jnp.abs(state.joint_q - memory.joint_q) > inputs.options.contact_tolerance * scale.of_coords(model)
+    )
+    blank = model.state().memory
+    names = "shapes", "active", "rounding"
+    return state.replace(
+        memory=memory.replace(**{x: jnp.where(is_moved, getattr(blank, x), getattr(memory, x)) for x in names})
+    )
+
+
 @jax.named_scope("memory")
-def remember(context: StepContext, solved: Solved, elapsed: Array) -> Memory:
-    """The next state's memory, with this solve's contacts in its leading slots. The bodies move for `elapsed` [s]."""
+def remember(
+    context: StepContext, solved: Solved, verdict: Verdict, clock: Clock, elapsed: Array, weight: Array
+) -> Memory:
+    """The memory after a pass in which the bodies move for `elapsed` [s], and `weight` of the impulses acts."""
+    before, now = context.state.memory, _of_solve(context, solved, elapsed)
+    span = lax.stop_gradient(clock.span)
+    now = now.replace(
+        dt=now.dt / span,
+        impulse=now.impulse / span,
+        settled=(verdict.is_settled & (verdict.parts == 1)).astype(now.dt.dtype),
+        active=verdict.active,
+    )
+    sweeps = context.options.iterations if solved.convergence is None else solved.convergence.sweeps
+    # An impact leaves the contacts' memory as it was, and no constraint drifts in it.
+    return choose(clock.is_impact > 0, before, now).replace(
+        body_impulse=before.body_impulse + weight * now.body_impulse,
+        sweeps=before.sweeps + sweeps,
+        passes=before.passes + 1,
+    )
+
+
+def _of_solve(context: StepContext, solved: Solved, elapsed: Array) -> Memory:
+    """This solve's contacts, in the leading slots."""
     blank = context.model.state().memory.replace(dt=context.dt, body_q=context.frames.body.pack()[:-1])
-    blank = blank if context.closures is None else blank.replace(opening=closures.opening(context.closures))
+    blank = blank if context.closures is None else blank.replace(error=closures.largest_error(context.closures))
     if (contacts := context.contacts) is None:
         return blank
     impulse = solved.impulses[CONTACTS]
@@ -37,7 +76,9 @@ def remember(context: StepContext, solved: Solved, elapsed: Array) -> Memory:
         fields["slide"] = contacts.slide
     if points.identity is not None:
         fields["identity"] = points.identity.astype(dtype)
-    if contacts.patches is not None:
+    if not softness.is_soft(context.options):
+        blank = blank.replace(error=jnp.maximum(blank.error, lax.stop_gradient(jnp.max(-points.gap / contacts.scale))))
+    if context.options.uses("friction_anchor_beta"):
         fields |= _friction_anchors(context, solved, impulse, friction, elapsed)
 
     on_bodies = with_zero(blank.body_impulse)
@@ -54,13 +95,15 @@ def _friction_anchors(
 ) -> dict[str, Array]:
     """The anchors' fields of `Memory`. `friction` [slot, 3] is the tangential `impulse` [slot, row] in the world."""
     contacts = present(context.contacts)
-    points, patches = contacts.points, present(contacts.patches)
-    load, slip = contacts.pooled(impulse[:, 0]), contacts.sides.slip(solved.motion, points, patches.anchor)
+    points, patches = contacts.points, contacts.patches
+    load, slip = contacts.pooled(impulse[:, 0]), contacts.sides.slip(solved.motion, points, contacts.anchor)
     # The next step adds how the bodies moved. It cannot see how their surfaces did, or what came before a landing.
     approach = matvec_transposed(contacts.directions[:, 1:], contacts.approach[:, 1:3])
     unseen = (0 if points.drift is None else reject(points.drift, points.normal)) - approach
     creep, slip = contacts.displacement + elapsed * unseen, slip - approach
-    held, displacement, twist = anchors.keep(
-        points, patches, creep, load, contacts.friction * load, friction, slip, context.dt
-    )
+    radius = scale.UNIT_RADIUS * contacts.scale if patches is None else patches.radius
+    held = (load > 0) & anchors.sticks(contacts.friction * load, friction, slip, radius, context.dt)
+    if patches is None:
+        return {"held": held.astype(impulse.dtype), "displacement": choose(held, creep, 0.0)}
+    displacement, twist = anchors.rigid_creep(points.normal, patches.anchor, creep, held, patches.partner)
     return {"held": held.astype(impulse.dtype), "anchor": patches.anchor, "displacement": displacement, "twist": twist}

@@ -1,26 +1,36 @@
 """The solve: projected Gauss-Seidel (PGS) over the row families, in the phases that the options ask for."""
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
+from steel_jax.compiler.busy import updated_if
 from steel_jax.data.options import Options
+from steel_jax.data.topology import Topology
+from steel_jax.data.tree import tree_of
 from steel_jax.dynamics import integration
 from steel_jax.dynamics.kinematics import body_motion
 from steel_jax.dynamics.mass_factor import ScaledVelocity, velocity_change
+from steel_jax.math.indexing import choose
 from steel_jax.math.spatial import Motion
 from steel_jax.pipeline.smoothing import smoothed
 from steel_jax.rows import preelimination
 from steel_jax.rows.context import StepContext
 from steel_jax.rows.families import CONTACTS, Family, assemble
-from steel_jax.solve.convergence import converge
+from steel_jax.solve.convergence import Convergence, Plan, converge
 from steel_jax.solve.nesterov import nesterov_pgs
 from steel_jax.solve.records import Rows
-from steel_jax.solve.sweep import Solution
 
 Impulses = dict[Family, Array]
+
+MOST_EXTRA_SWEEPS = 36
+"""Those of one solve, which bound the adjoint's tape. Further ones take another pass; see `retries`."""
+SETTLING_STEPS = 5
+"""A steady error of speed opens a gap of this many steps' travel: 1 over the default Baumgarte factor."""
 
 
 class Solved(NamedTuple):
@@ -40,8 +50,28 @@ class Solved(NamedTuple):
     swept: tuple[Family, ...]
     """The families of the last sweeps, and `change` their result."""
     change: ScaledVelocity
-    violation: Array
-    """[m]: the largest error that a contact or a loop closure is left with."""
+    convergence: Convergence | None
+    """None for a fixed number of sweeps. Its families are those of `rows`."""
+
+
+class Resumed(NamedTuple):
+    """What a solve that is taken again keeps of the last. The contacts' impulses are in `Memory`."""
+
+    impulses: Array
+    """Those of the other families, end to end. Rows beyond its length start from zero."""
+    qd: Array
+
+    @classmethod
+    def start(cls, topology: Topology, qd: Array) -> "Resumed":
+        """Nothing, for velocities like `qd`."""
+        room = 4 * (len(tree_of(topology).dofs) + topology.tendon_count) + topology.actuator_count + 1
+        return cls(jnp.zeros(room, qd.dtype), jnp.zeros_like(qd))
+
+    def after(self, solved: Solved, resumes: Array) -> "Resumed":
+        """What the next pass gets of `solved`: nothing, unless it `resumes`."""
+        parts = [x[:, 0] for family, x in solved.impulses.items() if family is not CONTACTS]
+        impulses = jnp.concatenate([*parts, jnp.zeros_like(self.impulses)])[: len(self.impulses)]
+        return Resumed(*choose(resumes, (impulses, solved.moving), (0.0, 0.0)))
 
 
 def expected_velocity(context: StepContext) -> Array:
@@ -56,12 +86,33 @@ def expected_velocity(context: StepContext) -> Array:
     return context.predicted + velocity_change(context.model, context.mass_factor, change)
 
 
+def plan_of(options: Options) -> Plan:
+    """The sweeps of one solve."""
+    return Plan(options.iterations, options.iterations + min(options.extra_iterations, MOST_EXTRA_SWEEPS))
+
+
+def speed_tolerance(context: StepContext) -> Array:
+    """The error of speed that would open a gap of `contact_tolerance`, at a scale of 1."""
+    return context.options.contact_tolerance / (SETTLING_STEPS * context.dt)
+
+
 @jax.named_scope("solve")
-def solve(context: StepContext) -> Solved:
-    """The position iterations, extra ones while rows are violated, and then any velocity iterations."""
-    options, rows = context.options, assemble(context)
-    change, impulses = _position_iterations(context, rows)
-    change, impulses, violation = _extra_iterations(context, rows, change, impulses)
+def solve(context: StepContext, resumed: Resumed | None = None) -> Solved:
+    """The position iterations, and then any velocity iterations."""
+    options, rows, convergence = context.options, assemble(context), None
+    change, started = _started(context, rows, resumed)
+    impulses, plan = {family: own.impulse for family, own in started.items()}, plan_of(options)
+    if not options.converges or options.has_steel_schedule:
+        change, impulses = _position_iterations(context, started, change)
+        plan = Plan(0, plan.most - plan.early)
+    if options.converges and rows and plan.most:
+        unit = 1 / speed_tolerance(context)
+        families = [
+            own.replace(impulse=impulses[family], weight=lax.stop_gradient(unit * own.weight))
+            for family, own in rows.items()
+        ]
+        (change, solved), convergence = converge(families, change, plan)
+        impulses = dict(zip(rows, solved))
     moving = final = _velocity(context, change, impulses)
     last = rows
     if options.velocity_iterations:
@@ -74,7 +125,7 @@ def solve(context: StepContext) -> Solved:
         change, refined = _sweeps(last, preelimination.satisfy(unbiased, change), options.velocity_iterations, options)
         final, impulses = _velocity(context, change, impulses), impulses | refined
     damped, motion = integration.damp(context.model, final, context.force_dt), _motion(context, final)
-    return Solved(moving, final, damped, motion, impulses, rows | last, tuple(last), change, violation)
+    return Solved(moving, final, damped, motion, impulses, rows | last, tuple(last), change, convergence)
 
 
 def _motion(context: StepContext, qd: Array) -> Motion:
@@ -88,30 +139,35 @@ def _velocity(context: StepContext, change: ScaledVelocity, impulses: Impulses) 
     return result
 
 
-def _position_iterations(context: StepContext, rows: dict[Family, Rows]) -> tuple[ScaledVelocity, Impulses]:
-    options, contacts, change, frictionless = context.options, context.contacts, context.mass_factor.zero(), None
-    if contacts and options.contact_warmstart:
-        change = contacts.pushed(change, contacts.start)
+def _started(
+    context: StepContext, rows: dict[Family, Rows], resumed: Resumed | None
+) -> tuple[ScaledVelocity, dict[Family, Rows]]:
+    """The velocity and the rows to start from. Only contacts are warm in a new step: the others do better without."""
+    change, singles = context.mass_factor.zero(), [family for family in rows if family is not CONTACTS]
+    if resumed is not None and singles:
+        ends = np.cumsum([len(rows[family].impulse) for family in singles])
+        parts = jnp.split(jnp.pad(resumed.impulses, (0, ends[-1])), ends)
+        rows = rows | {
+            family: rows[family].replace(impulse=jnp.where(rows[family].idle_below < jnp.inf, part, 0)[:, None])
+            for family, part in zip(singles, parts)
+        }
+
+        def pushed() -> ScaledVelocity:
+            return functools.reduce(lambda u, x: x.pushes.push(u, x.support, x.impulse), map(rows.get, singles), change)
+
+        change = jax.checkpoint(lambda: updated_if(context.resumes, pushed, change))()
+    if context.contacts and (context.options.contact_warmstart or context.options.converges):
+        change = context.contacts.pushed(change, context.contacts.start)
+    return preelimination.satisfy(context, change), rows
+
+
+def _position_iterations(
+    context: StepContext, rows: dict[Family, Rows], change: ScaledVelocity
+) -> tuple[ScaledVelocity, Impulses]:
+    options, contacts, frictionless = context.options, context.contacts, None
     if contacts and options.contact_friction_position_iterations >= 0:
         frictionless = CONTACTS.rows(context._replace(contacts=contacts.without_friction()))
-    return _sweeps(rows, preelimination.satisfy(context, change), options.iterations, options, frictionless)
-
-
-def _extra_iterations(
-    context: StepContext, rows: dict[Family, Rows], change: ScaledVelocity, impulses: Impulses
-) -> tuple[ScaledVelocity, Impulses, Array]:
-    options = context.options
-    if not options.uses("contact_tolerance") or not any(family.violation for family in rows):
-        return change, impulses, jnp.zeros_like(context.dt)
-    (change, held), violation = converge(
-        list(rows.values()),
-        [family.violation(context) if family.violation else None for family in rows],
-        Solution(change, tuple(impulses[family] for family in rows)),
-        jnp.asarray(options.contact_tolerance),
-        context.dt,
-        options.extra_iterations,
-    )
-    return change, dict(zip(rows, held)), violation
+    return _sweeps(rows, change, options.iterations, options, frictionless)
 
 
 def _without_position_bias(context: StepContext, moving: Array) -> StepContext:

@@ -1,10 +1,10 @@
-"""The stages of a step before and after its solve. `step.whole_step` shows their order."""
+"""The stages of a step before and after its solve. `step.one_pass` shows their order."""
 
 from typing import NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from steel_jax.collision import candidates, materials, selection
 from steel_jax.collision.selection import Selection
@@ -14,8 +14,8 @@ from steel_jax.data.options import Options
 from steel_jax.data.state import Contacts, Control, Memory, State, Status
 from steel_jax.dynamics import activation, force_laws, integration, kinematics, loads, passive, prediction, projection
 from steel_jax.pipeline import schedule, sleeping, status
-from steel_jax.pipeline.schedule import Solved
-from steel_jax.rows import closures, contact_set, preelimination
+from steel_jax.pipeline.schedule import Resumed, Solved
+from steel_jax.rows import active_set, closures, contact_set, preelimination
 from steel_jax.rows.context import StepContext
 from steel_jax.rows.tethers import within_bounds
 from steel_jax.rows.velocity_limits import prescale
@@ -71,17 +71,24 @@ def predict(inputs: Inputs, state: State, force_dt: Array) -> StepContext:
     with jax.named_scope("dynamics"):
         control, damping = force_laws.applied(model, options, control, dt, state.joint_q, qd, frames)
         forces = loads.gather(model, frames, state.joint_q, qd, state.act, control, dt, options)
+        active = active_set.guess(model, options, state, forces, dt, force_dt)
+        forces = active.absorbed(model) if active else forces
         effort = forces.effort._replace(resistance=forces.effort.resistance + damping)
-        factor, predicted = prediction.predict(model, frames, qd, effort, forces.body_f, force_dt)
-        context = StepContext(model, options, state, control, dt, force_dt, qd, frames, factor, forces, predicted)
+        factor, predicted = prediction.predict(
+            model, frames, qd, effort, forces.body_f, force_dt, active and active.locks(qd, dt)
+        )
+        context = StepContext(
+            model, options, state, control, dt, force_dt, qd, frames, factor, forces, predicted, active
+        )
         return preelimination.eliminate(context._replace(closures=closures.closures(context)))
 
 
-def collide(context: StepContext, given: Contacts | None) -> Selection | None:
+def collide(context: StepContext, given: Contacts | None, resumed: Resumed | None = None) -> Selection | None:
     """The contact points, found or `given`, in their slots. None if nothing in the model can touch."""
     model, options, frames, dt = context.model, context.options, context.frames, context.dt
     with jax.named_scope("collision"):
         expected = schedule.expected_velocity(context) if options.swept_contacts else context.predicted
+        expected = jnp.where(context.resumes, resumed.qd, expected) if resumed else expected
         motion = kinematics.body_motion(model, frames, expected)
         if given is None:
             found = candidates.collide(
@@ -119,7 +126,14 @@ def next_state(context: StepContext, moved: Moved, memory: Memory, raised: Statu
     """The state after the step. Sleepers stay where they were, and so does a world that blew up."""
     state = context.state
     flags = jax.tree.map(lambda old, new: (new | (old != 0)).astype(moved.q.dtype), state.status, raised)
-    after = State(moved.q, moved.qd, memory.replace(rounding=moved.rounding), flags, moved.act, context.control.mocap_q)
+    after = State(
+        moved.q,
+        moved.qd,
+        memory.replace(rounding=moved.rounding, joint_q=lax.stop_gradient(moved.q)),
+        flags,
+        moved.act,
+        context.control.mocap_q,
+    )
     if context.options.enable_sleeping:
         after = sleeping.settled(context, after, moved.elapsed)
     return status.stopped_if_nonfinite(state, after)

@@ -1,32 +1,63 @@
-"""One step of one world. `whole_step` is its table of contents."""
+"""One step of one world. `one_pass` is its table of contents."""
 
-from jax import Array
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
 
 from steel_jax.compiler.backend import Backend
 from steel_jax.compiler.call import call_kernel, jit_current
+from steel_jax.compiler.repeat import repeat
 from steel_jax.data import validate
 from steel_jax.data.model import Model
 from steel_jax.data.options import Options
 from steel_jax.data.state import Contacts, Control, State
-from steel_jax.pipeline import impact
+from steel_jax.pipeline import impact, memory, retries, substeps
+from steel_jax.pipeline.clock import Clock
 from steel_jax.pipeline.flags import raised_flags
-from steel_jax.pipeline.memory import remember
 from steel_jax.pipeline.pruning import pruned
-from steel_jax.pipeline.schedule import solve
+from steel_jax.pipeline.schedule import Resumed, solve
 from steel_jax.pipeline.stages import Inputs, Progress, collide, integrate, next_state, predict, with_contacts
 
 
-def whole_step(inputs: Inputs, progress: Progress) -> Progress:
-    """A step with no impact in it. `impact` takes these same stages in several passes."""
-    context = predict(inputs, progress.state, inputs.dt)
-    found = collide(context, inputs.contacts)
-    context = with_contacts(context, found)
-    solved = solve(context)
-    moved = integrate(context, solved.moving, solved.damped, inputs.dt)
-    memory = remember(context, solved, moved.elapsed)
-    flags = raised_flags(context, inputs.contacts, found, solved, moved, memory)
-    tally = progress.tally and progress.tally.plus(context, solved, moved, 1.0)
-    return Progress(next_state(context, moved, memory, flags), tally)
+class Passes(NamedTuple):
+    """What one pass hands to the next."""
+
+    progress: Progress
+    clock: Clock
+    resumed: Resumed | None
+
+
+def one_pass(inputs: Inputs, passes: Passes) -> Passes:
+    """The stages of a step. Most steps are one pass; an impact or a hard solve takes more."""
+    (state, tally), clock, resumed = passes
+    is_impact, inputs = clock.is_impact > 0, inputs._replace(dt=lax.stop_gradient(clock.span) * inputs.dt)
+    state = memory.forgotten_if_moved(inputs, state)
+    context = predict(impact.frozen_if(is_impact, inputs), state, jnp.where(is_impact, 0, inputs.dt))
+    context = context._replace(resumes=clock.resumes > 0)
+    found = collide(context, inputs.contacts, resumed)
+    context, waiting = impact.deferred(with_contacts(context, found), clock)
+    solved = solve(context, resumed)
+    verdict = retries.judge(context, found, solved, clock)
+    cut = impact.cut(context, waiting, solved, clock, verdict.again)
+    later = clock.after(cut.fraction, cut.lag, verdict.again, verdict.parts)
+    moved = integrate(context, cut.moving, cut.kept, cut.fraction * inputs.dt)
+    moved = moved._replace(qd=moved.qd + (later.lag - clock.lag))
+    kept = memory.remember(context, solved, verdict, clock, moved.elapsed, cut.weight)
+    flags = raised_flags(context, inputs.contacts, found, verdict, moved, kept, is_impact)
+    progress = Progress(
+        next_state(context, moved, kept, flags), tally and tally.plus(context, solved, moved, cut.weight)
+    )
+    return Passes(progress, later, resumed and resumed.after(solved, later.resumes > 0))
+
+
+def first_pass(inputs: Inputs, progress: Progress) -> Passes:
+    """The start of a step. Its passes add up their impulses and their counts, from zero."""
+    state = progress.state
+    sums = {name: jnp.zeros_like(getattr(state.memory, name)) for name in ("body_impulse", "sweeps", "passes")}
+    progress = progress._replace(state=state.replace(memory=state.memory.replace(**sums)))
+    resumed = Resumed.start(inputs.model.topology, state.joint_qd) if retries.most_retries(inputs.options) else None
+    return Passes(progress, Clock.start(state.joint_qd), resumed)
 
 
 def step(
@@ -72,17 +103,26 @@ def checked(
 
 @jit_current
 def advance(inputs: Inputs, start: Progress) -> Progress:
-    """A step as one kernel: `whole_step`, or passes from impact to impact if the model can have any."""
+    """A step as one kernel, which repeats `one_pass` until its time is used up."""
     inputs, start = validate.in_precision(inputs.model, start.state, (inputs, start))
-    topology, backend = inputs.model.topology, backend_of(inputs.options)
-    may_touch = inputs.contacts is not None or len(topology.shape_pairs) > 0
-    if may_touch and impact.needs_passes(topology, inputs.options):
-        return impact.in_passes(inputs, start, backend)
-    return call_kernel("step", _whole_step, (inputs, start), backend, drops_nonfinite=True, carries=True)
+    backend = backend_of(inputs.options)
+    most = 1 + 2 * impact.MOST_IMPACTS * impact.can_occur(inputs) + retries.most_retries(inputs.options)
+    most += 2 * substeps.MOST_SUBSTEPS * substeps.are_used(inputs.options)
+    if most == 1:
+        return call_kernel("step", _only_pass, (inputs, start), backend, drops_nonfinite=True, carries=True)
+    return repeat("step", one_pass, _unfinished, most, inputs, start, backend, enter=first_pass, leave=_progress)
 
 
-def _whole_step(args: tuple[Inputs, Progress]) -> Progress:
-    return whole_step(*args)
+def _only_pass(args: tuple[Inputs, Progress]) -> Progress:
+    return one_pass(args[0], first_pass(*args)).progress
+
+
+def _unfinished(passes: Passes) -> Array:
+    return passes.clock.left > 0
+
+
+def _progress(passes: Passes) -> Progress:
+    return passes.progress
 
 
 def backend_of(options: Options) -> Backend:

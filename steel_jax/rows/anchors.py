@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from steel_jax.collision.neighbours import neighbours
 from steel_jax.collision.points import ContactPoints, Sides
 from steel_jax.compiler.padding import inert
 from steel_jax.data.model import Model
@@ -15,7 +16,6 @@ from steel_jax.math.indexing import choose, take, with_zero
 from steel_jax.math.rotations import Pose
 from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import cross, dot, reject, safe_divide, sign, unit
-from steel_jax.rows.neighbours import neighbours
 from steel_jax.rows.patches import SAME_DIRECTION, TOUCHING, Patches, adjoin, pair_key, shape_bounds
 
 # The tolerances are Steel's. Lengths are fractions of the smaller body's radius.
@@ -81,7 +81,7 @@ def match_anchors(
     drift, slip = travel(anchor)
     shapes, _ = remembered_shapes(memory, len(memory.held))
     key, old_key = pair_key(model, points.shapes), jnp.where(memory.held > 0, pair_key(model, shapes), -1)
-    old, was = neighbours(jnp.where(patches.remembers, key, -1), old_key), anchor - drift
+    old, was = neighbours(jnp.where(patches.is_anchor, key, -1), old_key), anchor - drift
 
     def nearest(taken: Array | int) -> tuple[Array, Array]:
         def apart(slot: Array, old_anchor: Array) -> Array:
@@ -106,7 +106,7 @@ def match_anchors(
     reach = jnp.sum(take(model.shape_gap, points.shapes), 1)
     side = slice(sides.bodies[0], None)
     found = (
-        patches.remembers
+        patches.is_anchor
         & (distance <= 4 * radius * radius)
         & (dot(unit(old_normal + cross(turn, old_normal)), normal) >= SAME_DIRECTION)
         & (jnp.abs(opened) <= MOST_OPENING * radius)
@@ -119,25 +119,13 @@ def match_anchors(
     return AnchorMatch(found, slot, choose(found, own + twist[:, None] * cross(normal, offset), 0.0))
 
 
-def keep(
-    points: ContactPoints,
-    patches: Patches,
-    displacement: Array,
-    load: Array,
-    limit: Array,
-    friction: Array,
-    speed: Array,
-    dt: Array,
-) -> tuple[Array, Array, Array]:
-    """Which anchors hold [slot], their creep [slot, 3] in m, and their patch's twist [slot] in rad.
+def sticks(limit: Array, friction: Array, slip: Array, radius: Array, dt: Array) -> Array:
+    """[slot]: whether an anchor holds. It lets go with no `limit` on its friction, or if it slides at that limit.
 
-    `friction` [slot, 3] is the solved impulse, `limit` its bound and `speed` the slip that was left. An
-    anchor lets go when its patch bears no `load` or has no friction, or when it slides against saturated friction.
+    `friction` [slot, 3] is the solved impulse, `slip` the velocity that was left, and `radius` the smaller body's.
     """
     saturated = dot(friction, friction) >= (SATURATED * limit) ** 2
-    sliding = dot(speed, friction) * dt < -ROUNDING * patches.radius * limit
-    held = patches.is_anchor & (load > 0) & (limit > 0) & ~(saturated & sliding)
-    return held, *rigid_creep(points.normal, patches.anchor, displacement, held, patches.partner)
+    return (limit > 0) & ~(saturated & (dot(slip, friction) * dt < -ROUNDING * radius * limit))
 
 
 def rigid_creep(normal: Array, anchor: Array, displacement: Array, held: Array, partner: Array) -> tuple[Array, Array]:

@@ -7,10 +7,10 @@ from steel_jax.dynamics.effort import UNBOUNDED, upper_bound
 from steel_jax.dynamics.mass_factor import free_rows
 from steel_jax.math import rotations
 from steel_jax.math.indexing import counter, take
-from steel_jax.math.vectors import safe_divide
 from steel_jax.rows.context import StepContext
-from steel_jax.rows.scalar import RowJacobians, speed_rows
-from steel_jax.solve import laws
+from steel_jax.rows.scalar import RowJacobians
+from steel_jax.rows.scale import of_dofs
+from steel_jax.rows.velocity_limits import speed_limit_rows
 from steel_jax.solve.records import Rows, Support
 
 
@@ -27,13 +27,13 @@ def body_speed_limits(context: StepContext) -> Rows | None:
         rotations.rotate(to_world, take(qd, tree.free_body_dofs).reshape(count, 2, 3)).ravel()
         for qd in (context.qd, context.predicted)
     )
-    limit = jnp.where(jnp.abs(before) >= options.velocity_limit_activation_fraction * limit, limit, UNBOUNDED)
+    active = jnp.abs(before) >= options.velocity_limit_activation_fraction * limit
     wrenches = jnp.broadcast_to(jnp.eye(6, dtype=limit.dtype), (count, 6, 6))
     com = take(context.frames.com, tree.free_bodies)[:, None]
     scaled, _ = free_rows(
         model, context.frames, context.mass_factor, tree.free_bodies, com, wrenches[..., :3], wrenches[..., 3:]
     )
-    jacobians = RowJacobians(
-        scaled.reshape(-1, 6), predicted, support=Support(bodies=jnp.repeat(counter(count), 6)[:, None])
+    support, scale = Support(bodies=jnp.repeat(counter(count), 6)[:, None]), of_dofs(model)[tree.free_body_dofs.ravel()]
+    return speed_limit_rows(
+        context, RowJacobians(scaled.reshape(-1, 6), predicted, support=support, scale=scale), limit, active
     )
-    return speed_rows(jacobians, safe_divide(1.0, jacobians.delassus + options.cfm, 0.0), -limit, limit, law=laws.Clamp)

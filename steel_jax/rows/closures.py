@@ -6,7 +6,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from steel_jax.data.record import present
 from steel_jax.data.topology import JointType, Topology
 from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.mass_factor import tree_jacobian
@@ -17,7 +16,6 @@ from steel_jax.math.vectors import NEARLY_PARALLEL, cross, dot, matvec, norm, sa
 from steel_jax.rows.context import StepContext
 from steel_jax.rows.equalities import Equalities
 from steel_jax.rows.scalar import tree_jacobians
-from steel_jax.solve.convergence import Violation
 from steel_jax.solve.records import Rows
 
 CLOSURE_ROWS = {JointType.BALL: 3, JointType.REVOLUTE: 5, JointType.FIXED: 6}
@@ -110,14 +108,6 @@ def closure_rows(context: StepContext) -> Rows | None:
     return context.closures and context.closures.rows(context, eliminated=True)
 
 
-def violation(context: StepContext) -> Violation:
-    """Each row's remaining error, for the extra sweeps."""
-    rows, dt = present(context.closures), context.dt
-    length, target = safe_divide(1.0, present(rows.scale)), rows.target(context)
-    none, gap = jnp.zeros_like(length), length * (rows.error + dt * target)
-    return Violation(length * dt * (target - rows.jacobians.speed), length * dt, none, gap, both_ways=none + 1)
-
-
-def opening(rows: Equalities) -> Array:
-    """See `Memory.opening`."""
-    return lax.stop_gradient(jnp.max(jnp.abs(safe_divide(rows.error, present(rows.scale)))))
+def largest_error(rows: Equalities) -> Array:
+    """[m or rad], at a scale of 1; see `rows.scale`."""
+    return lax.stop_gradient(jnp.max(jnp.abs(safe_divide(rows.error, jnp.asarray(rows.jacobians.scale)))))

@@ -15,10 +15,10 @@ from steel_jax.data.state import Memory
 from steel_jax.data.tree import FEW_DOFS, tree_of
 from steel_jax.dynamics.kinematics import body_motion
 from steel_jax.dynamics.mass_factor import ScaledVelocity, free_rows, link_responses, link_rows, tree_jacobian
-from steel_jax.math.indexing import Index, choose, take
+from steel_jax.math.indexing import Index, choose, take, with_zero
 from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import clamp, matvec, norm, safe_divide, tangents
-from steel_jax.rows import anchors, angular_friction, landing, patches, warm_start
+from steel_jax.rows import anchors, angular_friction, landing, patches, scale, warm_start
 from steel_jax.rows.context import StepContext
 from steel_jax.solve.records import Block, Support
 
@@ -59,6 +59,10 @@ class ContactSet(NamedTuple):
     """[slot, row] in N s or N m s: warm-start impulses."""
     is_impulsive: Array
     """[slot]: whether it is an impact, which is rigid and corrects no position."""
+    scale: Array
+    """[slot]: see `rows.scale`."""
+    inverse_mass: Array
+    """[slot] in 1/kg: that of the lighter body."""
     arc_gap: Array | float = 0.0
     """[slot] in m: what the curve of a point's path adds to the gap within the step."""
     solved_motion: Motion | None = None
@@ -151,7 +155,9 @@ def prepare(context: StepContext, chosen: Selection, memory: Memory) -> ContactS
     points, sides = chosen.points, chosen.candidates.sides
     predicted, start = (body_motion(model, context.frames, qd) for qd in (context.predicted, context.qd))
     moved = anchors.body_displacement(context.frames, memory)
-    if options.contact_warmstart:
+    size, anchored = scale.of_contacts(model, points.bodies), options.uses("friction_anchor_beta")
+    is_warm = options.contact_warmstart or options.converges
+    if is_warm or (anchored and options.steady_friction):
         found, slot = warm_start.match(memory, moved, points, sides, options, model.topology)
         if options.contact_matching == "sticky" and points.identity is None:
             points = warm_start.sticky_points(memory, moved, points, sides, found, slot)
@@ -161,10 +167,11 @@ def prepare(context: StepContext, chosen: Selection, memory: Memory) -> ContactS
         has_friction &= points.gap <= options.contact_friction_gap_max
     friction = _friction(context, points, has_friction)
     grouped, matched, anchor, displacement = None, None, None, jnp.zeros_like(points.center)
-    if options.uses("friction_anchor_beta"):
+    if anchored and options.steady_friction:
+        anchor, displacement = points.center, warm_start.creep(memory, moved, points, sides, found, slot, size)
+    elif anchored:
         within = None if options.contact_friction_gap_max is None else has_friction
-        spin = sides.relative_spin(start, points)
-        grouped = patches.build(model, points, sides.bodies, within, spin if options.steady_friction else None)
+        grouped = patches.build(model, points, sides.bodies, within)
         matched = anchors.match_anchors(model, memory, moved, points, sides, grouped)
         anchor, displacement, friction = grouped.anchor, matched.displacement, friction * grouped.share
     elif options.contact_shared_anchor or options.contact_friction_shared_anchor:
@@ -186,9 +193,8 @@ def prepare(context: StepContext, chosen: Selection, memory: Memory) -> ContactS
 
     approach, start_speed = jnp.zeros_like(speed), sides.normal_speed(start, points)
     if options.time_of_impact:
-        airborne = landing.airborne_part(
-            gap_bias(context, points.gap), -start_speed, -normal_speed, points.valid, grouped
-        )
+        pace = [x / size for x in (gap_bias(context, points.gap), -start_speed, -normal_speed)]
+        airborne = landing.airborne_part(*pace, points.valid, grouped)
         approach = jnp.pad(airborne[:, None] * speed[:, 1:], ((0, 0), (1, 0)))
 
     rebound = jnp.zeros_like(normal_speed)
@@ -217,11 +223,13 @@ def prepare(context: StepContext, chosen: Selection, memory: Memory) -> ContactS
         rebound,
         jnp.zeros_like(speed),
         rebound > 0,
+        size,
+        jnp.max(take(with_zero(safe_divide(1.0, model.body_mass)), points.bodies), 1),
     )
-    if not options.contact_warmstart:
+    if not is_warm:
         return contacts
-    normal, tangential = warm_start.impulses(memory, points, found, slot, matched, dt, options)
+    normal, tangential = warm_start.impulses(memory, points, found, slot, matched, context)
     tangential = matvec(directions[:, 1:], tangential)
-    limit, size = friction * contacts.pooled(normal), norm(tangential)
-    tangential = tangential * jnp.where(size > limit, safe_divide(limit, size), limit > 0)[:, None]
+    limit, grip = friction * contacts.pooled(normal), norm(tangential)
+    tangential = tangential * jnp.where(grip > limit, safe_divide(limit, grip), limit > 0)[:, None]
     return contacts._replace(start=contacts.widened(jnp.concatenate([normal[:, None], tangential], 1)))

@@ -8,20 +8,19 @@ from jax import Array, lax
 
 from steel_jax.collision.points import on_tree
 from steel_jax.compiler.padding import inert
-from steel_jax.data.options import Options
-from steel_jax.data.record import present
 from steel_jax.math.indexing import choose
 from steel_jax.math.spatial import Motion
-from steel_jax.math.vectors import matvec, norm, safe_divide, vector
+from steel_jax.math.vectors import clamp, matvec, norm, safe_divide, vector
 from steel_jax.rows import patches, softness
 from steel_jax.rows.contact_set import END_GAP_SLOP, ContactSet, gap_bias
 from steel_jax.rows.context import StepContext
 from steel_jax.solve.contact_laws import AngularFriction, Compliant, Contact, CoupledContact, DeSaxce
-from steel_jax.solve.convergence import Violation
 from steel_jax.solve.friction_disk import TangentBlock
 from steel_jax.solve.laws import Law
 from steel_jax.solve.records import Rows, idle_below
 
+SKIN = 0.2
+"""In `Options.contact_tolerance`: up to this gap, a contact that bore load closes as slowly as it would open."""
 MOST_OVERSHOOT = 1.6
 """A visit to a contact changes its normal speed by at most this many times its error. Sweeps converge below 2."""
 
@@ -37,7 +36,7 @@ def contact_rows(context: StepContext) -> Rows | None:
         bias, compliance = _velocity_bias(context, contacts, contacts.solved_motion), None
     free_speed = contacts.speed + bias
 
-    rigid = _rigid_law(options, contacts, delassus, free_speed, compliance)
+    rigid = _rigid_law(context, contacts, delassus, free_speed, compliance)
     law: Law = rigid
     length = jnp.sqrt(lax.stop_gradient(contacts.jacobian.product(contacts.jacobian)[:, 0, 0]))
     idle = jnp.where(contacts.acts, idle_below(lax.stop_gradient(free_speed[:, 0]), length), jnp.inf)
@@ -60,28 +59,21 @@ def contact_rows(context: StepContext) -> Rows | None:
         patch=grouped and grouped.patch,
         impulse=contacts.start,
         idle_below=idle,
+        weight=vector(*(delassus[:, j, j] / (contacts.scale if j < 3 else 1) for j in range(delassus.shape[1]))),
+        on_tree=on_tree(context.model.topology, contacts.points).astype(idle.dtype),
         wakes=lax.stop_gradient(vector(closing, pooling)),
     )
     return inert(contacts.points.valid, rows)
 
 
-def violation(context: StepContext) -> Violation:
-    """Each contact's remaining penetration, for the extra sweeps."""
-    contacts, dt = present(context.contacts), context.dt
-    bias, per_speed = _position_bias(context, contacts)[:, 0], jnp.where(contacts.acts, dt, 0)
-    compliance, none = _compliance(context, contacts), jnp.zeros_like(bias)
-    return Violation(
-        error=-per_speed * (contacts.speed[:, 0] + bias),
-        per_speed=per_speed,
-        per_impulse=none if compliance is None else per_speed * compliance,
-        gap=contacts.points.gap + contacts.arc_gap - dt * bias,
-        both_ways=none,
-    )
-
-
 def _position_bias(context: StepContext, contacts: ContactSet) -> Array:
     """[slot, row] in m/s: the speculative, Baumgarte, restitution and creep terms."""
-    closing = softness.bias(context, contacts.points, gap_bias(context, contacts.points.gap))
+    gap = contacts.points.gap
+    if context.options.converges:
+        # Closing all of a gap in each step would amplify the errors that a warm start carries over.
+        skin = jnp.where(contacts.start[:, 0] > 0, context.options.contact_tolerance * contacts.scale, 0)
+        gap -= (1 - context.options.baumgarte) * clamp(gap, 0, SKIN * skin)
+    closing = softness.bias(context, contacts.points, gap_bias(context, gap))
     normal = jnp.where(contacts.is_impulsive, -contacts.rebound, closing + contacts.arc_gap / context.dt)
     creep = matvec(contacts.directions[:, 1:], contacts.displacement)
     tangential = context.options.friction_anchor_beta * creep / context.dt
@@ -97,37 +89,39 @@ def _velocity_bias(context: StepContext, contacts: ContactSet, solved: Motion) -
 
 
 def _compliance(context: StepContext, contacts: ContactSet) -> Array | None:
-    diagonal = contacts.delassus()[:, 0, 0] + context.options.cfm
+    diagonal = contacts.delassus()[:, 0, 0] + context.cfm(contacts.inverse_mass)
     compliance = softness.compliance(context, contacts.points, diagonal)
     return None if compliance is None else jnp.where(contacts.is_impulsive, 0, compliance)
 
 
 def _rigid_law(
-    options: Options, contacts: ContactSet, delassus: Array, free_speed: Array, compliance: Array | None
+    context: StepContext, contacts: ContactSet, delassus: Array, free_speed: Array, compliance: Array | None
 ) -> Contact | AngularFriction:
-    coupled, diagonal = options.friction_mode != "fixed_normal", delassus[:, 0, 0] + options.cfm
+    options, cfm = context.options, context.cfm(contacts.inverse_mass)
+    coupled, diagonal = options.friction_mode != "fixed_normal", delassus[:, 0, 0] + cfm
     diagonal, normal_tangent = diagonal if compliance is None else diagonal + compliance, delassus[:, 1:3, 0]
     if options.steady_friction and not coupled:
         # Sliding friction follows the load, and can lift a foot by more than the load did. The sweeps would then cycle.
-        by_friction = contacts.pooled(contacts.friction) * norm(normal_tangent)
+        by_friction = contacts.friction * norm(normal_tangent)
         diagonal = jnp.maximum(diagonal, (diagonal + by_friction) / MOST_OVERSHOOT)
     relaxation = 1.0 if coupled else options.relaxation
     linear = (CoupledContact if coupled else Contact)(
         free_speed=free_speed[:, :3],
         effective_mass=jnp.where(contacts.acts, relaxation * safe_divide(1.0, diagonal), 0),
         normal_tangent=normal_tangent,
-        tangent=TangentBlock.definite(delassus[:, 1:3, 1:3], options.cfm),
+        tangent=TangentBlock.definite(delassus[:, 1:3, 1:3], cfm),
         friction=contacts.friction,
         relaxation=options.relaxation,
     )
     if contacts.angular is None:
         return linear
+    cfm = context.cfm(delassus[:, 3, 3] + delassus[:, 4, 4] + delassus[:, 5, 5])
     return AngularFriction(
         linear=linear,
         free_spin=free_speed[:, 3:],
         angular_linear=delassus[:, 3:, :3],
         rolling_torsional=delassus[:, 4:, 3],
-        torsional_inertia=options.relaxation * safe_divide(1.0, delassus[:, 3, 3] + options.cfm),
-        rolling_block=TangentBlock.definite(delassus[:, 4:, 4:], options.cfm),
+        torsional_inertia=options.relaxation * safe_divide(1.0, delassus[:, 3, 3] + cfm),
+        rolling_block=TangentBlock.definite(delassus[:, 4:, 4:], cfm),
         **contacts.angular._asdict(),
     )

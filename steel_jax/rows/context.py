@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
+import jax.numpy as jnp
 from jax import Array
 
 from steel_jax.data.model import Model
@@ -13,13 +14,14 @@ from steel_jax.dynamics.loads import Loads
 from steel_jax.dynamics.mass_factor import MassFactor
 
 if TYPE_CHECKING:
+    from steel_jax.rows.active_set import ActiveSet
     from steel_jax.rows.contact_set import ContactSet
     from steel_jax.rows.equalities import Equalities
     from steel_jax.rows.preelimination import Elimination
 
 
 class StepContext(NamedTuple):
-    """All that a step knows before its solve. The stages fill in the last three fields."""
+    """All that a step knows before its solve. The stages fill in the fields that have defaults."""
 
     model: Model
     options: Options
@@ -37,14 +39,23 @@ class StepContext(NamedTuple):
     loads: Loads
     predicted: Array
     """[dof]: the velocity without constraints. Rows solve for the change from it."""
+    active: "ActiveSet | None" = None
+    resumes: Array | bool = False
+    """Whether this solve goes on from one that had not converged, at the same state."""
     closures: "Equalities | None" = None
     elimination: "Elimination | None" = None
     contacts: "ContactSet | None" = None
+    open_limits: Array | None = None
+    """[2, hinge or slide]: the lower and upper limits that are left out, since they wait for their time of impact."""
 
     @property
     def q(self) -> Array:
         """[coord]: the state's position."""
         return self.state.joint_q
+
+    def cfm(self, inverse_mass: Array) -> Array | float:
+        """`Options.cfm` for rows on bodies of this `inverse_mass`. Steel's is absolute, and stalls on heavy bodies."""
+        return self.options.cfm * jnp.minimum(inverse_mass, 1) if self.options.converges else self.options.cfm
 
     @property
     def is_windowed(self) -> bool:

@@ -10,9 +10,10 @@ from steel_jax.dynamics import force_laws
 from steel_jax.dynamics.effort import UNBOUNDED, finite
 from steel_jax.dynamics.mass_factor import scaled_force
 from steel_jax.math.indexing import counter
-from steel_jax.math.vectors import matvec
+from steel_jax.math.vectors import matvec, norm
 from steel_jax.rows.context import StepContext
 from steel_jax.rows.scalar import RowJacobians, effective_mass_of, speed_rows
+from steel_jax.rows.scale import of_dofs
 from steel_jax.solve.records import Block, Rows, Support
 
 
@@ -56,7 +57,7 @@ def custom_rows(context: StepContext) -> Rows | None:
     tree, free = jax.vmap(lambda row: scaled_force(model, context.mass_factor, row))(jacobian)
     pushed = tree if context.elimination is None else context.elimination.project(tree)
     scaled, response = (jnp.concatenate([x, free.reshape(count, -1)], 1) for x in (tree, pushed))
-    joined = RowJacobians(scaled, matvec(jacobian, context.predicted), response)
+    joined = RowJacobians(scaled, matvec(jacobian, context.predicted), response, scale=norm(jacobian * of_dofs(model)))
     bound = jnp.where(force < UNBOUNDED, force * context.force_dt, UNBOUNDED)
 
     def block(tree: jax.Array) -> Block:

@@ -19,7 +19,6 @@ from steel_jax.rows import (
     velocity_limits,
 )
 from steel_jax.rows.context import StepContext
-from steel_jax.solve.convergence import Violation
 from steel_jax.solve.records import Rows
 
 
@@ -28,8 +27,6 @@ class Family(NamedTuple):
 
     rows: Callable[[StepContext], Rows | None]
     """Gives None for a model or options that have no such rows."""
-    violation: Callable[[StepContext], Violation] | None = None
-    """If given, extra sweeps follow while these rows are violated."""
     is_force: bool = False
     """Whether the rows are implicit forces, whose effect collision detection has to anticipate."""
     is_drive: bool = False
@@ -38,22 +35,26 @@ class Family(NamedTuple):
     """For motors: the generalised impulse [dof] of the rows' impulses [row]."""
 
 
-CONTACTS = Family(contacts.contact_rows, contacts.violation)
-CLOSURES = Family(closures.closure_rows, closures.violation)
+DRIVES = Family(drives.bounded_drive_rows, is_force=True, is_drive=True, motor_impulse=drives.motor_impulse)
+ACTUATORS = Family(forces.actuator_rows, is_force=True, motor_impulse=forces.actuator_impulse)
+LIMITS = Family(limits.position_limits)
+FRICTION = Family(joint_friction.joint_friction)
+CLOSURES = Family(closures.closure_rows)
+CONTACTS = Family(contacts.contact_rows)
 
 FAMILIES = (
     Family(drives.drive_rows, is_force=True, is_drive=True, motor_impulse=drives.motor_impulse),
-    Family(drives.bounded_drive_rows, is_force=True, is_drive=True, motor_impulse=drives.motor_impulse),
-    Family(forces.actuator_rows, is_force=True, motor_impulse=forces.actuator_impulse),
+    DRIVES,
+    ACTUATORS,
     Family(forces.tendon_damper_rows, is_force=True),
     Family(couplings.mimic_rows),
     Family(couplings.tendon_equality_rows),
     CLOSURES,
-    Family(limits.position_limits),
+    LIMITS,
     Family(limits.ball_limits),
     Family(limits.tendon_limits),
     Family(tethers.tether_limits),
-    Family(joint_friction.joint_friction),
+    FRICTION,
     Family(joint_friction.passive_joint_friction),
     Family(joint_friction.tendon_friction),
     Family(custom.custom_rows),

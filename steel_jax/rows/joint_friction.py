@@ -19,10 +19,15 @@ from steel_jax.rows.scalar import RowJacobians, dof_jacobians, effective_mass_of
 from steel_jax.solve.records import Rows
 
 
+def rubbing_dofs(context: StepContext) -> np.ndarray:
+    """The indices of the DOFs that `joint_friction` has rows for."""
+    topology = context.model.topology
+    return np.flatnonzero(tree_of(topology).dof_is_damped & ~np.isin(topology.dof_joint, topology.passive_joints))
+
+
 def joint_friction(context: StepContext) -> Rows | None:
     """A row per DOF, bounded by `Model.joint_friction` plus a coefficient times the joint's |force| + |torque|."""
-    model, tree = context.model, tree_of(context.model.topology)
-    dofs = np.flatnonzero(tree.dof_is_damped & ~np.isin(model.topology.dof_joint, model.topology.passive_joints))
+    model, tree, dofs = context.model, tree_of(context.model.topology), rubbing_dofs(context)
     if not context.options.enable_joint_friction or not len(dofs):
         return None
     friction, coefficient = take((model.joint_friction, model.joint_friction_load_coefficient), dofs)

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from steel_jax.data.options import Options
 from steel_jax.data.record import present
 from steel_jax.dynamics.effort import UNBOUNDED, ends, finite
 from steel_jax.dynamics.lengths import joint_jacobian, joint_rotation
@@ -22,15 +23,17 @@ from steel_jax.rows.scalar import (
 from steel_jax.solve.records import Rows
 
 
-def approach(context: StepContext, gap: Array) -> Array:
+def approach(options: Options, gap: Array, dt: Array) -> Array:
     """The greatest speed at which a `gap` to a limit may close: speculative if open, Baumgarte's if violated."""
-    return jnp.where(gap < 0, context.options.baumgarte * gap, gap) / context.dt
+    return jnp.where(gap < 0, options.baumgarte * gap, gap) / dt
 
 
 def _limit_rows(context: StepContext, jacobians: RowJacobians, position: Array, lower: Array, upper: Array) -> Rows:
     """An end at `UNBOUNDED` is none. A row with neither end does nothing at any speed, as if it were pruned."""
     down, up = (
-        jnp.where(gap <= context.options.joint_limit_activation_gap, approach(context, gap), UNBOUNDED)
+        jnp.where(
+            gap <= context.options.joint_limit_activation_gap, approach(context.options, gap, context.dt), UNBOUNDED
+        )
         for gap in (position - lower, upper - position)
     )
     acts = (lower > -UNBOUNDED) | (upper < UNBOUNDED)
@@ -44,6 +47,11 @@ def position_limits(context: StepContext) -> Rows | None:
         return None
     q = context.q[model.topology.dof_coord[dofs]]
     lower, upper = map(finite, take((model.joint_limit_lower, model.joint_limit_upper), dofs))
+    if context.open_limits is not None:
+        lower, upper = (
+            jnp.where(context.open_limits[0], -UNBOUNDED, lower),
+            jnp.where(context.open_limits[1], UNBOUNDED, upper),
+        )
     return _limit_rows(context, dof_jacobians(context, dofs), q, lower, upper)
 
 

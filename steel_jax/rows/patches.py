@@ -10,14 +10,14 @@ import numpy as np
 from jax import Array, lax
 
 from steel_jax.collision import extent, materials
+from steel_jax.collision.neighbours import neighbours
 from steel_jax.collision.points import ContactPoints
 from steel_jax.compiler.busy import updated_if
 from steel_jax.compiler.padding import inert
 from steel_jax.data.model import Model
-from steel_jax.data.topology import Topology
+from steel_jax.data.topology import FrictionMix, Topology
 from steel_jax.math.indexing import Index, add_at, choose, counter, first_true, min_at, take
-from steel_jax.math.vectors import cross, dot, left, norm, tangents, unit, vector
-from steel_jax.rows.neighbours import neighbours
+from steel_jax.math.vectors import cross, dot, norm, tangents, unit, vector
 
 # Steel's tolerances. Lengths are fractions of the smaller body's radius.
 SAME_DIRECTION = 0.995
@@ -34,16 +34,8 @@ ROUND_FOOTPRINT = 1e-6
 """A footprint whose second moments differ by less than this fraction has no principal axis."""
 ROUNDING = 1e-5
 """The relative error that a comparison of lengths allows for."""
-
-# For `Options.steady_friction`.
-STEADY_ROUND_FOOTPRINT = 0.04
-"""`ROUND_FOOTPRINT`, wide enough that the anchors of a nearly round footprint do not swap corners."""
-MOST_PATCH_SPIN = 1.0
-"""[rad/s]: a faster body moves its load from corner to corner, so each contact gets its own friction."""
-TIE_BREAK = 0.02
-"""[rad]: how far `Options.steady_friction` turns the axes that would tie between two corners."""
-CORNER_WEIGHTS, STEADY_CORNER_WEIGHTS = (1, 1e-3, 1e-6), (1, 3 * TIE_BREAK, 9 * TIE_BREAK**2)
-"""Weights on x, y and z that approximate their lexicographic order, without and with that option."""
+CORNER_WEIGHTS = 1, 1e-3, 1e-6
+"""Weights on x, y and z that approximate their lexicographic order."""
 
 
 class Patches(NamedTuple):
@@ -54,8 +46,6 @@ class Patches(NamedTuple):
     radius: Array
     """[m]: that of the smaller body, which scales the tolerances."""
     is_anchor: Array
-    remembers: Array
-    """Whether it is an anchor that takes over creep from the last step."""
     partner: Array
     """The slot of the patch's other anchor, or the slot itself."""
     is_second: Array
@@ -117,14 +107,14 @@ def _one_shape_each(topology: Topology) -> bool:
     return bool(np.bincount(owners[owners >= 0]).max(initial=0) <= 1)
 
 
-def _group(model: Model, points: ContactPoints, sides: tuple[int, ...], radius: Array, pools: Array) -> Array:
+def _group(model: Model, points: ContactPoints, sides: tuple[int, ...], radius: Array) -> Array:
     """[slot]: the first slot of each one's patch."""
     mu = take(model.shape_material_mu, points.shapes)
-    if model.topology.follows_mujoco:
+    if model.topology.friction_mix != FrictionMix.STEEL:
         coefficients, acts = materials.friction(model, points.shapes)
         mu = jnp.where(acts, coefficients, 0)[:, :1]
     center, normal, mu = lax.stop_gradient((points.center, points.normal, mu))
-    slot, key = _own_slots(points), jnp.where(pools, pair_key(model, points.shapes), -1)
+    slot, key = _own_slots(points), jnp.where(points.valid, pair_key(model, points.shapes), -1)
     shapes = None
     if points.identity is not None or not _one_shape_each(model.topology):
         shapes = mu, shape_bounds(model, points.shapes[:, sides[0] :])
@@ -164,14 +154,14 @@ def _group(model: Model, points: ContactPoints, sides: tuple[int, ...], radius: 
     def regrouped() -> Array:
         return neighbours(jnp.where(orphaned, key, -1), jnp.where(is_seed, key, -1)).first(gathers, seeds, slot)[0]
 
-    return jnp.where(pools, updated_if(orphaned, regrouped, leader), slot)
+    return jnp.where(points.valid, updated_if(orphaned, regrouped, leader), slot)
 
 
-def _first_corner(points: ContactPoints, patch: Array, members: Array, offset: Array, steady: bool) -> Array:
+def _first_corner(points: ContactPoints, patch: Array, members: Array, offset: Array) -> Array:
     """[slot]: the member with the least x, then y, then z."""
     # The weights keep rounding from deciding, which would put a jump at every box that lies along an axis.
-    scores = [dot(offset, jnp.array(STEADY_CORNER_WEIGHTS if steady else CORNER_WEIGHTS, offset.dtype))]
-    if points.identity is not None and not steady:
+    scores = [dot(offset, jnp.array(CORNER_WEIGHTS, offset.dtype))]
+    if points.identity is not None:
         # Given contacts are Steel's own numbers, so its exact comparison can be followed.
         scores = list(jnp.unstack(points.center, axis=-1))
     for score in scores:
@@ -180,18 +170,14 @@ def _first_corner(points: ContactPoints, patch: Array, members: Array, offset: A
     return first[:, 0]
 
 
-def build(
-    model: Model, points: ContactPoints, sides: tuple[int, ...], has_friction: Array | None, spin: Array | None
-) -> Patches:
+def build(model: Model, points: ContactPoints, sides: tuple[int, ...], has_friction: Array | None) -> Patches:
     """Group contacts into patches, with anchors at the ends of each footprint's principal axis.
 
     `sides` is `Sides.bodies`. Contacts outside the mask `has_friction` add their load, but are no part of the
-    footprint. The relative angular velocity `spin` [slot, 3] is given for `Options.steady_friction`.
+    footprint.
     """
-    steady = spin is not None
-    pools = points.valid if spin is None else points.valid & (dot(spin, spin) < MOST_PATCH_SPIN**2)
     radius = jnp.min(take(extent.body_radius(model), points.bodies), 1)
-    patch, gap = _group(model, points, sides, radius, pools), lax.stop_gradient(points.gap)
+    patch, gap = _group(model, points, sides, radius), lax.stop_gradient(points.gap)
     slot, has_friction = _own_slots(points), points.valid if has_friction is None else has_friction
     members = has_friction & (gap <= jnp.maximum(least(patch, gap), 0) + TOUCHING * radius)
 
@@ -216,11 +202,8 @@ def build(
         vector(difference[:, 1], anisotropy - difference[:, 0]),
     )
     # A round or square footprint has no axis of its own, and takes the one through its first corner.
-    corner = take(inert(points.valid, vector(x, y)), _first_corner(points, patch, members, offset, steady))
-    major = unit(choose(anisotropy > (STEADY_ROUND_FOOTPRINT if steady else ROUND_FOOTPRINT), major, -corner))
-    if steady:
-        # Two corners of a rectangle tie for each end. If the anchor changed slots, a tight grasp would twitch.
-        major = unit(major + TIE_BREAK * left(major))
+    corner = take(inert(points.valid, vector(x, y)), _first_corner(points, patch, members, offset))
+    major = unit(choose(anisotropy > ROUND_FOOTPRINT, major, -corner))
     axis = major[:, :1] * u + major[:, 1:] * v
 
     along = dot(offset, axis)
@@ -239,7 +222,6 @@ def build(
         patch=patch,
         radius=radius,
         is_anchor=is_anchor,
-        remembers=is_anchor & pools,
         partner=jnp.where(two, jnp.where(is_second, first, second), slot),
         is_second=is_second,
         anchor=points.center + choose(two & is_anchor, shift, 0.0),

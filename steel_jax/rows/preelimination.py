@@ -49,8 +49,8 @@ def is_active(topology: Topology, options: Options) -> bool:
     tendons = options.bilateral_preelimination_include_mimics and topology.tendon_equality_count
     wanted = options.enable_bilateral_preelimination
     if wanted is None:
-        # Sweeps alone leave a gripper's linkage open by millimetres. Models that are not from files keep Steel's rules.
-        wanted = bool(len(joints)) and topology.follows_mujoco
+        # The block spans all articulations. Among many, only a closure is worth the cost of that.
+        wanted = bool(len(joints)) or not tree.is_windowed
     if not wanted or not (len(owners) or tendons):
         return False
     most = np.bincount(tree.body_root[owners]).max(initial=0)

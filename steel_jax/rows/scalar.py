@@ -9,6 +9,7 @@ from jax import Array, lax
 from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.effort import UNBOUNDED
 from steel_jax.math.vectors import dot, matvec, norm, safe_divide
+from steel_jax.rows import scale
 from steel_jax.rows.context import StepContext
 from steel_jax.solve.laws import Interval, Law
 from steel_jax.solve.records import Block, Rows, Span, Support, idle_below
@@ -27,6 +28,8 @@ class RowJacobians(NamedTuple):
     support: Support = Support()
     """Of one side."""
     spans: tuple[Span, ...] = ()
+    scale: Array | float = 1.0
+    """[m]: see `rows.scale`."""
 
     @property
     def delassus(self) -> Array:
@@ -43,6 +46,7 @@ class RowJacobians(NamedTuple):
             response=None if self.response is None else Block(self.response[:, None]),
             impulse=jnp.zeros_like(idle)[:, None],
             idle_below=lax.stop_gradient(idle),
+            weight=safe_divide(self.delassus, jnp.asarray(self.scale, idle.dtype))[:, None],
             spans=self.spans,
         )
 
@@ -62,7 +66,8 @@ def dof_jacobians(context: StepContext, dofs: np.ndarray) -> RowJacobians:
     """The rows that each select one of `dofs`, with any pre-elimination applied."""
     tree = tree_of(context.model.topology)
     places, windowed = tree.dof_place[dofs], context.is_windowed
-    jacobians = RowJacobians(context.mass_factor.rows(tree, places, windowed=windowed), context.predicted[dofs])
+    scaled = context.mass_factor.rows(tree, places, windowed=windowed)
+    jacobians = RowJacobians(scaled, context.predicted[dofs], scale=scale.of_dofs(context.model)[dofs])
     if windowed:
         return jacobians._replace(support=Support(windows=jnp.asarray(tree.window_start[places, None])))
     pattern = tree.levels_up(places, windowed=False) < len(tree.lineage)
@@ -72,12 +77,14 @@ def dof_jacobians(context: StepContext, dofs: np.ndarray) -> RowJacobians:
 def tree_jacobians(context: StepContext, jacobian: Array) -> RowJacobians:
     """The rows of `jacobian` [m, tree DOF], before any pre-elimination."""
     tree = tree_of(context.model.topology)
-    return RowJacobians(context.mass_factor.scale(tree, jacobian), matvec(jacobian, context.predicted[tree.dofs]))
+    speed, reach = matvec(jacobian, context.predicted[tree.dofs]), jacobian * scale.of_dofs(context.model)[tree.dofs]
+    return RowJacobians(context.mass_factor.scale(tree, jacobian), speed, scale=norm(reach))
 
 
 def effective_mass_of(context: StepContext, jacobians: RowJacobians) -> Array:
     """[m]: 1 / (Delassus term + `cfm`), times the relaxation factor."""
-    return context.options.relaxation * safe_divide(1.0, jacobians.delassus + context.options.cfm, 0.0)
+    cfm = context.cfm(dot(jacobians.scaled, jacobians.scaled))
+    return context.options.relaxation * safe_divide(1.0, jacobians.delassus + cfm, 0.0)
 
 
 def speed_rows(

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from steel_jax.collision.points import ContactPoints
+from steel_jax.data.options import Options
 from steel_jax.dynamics.effort import UNBOUNDED, upper_bound
 from steel_jax.math.indexing import take
 from steel_jax.math.vectors import positive, safe_divide, vector
@@ -32,10 +33,15 @@ def bias(context: StepContext, points: ContactPoints, rigid: Array) -> Array:
     return jnp.where(stiffness > 0, safe_divide(stiffness, resistance) * points.gap, rigid)
 
 
+def is_soft(options: Options) -> bool:
+    """Whether contacts are meant to give way."""
+    return options.contact_compliance or options.uses("contact_regularization")
+
+
 def compliance(context: StepContext, points: ContactPoints, delassus: Array) -> Array | None:
     """[slot] in 1/kg: the error of normal speed that a contact allows per unit of impulse. None if all are rigid."""
     options = context.options
-    if not options.uses("contact_regularization") and not options.contact_compliance:
+    if not is_soft(options):
         return None
     result = jnp.where(points.gap > 0, 0, options.contact_regularization * delassus)
     if options.contact_compliance:

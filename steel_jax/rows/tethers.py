@@ -65,13 +65,13 @@ def tether_limits(context: StepContext) -> Rows | None:
     inner = choose(dot(later, apart) > 0, later, now)
 
     room = distance - tethers.shortest
-    low = (distance - dot(inner, apart)) / dt - approach(context, room)
+    low = (distance - dot(inner, apart)) / dt - approach(context.options, room, dt)
     low = jnp.where((tethers.shortest > 0) & (room <= within), low, -UNBOUNDED)
-    high = approach(context, tethers.longest - dot(later, apart))
+    high = approach(context.options, tethers.longest - dot(later, apart), dt)
     high = jnp.where((tethers.longest < UNBOUNDED) & (tethers.longest - distance <= within), high, UNBOUNDED)
     directions, low, high = choose(
         tethers.longest == 0,
-        (axes, -approach(context, apart), approach(context, -apart)),
+        (axes, -approach(context.options, apart, dt), approach(context.options, -apart, dt)),
         (jnp.stack([inner, later, now], 1), vector(low, -UNBOUNDED, -UNBOUNDED), vector(UNBOUNDED, high, UNBOUNDED)),
     )
     on_joint = jnp.concatenate([directions, cross(lever[:, None], directions)], -1)

@@ -10,9 +10,9 @@ from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.actuators import is_driven
 from steel_jax.dynamics.effort import UNBOUNDED, is_speed_limit, upper_bound
 from steel_jax.math.indexing import take, with_zero
-from steel_jax.math.vectors import safe_divide
+from steel_jax.math.vectors import dot, safe_divide
 from steel_jax.rows.context import StepContext
-from steel_jax.rows.scalar import dof_jacobians, scalar_dofs, speed_rows
+from steel_jax.rows.scalar import RowJacobians, dof_jacobians, scalar_dofs, speed_rows
 from steel_jax.solve import laws
 from steel_jax.solve.records import Rows
 
@@ -35,13 +35,20 @@ def prescale(model: Model, qd: Array, options: Options) -> Array:
     return qd / jnp.where(limited & (worst > 1), worst, 1)
 
 
-def _rows(context: StepContext, active: Array, cfm: Array | float) -> Rows:
-    dofs, limit = scalar_dofs(context), context.model.joint_velocity_limit
-    active = active & is_speed_limit(limit)
-    active, limit = take((active, jnp.where(active, limit, UNBOUNDED)), dofs)
-    jacobians = dof_jacobians(context, dofs)
+def speed_limit_rows(
+    context: StepContext, jacobians: RowJacobians, limit: Array, active: Array, *, damped: bool = True
+) -> Rows:
+    """Rows that keep their speed within `limit` where they are `active`. Only `damped` ones have `cfm`."""
+    limit, cfm = jnp.where(active, limit, UNBOUNDED), damped * context.cfm(dot(jacobians.scaled, jacobians.scaled))
     effective_mass = jnp.where(active, safe_divide(1.0, jacobians.delassus + cfm, 0.0), 0)
-    return speed_rows(jacobians, effective_mass, -limit, limit, law=laws.Clamp, acts=active)
+    law = laws.Interval if context.options.converges else laws.Clamp
+    return speed_rows(jacobians, effective_mass, -limit, limit, law=law, acts=active)
+
+
+def _rows(context: StepContext, active: Array, *, damped: bool) -> Rows:
+    dofs, limit = scalar_dofs(context), context.model.joint_velocity_limit
+    limit, active = take((limit, active & is_speed_limit(limit)), dofs)
+    return speed_limit_rows(context, dof_jacobians(context, dofs), limit, active, damped=damped)
 
 
 def velocity_limits(context: StepContext) -> Rows | None:
@@ -51,11 +58,11 @@ def velocity_limits(context: StepContext) -> Rows | None:
     if not options.enable_joint_velocity_limits or not ever or not len(scalar_dofs(context)):
         return None
     close = jnp.abs(context.qd) >= fraction * upper_bound(model.joint_velocity_limit)
-    return _rows(context, _unfused(model, options) & close, options.cfm)
+    return _rows(context, _unfused(model, options) & close, damped=True)
 
 
 def fused_velocity_limits(context: StepContext) -> Rows | None:
     """The clamp on driven DOFs, which has no activation threshold."""
     if not context.options.velocity_limits_fused or not len(scalar_dofs(context)):
         return None
-    return _rows(context, is_driven(context.model), 0.0)
+    return _rows(context, is_driven(context.model), damped=False)

@@ -8,19 +8,22 @@ import functools
 import jax.numpy as jnp
 from jax import Array, lax
 
+from steel_jax.collision.neighbours import neighbours
 from steel_jax.collision.points import ContactPoints, Sides
 from steel_jax.data.options import Options
 from steel_jax.data.state import Memory
 from steel_jax.data.topology import Topology
 from steel_jax.math.indexing import choose, counter, min_at, take
 from steel_jax.math.spatial import Motion
-from steel_jax.math.vectors import dot, reject, safe_divide
+from steel_jax.math.vectors import NEARLY_PARALLEL, dot, reject, safe_divide
 from steel_jax.rows.anchors import AnchorMatch, remembered_shapes
-from steel_jax.rows.neighbours import neighbours
+from steel_jax.rows.context import StepContext
 from steel_jax.rows.patches import SAME_DIRECTION
 
 SAME_PLACE = 5e-4
 """[m]: how far a contact may move in a step and keep its identity, as in Newton's pipeline."""
+MOST_CREEP = 0.01
+"""[m], at a scale of 1: a contact that has crept farther starts anew."""
 
 
 def match(
@@ -34,7 +37,9 @@ def match(
         old = neighbours(jnp.where(points.valid, points.match, -1), jnp.where(used, memory.identity, -1))
         slot, found = old.first(lambda _, its: (key == its[0]) & (points.match == its[1]), (old_key, memory.identity))
         return found, slot
-    places = [center]
+    places, reach, cosine = [center], SAME_PLACE**2, SAME_DIRECTION
+    if options.contact_matching == "nearest":
+        places, reach, cosine = [center - take(moved.linear, points.bodies[:, 1])], jnp.inf, NEARLY_PARALLEL
     if options.contact_matching == "sticky":
         # The contact may have been carried along by a body, or have rolled along under one.
         for side in sides.bodies:
@@ -44,7 +49,7 @@ def match(
     def apart(_: Array, old: tuple[Array, Array]) -> Array:
         offsets = [was - old[0] for was in places]
         distance = functools.reduce(jnp.minimum, [dot(offset, offset) for offset in offsets])
-        same = (distance <= SAME_PLACE**2) & (dot(normal, old[1]) >= SAME_DIRECTION)
+        same = (distance <= reach) & (dot(normal, old[1]) >= cosine)
         return jnp.where(same, distance, jnp.inf)
 
     old = neighbours(jnp.where(points.valid, key, -1), jnp.where(used, old_key, -1))
@@ -55,6 +60,15 @@ def match(
         best = min_at(jnp.full(len(used), jnp.inf, claim.dtype), slot, jnp.where(found, claim, jnp.inf))
         found &= claim <= take(best, slot)
     return found, slot
+
+
+def creep(
+    memory: Memory, moved: Motion, points: ContactPoints, sides: Sides, found: Array, slot: Array, scale: Array
+) -> Array:
+    """[slot, 3] in m: how far each contact has slipped since its friction last let go."""
+    held, before = take((memory.held, memory.displacement), slot)
+    now = reject(before + sides.relative(moved, points, points.center), points.normal)
+    return choose(found & (held > 0) & (dot(now, now) <= (MOST_CREEP * scale) ** 2), now, 0.0)
 
 
 def sticky_points(
@@ -82,11 +96,15 @@ def impulses(
     found: Array,
     slot: Array,
     matched: AnchorMatch | None,
-    dt: Array,
-    options: Options,
+    context: StepContext,
 ) -> tuple[Array, Array]:
     """The normal impulse [slot] and friction impulse [slot, 3] to start from, not yet projected on the cone."""
-    scale = options.contact_warmstart_decay * safe_divide(dt, memory.dt)
+    options = context.options
+    scale = options.contact_warmstart * options.contact_warmstart_decay
+    if options.converges:
+        # An impulse that is kept sums up errors of position. Unless it fades as fast as those do, a stack rocks.
+        scale = jnp.where(context.resumes, 1, jnp.where(memory.settled > 0, scale * (1 - options.baumgarte), 0))
+    scale *= safe_divide(context.dt, memory.dt)
     normal = dot(memory.impulse, memory.normal)
     friction = reject(memory.impulse, memory.normal)
     normal, own, direction = take((normal, friction, memory.normal), slot)

@@ -51,7 +51,9 @@ class Totals(NamedTuple):
             self.contact + weight * contact[:-1],
             self.closure + weight * closure[:-1],
             self.motor + weight * motor,
-            jnp.maximum(self.residual, residual([solved.rows[family] for family in solved.swept], last)),
+            jnp.maximum(
+                self.residual, jnp.where(weight > 0, residual([solved.rows[x] for x in solved.swept], last), 0)
+            ),
             self.projection + moved.projection,
         )
 

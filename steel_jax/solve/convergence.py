@@ -1,61 +1,202 @@
-"""Extra PGS sweeps with Nesterov momentum, for the contacts and closures that the usual ones leave violated.
+"""Accelerated PGS that each world leaves when its own residual is small, as one primitive with an adjoint.
 
-Under a heavy body, a light one passes on a fraction of the load per sweep that is about the ratio of their masses.
-With momentum it is about the square root of that. Most steps need no extra sweep, and pay for the test alone.
+Each sweep starts ahead of the last one's result, by a rising factor times the last change (Nesterov momentum). The
+momentum restarts when a sweep's step turns or grows (after O'Donoghue and Candès, 2015). If the step undoes the last
+one, as when friction cycles, the next sweep starts halfway between the two.
+
+The factors and the number of sweeps take a few fixed values, so they have no derivative. Factors that follow the
+residual smoothly, as conjugate gradients' do, make the result's slope grow by orders of magnitude within 30 steps.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from steel_jax.compiler.backend import PLAIN
-from steel_jax.compiler.repeat import repeat
-from steel_jax.math.indexing import add_at, take
-from steel_jax.math.vectors import clamp, matvec_transposed, safe_divide
-from steel_jax.solve.nesterov import Nesterov
+from steel_jax.compiler.call import Adjoint, call_kernel
+from steel_jax.compiler.tile_min import tile_any, tile_min
+from steel_jax.dynamics.mass_factor import ScaledVelocity
+from steel_jax.math.indexing import add_at, choose, row, set_row, take
+from steel_jax.math.vectors import matvec_transposed, vector
+from steel_jax.solve import spans
 from steel_jax.solve.records import Rows
-from steel_jax.solve.sweep import Solution
+from steel_jax.solve.sweep import Problem, Solution, Sweeping, Unsweeping, one_sweep, undo_sweep
 
-SWEEPS_PER_ROUND = 10
-"""The residual is tested after this many sweeps."""
-CONVERGED = 0.02
-"""The fraction of the first error at which the sweeps end."""
-SETTLING_STEPS = 5
-"""A steady error of speed opens a gap of this many steps' travel: 1 over the default Baumgarte factor."""
-BLEND_SLOPE = 2
-"""A round counts in full from 1 + 1 / `BLEND_SLOPE` times its threshold."""
-
-
-class Violation(NamedTuple):
-    """The position error of the first row in each of k blocks, as an affine function. It is in m or rad."""
-
-    error: Array
-    """[k]: by how much a row would miss its target in the step, without any impulse."""
-    per_speed: Array
-    """[k] in s: what a change of its speed takes off that."""
-    per_impulse: Array
-    """[k]: the same for its impulse, where it is soft."""
-    gap: Array
-    """[k]: the gap that its target would leave. Below 0 is penetration."""
-    both_ways: Array
-    """[k]: 1 for a bilateral row, and 0 for a unilateral one."""
+EARLY_SHARE, PATIENCE = 0.03, 0.74
+"""The early sweeps end at `EARLY_SHARE` of the contacts' load, times `PATIENCE` for each that is still to come."""
+LEAST_TOLERANCE, LEAST_SHARE = 1e-3, 3e-5
+"""Joints that bear no contact are solved to the first, or to the second times their first residual. Their sweeps are
+cheap, and nothing else in them is less exact."""
+RESTART = 0.3, 1.1
+"""The momentum builds up while the overlap of two steps, and the residual, stay above and below these fractions of the
+last residual."""
 
 
-def worst_violation(families: Sequence[Rows], violations: Sequence[Violation | None], solution: Solution) -> Array:
-    """The largest error that a row has after this step, and would keep under Baumgarte stabilisation."""
-    worst = jnp.zeros((), solution.change.tree.dtype)
-    for rows, violation, impulse in zip(families, violations, solution.impulses):
-        if violation is not None:
-            first = jax.tree.map(lambda x: x[:, :1], rows.jacobian)
-            speed = first.speed(solution.change, rows.support)[:, 0]
-            error = violation.error - violation.per_speed * speed - violation.per_impulse * impulse[:, 0]
-            depth = error - violation.gap
-            error, depth = (jnp.where((violation.both_ways > 0) & (x < 0), -x, x) for x in (error, depth))
-            worst = jnp.maximum(worst, jnp.max(jnp.minimum(depth, SETTLING_STEPS * error)))
-    return worst
+class Plan(NamedTuple):
+    """How many sweeps a solve may take."""
+
+    early: int
+    """Up to so many, the sweeps aim far below the tolerance."""
+    most: int
+
+
+class Convergence(NamedTuple):
+    """How a solve went. A residual is the sum of the squares of a sweep's steps, each times its `Rows.weight`."""
+
+    sweeps: Array
+    first: Array
+    """The first sweep's residual. `halfway` is that after half of `Plan.most`."""
+    halfway: Array
+    last: Array
+    tolerance: Array
+    """That of the single rows in the last sweep. It is at most 1."""
+    shares: Array
+    """[family]: the last residual, each part over its tolerance. The solve has converged if the sum is at most 1."""
+
+
+class Control(NamedTuple):
+    """What the acceleration and the stopping test hand from sweep to sweep."""
+
+    steps: tuple[Array, ...]
+    """[k, r] for each family: what the last sweep changed, times the weights."""
+    load: Array
+    """[2]: the size of the contacts' impulses, measured like a residual: of all, and of those on trees."""
+    age: Array
+    """The number of sweeps since the last restart."""
+    convergence: Convergence
+
+    def runs(self, plan: Plan) -> Array:
+        """Whether another sweep follows."""
+        sweeps, *_, shares = self.convergence
+        return (sweeps == 0) | ((jnp.sum(shares) > 1) & (sweeps < plan.most))
+
+
+def converge(families: Sequence[Rows], change: ScaledVelocity, plan: Plan) -> tuple[Solution, Convergence]:
+    """Sweeps from the families' `impulse`, which `change` contains, until the residual is within its tolerance."""
+    (change, impulses), report = call_kernel(
+        "converge",
+        functools.partial(_forward, plan),
+        Problem(spans.split(families), change),
+        PLAIN,
+        adjoint=Adjoint(functools.partial(_run, plan, True), functools.partial(_adjoint, plan)),
+    )
+    shares = vector(*map(sum, spans.regrouped(families, jnp.unstack(report.shares))))
+    solution = Solution(change, tuple(map(jnp.concatenate, spans.regrouped(families, impulses))))
+    return solution, lax.stop_gradient(report._replace(shares=shares))
+
+
+def _plus(a: Any, b: Any) -> Any:
+    return jax.tree.map(jnp.add, a, b)
+
+
+def _minus(a: Any, b: Any) -> Any:
+    return jax.tree.map(jnp.subtract, a, b)
+
+
+def _times(factor: Array, tree: Any) -> Any:
+    return jax.tree.map(lambda x: factor * x, tree)
+
+
+def _load(families: Sequence[Rows], weighted: Sequence[Array]) -> Array:
+    """`Control.load` of these `weighted` impulses."""
+    total = jnp.zeros(2, weighted[0].dtype)
+    for rows, x in zip(families, weighted):
+        if rows.on_tree is not None:
+            squares = jnp.sum(x * x, 1)
+            total += vector(jnp.sum(squares), jnp.sum(jnp.where(rows.on_tree > 0, squares, 0)))
+    return total
+
+
+def _tolerances(plan: Plan, sweeps: Array, first: Array, load: Array) -> Array:
+    """[2]: for the contacts and for the single rows, after so many `sweeps`. More early sweeps make them tighter."""
+    patience = jnp.exp(2 * math.log(PATIENCE) * (plan.early - sweeps))
+    share = jnp.where(sweeps < plan.early - 1, EARLY_SHARE**2 * patience, 1)
+    least = (LEAST_TOLERANCE**2 + LEAST_SHARE**2 * first) * jnp.minimum(patience / PATIENCE**24, 1)
+    rounding = (10 * float(jnp.finfo(first.dtype).eps)) ** 2 * (first + 1)
+    return jnp.minimum(share * load + least + rounding, 1)
+
+
+def _after(plan: Plan, families: Sequence[Rows], before: Control, step: Solution) -> tuple[Control, Array]:
+    """The control after a sweep that made this `step`, and the factor of the next extrapolation."""
+    old, steps = before.convergence, _weighted(families, step)
+    parts = [jnp.sum(x * x) for x in steps]
+    first, load = jnp.where(old.sweeps == 0, sum(parts), old.first), jnp.maximum(before.load, _load(families, steps))
+    of_contacts, of_singles = jnp.unstack(_tolerances(plan, old.sweeps, first, load))
+    shares = vector(*(x / (of_singles if rows.on_tree is None else of_contacts) for rows, x in zip(families, parts)))
+    halfway = jnp.where(2 * old.sweeps < plan.most, sum(parts), old.halfway)
+    new = choose(before.runs(plan), Convergence(old.sweeps + 1, first, halfway, sum(parts), of_singles, shares), old)
+
+    along = sum(jnp.sum(x * y) for x, y in zip(steps, before.steps))
+    age = jnp.where((along > RESTART[0] * old.last) & (new.last < RESTART[1] * old.last), before.age + 1, 0)
+    factor = jnp.where(along < -0.5 * old.last, -0.5, age / (age + 1))
+    after = Control(steps, load, age, new)
+    return after, jnp.where(after.runs(plan), factor, 0)
+
+
+def _weighted(families: Sequence[Rows], solution: Solution) -> tuple[Array, ...]:
+    return lax.stop_gradient(tuple(rows.weight * x for rows, x in zip(families, solution.impulses)))
+
+
+def _while(plan: Plan, lazy: bool, busy: Callable[..., Array], body: Callable[[Array, Any], Any], start: Any) -> Any:
+    """`body(number, carry)` from 0 on, while `busy(number, carry)` in a world of the tile."""
+    if lazy:
+        return lax.while_loop(lambda x: tile_any(busy(*x)), lambda x: (x[0] + 1, body(*x)), (jnp.int32(0), start))[1]
+
+    # Reverse mode needs a loop of fixed length.
+    def if_busy(number: Array, carry: Any) -> Any:
+        number = number.astype(jnp.int32)
+        return lax.cond(tile_any(busy(number, carry)), functools.partial(body, number), lambda x: x, carry)
+
+    return lax.fori_loop(0, plan.most, jax.checkpoint(if_busy), start)
+
+
+def _forward(plan: Plan, problem: Problem, lazy: bool) -> tuple[Solution, Convergence]:
+    return _run(plan, False, problem, lazy)[0]
+
+
+def _run(plan: Plan, record: bool, problem: Problem, lazy: bool) -> tuple[tuple[Solution, Convergence], Any]:
+    """The forward pass. To `record`, it also keeps the velocity after each sweep, and the factor that follows it."""
+    families = problem.families
+
+    def turn(number: Array, carry: tuple[Sweeping, Solution, Control, Any]) -> tuple[Sweeping, Solution, Control, Any]:
+        before, lead, control, history = carry
+        after = one_sweep(families, number, before, lazy, control.runs(plan))
+        step = _minus(after.solution, before.solution)
+        control, factor = _after(plan, families, control, step)
+        lead, history = (
+            _times(factor, _plus(lead, step)),
+            history and set_row(history, number, (after.solution.change, factor)),
+        )
+        return after._replace(solution=_plus(after.solution, lead)), lead, control, history
+
+    state, zero = Sweeping.start(problem, plan.most, record), jnp.zeros((), problem.change.tree.dtype)
+    none = jax.tree.map(jnp.zeros_like, state.solution)
+    report = Convergence(zero, zero, zero, zero, zero, jnp.zeros(len(families), zero.dtype))
+    control = Control(none.impulses, _load(families, _weighted(families, state.solution)), zero, report)
+    history = jax.tree.map(lambda x: lax.empty((plan.most, *x.shape), x.dtype), (none.change, zero)) if record else None
+    state, _, control, history = _while(plan, lazy, lambda _, x: x[2].runs(plan), turn, (state, none, control, history))
+    return (state.solution, control.convergence), (state.tapes, history, control.convergence.sweeps)
+
+
+def _adjoint(plan: Plan, problem: Problem, tape: Any, seed: tuple[Solution, Any], _: Any, lazy: bool) -> Problem:
+    tapes, history, sweeps = tape
+    count = -tile_min(-lax.stop_gradient(sweeps).astype(jnp.int32))
+
+    def undo(i: Array, carry: tuple[Unsweeping, Solution]) -> tuple[Unsweeping, Solution]:
+        (state, lead_bar), number = carry, count - 1 - i
+        change, factor = row(history, number)
+        lead_bar = _times(factor, _plus(lead_bar, state.seed))
+        state = state._replace(change=change).seeded(_plus(state.seed, lead_bar))
+        state = undo_sweep(problem.families, tapes, number, state, lazy)
+        return state.seeded(_minus(state.seed, lead_bar)), lead_bar
+
+    start = Unsweeping.start(problem, problem.change, seed[0]), jax.tree.map(jnp.zeros_like, seed[0])
+    return _while(plan, lazy, lambda i, _: i < count, undo, start)[0].bar
 
 
 def residual(families: Sequence[Rows], solution: Solution) -> Array:
@@ -71,52 +212,3 @@ def residual(families: Sequence[Rows], solution: Solution) -> Array:
         )
         worst = jnp.maximum(worst, jnp.max(jnp.abs(matvec_transposed(rows.jacobian.product(rows.pushes), step))))
     return worst
-
-
-class Rounds(NamedTuple):
-    """The state of the loop over rounds of extra sweeps."""
-
-    sweeps: Nesterov
-    result: Solution
-    weight: Array
-    """The next round's weight in `result`. It falls to 0 gradually, so the result is continuous."""
-
-
-def _blend_weight(value: Array, bound: Array) -> Array:
-    """0 up to `bound`, and then a ramp to 1."""
-    return clamp(BLEND_SLOPE * (safe_divide(value, bound) - 1), 0, 1)
-
-
-def converge(
-    families: Sequence[Rows],
-    violations: Sequence[Violation | None],
-    solution: Solution,
-    tolerance: Array,
-    dt: Array,
-    most: int,
-) -> tuple[Solution, Array]:
-    """`solution` after up to `most` extra sweeps, and its `worst_violation`.
-
-    The sweeps start if the violation is above `tolerance` [m]. They run until all rows have converged: a stack whose
-    friction lagged behind its load would walk.
-    """
-
-    def one_round(fixed: tuple[Sequence[Rows], Array], rounds: Rounds) -> Rounds:
-        families, enough = fixed
-        sweeps = lax.fori_loop(
-            0, SWEEPS_PER_ROUND, lambda _, x: x.extrapolated(families).swept(families), rounds.sweeps
-        )
-        parts = rounds.result, rounds.sweeps.solution, sweeps.solution
-        result = jax.tree.map(lambda result, old, new: result + rounds.weight * (new - old), *parts)
-        return Rounds(
-            sweeps, result, jnp.minimum(rounds.weight, _blend_weight(residual(families, sweeps.solution), enough))
-        )
-
-    violation = worst_violation(families, violations, solution)
-    if not most:
-        return solution, violation
-    start = Rounds(Nesterov.start(solution), solution, _blend_weight(violation, tolerance))
-    whole = tuple(rows.replace(spans=()) for rows in families)  # these sweeps are rare, so their code is kept short
-    fixed, most_rounds = (whole, CONVERGED * violation / (SETTLING_STEPS * dt)), -(-most // SWEEPS_PER_ROUND)
-    result = repeat("converge", one_round, lambda rounds: rounds.weight > 0, most_rounds, fixed, start, PLAIN).result
-    return result, worst_violation(families, violations, result)

@@ -28,7 +28,7 @@ class TangentBlock(NamedTuple):
     yy: Array
 
     @classmethod
-    def definite(cls, block: Array, cfm: float) -> "TangentBlock":
+    def definite(cls, block: Array, cfm: Array | float) -> "TangentBlock":
         """`block` [k, 2, 2] with `cfm` on its diagonal, and shifted if rounding could make it indefinite."""
         xx, xy, yy = block[:, 0, 0] + cfm, block[:, 0, 1], block[:, 1, 1] + cfm
         shift = positive(LEAST_EIGENVALUE * (xx + yy) - safe_divide(xx * yy - xy * xy, xx + yy) + 1e-12)

@@ -43,14 +43,18 @@ class PackedLaw:
         """The law's class."""
         return self.structure.node_data()[0]
 
-    def __call__(self, coefficients: Array, speed: Array, impulse: Array, other_load: Array) -> Array:
-        """`Law.visit` for one block, with its packed `coefficients` [c]."""
+    def unpacked(self, coefficients: Array) -> Any:
+        """The law of one block, from its packed `coefficients` [c]."""
         entries = iter(jnp.unstack(coefficients))
         leaves = [
             jnp.stack(list(itertools.islice(entries, math.prod(shape)))).reshape(shape) if shape else next(entries)
             for shape in self.shapes
         ]
-        return self.structure.unflatten(leaves).visit(speed, impulse, other_load)
+        return self.structure.unflatten(leaves)
+
+    def __call__(self, coefficients: Array, speed: Array, impulse: Array, other_load: Array) -> Array:
+        """`Law.visit` for one block."""
+        return self.unpacked(coefficients).visit(speed, impulse, other_load)
 
 
 def pack(law: Law, like: Array) -> tuple[PackedLaw, Array]:

@@ -105,6 +105,8 @@ class Rows(Record):
     """[k, r]: the warm start, which the velocity that the sweep starts from already contains."""
     idle_below: Array
     """[k]: the block stays idle while `|u|` is below this. Leading idle blocks cost nothing."""
+    weight: Array
+    """[k, r]: the change of its own speed that a unit impulse gives each row, over the scale of its tolerance."""
     response: Block | None = None
     """What an impulse adds to `u`, where pre-elimination makes that differ from `jacobian`."""
     support: Support = Support()
@@ -113,6 +115,8 @@ class Rows(Record):
     wakes: Array | None = None
     """[k, 2]: a block with no impulse needs a visit only if its first row's change of speed is below the first
     number, or its patch's load above the second. Worth testing where a visit is costly."""
+    on_tree: Array | None = None
+    """[k], for contacts alone: 1 where one acts on a tree. Their load sets the tolerance; see `convergence`."""
     spans: tuple[Span, ...] = static(default=())
     """If given, runs of blocks that cover them all, in which the tree part is zero outside some columns."""
 

@@ -1,9 +1,11 @@
 """Sparse rows as dense runs. A joint's row is zero outside the DOFs that move it, and a limb's rows share those."""
 
 import itertools
+from collections.abc import Iterable, Sequence
 
 import jax
 import numpy as np
+from jax import Array
 
 from steel_jax.dynamics.mass_factor import ScaledVelocity
 from steel_jax.math.indexing import put
@@ -36,14 +38,20 @@ def spans_of(pattern: np.ndarray) -> tuple[Span, ...]:
     return tuple(Span(a, b, tuple(np.flatnonzero(pattern[a:b].any(0)).tolist())) for a, b in itertools.pairwise(cuts))
 
 
-def split(rows: Rows) -> list[Rows]:
+def split(families: Sequence[Rows]) -> tuple[Rows, ...]:
     """A family for each span, only as wide as its columns."""
 
-    def part(span: Span) -> Rows:
+    def part(rows: Rows, span: Span) -> Rows:
         run = jax.tree.map(lambda x: x[span.start : span.stop], rows)
         return run.replace(jacobian=Block(run.jacobian.tree.T[np.array(span.columns)].T), spans=(span,))
 
-    return [part(span) for span in rows.spans] or [rows]
+    return tuple(itertools.chain(*([part(rows, span) for span in rows.spans] or [rows] for rows in families)))
+
+
+def regrouped(families: Sequence[Rows], parts: Iterable[Array]) -> list[list[Array]]:
+    """`parts`, which has an entry for each of `split`'s families, by the `families` that they came from."""
+    entries = iter(parts)
+    return [list(itertools.islice(entries, len(rows.spans) or 1)) for rows in families]
 
 
 def narrowed(rows: Rows, change: ScaledVelocity) -> ScaledVelocity:

@@ -9,7 +9,6 @@ A name that ends in `_bar` is a cotangent. With `lazy`, loops leave out the bloc
 """
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -50,7 +49,32 @@ class Tape(NamedTuple):
     """[sweep]: the first block that was not idle."""
     visits: Array
     """[sweep * k, 2 r + 2]: the speed, impulse and pooled load that the law saw, and 1 if it acted.
-    Where it did not, the others may be anything."""
+    Where it did not, the others may be anything. So may all, before the `first` block."""
+
+
+class Sweeping(NamedTuple):
+    """What one sweep hands to the next."""
+
+    solution: Solution
+    firsts: tuple[Array, ...]
+    """Each family's first block that is not idle."""
+    tapes: tuple[Tape, ...]
+    """Empty, unless the sweeps are recorded."""
+
+    @classmethod
+    def start(cls, problem: Problem, most: int, record: bool) -> "Sweeping":
+        """The state before at `most` so many sweeps."""
+        families, dtype = problem.families, problem.change.tree.dtype
+
+        def blank(rows: Rows) -> Tape:
+            count, size = rows.impulse.shape
+            return Tape(jnp.full(most, count, dtype), lax.empty((most * count, 2 * size + 2), dtype))
+
+        return cls(
+            Solution(problem.change, tuple(rows.impulse for rows in families)),
+            tuple(first_true(jnp.any(rows.impulse != 0, -1), len(rows.impulse)) for rows in families),
+            tuple(blank(rows) for rows in families if record),
+        )
 
 
 def sweep(families: Sequence[Rows], change: ScaledVelocity, iterations: int) -> Solution:
@@ -61,20 +85,32 @@ def sweep(families: Sequence[Rows], change: ScaledVelocity, iterations: int) -> 
     """
     if not families or not iterations:
         return Solution(change, tuple(rows.impulse for rows in families))
-    parts = [spans.split(rows) for rows in families]
     change, impulses = call_kernel(
         "sweep",
         functools.partial(_forward, iterations),
-        Problem(tuple(itertools.chain(*parts)), change),
+        Problem(spans.split(families), change),
         PLAIN,  # a compiled step inlines the sweep, whatever this says
         adjoint=Adjoint(functools.partial(_run, iterations, True), functools.partial(_adjoint, iterations)),
     )
-    solved = iter(impulses)
-    return Solution(change, tuple(jnp.concatenate([next(solved) for _ in each]) for each in parts))
+    return Solution(change, tuple(map(jnp.concatenate, spans.regrouped(families, impulses))))
 
 
 def _forward(iterations: int, problem: Problem, lazy: bool) -> Solution:
     return _run(iterations, False, problem, lazy)[0]
+
+
+def _run(iterations: int, record: bool, problem: Problem, lazy: bool) -> tuple[Solution, Any]:
+    """The forward pass. It also returns the last velocity and, if it is to `record`, each family's `Tape`."""
+    start = Sweeping.start(problem, iterations, record)
+    last = lax.fori_loop(0, iterations, lambda i, x: one_sweep(problem.families, i.astype(jnp.int32), x, lazy), start)
+    return last.solution, (last.solution.change, last.tapes)
+
+
+def _adjoint(iterations: int, problem: Problem, tape: Any, seed: Solution, _: Any, lazy: bool) -> Problem:
+    def undo(i: Array, state: Unsweeping) -> Unsweeping:
+        return undo_sweep(problem.families, tape[1], iterations - 1 - i.astype(jnp.int32), state, lazy)
+
+    return lax.fori_loop(0, iterations, undo, Unsweeping.start(problem, tape[0], seed)).bar
 
 
 def _over_blocks(count: int, first: Array, lazy: bool, body: Callable[[Array, Any], Any], carry: Any) -> Any:
@@ -88,9 +124,9 @@ def _if_any(busy: Array, visit: Callable[[Any], Any], carry: Any) -> Any:
     return lax.cond(tile_any(busy), visit, lambda carry: carry, carry)
 
 
-def _patch_loads(rows: Rows) -> Array | None:
+def _patch_loads(rows: Rows, impulse: Array) -> Array | None:
     """[k]: each patch's load, at its number. The visits keep it as a running sum."""
-    return None if rows.patch is None else add_at(jnp.zeros_like(rows.idle_below), rows.patch, rows.impulse[:, 0])
+    return None if rows.patch is None else add_at(jnp.zeros_like(rows.idle_below), rows.patch, impulse[:, 0])
 
 
 def _on_first(load: Array, rows: Rows) -> Array:
@@ -104,19 +140,22 @@ def _project(block: Rows, busy: Array, coefficients: Array, speed: Array, old: A
     return jnp.where(busy, block.law(coefficients, speed, old, load), old)
 
 
-def _run(iterations: int, record: bool, problem: Problem, lazy: bool) -> tuple[Solution, Any]:
-    """The forward pass. It also returns the last velocity and, if it is to `record`, each family's `Tape`."""
-    families, dtype = problem.families, problem.change.tree.dtype
+def one_sweep(
+    families: Sequence[Rows], number: Array, state: Sweeping, lazy: bool, runs: Array | bool = True
+) -> Sweeping:
+    """The state after the sweep with this `number`. In a world where it `runs` not, every block stays idle."""
 
-    def family_pass(rows: Rows, number: Array, first: Array, carry: tuple) -> tuple:
+    def family_pass(rows: Rows, first: Array, carry: tuple) -> tuple:
         count = len(rows.impulse)
         start = tile_min(first) if lazy else 0
 
         def visit(i: Array, carry: tuple) -> tuple:
-            k = start + i
+            k, (change, held, visits) = start + i, carry
             if not lazy or rows.wakes is None:
                 return solve(k, carry)
-            return _if_any(may_act(rows, k, carry[0], *carry[1]), functools.partial(solve, k), carry)
+            if visits is not None:
+                visits = set_row(visits, number * count + k, jnp.zeros_like(visits[0]))
+            return _if_any(may_act(rows, k, change, *held), functools.partial(solve, k), (change, held, visits))
 
         def solve(k: Array, carry: tuple) -> tuple:
             change, (impulses, loads), visits = carry
@@ -126,7 +165,7 @@ def _run(iterations: int, record: bool, problem: Problem, lazy: bool) -> tuple[S
             new = _project(block, busy, block.coefficients, speed, old, load)
             if block.patch is not None:
                 loads = set_row(loads, block.patch, load + new[0])
-            if record:
+            if visits is not None:
                 visits = set_row(visits, number * count + k, jnp.concatenate([speed, old, vector(load, busy)]))
             # Reading the rows again costs less than keeping them through the law.
             return (
@@ -137,48 +176,55 @@ def _run(iterations: int, record: bool, problem: Problem, lazy: bool) -> tuple[S
 
         return _over_blocks(count, first, lazy, visit, carry)
 
-    def one_sweep(number: Array, carry: tuple) -> tuple:
-        change, impulses, firsts, tapes = (carry[0], *map(list, carry[1:]))
-        number = number.astype(jnp.int32)
-        for f, rows in enumerate(families):
-            own = spans.narrowed(rows, change)
-            reach = jnp.sqrt(sum(jnp.sum(jnp.square(part)) for part in lax.stop_gradient(own)))
-            # A woken block stays awake. The test for infinity shows the compiler that it can skip the padding.
-            woken = (rows.idle_below <= reach) & (rows.idle_below < jnp.inf)
-            first = firsts[f] = jnp.minimum(firsts[f], first_true(woken, len(woken)))
-            visits = tapes[f].visits if record else None
-            own, impulses[f], visits = family_pass(rows, number, first, (own, impulses[f], visits))
-            change = spans.widened(rows, change, own)
-            if record:
-                tapes[f] = Tape(set_row(tapes[f].first, number, first.astype(dtype)), visits)
-        return change, impulses, firsts, tapes
-
-    def blank(rows: Rows) -> Tape:
-        count, size = rows.impulse.shape
-        unseen, acted = lax.empty((iterations * count, 2 * size + 1), dtype), jnp.zeros((iterations * count, 1), dtype)
-        return Tape(jnp.zeros(iterations, dtype), jnp.concatenate([unseen, acted], 1))
-
-    start = (
-        problem.change,
-        [(rows.impulse, _patch_loads(rows)) for rows in families],
-        [first_true(jnp.any(rows.impulse != 0, -1), len(rows.impulse)) for rows in families],
-        [blank(rows) for rows in families if record],
-    )
-    change, impulses, _, tapes = lax.fori_loop(0, iterations, one_sweep, start)
-    return Solution(change, tuple(impulse for impulse, _ in impulses)), (change, tapes)
+    change, impulses, firsts, tapes = state.solution.change, *map(list, (state.solution.impulses, *state[1:]))
+    for f, rows in enumerate(families):
+        own = spans.narrowed(rows, change)
+        reach = jnp.sqrt(sum(jnp.sum(jnp.square(part)) for part in lax.stop_gradient(own)))
+        # A woken block stays awake. The test for infinity shows the compiler that it can skip the padding.
+        woken = (rows.idle_below <= reach) & (rows.idle_below < jnp.inf)
+        firsts[f] = jnp.minimum(firsts[f], first_true(woken, len(woken)))
+        first, held = jnp.where(runs, firsts[f], len(woken)), (impulses[f], _patch_loads(rows, impulses[f]))
+        own, (impulses[f], _), visits = family_pass(rows, first, (own, held, tapes[f].visits if tapes else None))
+        change = spans.widened(rows, change, own)
+        if tapes:
+            tapes[f] = Tape(set_row(tapes[f].first, number, first.astype(visits.dtype)), visits)
+    return Sweeping(Solution(change, tuple(impulses)), tuple(firsts), tuple(tapes))
 
 
-def _adjoint(iterations: int, problem: Problem, tape: Any, seed: Solution, _: Any, lazy: bool) -> Problem:
-    """The problem's cotangent. Each visit undoes its own `u += response * step`, so no velocity is stored."""
-    last, tapes = tape
+class Unsweeping(NamedTuple):
+    """What the adjoint of one sweep hands to that of the sweep before."""
 
-    def family_pass(rows: Rows, tape: Tape, number: Array, carry: tuple) -> tuple:
+    change: ScaledVelocity
+    bar: Problem
+
+    @classmethod
+    def start(cls, problem: Problem, last: ScaledVelocity, seed: Solution) -> "Unsweeping":
+        """The state after the `last` sweep, whose result has the cotangent `seed`."""
+        return cls(last, jax.tree.map(jnp.zeros_like, problem)).seeded(seed)
+
+    @property
+    def seed(self) -> Solution:
+        """The cotangent of the solution at this point."""
+        return Solution(self.bar.change, tuple(rows.impulse for rows in self.bar.families))
+
+    def seeded(self, seed: Solution) -> "Unsweeping":
+        """This state with another `seed`."""
+        bars = tuple(rows.replace(impulse=impulse) for rows, impulse in zip(self.bar.families, seed.impulses))
+        return self._replace(bar=Problem(bars, seed.change))
+
+
+def undo_sweep(
+    families: Sequence[Rows], tapes: Sequence[Tape], number: Array, state: Unsweeping, lazy: bool
+) -> Unsweeping:
+    """The adjoint of `one_sweep`. Each visit undoes its own `u += response * step`, so no velocity is stored."""
+
+    def family_pass(rows: Rows, tape: Tape, carry: tuple) -> tuple:
         count, size = rows.impulse.shape
         first = row(tape.first, number).astype(jnp.int32)
 
         def unvisit(i: Array, carry: tuple) -> tuple:
             k = count - 1 - i
-            busy = row(tape.visits, number * count + k)[-1] > 0
+            busy = (k >= first) & (row(tape.visits, number * count + k)[-1] > 0)
             if not lazy or rows.wakes is None:
                 return undo(k, busy, carry)
             return _if_any(busy, functools.partial(undo, k, busy), carry)
@@ -214,24 +260,12 @@ def _adjoint(iterations: int, problem: Problem, tape: Any, seed: Solution, _: An
 
         return _over_blocks(count, first, lazy, unvisit, carry)
 
-    def one_sweep(i: Array, carry: tuple) -> tuple:
-        change, change_bar, bars = carry[0], carry[1], list(carry[2])
-        number = iterations - 1 - i.astype(jnp.int32)
-        for f, rows in reversed(list(enumerate(problem.families))):
-            own, own_bar = spans.narrowed(rows, change), spans.narrowed(rows, change_bar)
-            own, own_bar, bars[f] = family_pass(rows, tapes[f], number, (own, own_bar, bars[f]))
-            change, change_bar = spans.widened(rows, change, own), spans.widened(rows, change_bar, own_bar)
-        return change, change_bar, bars
-
-    def blank(rows: Rows, impulse_bar: Array) -> tuple[Rows, Array | None]:
-        bar = jax.tree.map(jnp.zeros_like, rows).replace(impulse=impulse_bar)
-        return bar, None if rows.patch is None else jnp.zeros_like(rows.idle_below)
-
-    def finished(rows: Rows, bar: Rows, loads_bar: Array | None) -> Rows:
-        if rows.patch is None or loads_bar is None:
-            return bar
-        return bar.replace(impulse=bar.impulse + _on_first(take(loads_bar, rows.patch), rows))
-
-    bars = list(map(blank, problem.families, seed.impulses))
-    _start, change_bar, bars = lax.fori_loop(0, iterations, one_sweep, (last, seed.change, bars))
-    return Problem(tuple(finished(rows, *bar) for rows, bar in zip(problem.families, bars)), change_bar)
+    change, change_bar, bars = state.change, state.bar.change, list(state.bar.families)
+    for f, rows in reversed(list(enumerate(families))):
+        own, own_bar = spans.narrowed(rows, change), spans.narrowed(rows, change_bar)
+        loads_bar = None if rows.patch is None else jnp.zeros_like(rows.idle_below)
+        own, own_bar, (bars[f], loads_bar) = family_pass(rows, tapes[f], (own, own_bar, (bars[f], loads_bar)))
+        change, change_bar = spans.widened(rows, change, own), spans.widened(rows, change_bar, own_bar)
+        if rows.patch is not None:
+            bars[f] = bars[f].replace(impulse=bars[f].impulse + _on_first(take(loads_bar, rows.patch), rows))
+    return Unsweeping(change, Problem(tuple(bars), change_bar))

@@ -232,7 +232,7 @@ jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 if len(sys.argv) > 3:
     import steel_jax.rl, steel_jax.sysid
     def refuse(frame, event, _):
-        assert frame.f_code.co_name not in ("whole_step", "_compare"), "traced again"
+        assert frame.f_code.co_name not in ("one_pass", "_compare"), "traced again"
     sys.setprofile(refuse)
     threading.setprofile(refuse)
 model = sj.load(sys.argv[1])

@@ -20,9 +20,8 @@ from steel_jax.compiler.call import call_kernel
 from steel_jax.compiler.flatten import Flat
 from steel_jax.compiler.toolchain import Machine
 from steel_jax.data.validate import in_precision
-from steel_jax.pipeline import impact
 from steel_jax.pipeline.stages import Progress
-from steel_jax.pipeline.step import checked, whole_step
+from steel_jax.pipeline.step import checked, first_pass, one_pass
 from steel_jax.sensing import rays
 from tests import scenes
 from tests.adapters.random_mjcf import random_mjcf
@@ -244,7 +243,7 @@ def primitives(jaxpr):
 def test_float32_models_stay_float32_where_float64_is_enabled_and_the_covering_scenes_cover():
     models = {name: make().astype("float32") for name, make in SCENES.items()}
     with jax.enable_x64():
-        jaxprs = {name: jax.make_jaxpr(one_pass)(model) for name, model in models.items()}
+        jaxprs = {name: jax.make_jaxpr(traced_pass)(model) for name, model in models.items()}
         used = {name: primitives(jaxpr) for name, jaxpr in jaxprs.items()}
     assert {str(x.dtype) for jaxpr in jaxprs.values() for x in jaxpr.out_avals} == {"float32"}
     assert set().union(*used.values()) == set().union(*(used[name] for name in COVERING))
@@ -257,18 +256,16 @@ def test_one_model_traces_in_both_precisions_in_turn(name):
         "mjcf": lambda: model_from_mujoco(mujoco.MjSpec.from_string(random_mjcf(1))),
     }
     model = makers[name]()
-    single = jax.make_jaxpr(one_pass)(model)
+    single = jax.make_jaxpr(traced_pass)(model)
     with jax.enable_x64():
-        double = jax.make_jaxpr(one_pass)(model.astype("float64"))
+        double = jax.make_jaxpr(traced_pass)(model.astype("float64"))
     assert [{str(x.dtype) for x in traced.out_avals} for traced in (single, double)] == [{"float32"}, {"float64"}]
 
 
-def one_pass(model):
+def traced_pass(model):
     inputs = checked(model, model.state(), model.control(), DT, None, None)
     inputs, state = in_precision(model, model.state(), (inputs, model.state()))
-    if impact.needs_passes(model.topology, inputs.options):
-        return impact.one_pass(inputs, impact.start_passes(Progress(state, None)))
-    return whole_step(inputs, Progress(state, None))
+    return one_pass(inputs, first_pass(inputs, Progress(state, None)))
 
 
 def on_a_gpu(function, model, worlds):

@@ -8,8 +8,8 @@ import pytest
 import steel_jax as sj
 from examples.pile import pile
 from steel_jax.adapters import load_model, model_from_newton
+from steel_jax.collision import neighbours
 from steel_jax.pipeline.pruning import pruned
-from steel_jax.rows import neighbours
 from tests import scenes
 from tests.running import data_file, run, start
 from tests.scenes import DT, Shape

@@ -3,9 +3,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from steel_jax.collision.neighbours import BUCKETS_PER_SLOT, neighbours
 from steel_jax.compiler.backend import PLAIN, Backend
 from steel_jax.compiler.call import call_kernel
-from steel_jax.rows.neighbours import BUCKETS_PER_SLOT, neighbours
 
 
 @pytest.mark.parametrize("backend", [Backend(), Backend(gpu="interpret"), PLAIN], ids=["cpu", "interpreted", "plain"])
