@@ -18,7 +18,7 @@ from benchmarks.behaviours import MAKERS, Behaviour
 from steel_jax.adapters import model_from_mujoco
 
 HEADING = """\
-| Scene | µs a step | MuJoCo C's | Slowest 1% of steps | Sweeps: mean, top 1% | Overlap [mm]: mean, worst | Flagged worlds |
+| Scene | µs a step | MuJoCo C | Slowest 1% of steps | Sweeps: mean, top 1% | Overlap [mm]: mean, worst | Flagged |
 |---|---|---|---|---|---|---|"""
 
 

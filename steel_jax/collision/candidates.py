@@ -50,7 +50,7 @@ class Candidates(NamedTuple):
     crowded: Array | bool = False
     """Whether the broad phase had no room for a pair that may touch, or a shape none for a contact with a terrain."""
     finish: Callable[[ContactPoints, Array], ContactPoints] = lambda points, places: points
-    """Gives the points chosen from these `places` the derivatives that GJK's lack, drops ghosts, and allows for rotation."""
+    """Gives the points from these `places` the derivatives that GJK's lack, drops ghosts, and allows for rotation."""
     horizon: Array | None = None
     """[m]: if given, how far a contact at rest is looked for. `select` adds what motion can close."""
 

@@ -44,10 +44,12 @@ class Options(Record, eq=True, kw_only=True):
     one iteration of projected Gauss-Seidel, and a row is one scalar constraint. docs/options.md has the detail.
 
     Attributes:
-        iterations: Sweeps per step. Default 12.
-        extra_iterations: The most sweeps that are added while `contact_tolerance` is exceeded. Default 400.
-        contact_tolerance: How far a contact or loop closure may give way before extra sweeps follow. Infinity
-            switches them off, and `Status.unheld` too. Default 1.2e-3 m.
+        iterations: The sweeps that a step may spend on an error far below `contact_tolerance`. It stops sooner when
+            it can. With an infinite tolerance, it takes exactly so many. Default 12.
+        extra_iterations: The most sweeps that are added while `contact_tolerance` is exceeded. With 0, no step is
+            solved again or cut into substeps. Default 400.
+        contact_tolerance: How far a row may give way, in rad, or in m for bodies of 10 cm radius; it follows their
+            size. Infinity gives Steel's fixed sweeps, with no `Status.unheld`. Default 1.2e-3.
         baumgarte: The fraction of a position error that one step removes. Default 0.2.
         cfm: Constraint force mixing, which is added to each row's inverse effective mass. It damps the sweeps, and
             does not change the converged result. Default 1e-6.
@@ -71,13 +73,13 @@ class Options(Record, eq=True, kw_only=True):
             contacts. Default "augmented".
         velocity_drive_mode: "active" solves the drives' rows in the velocity iterations too. Default "freeze".
         enable_bilateral_preelimination: Solve mimic joints and loop closures directly, before the sweeps. Default
-            None, which is on for an MJCF that has a `connect` or a `weld`.
+            None, which is on unless the model has many articulations and no closure.
         bilateral_preelimination_include_mimics: Pre-eliminate mimic joints as well as loop closures. Default True.
         steel_preelimination_limits: Skip pre-elimination, with a warning, wherever Steel does. Default False.
         friction_anchor_beta: The fraction of a friction anchor's creep that one step undoes. 0 gives each contact its
-            own friction, with no patches or anchors. Default 0.2.
-        steady_friction: Keep anchors from swapping corners, and the sweeps from cycling where friction lifts a foot.
-            Default True.
+            own friction, with no anchors. Default 0.2.
+        steady_friction: Give each contact its own anchor, and keep the sweeps from cycling where friction lifts a foot.
+            False uses Steel's friction patches. Default True.
         friction_mode: "fixed_normal" solves a contact's normal force and then its friction. The other three solve
             both together, and need `friction_anchor_beta=0`. Default "fixed_normal".
         contact_friction_scale: A factor on every friction coefficient. Default 1.
@@ -98,10 +100,11 @@ class Options(Record, eq=True, kw_only=True):
             Default 0.
         contact_compliance: Make each contact point a spring and a damper, from `Model.shape_material_ke` and
             `Model.shape_material_kd`. It needs `velocity_iterations=0`. Default False.
-        contact_warmstart: Start the solver from the last step's contact impulses. Default False.
-        contact_warmstart_decay: A factor on those impulses. Default 0.6.
-        contact_matching: How a warm start finds a contact again. "latest" goes by position. "sticky" also follows the
-            bodies, and keeps the contact's points and normal. Default "latest".
+        contact_warmstart: Start the solver from the last step's contact impulses. Default True.
+        contact_warmstart_decay: A factor on those impulses. With a finite `contact_tolerance`, 1 - `baumgarte` is
+            another. Default 0.8.
+        contact_matching: How a warm start finds a contact again. "nearest" takes the nearest of the same two shapes.
+            "latest" takes it only within 0.5 mm. "sticky" also keeps its points and normal. Default "nearest".
         contact_smoothing: Open contacts get a gradient up to this gap. The motion does not change. Default 0 m.
         enable_sleeping: Hold an island of touching bodies exactly still once it has come to rest. Default False.
         sleep_linear_threshold: The speed that all the island's bodies must stay below. Default 0.05 m/s.

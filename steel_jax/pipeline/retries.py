@@ -72,7 +72,7 @@ def judge(context: StepContext, found: Selection | None, solved: Solved, clock: 
         active, changes, error = _next_active_set(context, solved, clock)
         again, is_violated = again | changes, is_violated | (error > MOST_VIOLATION)
     again &= moves & (clock.retries < most_retries(options))
-    parts = substeps.needed(context, solved)
+    parts = substeps.needed(context, found, solved)
     if not isinstance(parts, int):
         parts = jnp.where(moves & (clock.left == 1), jnp.minimum(parts, substeps.MOST_SUBSTEPS * clock.span), 1)
         again |= parts > 1

@@ -31,6 +31,8 @@ class Passes(NamedTuple):
 def one_pass(inputs: Inputs, passes: Passes) -> Passes:
     """The stages of a step. Most steps are one pass; an impact or a hard solve takes more."""
     (state, tally), clock, resumed = passes
+    if not impact.can_occur(inputs):
+        clock = clock._replace(is_impact=jnp.zeros_like(clock.is_impact), lag=jnp.zeros_like(clock.lag))
     is_impact, inputs = clock.is_impact > 0, inputs._replace(dt=lax.stop_gradient(clock.span) * inputs.dt)
     state = memory.forgotten_if_moved(inputs, state)
     context = predict(impact.frozen_if(is_impact, inputs), state, jnp.where(is_impact, 0, inputs.dt))

@@ -1,8 +1,8 @@
 """The active set: the drives, limits and dry friction that a step takes into its mass factor.
 
 Sweeps converge slowly on a chain of stiff joint rows. But each acts on one DOF, so while it stays within its bounds
-it is a term of the mass matrix's diagonal. A drive is then exact. A limit or a brake gets a heavy rotor that turns at the
-row's own target, and its row only takes up what that leaves (an augmented Lagrangian).
+it is a term of the mass matrix's diagonal. A drive is then exact. A limit or a brake gets a heavy rotor that turns at
+the row's own target, and its row only takes up what that leaves (an augmented Lagrangian).
 
 The set is a guess from the last solve. Rows join it only where the sweeps were slow, since each that leaves its bounds
 costs another pass.
@@ -37,7 +37,7 @@ from steel_jax.solve.records import Rows
 KINDS = DRIVES, ACTUATORS, LIMITS, FRICTION
 """The columns of `Memory.active`."""
 STEADY_STEPS = 4, 4, 32, 32
-"""For how long a row of each kind must stay within its bounds to join. A legged robot's limits and friction seldom do."""
+"""For how long a row of each kind must stay within its bounds to join. A walker's limits and friction seldom do."""
 LOCK_GAIN = 1000
 """A rotor's inertia over its joint's. A sweep leaves about the inverse of this of a locked chain's error."""
 

@@ -14,7 +14,7 @@ from steel_jax.math.vectors import clamp, positive
 from steel_jax.rows.patches import Patches, least
 
 SLOWEST = 5e-3
-"""[m/s], at a scale of 1: a slower contact is pressed shut by its neighbours, so its own speed does not tell when it lands."""
+"""[m/s], at a scale of 1: a slower contact is pressed shut by others, so its speed does not tell when it lands."""
 
 
 def airborne_part(gap_speed: Array, incoming: Array, closing: Array, valid: Array, patches: Patches | None) -> Array:

@@ -27,7 +27,7 @@ from steel_jax.solve import spans
 from steel_jax.solve.records import Rows
 from steel_jax.solve.sweep import Problem, Solution, Sweeping, Unsweeping, one_sweep, undo_sweep
 
-EARLY_SHARE, PATIENCE = 0.03, 0.74
+EARLY_SHARE, PATIENCE = 0.1, 0.7
 """The early sweeps end at `EARLY_SHARE` of the contacts' load, times `PATIENCE` for each that is still to come."""
 LEAST_TOLERANCE, LEAST_SHARE = 1e-3, 3e-5
 """Joints that bear no contact are solved to the first, or to the second times their first residual. Their sweeps are

@@ -99,7 +99,7 @@ def test_repeat_equals_a_masked_loop(name):
         return (lax.fori_loop(0, 12, lambda _, x: choose(large(x), shrink(weights, x), x), x),)
 
     def repeated(weights, x):
-        return (repeat("toy", shrink, large, 12, weights, x, Backend()),)
+        return (repeat("toy", shrink, large, 12, weights, x, Backend(), enter=lambda _, x: x, leave=lambda x: x),)
 
     found, expected = (jax.jit(TRANSFORMS[name], static_argnums=0)(f, WEIGHTS, WORLDS) for f in (repeated, masked))
     assert_same(found, expected)

@@ -40,6 +40,7 @@ def problem(numbers, idle=True):
         Contact(bias, 1 / mass[:, 0, 0], mass[:, 1:, 0], tangent, friction=0.4 * one, relaxation=0.9),
         jacobian=contact,
         impulse=jnp.zeros((7, 3)),
+        weight=jnp.diagonal(mass, axis1=1, axis2=2),
         idle_below=jnp.where(idle & (jnp.arange(7) < 2), bias[:, 0] / jnp.sqrt(mass[:, 0, 0]), -1),
         support=Support(bodies=jnp.array([[0, 1], [1, 2], [0, 2], [0, 2], [1, 2], [1, 2], [1, 2]], jnp.int32)),
         patch=jnp.array([0, 0, 2, 2, 4, 4, 4], jnp.int32),
@@ -50,6 +51,7 @@ def problem(numbers, idle=True):
         jacobian=Block(numbers["axes"]),
         response=Block(0.8 * numbers["axes"]),
         impulse=jnp.zeros((4, 1)),
+        weight=1 / gain[:, None],
         idle_below=-one[:4],
     )
     return Problem((limits, contacts), ScaledVelocity(numbers["start"], jnp.zeros((3, 6))))
