@@ -16,6 +16,8 @@ from examples.pile import pile
 from steel_jax.adapters import model_from_newton
 
 WORLDS = 64
+DROP = 0.02
+"""[m]: a floating robot starts this much above its file's pose, which may be in the floor."""
 GO1_ACTIONS = 220, 20
 """How many actions of its policy the Go1 takes before it is recorded, and how many are recorded."""
 
@@ -90,7 +92,8 @@ def _thrashing(file: str, *, lift: float = 0.0, strength: float = 1.0) -> Behavi
     spec.worldbody.bodies[0].pos[2] += lift
     twin = spec.compile()
     ctrl = strength * np.random.default_rng(0).uniform(*twin.actuator_ctrlrange.T, (WORLDS, 150, twin.nu)).repeat(8, 1)
-    qpos = twin.key_qpos[0] if twin.nkey else twin.qpos0
+    qpos = np.array(twin.key_qpos[0] if twin.nkey else twin.qpos0)
+    qpos[2] += DROP * (twin.jnt_type[0] == mujoco.mjtJoint.mjJNT_FREE)
     return Behaviour(twin, np.tile(qpos, (WORLDS, 1)), np.zeros((WORLDS, twin.nv)), ctrl)
 
 

@@ -1,6 +1,7 @@
 """Search random passive scenes for wrong results that raise no flag: energy gain, penetration and gradients."""
 
 import argparse
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -14,12 +15,14 @@ from benchmarks.cases import DT
 from benchmarks.mechanics import mechanics
 from steel_jax.adapters import model_from_mujoco
 from steel_jax.adapters.mjcf.coordinates import to_qpos
+from steel_jax.data.tree import tree_of
+from steel_jax.dynamics.effort import UNBOUNDED
 
 STEPS, GRADIENT_STEPS = 480, 12
 MOST_GAIN = 0.02
 """Of the energy that a scene starts with, above its lowest pose."""
 DEEPEST = 0.012
-"""[m]: where the flag `unheld` starts. Most of such a depth comes of a link that turns fast within a step."""
+"""[m], at a size of 1. Most of such a depth comes of a link that turns fast within a step."""
 GRADIENT_ERROR = 1e-3
 
 
@@ -42,6 +45,44 @@ def _chain(rng: np.random.Generator, links: int) -> str:
     limit = f'range="{ends}"' if kind == "slide" or rng.random() < 0.5 else ""
     joint = f'<joint type="{kind}" axis="{_numbers(rng.normal(size=3))}" {limit}/>'
     return f'<body pos="{_numbers(reach)}">{joint}{_geom(rng, reach)}{_chain(rng, links - 1)}</body>'
+
+
+def _with_joint_rows(spec: Any, rng: np.random.Generator) -> None:
+    """Dry friction, dampers with a force limit, and couplings, on some hinges. None of them gives energy."""
+    hinges = [joint for joint in spec.joints if joint.type == mujoco.mjtJoint.mjJNT_HINGE]
+    for number, joint in enumerate(hinges):
+        joint.name, joint.frictionloss = str(number), (rng.random() < 0.4) * 10 ** rng.uniform(-2, 1)
+        if rng.random() < 0.4:
+            damper = spec.add_actuator(trntype=mujoco.mjtTrn.mjTRN_JOINT, target=joint.name)
+            damper.set_to_velocity(10 ** rng.uniform(-1, 2))
+            damper.forcerange = np.array([-1, 1]) * 10 ** rng.uniform(-1, 1)
+    if len(hinges) > 1 and rng.random() < 0.4:
+        ratio = np.eye(mujoco.mjNEQDATA)[1] * rng.uniform(-1, 1)
+        spec.add_equality(type=mujoco.mjtEq.mjEQ_JOINT, name1="0", name2="1", data=ratio)
+
+
+def _with_seams(spec: Any) -> None:
+    """Four tiles that meet under the bodies, flush with the floor."""
+    for x, y in itertools.product((-0.5, 0.5), repeat=2):
+        spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, size=(0.5, 0.5, 0.05), pos=(x, y, -0.05))
+
+
+def resized(model: sj.Model, size: float) -> tuple[sj.Model, np.ndarray]:
+    """A model of primitives with `size` times its lengths and gravity, which moves alike; its coordinates' units."""
+    topology, is_linear = model.topology, tree_of(model.topology).dof_is_linear
+    units = np.ones(topology.coord_count, np.float32)
+    units[topology.dof_coord[is_linear]] = size
+    length, pose = np.where(is_linear, size, 1).astype(np.float32), np.float32([size] * 3 + [1] * 4)
+    factors = {
+        **dict.fromkeys(("gravity", "body_com", "shape_scale"), size),
+        **dict.fromkeys(("joint_X_p", "joint_X_c", "shape_transform"), pose),
+        **dict.fromkeys(("joint_qd", "joint_limit_lower", "joint_limit_upper"), length),
+        **dict.fromkeys(("body_inertia", "joint_friction", "actuator_bias", "actuator_forcerange"), size**5),
+        "body_mass": size**3,
+        "joint_q": units,
+    }
+    changed = {name: (np.asarray(getattr(model, name)), factor) for name, factor in factors.items()}
+    return model.replace(**{x: jnp.where(np.abs(y) < UNBOUNDED, y * f, y) for x, (y, f) in changed.items()}), units
 
 
 def random_scene(rng: np.random.Generator) -> str:
@@ -95,7 +136,9 @@ def _depths(source: Any, joint_q: np.ndarray) -> Iterator[float]:
         yield -data.contact.dist.min(initial=0)
 
 
-def _gradient_errors(model: sj.Model, worlds: World, starts: sj.State, rng: np.random.Generator) -> np.ndarray:
+def _gradient_errors(
+    model: sj.Model, worlds: World, starts: sj.State, units: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """[world]: along a random direction, against float64 differences. 0 where a switch lies between those."""
     with jax.enable_x64():
         model = model.astype(float)
@@ -103,7 +146,7 @@ def _gradient_errors(model: sj.Model, worlds: World, starts: sj.State, rng: np.r
             lambda x: np.asarray(x, float), (worlds._replace(velocity=starts.joint_qd), starts)
         )
         direction = jax.tree.map(lambda x: x * rng.normal(size=x.shape), worlds)
-        weights = rng.normal(size=model.topology.coord_count)
+        weights = rng.normal(size=model.topology.coord_count) / units
 
         @jax.jit
         @jax.vmap
@@ -135,19 +178,24 @@ class Findings(NamedTuple):
         return np.flatnonzero(wrong & ~self.flagged)
 
 
-def clear_scene(rng: np.random.Generator) -> tuple[Any, sj.Model]:
-    """A random scene that starts with no overlap."""
+def clear_scene(rng: np.random.Generator, extras: np.random.Generator) -> tuple[Any, sj.Model]:
+    """A random scene that starts with no overlap. `extras` draws its joint rows and seams."""
     while True:
-        source = mujoco.MjModel.from_xml_string(random_scene(rng))
+        spec = mujoco.MjSpec.from_string(random_scene(rng))
+        _with_joint_rows(spec, extras)
+        if extras.random() < 0.4:
+            _with_seams(spec)
+        source = spec.compile()
         mujoco.mj_forward(source, data := mujoco.MjData(source))
         if not data.ncon:
             return source, model_from_mujoco(source)
 
 
 def search(seed: int, count: int, *, gradients: bool = True) -> Findings:
-    rng = np.random.default_rng(seed)
-    source, model = clear_scene(rng)
-    worlds = World.random(rng, model, count)
+    rng, extras = np.random.default_rng(seed), np.random.default_rng([seed, 1])
+    (source, model), size = clear_scene(rng, extras), float(extras.choice([1e-3, 1, 1, 100]))
+    worlds, (model, units) = World.random(rng, model, count), resized(model, size)
+    worlds = worlds._replace(velocity=worlds.velocity * np.where(tree_of(model.topology).dof_is_linear, size, 1))
 
     def motion(world: World) -> tuple[sj.State, jax.Array]:
         varied = world.model(model)
@@ -158,10 +206,10 @@ def search(seed: int, count: int, *, gradients: bool = True) -> Findings:
 
     states, gain = jax.tree.map(np.asarray, jax.jit(jax.vmap(motion))(worlds))
     flagged = np.asarray(sj.flagged(states))[:, -1]
-    depth = [0.0 if bad else max(_depths(source, q[::2])) for bad, q in zip(flagged, states.joint_q)]
+    depth = [0.0 if bad else max(_depths(source, q[::2] / units)) for bad, q in zip(flagged, states.joint_q)]
     moments = np.arange(count), rng.integers(STEPS // 8, STEPS, count)
     starts = jax.tree.map(lambda x: x[moments], states)
-    errors = _gradient_errors(model, worlds, starts, rng) if gradients else np.zeros(count)
+    errors = _gradient_errors(model, worlds, starts, units, rng) if gradients else np.zeros(count)
     return Findings(flagged, gain, np.array(depth), errors)
 
 

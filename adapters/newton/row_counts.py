@@ -64,7 +64,7 @@ def _contact_rows(model: Model, q: Array, contacts: Contacts, options: Options) 
     near = None if options.contact_friction_gap_max is None else points.gap <= options.contact_friction_gap_max
     has_friction = first = points.valid if near is None else points.valid & near
     if options.uses("friction_anchor_beta"):
-        grouped = patches.build(model, points, found.sides.bodies, None if near is None else has_friction, None)
+        grouped = patches.build(model, points, found.sides.bodies, None if near is None else has_friction)
         has_friction, first = grouped.is_anchor, grouped.is_anchor & ~grouped.is_second
     coefficients, acts = materials.friction(model, points.shapes)
     _, spins, rolls = jnp.unstack(acts & (coefficients > 0), axis=1)

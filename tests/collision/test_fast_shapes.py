@@ -108,3 +108,25 @@ def test_with_steels_options_a_shape_looks_only_as_far_as_its_gap():
     model = before_wall("sphere", (0.02,))
     q, qd = np.array([[-0.3, 0, 0, 0, 0, 0, 1]]), np.array([[100, 0, 0, 0, 0, 0]])
     assert paths(model, q, qd, 1 / 240, sj.Options.steel()).joint_qd[0, -1, 0] == 100
+
+
+@pytest.mark.slow
+def test_rod_that_turns_by_radians_in_a_step_stops_at_a_ball():
+    scene = scenes.builder(gravity=(0.0, 0.0, 0.0))
+    scenes.add_shape(scene, -1, "sphere", (0.02,), xform=scenes.pose((0, 0, 0.4)))
+    model, meets = with_bat(scene, "capsule"), -np.arcsin(0.03 / 0.4)
+    q = meets - np.linspace(0.01, 2.9, 100)[:, None]
+    for turn in (1.3, 2.9):
+        states = paths(model, q, np.full_like(q, 240 * turn), 1 / 240)
+        sj.check(states)
+        assert states.joint_q.max() < meets + 0.01
+
+
+@pytest.mark.slow
+def test_link_flies_close_past_a_ball_untouched():
+    ball = '<geom size=".03"/>'
+    slides = '<joint type="slide" axis="1 0 0"/><joint type="slide" axis="0 1 0"/>'
+    model = scenes.mjcf(f'{ball}<body pos="0 .06 0">{slides}{ball}</body>', floor=False, gravity=0)
+    for speed, dt, clear in ((20, 1 / 60, 0.05), (5, 1 / 240, 0.002)):
+        q, qd = np.c_[-speed * dt * np.linspace(2, 3, 20), np.full(20, clear)], np.tile([speed, 0], (20, 1))
+        np.testing.assert_allclose(paths(model, q, qd, dt).joint_qd[:, -1], qd, atol=1e-3 * speed)

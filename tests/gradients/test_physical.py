@@ -200,3 +200,20 @@ def test_smoothing_teaches_a_pusher_to_reach_its_box_and_changes_no_value():
     assert np.sqrt(value) < 5e-3
     for target in (jnp.zeros(()), reach):
         assert attempt(target, 0.03)[0] == attempt(target, 0.0)[0]
+
+
+@pytest.mark.slow
+def test_rotor_that_strikes_its_limit_sooner_is_driven_back_farther():
+    rotor = '<body><joint axis="0 0 1" range="-9 1"/><inertial pos="0 0 0" mass="1" diaginertia=".01 .01 .01"/></body>'
+    model, speeds = scenes.mjcf(rotor, floor=False), np.linspace(5.5, 6.5, 16, dtype="f")
+
+    def angle(speed):
+        start, control = (
+            model.state().replace(joint_qd=speed[None]),
+            model.control().replace(joint_f=jnp.array([-0.08])),
+        )
+        return sj.rollout(model, start, control, 1 / 240, steps=240)[0].joint_q[0]
+
+    arrival = np.sqrt(speeds**2 - 16)
+    right = (1 - (speeds - arrival) / 8) * (1 - speeds / arrival)
+    np.testing.assert_allclose(jax.jit(jax.vmap(jax.grad(angle)))(speeds), right, rtol=0.02)

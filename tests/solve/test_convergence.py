@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 import steel_jax as sj
+from benchmarks import behaviours, hard
 from examples.tutorials import common, warm_start
 from examples.tutorials import scenes as tutorials
-from steel_jax.adapters import model_from_newton
+from steel_jax.adapters import model_from_mujoco, model_from_newton
 from steel_jax.math.rotations import Pose
 from tests import scenes
-from tests.running import approx
+from tests.running import approx, data_file, run
 from tests.scenes import DT
 
 pytestmark = pytest.mark.slow
@@ -129,3 +130,46 @@ def test_tutorials_warm_stack_stands_for_good_under_our_defaults(matching):
     last, trajectory = common.simulate(model_from_newton(tutorials.stack().finalize()), 30.0, options)
     sj.check(last)
     np.testing.assert_allclose(warm_start.sag_mm(trajectory)[480:], 2.53, atol=0.1)
+
+
+def test_state_that_is_set_by_hand_forgets_its_warm_start():
+    model = heavier(stack(CUBE, CUBE), 30.0)
+    rested = run(model, model.state(), 60)
+    nudged, moved = (rested.replace(joint_q=rested.joint_q.at[7].add(x)) for x in (1e-5, 0.01))
+    for state, forgets in ((nudged, False), (moved, True)):
+        fresh = model.state().replace(joint_q=state.joint_q, joint_qd=state.joint_qd)
+        assert np.array_equal(run(model, state, 2).joint_qd, run(model, fresh, 2).joint_qd) == forgets
+
+
+def test_easy_step_takes_few_sweeps_and_a_hard_one_more():
+    model = stack(CUBE, CUBE)
+    flying = model.state().replace(joint_q=model.joint_q.at[2].add(1).at[9].add(2))
+    assert run(model, flying, 2).memory.sweeps == 1
+    assert run(model, model.state(), 60).memory.sweeps < 12 < run(heavier(model, 1e3), model.state(), 60).memory.sweeps
+
+
+def test_own_rows_that_contradict_each_other_are_flagged():
+    model = scenes.mjcf('<body><joint type="slide"/><geom size=".1"/></body>', floor=False)
+
+    def rows(now, speed):
+        ends = jnp.stack([speed, 0 * speed])
+        return sj.extensions.SpeedRows(jnp.ones((2, 1)), ends, ends)
+
+    for speed, flagged in ((0.0, False), (5.0, True)):
+        options = sj.Options(extensions=[sj.extensions.RowFamily(rows, jnp.float32(speed))])
+        assert run(model, model.state(), 1, options=options).status.unheld == flagged
+
+
+@pytest.mark.parametrize("name", ["go2", "g1", "panda", "2f85"])
+def test_real_robot_that_thrashes_is_not_flagged(name):
+    data_file("README.md")
+    behaviour = behaviours.MAKERS[name]()
+    model = model_from_mujoco(behaviour.twin)
+
+    def thrash(state, ctrl):
+        return sj.rollout(model, state, model.control().replace(ctrl=ctrl), DT, record=lambda x: x.memory.gap.min())
+
+    starts, ctrl = jax.tree.map(lambda x: x[:16], (hard.starts(model, behaviour), behaviour.ctrl[:, :480].astype("f")))
+    last, gaps = jax.jit(jax.vmap(thrash))(starts, ctrl)
+    sj.check(last)
+    assert np.percentile(-gaps, 95) < 3e-3
