@@ -35,13 +35,14 @@ class Clock(NamedTuple):
     def after(self, fraction: Array, lag: Array, again: Array, parts: Array | int) -> "Clock":
         """The clock after a pass that took this `fraction` of the substep. One that stops short meets an impact.
 
-        A pass that is solved `again` took none. Its substep is then cut into so many `parts`.
+        A pass that is solved `again` took none. Its substep is then cut into so many `parts`. Where a substep
+        ends, the next comes out of the `rest`.
         """
-        left, span = self.left - fraction, self.span / parts
-        impact_next, rest = (self.is_impact == 0) & (left > 0) & ~again, self.rest + (self.span - span)
+        left, span, rest = self.left - fraction, self.span / parts, self.rest
+        impact_next = (self.is_impact == 0) & (left > 0) & ~again
         if not isinstance(parts, int):
-            follows = (left <= 0) & (rest > 0)
-            left, rest = jnp.where(follows, 1, left), jnp.where(follows, rest - span, rest)
+            whole = jnp.where(left > 0, jnp.ceil(left * parts) - 1, jnp.where(rest > 0, -1, 0))
+            left, rest = left * parts - whole, rest + whole * span
         is_impact, resumes = impact_next.astype(left.dtype), (again & (parts == 1)).astype(left.dtype)
         counts = self.impacts + self.is_impact, self.retries + resumes
         return Clock(span, rest, left, is_impact, *counts, resumes, jnp.where(impact_next, lag, 0))

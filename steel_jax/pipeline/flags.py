@@ -38,7 +38,7 @@ def raised_flags(
     """The flags of this pass, as booleans. `memory` is what it leaves."""
     crowded = False if found is None else found.candidates.crowded
     return Status(
-        overflow=(crowded & ~verdict.again) | verdict.misses,
+        overflow=(crowded | verdict.misses) & ~verdict.again,
         nonfinite=_is_nonfinite(moved.q, moved.qd, moved.act),
         buried=_is_buried(context.model, context.state, context.contacts),
         invalid=_is_invalid(context.model, context.dt, given),

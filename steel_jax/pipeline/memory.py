@@ -46,11 +46,10 @@ def remember(
         settled=(verdict.is_settled & (verdict.parts == 1)).astype(now.dt.dtype),
         active=verdict.active,
     )
-    sweeps = context.options.iterations if solved.convergence is None else solved.convergence.sweeps
     # An impact leaves the contacts' memory as it was, and no constraint drifts in it.
     return choose(clock.is_impact > 0, before, now).replace(
         body_impulse=before.body_impulse + weight * now.body_impulse,
-        sweeps=before.sweeps + sweeps,
+        sweeps=before.sweeps + solved.sweeps,
         passes=before.passes + 1,
     )
 

@@ -46,7 +46,7 @@ class Verdict(NamedTuple):
     is_violated: Array
     """Whether it stands, though it is so far off that the result is wrong."""
     misses: Array
-    """Whether it stands, though a contact that had no slot would have acted."""
+    """Whether a contact that had no slot would have acted."""
     active: Array
     """The next `Memory.active`."""
 
@@ -74,9 +74,9 @@ def judge(context: StepContext, found: Selection | None, solved: Solved, clock: 
     again &= moves & (clock.retries < most_retries(options))
     parts = substeps.needed(context, found, solved)
     if not isinstance(parts, int):
-        parts = jnp.where(moves & (clock.left == 1), jnp.minimum(parts, substeps.MOST_SUBSTEPS * clock.span), 1)
+        parts = jnp.where(moves, jnp.minimum(parts, substeps.MOST_SUBSTEPS * clock.span), 1)
         again |= parts > 1
-    return Verdict(again, parts, (last <= 1) & (parts == 1), is_violated & ~again, misses & ~again, active)
+    return Verdict(again, parts, (last <= 1) & (parts == 1), is_violated & ~again, misses, active)
 
 
 def _next_active_set(context: StepContext, solved: Solved, clock: Clock) -> tuple[Array, Array, Array]:

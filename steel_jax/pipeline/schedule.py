@@ -29,6 +29,8 @@ Impulses = dict[Family, Array]
 
 MOST_EXTRA_SWEEPS = 36
 """Those of one solve, which bound the adjoint's tape. Further ones take another pass; see `retries`."""
+LEAST_TOLERANCE, USUAL_STEP = 1e-3, 1 / 240
+"""The tightest tolerance, in `speed_tolerance`. In shorter steps it shrinks, as the changes of speed in them do."""
 SETTLING_STEPS = 5
 """A steady error of speed opens a gap of this many steps' travel: 1 over the default Baumgarte factor."""
 
@@ -50,6 +52,7 @@ class Solved(NamedTuple):
     swept: tuple[Family, ...]
     """The families of the last sweeps, and `change` their result."""
     change: ScaledVelocity
+    sweeps: Array | int
     convergence: Convergence | None
     """None for a fixed number of sweeps. Its families are those of `rows`."""
 
@@ -60,18 +63,22 @@ class Resumed(NamedTuple):
     impulses: Array
     """Those of the other families, end to end. Rows beyond its length start from zero."""
     qd: Array
+    reselects: Array
+    """1 if the contacts are to be chosen by `qd`, since the last choice missed one."""
 
     @classmethod
     def start(cls, topology: Topology, qd: Array) -> "Resumed":
         """Nothing, for velocities like `qd`."""
         room = 4 * (len(tree_of(topology).dofs) + topology.tendon_count) + topology.actuator_count + 1
-        return cls(jnp.zeros(room, qd.dtype), jnp.zeros_like(qd))
+        return cls(jnp.zeros(room, qd.dtype), jnp.zeros_like(qd), jnp.zeros((), qd.dtype))
 
-    def after(self, solved: Solved, resumes: Array) -> "Resumed":
+    def after(self, solved: Solved, resumes: Array, missed: Array) -> "Resumed":
         """What the next pass gets of `solved`: nothing, unless it `resumes`."""
         parts = [x[:, 0] for family, x in solved.impulses.items() if family is not CONTACTS]
         impulses = jnp.concatenate([*parts, jnp.zeros_like(self.impulses)])[: len(self.impulses)]
-        return Resumed(*choose(resumes, (impulses, solved.moving), (0.0, 0.0)))
+        return Resumed(
+            *choose(resumes, (impulses, solved.moving, jnp.where(missed, 1, self.reselects)), (0.0, 0.0, 0.0))
+        )
 
 
 def expected_velocity(context: StepContext) -> Array:
@@ -102,17 +109,19 @@ def solve(context: StepContext, resumed: Resumed | None = None) -> Solved:
     options, rows, convergence = context.options, assemble(context), None
     change, started = _started(context, rows, resumed)
     impulses, plan = {family: own.impulse for family, own in started.items()}, plan_of(options)
+    sweeps: Array | int = 0
     if not options.converges or options.has_steel_schedule:
         change, impulses = _position_iterations(context, started, change)
-        plan = Plan(0, plan.most - plan.early)
+        plan, sweeps = Plan(0, plan.most - plan.early), plan.early
     if options.converges and rows and plan.most:
-        unit = 1 / speed_tolerance(context)
+        unit, least = 1 / speed_tolerance(context), LEAST_TOLERANCE * jnp.minimum(context.dt / USUAL_STEP, 1) ** 2
         families = [
             own.replace(impulse=impulses[family], weight=lax.stop_gradient(unit * own.weight))
             for family, own in rows.items()
         ]
-        (change, solved), convergence = converge(families, change, plan)
-        impulses = dict(zip(rows, solved))
+        (change, solved), convergence = converge(families, change, plan, least)
+        # A first sweep that changes nothing is not counted, so that idle rows count like none.
+        impulses, sweeps = dict(zip(rows, solved)), sweeps + convergence.sweeps * (convergence.first > 0)
     moving = final = _velocity(context, change, impulses)
     last = rows
     if options.velocity_iterations:
@@ -125,7 +134,7 @@ def solve(context: StepContext, resumed: Resumed | None = None) -> Solved:
         change, refined = _sweeps(last, preelimination.satisfy(unbiased, change), options.velocity_iterations, options)
         final, impulses = _velocity(context, change, impulses), impulses | refined
     damped, motion = integration.damp(context.model, final, context.force_dt), _motion(context, final)
-    return Solved(moving, final, damped, motion, impulses, rows | last, tuple(last), change, convergence)
+    return Solved(moving, final, damped, motion, impulses, rows | last, tuple(last), change, sweeps, convergence)
 
 
 def _motion(context: StepContext, qd: Array) -> Motion:

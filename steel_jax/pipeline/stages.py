@@ -88,7 +88,7 @@ def collide(context: StepContext, given: Contacts | None, resumed: Resumed | Non
     model, options, frames, dt = context.model, context.options, context.frames, context.dt
     with jax.named_scope("collision"):
         expected = schedule.expected_velocity(context) if options.swept_contacts else context.predicted
-        expected = jnp.where(context.resumes, resumed.qd, expected) if resumed else expected
+        expected = jnp.where(resumed.reselects > 0, resumed.qd, expected) if resumed else expected
         motion = kinematics.body_motion(model, frames, expected)
         if given is None:
             found = candidates.collide(

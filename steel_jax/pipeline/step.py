@@ -36,9 +36,8 @@ def one_pass(inputs: Inputs, passes: Passes) -> Passes:
     is_impact, inputs = clock.is_impact > 0, inputs._replace(dt=lax.stop_gradient(clock.span) * inputs.dt)
     state = memory.forgotten_if_moved(inputs, state)
     context = predict(impact.frozen_if(is_impact, inputs), state, jnp.where(is_impact, 0, inputs.dt))
-    context = context._replace(resumes=clock.resumes > 0)
     found = collide(context, inputs.contacts, resumed)
-    context, waiting = impact.deferred(with_contacts(context, found), clock)
+    context, waiting = impact.deferred(with_contacts(context._replace(resumes=clock.resumes > 0), found), clock)
     solved = solve(context, resumed)
     verdict = retries.judge(context, found, solved, clock)
     cut = impact.cut(context, waiting, solved, clock, verdict.again)
@@ -50,7 +49,7 @@ def one_pass(inputs: Inputs, passes: Passes) -> Passes:
     progress = Progress(
         next_state(context, moved, kept, flags), tally and tally.plus(context, solved, moved, cut.weight)
     )
-    return Passes(progress, later, resumed and resumed.after(solved, later.resumes > 0))
+    return Passes(progress, later, resumed and resumed.after(solved, later.resumes > 0, verdict.misses))
 
 
 def first_pass(inputs: Inputs, progress: Progress) -> Passes:

@@ -29,9 +29,8 @@ from steel_jax.solve.sweep import Problem, Solution, Sweeping, Unsweeping, one_s
 
 EARLY_SHARE, PATIENCE = 0.1, 0.7
 """The early sweeps end at `EARLY_SHARE` of the contacts' load, times `PATIENCE` for each that is still to come."""
-LEAST_TOLERANCE, LEAST_SHARE = 1e-3, 3e-5
-"""Joints that bear no contact are solved to the first, or to the second times their first residual. Their sweeps are
-cheap, and nothing else in them is less exact."""
+LEAST_SHARE = 3e-5
+"""No solve aims below this fraction of its first residual."""
 RESTART = 0.3, 1.1
 """The momentum builds up while the overlap of two steps, and the residual, stay above and below these fractions of the
 last residual."""
@@ -76,12 +75,17 @@ class Control(NamedTuple):
         return (sweeps == 0) | ((jnp.sum(shares) > 1) & (sweeps < plan.most))
 
 
-def converge(families: Sequence[Rows], change: ScaledVelocity, plan: Plan) -> tuple[Solution, Convergence]:
-    """Sweeps from the families' `impulse`, which `change` contains, until the residual is within its tolerance."""
+def converge(
+    families: Sequence[Rows], change: ScaledVelocity, plan: Plan, least: Array
+) -> tuple[Solution, Convergence]:
+    """Sweeps from the families' `impulse`, which `change` contains, until the residual is within its tolerance.
+
+    That is at most 1. Rows that bear no contact are solved to `least`: nothing else in them is less exact.
+    """
     (change, impulses), report = call_kernel(
         "converge",
         functools.partial(_forward, plan),
-        Problem(spans.split(families), change),
+        (Problem(spans.split(families), change), lax.stop_gradient(least)),
         PLAIN,
         adjoint=Adjoint(functools.partial(_run, plan, True), functools.partial(_adjoint, plan)),
     )
@@ -112,21 +116,23 @@ def _load(families: Sequence[Rows], weighted: Sequence[Array]) -> Array:
     return total
 
 
-def _tolerances(plan: Plan, sweeps: Array, first: Array, load: Array) -> Array:
-    """[2]: for the contacts and for the single rows, after so many `sweeps`. More early sweeps make them tighter."""
+def _tolerances(plan: Plan, sweeps: Array, first: Array, load: Array, least: Array) -> Array:
+    """[2]: for the contacts and for the single rows, after so many `sweeps`. Over 12 early ones lower the floor too."""
     patience = jnp.exp(2 * math.log(PATIENCE) * (plan.early - sweeps))
     share = jnp.where(sweeps < plan.early - 1, EARLY_SHARE**2 * patience, 1)
-    least = (LEAST_TOLERANCE**2 + LEAST_SHARE**2 * first) * jnp.minimum(patience / PATIENCE**24, 1)
-    rounding = (10 * float(jnp.finfo(first.dtype).eps)) ** 2 * (first + 1)
-    return jnp.minimum(share * load + least + rounding, 1)
+    floor = (least**2 + LEAST_SHARE**2 * first) * jnp.minimum(patience / PATIENCE ** (2 * 12), 1)
+    rounding = (10 * float(jnp.finfo(first.dtype).eps)) ** 2 * (first + least)
+    return jnp.minimum(share * load + floor + rounding, 1)
 
 
-def _after(plan: Plan, families: Sequence[Rows], before: Control, step: Solution) -> tuple[Control, Array]:
+def _after(
+    plan: Plan, families: Sequence[Rows], before: Control, step: Solution, least: Array
+) -> tuple[Control, Array]:
     """The control after a sweep that made this `step`, and the factor of the next extrapolation."""
     old, steps = before.convergence, _weighted(families, step)
     parts = [jnp.sum(x * x) for x in steps]
     first, load = jnp.where(old.sweeps == 0, sum(parts), old.first), jnp.maximum(before.load, _load(families, steps))
-    of_contacts, of_singles = jnp.unstack(_tolerances(plan, old.sweeps, first, load))
+    of_contacts, of_singles = jnp.unstack(_tolerances(plan, old.sweeps, first, load, least))
     shares = vector(*(x / (of_singles if rows.on_tree is None else of_contacts) for rows, x in zip(families, parts)))
     halfway = jnp.where(2 * old.sweeps < plan.most, sum(parts), old.halfway)
     new = choose(before.runs(plan), Convergence(old.sweeps + 1, first, halfway, sum(parts), of_singles, shares), old)
@@ -155,23 +161,21 @@ def _while(plan: Plan, lazy: bool, busy: Callable[..., Array], body: Callable[[A
     return lax.fori_loop(0, plan.most, jax.checkpoint(if_busy), start)
 
 
-def _forward(plan: Plan, problem: Problem, lazy: bool) -> tuple[Solution, Convergence]:
-    return _run(plan, False, problem, lazy)[0]
+def _forward(plan: Plan, args: tuple[Problem, Array], lazy: bool) -> tuple[Solution, Convergence]:
+    return _run(plan, False, args, lazy)[0]
 
 
-def _run(plan: Plan, record: bool, problem: Problem, lazy: bool) -> tuple[tuple[Solution, Convergence], Any]:
+def _run(plan: Plan, record: bool, args: tuple[Problem, Array], lazy: bool) -> tuple[tuple[Solution, Convergence], Any]:
     """The forward pass. To `record`, it also keeps the velocity after each sweep, and the factor that follows it."""
-    families = problem.families
+    (problem, least), families = args, args[0].families
 
     def turn(number: Array, carry: tuple[Sweeping, Solution, Control, Any]) -> tuple[Sweeping, Solution, Control, Any]:
         before, lead, control, history = carry
         after = one_sweep(families, number, before, lazy, control.runs(plan))
         step = _minus(after.solution, before.solution)
-        control, factor = _after(plan, families, control, step)
-        lead, history = (
-            _times(factor, _plus(lead, step)),
-            history and set_row(history, number, (after.solution.change, factor)),
-        )
+        control, factor = _after(plan, families, control, step, least)
+        lead = _times(factor, _plus(lead, step))
+        history = history and set_row(history, number, (after.solution.change, factor))
         return after._replace(solution=_plus(after.solution, lead)), lead, control, history
 
     state, zero = Sweeping.start(problem, plan.most, record), jnp.zeros((), problem.change.tree.dtype)
@@ -183,8 +187,10 @@ def _run(plan: Plan, record: bool, problem: Problem, lazy: bool) -> tuple[tuple[
     return (state.solution, control.convergence), (state.tapes, history, control.convergence.sweeps)
 
 
-def _adjoint(plan: Plan, problem: Problem, tape: Any, seed: tuple[Solution, Any], _: Any, lazy: bool) -> Problem:
-    tapes, history, sweeps = tape
+def _adjoint(
+    plan: Plan, args: tuple[Problem, Array], tape: Any, seed: Any, _: Any, lazy: bool
+) -> tuple[Problem, Array]:
+    (problem, least), (tapes, history, sweeps) = args, tape
     count = -tile_min(-lax.stop_gradient(sweeps).astype(jnp.int32))
 
     def undo(i: Array, carry: tuple[Unsweeping, Solution]) -> tuple[Unsweeping, Solution]:
@@ -196,7 +202,7 @@ def _adjoint(plan: Plan, problem: Problem, tape: Any, seed: tuple[Solution, Any]
         return state.seeded(_minus(state.seed, lead_bar)), lead_bar
 
     start = Unsweeping.start(problem, problem.change, seed[0]), jax.tree.map(jnp.zeros_like, seed[0])
-    return _while(plan, lazy, lambda i, _: i < count, undo, start)[0].bar
+    return _while(plan, lazy, lambda i, _: i < count, undo, start)[0].bar, jnp.zeros_like(least)
 
 
 def residual(families: Sequence[Rows], solution: Solution) -> Array:

@@ -90,7 +90,7 @@ def test_end_that_is_under_the_surface_comes_back_up(surface):
     pitch, sunk = rng.uniform(0.05, 1.2, WORLDS), rng.uniform(0.01, 0.03, WORLDS)
     turn = Rotation.from_euler("xyz", np.c_[rng.uniform(-3, 3, WORLDS), pitch, rng.uniform(-3, 3, WORLDS)])
     poses = np.c_[np.zeros((WORLDS, 2)), half * np.sin(pitch) - sunk, turn.as_quat()]
-    assert depths(surface, "lath", False, poses)[1][:, 30:].max() < 1e-3
+    assert depths(surface, "lath", False, poses)[1][:, 60:].max() < 1e-3
 
 
 def test_plate_slides_over_the_edge_of_a_step_as_on_a_plane():

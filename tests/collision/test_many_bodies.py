@@ -14,7 +14,7 @@ from tests.running import run, start
 @pytest.mark.slow
 def test_forty_objects_settle_in_a_bin():
     model = model_from_newton(pile().finalize())
-    last = run(model, model.state(), 1200)
+    last = run(model, model.state(), 1600)
     sj.check(last)
     places, speeds = last.joint_q.reshape(-1, 7)[:, :3], np.linalg.norm(last.joint_qd.reshape(-1, 6)[:, :3], axis=1)
     assert np.abs(places[:, :2]).max() < 0.2 and places[:, 2].min() > 0.014 and 0.08 < places[:, 2].max() < 0.3

@@ -144,7 +144,7 @@ def test_state_that_is_set_by_hand_forgets_its_warm_start():
 def test_easy_step_takes_few_sweeps_and_a_hard_one_more():
     model = stack(CUBE, CUBE)
     flying = model.state().replace(joint_q=model.joint_q.at[2].add(1).at[9].add(2))
-    assert run(model, flying, 2).memory.sweeps == 1
+    assert run(model, flying, 2).memory.sweeps == 0
     assert run(model, model.state(), 60).memory.sweeps < 12 < run(heavier(model, 1e3), model.state(), 60).memory.sweeps
 
 
