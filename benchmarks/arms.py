@@ -42,7 +42,7 @@ def random_arm(rng: np.random.Generator, others: str = "") -> sj.Model:
     return model_from_mujoco(mujoco.MjSpec.from_string(xml))
 
 
-def _paths(seed: int, count: int, options: sj.Options, dtype: type, offset: float = 0, others: str = "") -> Any:
+def _paths(seed: int, count: int, options: sj.Options, dtype: Any, offset: float = 0, others: str = "") -> Any:
     """The last states, and the joints' angles [arm, step, joint] under four targets in turn."""
     rng = np.random.default_rng(seed)
     arms = [random_arm(rng, others) for _ in range(count)]
@@ -53,7 +53,7 @@ def _paths(seed: int, count: int, options: sj.Options, dtype: type, offset: floa
         start, controls = model.state().replace(joint_q=model.joint_q + offset), model.control().replace(ctrl=ctrl)
         return sj.rollout(model, start, controls, DT, options, record=lambda state: state.joint_q[:LINKS])
 
-    return jax.device_get(jax.jit(jax.vmap(path))(jax.tree.structure(arms[0]).unflatten(leaves), targets))
+    return jax.device_get(jax.jit(jax.vmap(path))(jax.tree.unflatten(jax.tree.structure(arms[0]), leaves), targets))
 
 
 def errors(seed: int, count: int, *scenes: str) -> list[np.ndarray]:

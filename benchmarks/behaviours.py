@@ -91,7 +91,8 @@ def _thrashing(file: str, *, lift: float = 0.0, strength: float = 1.0) -> Behavi
     spec.option.timestep = DT
     spec.worldbody.bodies[0].pos[2] += lift
     twin = spec.compile()
-    ctrl = strength * np.random.default_rng(0).uniform(*twin.actuator_ctrlrange.T, (WORLDS, 150, twin.nu)).repeat(8, 1)
+    low, high = twin.actuator_ctrlrange.T
+    ctrl = strength * np.random.default_rng(0).uniform(low, high, (WORLDS, 150, twin.nu)).repeat(8, 1)
     qpos = np.array(twin.key_qpos[0] if twin.nkey else twin.qpos0)
     qpos[2] += DROP * (twin.jnt_type[0] == mujoco.mjtJoint.mjJNT_FREE)
     return Behaviour(twin, np.tile(qpos, (WORLDS, 1)), np.zeros((WORLDS, twin.nv)), ctrl)

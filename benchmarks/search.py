@@ -72,7 +72,7 @@ def resized(model: sj.Model, size: float) -> tuple[sj.Model, np.ndarray]:
     topology, is_linear = model.topology, tree_of(model.topology).dof_is_linear
     units = np.ones(topology.coord_count, np.float32)
     units[topology.dof_coord[is_linear]] = size
-    length, pose = np.where(is_linear, size, 1).astype(np.float32), np.float32([size] * 3 + [1] * 4)
+    length, pose = np.where(is_linear, size, 1).astype(np.float32), np.array([size] * 3 + [1] * 4, np.float32)
     factors = {
         **dict.fromkeys(("gravity", "body_com", "shape_scale"), size),
         **dict.fromkeys(("joint_X_p", "joint_X_c", "shape_transform"), pose),

@@ -270,7 +270,7 @@ def cut(context: StepContext, waiting: Waiting, solved: Solved, clock: Clock, ag
         part = part._replace(weight=jnp.where(is_impact, impulses, part.weight))
         part = part._replace(kept=(1 - part.weight) * (context.qd - solved.damped) + part.kept)
     part = part._replace(moving=solved.moving + part.moving, kept=solved.damped + part.kept)
-    return choose(again, Cut(0.0, 0.0, context.qd, context.qd, zero), part)
+    return choose(again, Cut(0 * clock.left, 0 * clock.left, context.qd, context.qd, zero), part)
 
 
 def _cut_short(context: StepContext, waiting: Waiting, solved: Solved, clock: Clock) -> Cut:

@@ -162,9 +162,11 @@ def _started(
         }
 
         def pushed() -> ScaledVelocity:
-            return functools.reduce(lambda u, x: x.pushes.push(u, x.support, x.impulse), map(rows.get, singles), change)
+            return functools.reduce(
+                lambda u, x: x.pushes.push(u, x.support, x.impulse), [rows[x] for x in singles], change
+            )
 
-        change = jax.checkpoint(lambda: updated_if(context.resumes, pushed, change))()
+        change = jax.checkpoint(lambda: updated_if(jnp.asarray(context.resumes), pushed, change))()
     if context.contacts and (context.options.contact_warmstart or context.options.converges):
         change = context.contacts.pushed(change, context.contacts.start)
     return preelimination.satisfy(context, change), rows

@@ -136,20 +136,20 @@ def review(context: StepContext, rows: dict[Family, Rows], impulses: dict[Family
         if family in motors:
             own, dofs, gear, (force, resistance), low, high = motors[family]
             given, low, high = dt * (force - resistance * gear * (qd - context.qd)[dofs]), dt * low, dt * high
-            impulse, side = impulse[own], 1.0
+            impulse, side = impulse[own], jnp.ones_like(given)
             compliance = jnp.abs(safe_divide(gear, pivot[dofs] - dt * gear * gear * resistance, 0.0))
         else:
             dofs = rubbing_dofs(context) if family is FRICTION else scalar_dofs(context)
             given = (LOCK_GAIN / (1 + LOCK_GAIN) * pivot * (active.target - qd))[dofs]
             compliance, sign = safe_divide(1.0 + LOCK_GAIN, pivot[dofs], 0.0), active.signs[family][dofs]
-            side = jnp.where(sign != 0, sign, jnp.sign(impulse)) if family is LIMITS else 1.0
+            side = jnp.where(sign != 0, sign, jnp.sign(impulse)) if family is LIMITS else jnp.ones_like(given)
             high = jax.vmap(rows[family].law.unpacked)(rows[family].coefficients).bound
             low, high = (-high, high) if family is FRICTION else (jnp.minimum(side, 0) * high, positive(side) * high)
         is_active = active.signs[family][dofs] != 0
         impulse += jnp.where(is_active, given, 0)
         excess = jnp.where(is_active, jnp.abs(impulse - clamp(impulse, low, high)), 0)
         error = jnp.maximum(error, jnp.max(excess * compliance / scale.of_dofs(model)[dofs]))
-        insides[family] = put(none, dofs, jnp.where((impulse > low) & (impulse < high), side, jnp.zeros_like(impulse)))
+        insides[family] = put(none, dofs, jnp.where((impulse > low) & (impulse < high), side, 0))
     inside = jnp.where(model.topology.dof_is_scalar[:, None], vector(*insides.values()), 0)
     return lax.stop_gradient(Review(inside, error))
 

@@ -193,8 +193,8 @@ def prepare(context: StepContext, chosen: Selection, memory: Memory) -> ContactS
 
     approach, start_speed = jnp.zeros_like(speed), sides.normal_speed(start, points)
     if options.time_of_impact:
-        pace = [x / size for x in (gap_bias(context, points.gap), -start_speed, -normal_speed)]
-        airborne = landing.airborne_part(*pace, points.valid, grouped)
+        gap_speed = gap_bias(context, points.gap) / size
+        airborne = landing.airborne_part(gap_speed, -start_speed / size, -normal_speed / size, points.valid, grouped)
         approach = jnp.pad(airborne[:, None] * speed[:, 1:], ((0, 0), (1, 0)))
 
     rebound = jnp.zeros_like(normal_speed)

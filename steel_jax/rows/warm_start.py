@@ -100,7 +100,7 @@ def impulses(
 ) -> tuple[Array, Array]:
     """The normal impulse [slot] and friction impulse [slot, 3] to start from, not yet projected on the cone."""
     options = context.options
-    scale = options.contact_warmstart * options.contact_warmstart_decay
+    scale: Array | float = options.contact_warmstart * options.contact_warmstart_decay
     if options.converges:
         # An impulse that is kept sums up errors of position. Unless it fades as fast as those do, a stack rocks.
         scale = jnp.where(context.resumes, 1, jnp.where(memory.settled > 0, scale * (1 - options.baumgarte), 0))

@@ -131,11 +131,12 @@ def _after(
     """The control after a sweep that made this `step`, and the factor of the next extrapolation."""
     old, steps = before.convergence, _weighted(families, step)
     parts = [jnp.sum(x * x) for x in steps]
-    first, load = jnp.where(old.sweeps == 0, sum(parts), old.first), jnp.maximum(before.load, _load(families, steps))
+    last = sum(parts[1:], parts[0])
+    first, load = jnp.where(old.sweeps == 0, last, old.first), jnp.maximum(before.load, _load(families, steps))
     of_contacts, of_singles = jnp.unstack(_tolerances(plan, old.sweeps, first, load, least))
     shares = vector(*(x / (of_singles if rows.on_tree is None else of_contacts) for rows, x in zip(families, parts)))
-    halfway = jnp.where(2 * old.sweeps < plan.most, sum(parts), old.halfway)
-    new = choose(before.runs(plan), Convergence(old.sweeps + 1, first, halfway, sum(parts), of_singles, shares), old)
+    halfway = jnp.where(2 * old.sweeps < plan.most, last, old.halfway)
+    new = choose(before.runs(plan), Convergence(old.sweeps + 1, first, halfway, last, of_singles, shares), old)
 
     along = sum(jnp.sum(x * y) for x, y in zip(steps, before.steps))
     age = jnp.where((along > RESTART[0] * old.last) & (new.last < RESTART[1] * old.last), before.age + 1, 0)

@@ -176,7 +176,8 @@ def one_sweep(
 
         return _over_blocks(count, first, lazy, visit, carry)
 
-    change, impulses, firsts, tapes = state.solution.change, *map(list, (state.solution.impulses, *state[1:]))
+    change, impulses = state.solution.change, list(state.solution.impulses)
+    firsts, tapes = list(state.firsts), list(state.tapes)
     for f, rows in enumerate(families):
         own = spans.narrowed(rows, change)
         reach = jnp.sqrt(sum(jnp.sum(jnp.square(part)) for part in lax.stop_gradient(own)))
@@ -239,6 +240,8 @@ def undo_sweep(
             if block.patch is not None:
                 pooled_bar = row(loads_bar, block.patch)
                 step_bar += _on_first(pooled_bar, rows)
+            # An idle visit must leave the bits as they are, since another tile would skip it.
+            step_bar = jnp.where(busy, step_bar, 0)
             coefficients_bar, speed_bar, old_bar, load_bar = pull(row(bar.impulse, k) + step_bar)
             change = block.pushes.push(change, block.support, -step)
             jacobian_bar, response_bar = row((bar.jacobian, bar.response), k)

@@ -20,7 +20,11 @@ def crossing(rise):
     block = '<geom type="box" size=".05 .04 .03"/>'
     bodies = f'<body pos=".1 .5 .1"><freejoint/>{wheel}</body><body pos=".1 -.5 .03"><freejoint/>{block}</body>'
     model = scenes.mjcf(tiles + bodies, floor=False, mu=MU)
-    return paths(model.replace(shape_transform=model.shape_transform.at[1:7, 2].add(rise)))
+    return paths(
+        model.replace(
+            shape_transform=model.shape_transform.at[np.flatnonzero(model.topology.shape_body < 0)[1:], 2].add(rise)
+        )
+    )
 
 
 @jax.jit

@@ -94,9 +94,10 @@ def test_a_patch_of_many_contacts_stops_a_body_where_coulomb_does():
     for angle in np.linspace(0, np.pi, 16, endpoint=False):
         scenes.add_shape(scene, body, "box", (0.2, 0.02, 0.02), xform=scenes.pose(rpy=(0, 0, angle)), cfg=rough)
     model = model_from_newton(scene.finalize(), contact_capacity=128)
-    last = run(model, start(model, qd={0: 1.5}), 240, options=sj.Options(**PLAIN))
-    assert last.joint_q[0] == pytest.approx(1.5**2 / (2 * 0.3 * 9.81), rel=0.015)
-    assert np.count_nonzero(last.memory.held) == 2
+    for steady, anchors in ((True, 64), (False, 2)):
+        last = run(model, start(model, qd={0: 1.5}), 240, options=sj.Options(steady_friction=steady, **PLAIN))
+        assert last.joint_q[0] == pytest.approx(1.5**2 / (2 * 0.3 * 9.81), rel=0.015)
+        assert np.count_nonzero(last.memory.held) == anchors
 
 
 @pytest.mark.slow

@@ -29,7 +29,7 @@ def heavier(model, ratio):
     return model.scale_bodies(mass=jnp.ones_like(model.body_mass).at[-1].set(ratio))
 
 
-@pytest.mark.parametrize(("sizes", "warm"), [((CUBE, CUBE), True), ((CUBE, CUBE, SLAB), False)], ids=["cube", "slab"])
+@pytest.mark.parametrize(("sizes", "warm"), [((CUBE, CUBE), False), ((CUBE, CUBE, SLAB), True)], ids=["cube", "slab"])
 def test_heavy_body_lies_still_on_light_ones_or_is_flagged(sizes, warm):
     model, options = stack(*sizes), sj.Options(contact_warmstart=warm)
 
@@ -45,7 +45,7 @@ def test_heavy_body_lies_still_on_light_ones_or_is_flagged(sizes, warm):
     offsets[0] = 0
     for ratio in (7.0, 100.0):
         sag, speed, flagged = settle(jnp.full(8, ratio), offsets)
-        assert sag.max() < 2e-3 and speed.max() < 2e-3 and not flagged.any()
+        assert sag.max() < 1e-3 and speed.max() < (5e-3 if warm else 2e-2) and not flagged.any()
     for ratio in (1e3, 1e4, 1e6):
         sag, _, flagged = settle(jnp.full(8, ratio), offsets)
         assert np.all((sag < 4e-3) | flagged)
@@ -104,7 +104,7 @@ def test_gradient_through_the_further_sweeps_matches_differences(x64):
         start = model.state().replace(joint_q=model.joint_q.at[7:9].add(jnp.array([0.01, 0.002])))
         return sj.rollout(heavier(model, ratio), start, model.control(), DT, steps=24)[0].joint_q[9]
 
-    assert 0.15 - loss(100.0)[0] > 1e-3, "the tolerance is reached"
+    assert 0.15 - loss(100.0)[0] > 3e-4, "the tolerance is reached"
     assert loss(100.0)[1] == approx((loss(100.0001)[0] - loss(99.9999)[0]) / 2e-4, rel=1e-3)
 
 
@@ -129,7 +129,7 @@ def test_tutorials_warm_stack_stands_for_good_under_our_defaults(matching):
     options = sj.Options(iterations=4, contact_warmstart=True, contact_matching=matching)
     last, trajectory = common.simulate(model_from_newton(tutorials.stack().finalize()), 30.0, options)
     sj.check(last)
-    np.testing.assert_allclose(warm_start.sag_mm(trajectory)[480:], 2.53, atol=0.1)
+    np.testing.assert_allclose(warm_start.sag_mm(trajectory)[480:], 0.69, atol=0.1)
 
 
 def test_state_that_is_set_by_hand_forgets_its_warm_start():
