@@ -177,7 +177,7 @@ def _run(plan: Plan, record: bool, args: tuple[Problem, Array], lazy: bool) -> t
         control, factor = _after(plan, families, control, step, least)
         lead = _times(factor, _plus(lead, step))
         history = history and set_row(history, number, (after.solution.change, factor))
-        return after._replace(solution=_plus(after.solution, lead)), lead, control, history
+        return after.moved_to(families, _plus(after.solution, lead)), lead, control, history
 
     state, zero = Sweeping.start(problem, plan.most, record), jnp.zeros((), problem.change.tree.dtype)
     none = jax.tree.map(jnp.zeros_like, state.solution)

@@ -56,6 +56,8 @@ class Sweeping(NamedTuple):
     """What one sweep hands to the next."""
 
     solution: Solution
+    loads: tuple[Array | None, ...]
+    """See `_patch_loads`."""
     firsts: tuple[Array, ...]
     """Each family's first block that is not idle."""
     tapes: tuple[Tape, ...]
@@ -72,9 +74,14 @@ class Sweeping(NamedTuple):
 
         return cls(
             Solution(problem.change, tuple(rows.impulse for rows in families)),
+            tuple(_patch_loads(rows, rows.impulse) for rows in families),
             tuple(first_true(jnp.any(rows.impulse != 0, -1), len(rows.impulse)) for rows in families),
             tuple(blank(rows) for rows in families if record),
         )
+
+    def moved_to(self, families: Sequence[Rows], solution: Solution) -> "Sweeping":
+        """This state with another `solution`."""
+        return self._replace(solution=solution, loads=tuple(map(_patch_loads, families, solution.impulses)))
 
 
 def sweep(families: Sequence[Rows], change: ScaledVelocity, iterations: int) -> Solution:
@@ -177,19 +184,19 @@ def one_sweep(
         return _over_blocks(count, first, lazy, visit, carry)
 
     change, impulses = state.solution.change, list(state.solution.impulses)
-    firsts, tapes = list(state.firsts), list(state.tapes)
+    loads, firsts, tapes = list(state.loads), list(state.firsts), list(state.tapes)
     for f, rows in enumerate(families):
         own = spans.narrowed(rows, change)
         reach = jnp.sqrt(sum(jnp.sum(jnp.square(part)) for part in lax.stop_gradient(own)))
         # A woken block stays awake. The test for infinity shows the compiler that it can skip the padding.
         woken = (rows.idle_below <= reach) & (rows.idle_below < jnp.inf)
         firsts[f] = jnp.minimum(firsts[f], first_true(woken, len(woken)))
-        first, held = jnp.where(runs, firsts[f], len(woken)), (impulses[f], _patch_loads(rows, impulses[f]))
-        own, (impulses[f], _), visits = family_pass(rows, first, (own, held, tapes[f].visits if tapes else None))
+        first, held = jnp.where(runs, firsts[f], len(woken)), (impulses[f], loads[f])
+        own, (impulses[f], loads[f]), visits = family_pass(rows, first, (own, held, tapes[f].visits if tapes else None))
         change = spans.widened(rows, change, own)
         if tapes:
             tapes[f] = Tape(set_row(tapes[f].first, number, first.astype(visits.dtype)), visits)
-    return Sweeping(Solution(change, tuple(impulses)), tuple(firsts), tuple(tapes))
+    return Sweeping(Solution(change, tuple(impulses)), tuple(loads), tuple(firsts), tuple(tapes))
 
 
 class Unsweeping(NamedTuple):
