@@ -18,6 +18,14 @@ from steel_jax.rows.context import StepContext
 from steel_jax.rows.families import CONTACTS
 
 
+def idle_fields(inputs: Inputs) -> list[str]:
+    """The fields of `Memory` that such a step has no use for. They go around its kernel, which would copy them."""
+    options = inputs.options
+    has_patches = options.uses("friction_anchor_beta") and not options.steady_friction
+    used = {"identity": inputs.contacts is not None, "slide": options.contact_matching == "sticky"}
+    return [name for name, is_used in (used | dict.fromkeys(("anchor", "twist"), has_patches)).items() if not is_used]
+
+
 def forgotten_if_moved(inputs: Inputs, state: State) -> State:
     """`state` with no contacts and no active set, if its coordinates are not those that the last step left."""
     model, memory = inputs.model, state.memory
@@ -43,8 +51,9 @@ def remember(
     now = now.replace(
         dt=now.dt / span,
         impulse=now.impulse / span,
-        settled=(verdict.is_settled & (verdict.parts == 1)).astype(now.dt.dtype),
+        settled=verdict.is_settled.astype(now.dt.dtype),
         active=verdict.active,
+        **{name: None for name, x in vars(before).items() if x is None},
     )
     # An impact leaves the contacts' memory as it was, and no constraint drifts in it.
     return choose(clock.is_impact > 0, before, now).replace(

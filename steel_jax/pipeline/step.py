@@ -1,6 +1,6 @@
 """One step of one world. `one_pass` is its table of contents."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -56,9 +56,8 @@ def first_pass(inputs: Inputs, progress: Progress) -> Passes:
     """The start of a step. Its passes add up their impulses and their counts, from zero."""
     state = progress.state
     sums = {name: jnp.zeros_like(getattr(state.memory, name)) for name in ("body_impulse", "sweeps", "passes")}
-    progress = progress._replace(state=state.replace(memory=state.memory.replace(**sums)))
     resumed = Resumed.start(inputs.model.topology, state.joint_qd) if retries.most_retries(inputs.options) else None
-    return Passes(progress, Clock.start(state.joint_qd), resumed)
+    return Passes(_with_memory(progress, sums), Clock.start(state.joint_qd), resumed)
 
 
 def step(
@@ -106,6 +105,15 @@ def checked(
 def advance(inputs: Inputs, start: Progress) -> Progress:
     """A step as one kernel, which repeats `one_pass` until its time is used up."""
     inputs, start = validate.in_precision(inputs.model, start.state, (inputs, start))
+    idle = {name: getattr(start.state.memory, name) for name in memory.idle_fields(inputs)}
+    return _with_memory(_in_passes(inputs, _with_memory(start, dict.fromkeys(idle))), idle)
+
+
+def _with_memory(progress: Progress, fields: dict[str, Any]) -> Progress:
+    return progress._replace(state=progress.state.replace(memory=progress.state.memory.replace(**fields)))
+
+
+def _in_passes(inputs: Inputs, start: Progress) -> Progress:
     backend = backend_of(inputs.options)
     most = 1 + 2 * impact.MOST_IMPACTS * impact.can_occur(inputs) + retries.most_retries(inputs.options)
     most += 2 * substeps.MOST_SUBSTEPS * substeps.are_used(inputs.options)

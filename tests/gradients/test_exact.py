@@ -54,6 +54,7 @@ def test_every_leaf_of_a_tree_with_every_joint_a_loop_and_a_self_contact_in_both
         },
         key_ctrl=jnp.zeros((0, 1)),
         joint_limit_lower=0.2 * model.joint_limit_lower,
+        joint_limit_upper=0.2 * model.joint_limit_upper,
         joint_velocity_limit=0.3 * model.joint_velocity_limit,
         joint_friction=model.joint_friction + 0.02,
         joint_friction_load_coefficient=model.joint_friction_load_coefficient + 1e-3,
@@ -63,14 +64,14 @@ def test_every_leaf_of_a_tree_with_every_joint_a_loop_and_a_self_contact_in_both
         body_linear_damping=model.body_linear_damping + 0.1,
         shape_material_restitution=model.shape_material_restitution + 0.1,
     )
-    controls = jax.tree.map(lambda x: jnp.asarray(rng.normal(0, 0.3, (64, *x.shape))), model.control())
+    controls = jax.tree.map(lambda x: jnp.asarray(rng.normal(0, 0.3, (56, *x.shape))), model.control())
 
     def loss(model, controls):
         own = model.control()
         last, states = sj.rollout(model, model.state(), jax.tree.map(jnp.add, own, controls), DT)
         return measure(last), states
 
-    (middle, states), gradients = jax.jit(jax.value_and_grad(loss, (0, 1), has_aux=True))(model, controls)
+    (_, states), gradients = jax.jit(jax.value_and_grad(loss, (0, 1), has_aux=True))(model, controls)
     forward = jax.jit(lambda args, change: jax.jvp(lambda args: loss(*args)[0], (args,), (change,)))
     sj.check(states)
     touched = model.topology.shape_body[np.asarray(states.memory.shapes, int)[np.any(states.memory.impulse != 0, -1)]]
@@ -85,10 +86,10 @@ def test_every_leaf_of_a_tree_with_every_joint_a_loop_and_a_self_contact_in_both
         change = tuple(part.replace(**{name: direction}) if i == which else part for i, part in enumerate(zeros))
         reverse = np.sum(getattr(gradients[which], name) * direction)
         ends = [forward(jax.tree.map(lambda x, d, h=h: x + h * d, args, change), zeros)[0] for h in STEPS]
-        # A short step suffers from rounding, and a long one may cross a switch. So may the shortest, on one side.
-        slopes = [(ends[-1 - i] - ends[i]) / (2 * STEPS[-1 - i]) for i in range(3)]
-        slopes += [(ends[i] - middle) / STEPS[i] for i in (2, 3)]
-        assert reverse in [approx(slope, rel=1e-4, abs=1e-6) for slope in slopes], name
+        # A short step suffers from rounding, and a long one may cross a switch.
+        assert reverse in [
+            approx((ends[-1 - i] - ends[i]) / (2 * STEPS[-1 - i]), rel=1e-4, abs=1e-6) for i in range(3)
+        ], name
         assert reverse == approx(forward(args, change)[1], rel=1e-7, abs=1e-11), name
         moving |= {name} if reverse else set()
     switches = {"joint_enabled", "mimic_enabled", "shape_gap", "key_q", "key_qd", "key_ctrl"}
