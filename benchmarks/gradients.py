@@ -120,7 +120,10 @@ def toss() -> None:
 
 
 def hopper() -> None:
-    """The cosine between a mean gradient over 64 noisy starts and an estimate from 8,192 pairs of rollouts."""
+    """The cosine between a mean gradient over 64 noisy starts and an estimate from 8,192 pairs of rollouts.
+
+    It is the median of 32 such batches, since one world can turn a batch's mean.
+    """
     model, rng, spread = (
         Hopper().model.astype(jnp.float32),
         np.random.default_rng(0),
@@ -151,7 +154,8 @@ def hopper() -> None:
     sample = jax.jit(sj.vmap_worlds(returns))
     change = np.asarray(sample(weights + nudges, starts) - sample(weights - nudges, starts))
     sampled, half = (np.linalg.lstsq(nudges[part], change[part])[0].T for part in (slice(None), slice(4096)))
-    exact = np.asarray(jax.jit(sj.vmap_worlds(jax.jacrev(returns)))(weights + nudges[:64], starts[:64]))
+    exact = np.asarray(jax.jit(sj.vmap_worlds(jax.jacrev(returns)))(weights + nudges[:2048], starts[:2048]))
+    exact = exact.reshape(64, 32, *exact.shape[1:])
     lengths = np.linalg.norm(exact, axis=-1, keepdims=True)
     clipped = exact * np.minimum(1, np.median(lengths, 0) / lengths)
     print(f"\n| horizon | {' | '.join(map(str, horizons))} |\n|---|---|---|---|")
@@ -160,7 +164,8 @@ def hopper() -> None:
         "each world cut to the median length": clipped.mean(0),
         "half of the samples": half,
     }.items():
-        cosine = np.sum(estimate * sampled, 1) / np.linalg.norm(estimate, axis=1) / np.linalg.norm(sampled, axis=1)
+        cosine = np.sum(estimate * sampled, -1) / np.linalg.norm(estimate, axis=-1) / np.linalg.norm(sampled, axis=-1)
+        cosine = np.median(np.atleast_2d(cosine), 0)
         print(f"| {name} | {' | '.join(f'{x:.3f}' for x in cosine)} |")
 
 

@@ -28,9 +28,9 @@ from steel_jax.math.vectors import clamp, cross, diagonal, dot, matvec, matvec_t
 LEAST_SHARE = 1e-4
 """Motion with less of a tree's energy than this is hardly scaled: its energy is lost in rounding."""
 SLOW = 1e-6
-"""A squared speed, in SI units, that is added to divisors. It keeps every derivative finite at rest."""
+"""A squared speed, in SI units at a scale of 1, that is added to divisors. It keeps every derivative finite at rest."""
 MOST_DEFICIT = 0.1
-"""[J/kg]: the energy that a tree may lack for its momentum unflagged. It is a fall of a centimetre."""
+"""[J/kg], at a scale of 1: the energy that a tree may lack for its momentum unflagged. It is a fall of a centimetre."""
 LEAST_INERTIA = 1e-5
 """The least that is added to the diagonal of a tree's locked inertia, as a fraction of its trace."""
 LEAST_SCALE, MOST_SCALE = 0.25, 2
@@ -100,12 +100,13 @@ class Momenta(NamedTuple):
 
 
 def conserved(
-    model: Model, frames: Frames, qd: Array, next_q: Array, next_qd: Array, elapsed: Array
+    model: Model, frames: Frames, qd: Array, next_q: Array, next_qd: Array, elapsed: Array, sizes: Array
 ) -> tuple[Array, Array]:
     """`next_qd` [dof] projected, and whether a tree has more momentum than its energy allows for.
 
     The trees were at `frames` with the velocity `qd`, the time `elapsed` before. A link that turns by radians in that
-    time gets false inertial forces. A contact that reacts to them gives the tree such a momentum.
+    time gets false inertial forces. A contact that reacts to them gives the tree such a momentum. The
+    tolerances follow the bodies' `sizes`; see `rows.scale`.
     """
     count, bodies, of_body, of_dof, base_dofs = _branches(model.topology)
     if not count:
@@ -157,25 +158,27 @@ def conserved(
         :-1
     ]
 
-    fixed = np.arange(floating, count)
-    scale = _scale(*take((found.energy - wanted.energy, found.energy + rotor_energy, found.energy, total_mass), fixed))
+    fixed, area = np.arange(floating, count), sizes[bodies[np.unique(of_body, return_index=True)[1]]] ** 2
+    scale = _scale(
+        *take((found.energy - wanted.energy, found.energy + rotor_energy, found.energy, total_mass, area), fixed)
+    )
     if not floating:
         return next_qd * jnp.append(scale, 1)[of_dof], jnp.array(False)
     inertia = total(new.inertia + point_inertia(mass[:, 0], new.position))
     kept, linear, spin = _floating(
-        *take((wanted, found, total_mass, inertia, rotor_energy), np.arange(floating)), elapsed
+        *take((wanted, found, total_mass, area, inertia, rotor_energy), np.arange(floating)), elapsed
     )
     scaled = next_qd * jnp.concatenate([kept, scale, jnp.ones(1, qd.dtype)])[of_dof]
     linear = next_qd[base_dofs[:, :3]] + matvec(subspace[:, :3, :3], linear)
     spin = scaled[base_dofs[:, 3:]] + matvec(subspace[:, 3:, 3:], spin)
     deficit = -(wanted.about_centre(total_mass[:, None])[1] + rotor_energy)[:floating]
     return put(scaled, base_dofs.ravel(), spatial(linear, spin).ravel()), jnp.any(
-        deficit > MOST_DEFICIT * total_mass[:floating]
+        deficit > MOST_DEFICIT * (area * total_mass)[:floating]
     )
 
 
 def _floating(
-    wanted: Momenta, found: Momenta, mass: Array, inertia: Array, rotor_energy: Array, elapsed: Array
+    wanted: Momenta, found: Momenta, mass: Array, area: Array, inertia: Array, rotor_energy: Array, elapsed: Array
 ) -> tuple[Array, Array, Array]:
     """The factor on a floating branch's joints and spin, and what its base then gains in velocity and in spin."""
     centre = found.moment / mass[:, None]
@@ -195,16 +198,16 @@ def _floating(
     energy += size * dot(added, angular - 0.5 * matvec(locked, added))
     steady = angular * (dot(angular, angular) / (dot(angular, matvec(locked, angular)) + SLOW))[:, None]
     excess, rest = energy - wanted_energy, energy + rotor_energy - 0.5 * size * dot(steady, angular)
-    scale = _scale(excess, rest, energy, mass)
+    scale = _scale(excess, rest, energy, mass, area)
     # Where that is not enough, energy comes before angular momentum.
     removed = (1 - scale * scale) * rest
-    overall = _scale(positive(excess - removed), energy + rotor_energy - removed, energy, mass)
+    overall = _scale(positive(excess - removed), energy + rotor_energy - removed, energy, mass, area)
     scale *= overall
     spin = scale[:, None] * added + (overall - scale)[:, None] * steady
     return scale, wanted_velocity - scale[:, None] * com_velocity - cross(spin, centre), spin
 
 
-def _scale(excess: Array, scalable: Array, energy: Array, mass: Array) -> Array:
+def _scale(excess: Array, scalable: Array, energy: Array, mass: Array, area: Array) -> Array:
     """The factor on a motion of the energy `scalable` that removes the energy `excess`."""
-    part = safe_divide(excess, mass) / (safe_divide(scalable + LEAST_SHARE * energy, mass) + SLOW)
+    part = safe_divide(excess, mass) / (safe_divide(scalable + LEAST_SHARE * energy, mass) + SLOW * area)
     return jnp.sqrt(clamp(1 - part, LEAST_SCALE**2, MOST_SCALE**2))

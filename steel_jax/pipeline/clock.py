@@ -23,6 +23,8 @@ class Clock(NamedTuple):
     """How many of its passes were solved again."""
     resumes: Array
     """1 if the next pass goes on from the last one's impulses."""
+    is_jammed: Array
+    """1 once friction has wedged a bounce; see `impact.JAMMED`."""
     lag: Array
     """[dof]: what was added to the velocity for the impact, and is taken off after it; see `impact`."""
 
@@ -30,9 +32,9 @@ class Clock(NamedTuple):
     def start(cls, qd: Array) -> "Clock":
         """The clock at the start of a step, for velocities like `qd`."""
         zero = jnp.zeros((), qd.dtype)
-        return cls(zero + 1, zero, zero + 1, zero, zero, zero, zero, jnp.zeros_like(qd))
+        return cls(zero + 1, zero, zero + 1, *[zero] * 5, jnp.zeros_like(qd))
 
-    def after(self, fraction: Array, lag: Array, again: Array, parts: Array | int) -> "Clock":
+    def after(self, fraction: Array, lag: Array, jams: Array, again: Array, parts: Array | int) -> "Clock":
         """The clock after a pass that took this `fraction` of the substep. One that stops short meets an impact.
 
         A pass that is solved `again` took none. Its substep is then cut into so many `parts`. Where a substep
@@ -45,4 +47,5 @@ class Clock(NamedTuple):
             left, rest = left * parts - whole, rest + whole * span
         is_impact, resumes = impact_next.astype(left.dtype), (again & (parts == 1)).astype(left.dtype)
         counts = self.impacts + self.is_impact, self.retries + resumes
-        return Clock(span, rest, left, is_impact, *counts, resumes, jnp.where(impact_next, lag, 0))
+        is_jammed = jnp.where(jams, 1, self.is_jammed)
+        return Clock(span, rest, left, is_impact, *counts, resumes, is_jammed, jnp.where(impact_next, lag, 0))

@@ -51,6 +51,8 @@ LANDING_SPEED = 0.1
 """In m/s or rad/s, at a scale of 1. Slower landings are solved with the step."""
 ROUNDING = 1e-5
 """An impact that gains a smaller fraction of its energy is not scaled: that much is rounding."""
+JAMMED = 0.5
+"""An impact that is scaled by less is wedged by friction (Painlevé's paradox). The rest of its step has no bounce."""
 ARC_FADE = 4
 """Times the squared turn in a step, it fades `_arc_gap` out from half a radian, where its series stops holding."""
 MOST_SMOOTH = 2
@@ -171,7 +173,8 @@ def _deferred_contacts(context: StepContext, contacts: ContactSet, clock: Clock)
     """The contacts that act in this pass, and the mask of those that wait for their time."""
     points, is_impact, incoming = contacts.points, clock.is_impact > 0, -_normal_speed(context, contacts, context.qd)
     elasticity = restitution(context.model, points) * context.options.enable_restitution
-    bounces = points.valid & (elasticity > 0) & (incoming > context.options.restitution_velocity_threshold)
+    is_free, rebound = clock.is_jammed == 0, jnp.where(clock.is_jammed == 0, contacts.rebound, 0)
+    bounces = points.valid & is_free & (elasticity > 0) & (incoming > context.options.restitution_velocity_threshold)
     can_land = jnp.any(take(_landing_shapes(context.model.topology), points.shapes), 1)
     lands = (
         points.valid & can_land & (incoming > LANDING_SPEED * contacts.scale) & (not context.options.contact_compliance)
@@ -185,8 +188,8 @@ def _deferred_contacts(context: StepContext, contacts: ContactSet, clock: Clock)
     return contacts._replace(
         arc_gap=clamp(_arc_gap(context, contacts), -most, most),
         acts=contacts.acts & jnp.where(is_impact, touching, ~waiting),
-        rebound=jnp.where(is_impact, jnp.where(bounces, elasticity * incoming, 0), contacts.rebound),
-        is_impulsive=contacts.is_impulsive | is_impact,
+        rebound=jnp.where(is_impact, jnp.where(bounces, elasticity * incoming, 0), rebound),
+        is_impulsive=(rebound > 0) | is_impact,
         displacement=jnp.where(is_impact, 0, contacts.displacement),
         approach=jnp.where(is_impact, 0, contacts.approach),
         start=jnp.where(is_impact | waiting[:, None], 0, contacts.start),

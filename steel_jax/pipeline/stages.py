@@ -15,7 +15,7 @@ from steel_jax.data.state import Contacts, Control, Memory, State, Status
 from steel_jax.dynamics import activation, force_laws, integration, kinematics, loads, passive, prediction, projection
 from steel_jax.pipeline import schedule, sleeping, status
 from steel_jax.pipeline.schedule import Resumed, Solved
-from steel_jax.rows import active_set, closures, contact_set, preelimination
+from steel_jax.rows import active_set, closures, contact_set, preelimination, scale
 from steel_jax.rows.context import StepContext
 from steel_jax.rows.tethers import within_bounds
 from steel_jax.rows.velocity_limits import prescale
@@ -117,7 +117,9 @@ def integrate(context: StepContext, moving: Array, kept: Array, elapsed: Array) 
     q, rounding = integration.advance(model, state.joint_q, state.memory.rounding, moving, elapsed)
     q, qd, excess_momentum = within_bounds(context, q), kept, jnp.array(False)
     if context.options.energy_projection:
-        qd, excess_momentum = projection.conserved(model, context.frames, context.qd, q, kept, elapsed)
+        qd, excess_momentum = projection.conserved(
+            model, context.frames, context.qd, q, kept, elapsed, scale.of_bodies(model)
+        )
     act = activation.advance(model, state.act, context.control.ctrl, elapsed, context.loads.skipped)
     return Moved(q, qd, act, rounding, qd - kept, excess_momentum, elapsed)
 

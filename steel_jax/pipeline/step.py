@@ -41,7 +41,7 @@ def one_pass(inputs: Inputs, passes: Passes) -> Passes:
     solved = solve(context, resumed)
     verdict = retries.judge(context, found, solved, clock)
     cut = impact.cut(context, waiting, solved, clock, verdict.again)
-    later = clock.after(cut.fraction, cut.lag, verdict.again, verdict.parts)
+    later = clock.after(cut.fraction, cut.lag, is_impact & (cut.weight < impact.JAMMED), verdict.again, verdict.parts)
     moved = integrate(context, cut.moving, cut.kept, cut.fraction * inputs.dt)
     moved = moved._replace(qd=moved.qd + (later.lag - clock.lag))
     kept = memory.remember(context, solved, verdict, clock, moved.elapsed, cut.weight)

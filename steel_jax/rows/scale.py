@@ -13,7 +13,7 @@ UNIT_RADIUS = 0.1
 """[m]: that of a body whose scale is 1, and of one that has no shape."""
 
 
-def _of_bodies(model: Model) -> Array:
+def of_bodies(model: Model) -> Array:
     """[body + 1]: the geometric mean over each tree, rounded to a power of two so that it has no derivative."""
     topology, count = model.topology, model.topology.body_count
     shaped, root = (
@@ -32,14 +32,14 @@ def _of_bodies(model: Model) -> Array:
 
 def of_contacts(model: Model, bodies: Index) -> Array:
     """[contact]: that of the smaller of `bodies` [contact, 2]."""
-    sizes = jnp.where(tree_of(model.topology).body_yields, _of_bodies(model), extent.INFINITE_RADIUS)
+    sizes = jnp.where(tree_of(model.topology).body_yields, of_bodies(model), extent.INFINITE_RADIUS)
     return jnp.min(take(sizes, bodies), 1)
 
 
 def of_dofs(model: Model) -> Array:
     """[dof]"""
     tree = tree_of(model.topology)
-    return jnp.where(tree.dof_is_linear, take(_of_bodies(model), tree.dof_body), 1)
+    return jnp.where(tree.dof_is_linear, take(of_bodies(model), tree.dof_body), 1)
 
 
 def of_coords(model: Model) -> Array:

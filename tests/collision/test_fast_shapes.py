@@ -1,13 +1,14 @@
 """Shapes that go much farther in a step than a wall is thick, by travel or by turning."""
 
 import jax
+import mujoco
 import newton
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
 import steel_jax as sj
-from steel_jax.adapters import model_from_newton
+from steel_jax.adapters import model_from_mujoco, model_from_newton
 from tests import scenes
 from tests.running import slow_but
 
@@ -130,3 +131,17 @@ def test_link_flies_close_past_a_ball_untouched():
     for speed, dt, clear in ((20, 1 / 60, 0.05), (5, 1 / 240, 0.002)):
         q, qd = np.c_[-speed * dt * np.linspace(2, 3, 20), np.full(20, clear)], np.tile([speed, 0], (20, 1))
         np.testing.assert_allclose(paths(model, q, qd, dt).joint_qd[:, -1], qd, atol=1e-3 * speed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("concave", [(), ["wall"]], ids=["hull", "triangles"])
+def test_ball_at_half_a_metre_a_step_stops_at_a_mesh_of_two_millimetres(concave):
+    corners = " ".join(f"{x} {y} {z}" for x in (-0.001, 0.001) for y in (-2, 2) for z in (-2, 2))
+    xml = f"""<mujoco><asset><mesh name="wall" vertex="{corners}"/></asset><worldbody><geom type="mesh" mesh="wall"/>
+        <body pos="-1 0 0"><freejoint/><geom size=".02"/></body></worldbody></mujoco>"""
+    model, rng = model_from_mujoco(mujoco.MjSpec.from_string(xml), concave=concave), np.random.default_rng(0)
+    q = model.joint_q + np.pad(rng.uniform(-0.5, 0.5, (128, 3)), ((0, 0), (0, 4)))
+    qd = np.c_[np.full(128, 30), rng.normal(0, 1, (128, 5))]
+    states = paths(model, q, qd, 1 / 60)
+    sj.check(states)
+    assert states.joint_q[..., 0].max() < -0.019

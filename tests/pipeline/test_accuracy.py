@@ -24,6 +24,12 @@ def test_random_scene_has_no_wrong_result_without_a_flag(seed):
     assert not len(found.faults()) and found.flagged.mean() < 0.03
 
 
+@pytest.mark.parametrize("seed", [9, 19], ids=["bounce that friction wedges", "pendulum of half a millimetre"])
+def test_random_scene_gains_no_energy(seed):
+    found = search.search(seed, 128, gradients=False)
+    assert found.gain.max() < 0.02 and not found.flagged.any()
+
+
 def test_link_that_whips_at_radians_a_step_and_throws_its_tree_is_flagged():
     found = search.search(16, 128, gradients=False)
     assert found.gain[~found.flagged].max() < 0.05 and found.flagged.mean() < 0.1

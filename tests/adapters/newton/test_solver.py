@@ -10,7 +10,7 @@ import pytest
 import warp as wp
 from newton.solvers import SolverSteel
 
-from examples.tutorials import drive_rows, row_schedule
+from examples.tutorials import common, drive_rows, row_schedule
 from examples.tutorials import scenes as tutorials
 from steel_jax import adapters
 from steel_jax.adapters import SolverSteelJax
@@ -267,6 +267,18 @@ def test_replay_of_the_grasp_reports_and_writes_the_pages_format(tmp_path):
     np.testing.assert_array_equal(
         np.frombuffer(base64.b64decode(ours["poses"]), "<f4").reshape(121, 4, 7), result.ours.body_q[::8]
     )
+
+
+@pytest.mark.slow
+def test_pusher_with_active_drives_is_nearer_to_steel_than_steel_is_to_itself_a_micrometre_aside():
+    def path(solver, aside=0.0):
+        scene, keywords = tutorials.pusher(), {"velocity_iterations": 8, "velocity_drive_mode": "active"}
+        scene.joint_q[2] += aside
+        return common.drop_in(scene, 6 * DT, solver=solver, **drive_rows.PUSHER | keywords).body_q[..., [0, 2]]
+
+    steel = path(newton.solvers.SolverSteel)
+    spread = max(np.abs(path(newton.solvers.SolverSteel, x) - steel).max() for x in (-1e-6, 1e-6))
+    assert np.abs(path(adapters.SolverSteelJax) - steel).max() < min(spread, 4e-5)
 
 
 @pytest.mark.slow
