@@ -1,6 +1,6 @@
 """Compare MJCF files, as steel_jax loads them, with MuJoCo: `python -m steel_jax.adapters.census FOLDER...`.
 
-The exit status is 1 if any file loads and differs.
+The exit status is 1 if any file loads and differs, or with `--contacts` is flagged where MuJoCo runs quietly.
 """
 
 import argparse
@@ -13,20 +13,20 @@ from typing import Literal, NamedTuple
 import jax
 
 from steel_jax.adapters.loading import file_format, load_model
-from steel_jax.adapters.mjcf import agreement, compiling
+from steel_jax.adapters.mjcf import agreement, compiling, driving
 
 
 class Entry(NamedTuple):
     """What the census found for one file."""
 
-    outcome: Literal["agrees", "differs", "refused", "warned", "no robot"]
+    outcome: Literal["agrees", "runs", "differs", "refused", "warned", "flagged", "no robot"]
     """With "no robot", MuJoCo refuses the file too, or nothing in it moves. With "warned", it differs and says so."""
     detail: str
     figures: dict[str, float]
 
 
-def examine(path: Path) -> Entry:
-    """Load one MJCF, and compare it with MuJoCo."""
+def examine(path: Path, *, contacts: bool = False) -> Entry:
+    """Load one MJCF, and compare it with MuJoCo. With `contacts`, its scene is run as it loads by default instead."""
     try:
         with warnings.catch_warnings(action="ignore"):
             m = agreement.reference(compiling.copied(compiling.read_spec(path)))
@@ -36,9 +36,16 @@ def examine(path: Path) -> Entry:
         return Entry("no robot", "nothing moves", {})
     try:
         with warnings.catch_warnings(record=True, action="always") as said:
-            model = load_model(path)
+            model = load_model(path, softness="auto" if contacts else "rigid")
     except (NotImplementedError, ValueError) as error:
         return Entry("refused", " ".join(str(error).split()), {})
+    if contacts:
+        with compiling.collected_warnings():
+            flags, drift = driving.drive(model, m)
+        jax.clear_caches()
+        return Entry(
+            "flagged" if flags else "runs", ", ".join(f"{x} in {n}" for x, n in flags.items()), {"drift": drift}
+        )
     with compiling.collected_warnings():
         figures = agreement.compare(model, m)
     jax.clear_caches()
@@ -65,23 +72,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Print a line for each file, and a summary. Returns the exit status."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("places", nargs="+", type=Path, help="folders, which are searched, or files")
+    parser.add_argument("--contacts", action="store_true", help="hold and drive each scene, and look for flags")
+    given = parser.parse_args(arguments)
     try:
-        files = list(mjcf_files(parser.parse_args(arguments).places))
+        files = list(mjcf_files(given.places))
     except FileNotFoundError as error:
         parser.error(str(error))
     if not files:
         parser.error("found no MJCF file there")
     tally: collections.Counter[str] = collections.Counter()
-    worst = dict.fromkeys(agreement.TOLERANCES, 0.0)
+    worst: dict[str, float] = {}
     for path in files:
-        outcome, detail, figures = examine(path)
+        outcome, detail, figures = examine(path, contacts=given.contacts)
         tally[outcome] += 1
         if outcome != "warned":
-            worst |= {name: max(worst[name], value) for name, value in figures.items()}
+            worst |= {name: max(worst.get(name, 0), value) for name, value in figures.items()}
         print(f"{outcome:9}{path}", *(f"{name} {value:.1g}" for name, value in figures.items()), detail, flush=True)
     print(", ".join(f"{outcome}: {count}" for outcome, count in tally.most_common()))
     print("largest:", ", ".join(f"{name} {value:.1g}" for name, value in worst.items()))
-    return int(tally["differs"] > 0)
+    return int(tally["differs"] + tally["flagged"] > 0)
 
 
 if __name__ == "__main__":

@@ -8,8 +8,10 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from steel_jax.adapters.common.xml_text import trimmed
 from steel_jax.adapters.mjcf.compiling import read_spec
 from steel_jax.adapters.mjcf.convert import model_from_mujoco
+from steel_jax.adapters.mjcf.softness import Mode
 from steel_jax.adapters.urdf.convert import model_from_urdf
 from steel_jax.adapters.urdf.document import XACRO_ADVICE
 from steel_jax.data.model import Model
@@ -34,7 +36,7 @@ def file_format(path: Path) -> str:
     if re.match(rb"[^<]*(<\?.*?\?>\s*|<!--.*?-->\s*)*+<mujoco[\s>/]", path.read_bytes(), re.DOTALL):
         return "mjcf"
     try:
-        tag = ElementTree.parse(path).getroot().tag
+        tag = ElementTree.fromstring(trimmed(path.read_bytes())).tag
     except ElementTree.ParseError as error:
         if b"<xacro:" in path.read_bytes():
             raise ValueError(f"{path} cannot be loaded: {XACRO_ADVICE}") from error
@@ -56,6 +58,7 @@ def load_model(
     joint_q: Mapping[str, float | Sequence[float]] | None = None,
     contact_capacity: int | None = None,
     ignore: Collection[str] = (),
+    softness: Mode = "auto",
 ) -> Model:
     """Load an MJCF, URDF or USD file.
 
@@ -69,9 +72,13 @@ def load_model(
             as its convex hull, or in a USD as the file says.
         position: Where the file's origin goes in the world [m].
         rotation: The orientation of the file's axes in the world, as an xyzw quaternion.
-        joint_q: Start coordinates [m or rad], by joint name. Other hinges and slides start within their limits.
+        joint_q: Start coordinates [m or rad], by joint name. The others start within limits, couplings and closures.
         contact_capacity: How many contacts can act at once. By default, enough to lie on the ground.
-        ignore: Features to leave out instead of refusing them. The error gives the name.
+        ignore: Features to leave out instead of refusing them. The error gives the name. "collision" leaves out all
+            contacts, and so needs no mesh for them.
+        softness: Which contacts, limits and equalities follow the file's `solref` and `solimp`. "auto" takes those
+            that are softer or bouncier than MuJoCo's default, and closures to mocap bodies. The others are rigid.
+            "mujoco" takes all, and "rigid" none.
 
     Returns:
         The model of one world, in float32.
@@ -95,10 +102,12 @@ def load_model(
     if (kind := file_format(Path(path))) == "usd":
         from steel_jax.adapters.newton.files import load_through_newton
 
+        if softness not in ("auto", "rigid"):
+            raise ValueError(f'a USD has no solref, so softness must be "auto" or "rigid", not {softness!r}')
         return load_through_newton(path, **keywords)
     try:
         if kind == "urdf":
-            return model_from_urdf(Path(path), **keywords)
-        return model_from_mujoco(read_spec(Path(path)), **keywords)
+            return model_from_urdf(Path(path), softness=softness, **keywords)
+        return model_from_mujoco(read_spec(Path(path)), softness=softness, **keywords)
     except ValueError as error:
         raise ValueError(f"{path} cannot be loaded: {error}") from error

@@ -31,7 +31,18 @@ Rows = dict[tuple[str, int], np.ndarray]
 _KINDS = field_kinds(Model) | OPTIONAL_LEAVES
 _PASSES = 3
 """One for the changes, and two for the numbers that MuJoCo works out from those."""
-_DERIVED = ("joint_q", "joint_target_q", "joint_X_p", "joint_X_c", "key_qd", "body_fluid_axes", "extras")
+_DERIVED = (
+    "joint_q",
+    "joint_target_q",
+    "joint_X_p",
+    "joint_X_c",
+    "key_qd",
+    "body_fluid_axes",
+    "extras",
+    "body_invweight",
+    "joint_invweight",
+    "tendon_invweight",
+)
 """They follow from other numbers, and are left to: the start from the limits, a weld's anchor from a centre of mass."""
 _TOLERANCE = 2e-5
 """Of a reloaded number, as a part of the largest in its row."""
@@ -111,6 +122,7 @@ def _loaded_like(model: Model, source: Path) -> tuple[Model, dict[str, Any]]:
     """What `source` itself holds, with the parts that `model` has, and the keywords that load it so."""
     topology, failure = model.topology, None
     absent = {"tendons": not topology.tendon_count, "fluid": model.fluid_density is None}
+    absent["collision"] = set(range(topology.shape_count)) == set(topology.site_shape)
     ignore = ["actuators", "unknown_fields", *(feature for feature, lacks in absent.items() if lacks)]
     parts = ("body_label", "dof_label", "shape_label", "actuator_label", "tendon_label", "pair_shapes")
     # A model does not record its keywords. Only explicit pairs tell whether it had self-collisions.
@@ -124,6 +136,9 @@ def _loaded_like(model: Model, source: Path) -> tuple[Model, dict[str, Any]]:
             "ignore": ignore + dropped,
         }
         keywords |= {"ground": "ground_plane" in topology.shape_label, "contact_capacity": 1}
+        keywords["softness"] = (
+            "mujoco" if any(getattr(model, x) is not None for x in _KINDS if "solref" in x) else "rigid"
+        )
         try:
             loaded = load_model(source, **keywords)
         except (ValueError, NotImplementedError) as error:

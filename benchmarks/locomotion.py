@@ -12,7 +12,7 @@ from steel_jax import envs, rl
 
 WORLDS, STEPS, SEED = 64, 500, 2027
 """Of the final test. Its seed is not that of the trials during training."""
-GOAL = {"velocity_error": 0.15, "turning_error": 0.2, "failed": 0}
+GOAL = {"velocity_error": 0.15, "turning_error": 0.2, "failed": 0, "flagged": 0}
 TRIALS = 20
 
 
@@ -24,7 +24,7 @@ def bent(knee: float) -> dict[str, float]:
 
 def scores(trial: rl.Trial) -> str:
     means = trial.means()
-    return f"{means['velocity_error']:.3f}, {means['turning_error']:.3f}, {trial.failed.sum()}"
+    return f"{means['velocity_error']:.3f}, {means['turning_error']:.3f}, {(trial.failed | trial.flagged).sum()}"
 
 
 def film(env: envs.Env, file: Path) -> None:

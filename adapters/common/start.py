@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from steel_jax.adapters.common import poses
+from steel_jax.adapters.common.assembly import assembled
 from steel_jax.collision.extent import outer_radius
 from steel_jax.data.model import Model
 from steel_jax.data.topology import JointType
@@ -15,7 +16,7 @@ from steel_jax.sensing.rays import raycast
 
 
 def with_start(model: Model, named: Mapping[str, float | Sequence[float]]) -> Model:
-    """`model` with its hinges and slides within their limits, and then the `named` joints as given."""
+    """`model` with the `named` joints as given, and the others within their limits, couplings and closures."""
     q, scalar = np.array(model.joint_q), model.topology.dof_is_scalar
     coords = model.topology.dof_coord[scalar]
     q[coords] = np.clip(
@@ -26,7 +27,7 @@ def with_start(model: Model, named: Mapping[str, float | Sequence[float]]) -> Mo
         if np.size(value) != len(q[place]):
             raise ValueError(f"joint {name!r} has {len(q[place])} coordinates, not {np.size(value)}")
         q[place] = value
-    return model.replace(joint_q=jax.device_put(q))
+    return assembled(model.replace(joint_q=jax.device_put(q)), named)
 
 
 def _reach(model: Model, shapes: np.ndarray, direction: np.ndarray) -> np.ndarray:

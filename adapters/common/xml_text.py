@@ -19,6 +19,12 @@ Splice = tuple[int, int, bytes]
 """The start and end of some bytes, and what takes their place."""
 
 
+def trimmed(text: bytes) -> bytes:
+    """`text` without blanks before it or NULs after it. MuJoCo reads past both, and expat does not."""
+    body, _, rest = text.partition(b"\0")
+    return text if rest.strip(b"\0 \r\n") else body.lstrip()
+
+
 class Document:
     """In the tree at `root`, tags and attributes may be changed and elements added. New ones become first children."""
 
@@ -39,11 +45,11 @@ class Document:
 
         parser.StartElementHandler, parser.EndElementHandler = start, end
         try:
-            parser.Parse(self._bare[skipped:], True)
+            parser.Parse(trimmed(self._bare), True)
         except expat.ExpatError as error:
             raise ValueError(f"{path} is not well-formed XML ({error}); correct that place") from error
         self.root = builder.close()
-        if b"\0" in self.text:
+        if b"\0" in trimmed(self.text):
             raise ValueError(f"{path} is in UTF-16, which MuJoCo cannot read; save it as UTF-8")
 
     def edited(self) -> bytes:

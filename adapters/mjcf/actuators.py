@@ -16,11 +16,13 @@ TRANSMISSIONS = {
     int(Trn.mjTRN_JOINTINPARENT): Transmission.JOINT_IN_PARENT,
     int(Trn.mjTRN_TENDON): Transmission.TENDON,
     int(Trn.mjTRN_SITE): Transmission.SITE,
+    int(Trn.mjTRN_BODY): Transmission.BODY,
 }
 ACTIVATIONS = {
     int(Dyn.mjDYN_INTEGRATOR): Activation.INTEGRATOR,
     int(Dyn.mjDYN_FILTER): Activation.FILTER,
     int(Dyn.mjDYN_FILTEREXACT): Activation.EXACT_FILTER,
+    int(Dyn.mjDYN_MUSCLE): Activation.MUSCLE,
 }
 
 
@@ -39,6 +41,7 @@ def reflect_rotors(m: Any, kept: np.ndarray) -> None:
     np.add.at(m.dof_damping, dof[dof >= 0], damping[dof >= 0])
     np.add.at(m.dof_armature, dof[dof >= 0], armature[dof >= 0])
     np.add.at(m.tendon_damping, m.actuator_trnid[kept[on_tendon], 0], damping[on_tendon])
+    np.add.at(m.tendon_armature, m.actuator_trnid[kept[on_tendon], 0], armature[on_tendon])
 
 
 def _is_disabled(m: Any) -> np.ndarray:
@@ -63,7 +66,32 @@ def _activations(m: Any, kept: np.ndarray) -> Part:
         "activation_range": ranges(m.actuator_actlimited, m.actuator_actrange)[stateful],
         "key_act": m.key_act[:, m.actuator_actadr[stateful]],
     }
+    if Activation.MUSCLE in tables["activation_type"]:
+        leaves["activation_muscle"] = m.actuator_dynprm[stateful, 1:3]
     return Part(tables, leaves)
+
+
+def _muscles(m: Any, kept: np.ndarray) -> Part:
+    parts = {
+        "gain": is_any(m.actuator_gaintype, mujoco.mjtGain.mjGAIN_MUSCLE) & ~_is_disabled(m),
+        "bias": is_any(m.actuator_biastype, mujoco.mjtBias.mjBIAS_MUSCLE) & ~_is_disabled(m),
+    }
+    if not len(places := np.flatnonzero((parts["gain"] | parts["bias"])[kept])):
+        return Part({"muscles": places}, {})
+    own, leaves = kept[places], {}
+    for name, is_muscle in parts.items():
+        numbers = leaves[f"muscle_{name}"] = getattr(m, f"actuator_{name}prm")[own, :9] * is_muscle[own, None]
+        by_scale = numbers[:, 3] / np.maximum(m.actuator_acc0[m.actuator_outadr[own]], mujoco.mjMINVAL)
+        numbers[:, 2] = np.where(numbers[:, 2] < 0, by_scale, numbers[:, 2])
+    return Part({"muscles": places}, leaves | {"muscle_length_range": m.actuator_lengthrange[m.actuator_outadr[own]]})
+
+
+def _delays(m: Any, kept: np.ndarray) -> Part:
+    if not (delays := m.actuator_delay[kept]).any():
+        return Part({}, {})
+    samples, interpolation = m.actuator_history[kept].T
+    tables = {"sample_count": samples[delays > 0].max() + 1, "delay_is_linear": interpolation != 0}
+    return Part(tables, {"actuator_delay": delays})
 
 
 def _rows(m: Any, kept: np.ndarray, swept: np.ndarray, joint_places: np.ndarray, site_shapes: np.ndarray) -> list[Any]:
@@ -74,6 +102,8 @@ def _rows(m: Any, kept: np.ndarray, swept: np.ndarray, joint_places: np.ndarray,
             rows.append((place, Transmission.DOF, dofs[kept[place]], -1))
         elif kind == Transmission.SITE:
             rows.append((place, kind, site_shapes[target], site_shapes[reference] if reference >= 0 else -1))
+        elif kind == Transmission.BODY:
+            rows.append((place, kind, (target - 1) % m.nbody, -1))
         else:
             rows.append((place, kind, target if kind == Transmission.TENDON else joint_places[target], -1))
     return rows
@@ -84,15 +114,20 @@ def convert_actuators(m: Any, kept: np.ndarray, joint_places: np.ndarray, site_s
     dof, gear, control = actuator_dofs(m)[kept], m.actuator_gear[m.actuator_outadr[kept]], m.actuator_ctrladr[kept]
     acts, joint = ~_is_disabled(m)[kept], m.dof_jntid[dof]
     affine_gain = is_any(m.actuator_gaintype[kept], mujoco.mjtGain.mjGAIN_AFFINE)
-    gain = m.actuator_gainprm[kept, :3] * (acts[:, None] & (affine_gain[:, None] | [True, False, False]))
+    fixed_gain = is_any(m.actuator_gaintype[kept], mujoco.mjtGain.mjGAIN_FIXED)
+    gain = m.actuator_gainprm[kept, :3] * (
+        acts[:, None] & (affine_gain[:, None] | fixed_gain[:, None] & [True, False, False])
+    )
     bias = (
         m.actuator_biasprm[kept, :3] * (acts & is_any(m.actuator_biastype[kept], mujoco.mjtBias.mjBIAS_AFFINE))[:, None]
     )
-    has_wrench = (dof < 0) & ~is_any(m.actuator_trntype[kept], Trn.mjTRN_TENDON)
+    has_wrench = (dof < 0) & ~is_any(m.actuator_trntype[kept], Trn.mjTRN_TENDON, Trn.mjTRN_BODY)
     # A limit on a damped servo's force would make it chatter, were it not solved with the constraints.
     limited = (m.actuator_forcelimited[kept] != 0) | (m.jnt_actfrclimited[joint] != 0)
     swept = (dof < 0) | (limited & ((bias[:, 2] != 0) | (gain[:, 2] != 0)))
-    tables, leaves = _activations(m, kept)
+    parts = _activations(m, kept), _muscles(m, kept), _delays(m, kept)
+    tables, leaves = ({name: value for one in fields for name, value in one.items()} for fields in zip(*parts))
+    swept[tables["muscles"]] = True
     tables |= {
         "actuator_label": [name_of(m, Kind.mjOBJ_ACTUATOR, actuator) for actuator in kept],
         "actuator_dof": dof,

@@ -13,7 +13,7 @@ from steel_jax.adapters.common import poses
 from steel_jax.adapters.mjcf.compiling import compiled
 from steel_jax.adapters.mjcf.data import control_from_mujoco, state_from_mujoco
 from steel_jax.adapters.mjcf.parts import Kind, is_any, name_of
-from steel_jax.adapters.mjcf.shapes import OBSTACLES
+from steel_jax.adapters.mjcf.shapes import OBSTACLES, sensed_geoms
 from steel_jax.collision import materials
 from steel_jax.data.model import Model
 from steel_jax.data.options import Options
@@ -68,7 +68,7 @@ def _geom_shapes(model: Model, m: Any) -> np.ndarray:
     topology, found = model.topology, np.full(m.ngeom, -1)
     shapes = np.setdiff1d(np.arange(topology.shape_count), topology.site_shape)
     collides = (m.geom_contype | m.geom_conaffinity != 0) | np.isin(np.arange(m.ngeom), (m.pair_geom1, m.pair_geom2))
-    collides[m.wrap_objid[is_any(m.wrap_type, *OBSTACLES)]] = True
+    collides[m.wrap_objid[is_any(m.wrap_type, *OBSTACLES)]] = collides[sensed_geoms(m)] = True
     found[collides] = shapes[np.argsort(topology.shape_body[shapes], kind="stable")]
     return found
 
@@ -237,7 +237,7 @@ def reference(spec: Any) -> Any:
 
 
 def compare(model: Model, m: Any, seed: int = 0) -> dict[str, float]:
-    """The figures that `TOLERANCES` bounds, in float64, for a `model` loaded with no keyword and its `reference`."""
+    """The figures that `TOLERANCES` bounds, in float64, for a rigid `model` of a file and its `reference`."""
     rng = np.random.default_rng(seed)
     with jax.enable_x64():
         model = model.astype(jnp.float64)

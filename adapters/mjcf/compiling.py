@@ -118,6 +118,14 @@ def _drop_textures(spec: Any) -> None:
         spec.delete(item)
 
 
+def drop_colliders(spec: Any) -> None:
+    """Make every geom one that is only seen, so that its mesh may be missing."""
+    for geom in spec.geoms:
+        geom.contype = geom.conaffinity = 0
+    for pair in spec.pairs:
+        spec.delete(pair)
+
+
 def _mesh_name(mesh: Any) -> str:
     return mesh.name or Path(mesh.file).stem
 

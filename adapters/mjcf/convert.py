@@ -17,6 +17,7 @@ from steel_jax.adapters.mjcf.extras import convert_extras
 from steel_jax.adapters.mjcf.floating import set_base
 from steel_jax.adapters.mjcf.parts import Kind, Labels, Part, name_of
 from steel_jax.adapters.mjcf.shapes import convert_shapes
+from steel_jax.adapters.mjcf.softness import Mode, check_mode, convert_softness, has_soft_closures
 from steel_jax.collision import pairs
 from steel_jax.data import validate
 from steel_jax.data.model import Model
@@ -24,7 +25,7 @@ from steel_jax.data.record import field_shapes
 from steel_jax.data.topology import Topology
 
 
-def _compiled(source: Any, floating: bool | None) -> Any:
+def _compiled(source: Any, floating: bool | None, *, collides: bool) -> Any:
     if isinstance(source, mujoco.MjModel):
         if floating is not None:
             raise ValueError("floating= changes a model's joints, so it needs an MjSpec and not an MjModel")
@@ -33,6 +34,8 @@ def _compiled(source: Any, floating: bool | None) -> Any:
         raise TypeError(f"expected a mujoco.MjModel or MjSpec, not {type(source).__name__}; load_model reads files")
     compiling.check_size(source)
     spec = compiling.copied(source)
+    if not collides:
+        compiling.drop_colliders(spec)
     if floating is not None:
         set_base(spec, floating=floating)
     return compiling.compiled(spec)
@@ -65,7 +68,7 @@ def model_from_mujoco(
 
     Args:
         source: A `mujoco.MjModel` or `mujoco.MjSpec`. It is not changed.
-        joint_q: Start coordinates [m or rad], by joint name. Other hinges and slides start within their limits.
+        joint_q: Start coordinates [m or rad], by joint name. The others start within limits, couplings and closures.
         **keywords: The other keywords of `load_model`. `floating` needs an `MjSpec`.
 
     Returns:
@@ -87,17 +90,19 @@ def build_model(
     rotation: Sequence[float] = (0, 0, 0, 1),
     contact_capacity: int | None = None,
     ignore: Collection[str] = (),
+    softness: Mode = "auto",
 ) -> tuple[Model, int | None]:
     """The model in the pose that MuJoCo starts from, and the index of the floor if `ground` asks for one."""
     refusals.check_ignorable(ignore)
     check_names("concave", concave)
+    check_mode(softness)
     placement = poses.placement(position, rotation)
-    m = effective(_compiled(source, floating), ignore, placement)
+    m = effective(_compiled(source, floating, collides="collision" not in ignore), ignore, placement)
     kept = refusals.refuse_unsupported(m, ignore)
     actuators.reflect_rotors(m, kept)
 
     labels = Labels(m)
-    ours = joints.all_joints(m, labels, placement)
+    ours = joints.all_joints(m, labels, placement, are_soft=has_soft_closures(m, softness))
     shapes = convert_shapes(
         m,
         labels,
@@ -113,6 +118,7 @@ def build_model(
         actuators.convert_actuators(m, kept, joints.joint_places(ours), shapes.of_site),
         tendons.convert_mimics(m),
         tendons.convert_tendons(m, shapes) if m.ntendon and "tendons" not in ignore else Part({}, {}),
+        convert_softness(m, softness, shapes, ours, tendons="tendons" not in ignore),
     ]
     tables, leaves = ({name: value for one in fields for name, value in one.items()} for fields in zip(*parts))
     keys = tuple(name_of(m, Kind.mjOBJ_KEY, key) or str(key) for key in range(m.nkey))

@@ -72,13 +72,14 @@ def state_from_mujoco(model: Model, data: Any) -> State:
         data: A `mujoco.MjData`.
 
     Returns:
-        Its `qpos`, `qvel`, `act` and mocap poses in our conventions, with an empty solver memory.
+        Its `time`, `qpos`, `qvel`, `act` and mocap poses in our conventions, with an empty solver memory.
     """
     m = _source(model, data)
     q = coordinates.from_qpos(m, model.topology, data.qpos)
     qd = coordinates.from_dofs(m, model.topology, model.body_com, q, data.qvel, forces=False)
     arrays = _like(model, joint_q=q, joint_qd=qd, act=data.act if m.na else None, mocap_q=_mocap_q(data))
-    return model.state().replace(**arrays)
+    state = model.state()
+    return state.replace(**arrays, memory=state.memory.replace(**_like(model, time=data.time)))
 
 
 def state_to_mujoco(model: Model, state: State, data: Any) -> None:
@@ -87,11 +88,11 @@ def state_to_mujoco(model: Model, state: State, data: Any) -> None:
     Args:
         model: One world, converted from the `MjModel` of `data`.
         state: A state of that world.
-        data: A `mujoco.MjData`, whose `qpos`, `qvel`, `act` and mocap poses are overwritten.
+        data: A `mujoco.MjData`, whose `time`, `qpos`, `qvel`, `act` and mocap poses are overwritten.
     """
     m = _source(model, data)
     validate.check_state(model, state)
-    data.qpos = coordinates.to_qpos(m, state.joint_q)
+    data.time, data.qpos = float(state.memory.time), coordinates.to_qpos(m, state.joint_q)
     data.qvel = coordinates.to_dofs(m, model.body_com, state.joint_q, state.joint_qd, forces=False)
     if state.act is not None:
         data.act = state.act

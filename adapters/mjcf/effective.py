@@ -50,10 +50,13 @@ def _apply_flags(m: Any) -> None:
     if m.opt.enableflags & int(mujoco.mjtEnableBit.mjENBL_OVERRIDE):
         m.geom_margin, m.pair_margin = 0.5 * m.opt.o_margin, m.opt.o_margin
         m.geom_friction, m.pair_friction = m.opt.o_friction[[0, 2, 3]], m.opt.o_friction
+        m.geom_solref, m.pair_solref, m.geom_solimp, m.pair_solimp = *[m.opt.o_solref] * 2, *[m.opt.o_solimp] * 2
 
 
 def _leave_out(m: Any, ignore: Collection[str]) -> None:
     """The features that are parts of their own are left out where they are converted."""
+    if "collision" in ignore:
+        m.opt.disableflags |= int(Off.mjDSBL_CONTACT)
     if "fluid" in ignore:
         m.opt.density = m.opt.viscosity = 0
     if "gravity_compensation" in ignore:

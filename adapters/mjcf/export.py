@@ -9,13 +9,14 @@ import numpy as np
 
 from steel_jax.adapters.common import poses
 from steel_jax.adapters.mjcf import export_forces
-from steel_jax.adapters.mjcf.export_forces import limited
+from steel_jax.adapters.mjcf.export_forces import limited, softness_of
 from steel_jax.collision import materials
 from steel_jax.data import validate
 from steel_jax.data.model import Model
 from steel_jax.data.record import present
 from steel_jax.data.topology import FrictionMode, JointType, ShapeType
 from steel_jax.dynamics.actuators import effort_range, is_driven
+from steel_jax.rows import softness
 from steel_jax.sensing.motors import motor_limits
 
 Joint = mujoco.mjtJoint
@@ -28,8 +29,9 @@ BASE_THICKNESS = 1.0
 def model_to_mujoco(model: Model) -> Any:
     """Convert a model to MuJoCo, with its present numbers.
 
-    Parts are named by their indices here, such as "body3" and "shape0". Each pair that may collide is a `<pair>`, with
-    MuJoCo's default softness. Friction cones are elliptic, with an `impratio` of 100.
+    Parts are named by their indices here, such as "body3" and "shape0". Each pair that may collide is a `<pair>`. What
+    has no `solref` here gets MuJoCo's default. Friction cones are elliptic, with an `impratio` of 100, unless the model
+    has a `pyramid_impratio`.
 
     MuJoCo has no velocity limits, restitution, body damping or load-dependent joint
     friction, so those are left out. If the model has PD drives, each hinge and slide gets one more actuator, whose
@@ -55,6 +57,8 @@ def derived_fields(model: Model) -> dict[str, Any]:
     fields = {"joint_effort_range": limits.T}
     if len(pairs):
         fields |= {"pair_friction": materials.friction(model, pairs)[0], "pair_margin": materials.margin(model, pairs)}
+        if model.shape_solref is not None:
+            fields["pair_solref"], fields["pair_solimp"] = softness.numbers(model, pairs)
     return fields
 
 
@@ -75,6 +79,8 @@ def spec_of(model: Any) -> Any:
     spec.compiler.degree, spec.compiler.inertiafromgeom = False, mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
     spec.option.integrator, spec.option.gravity = mujoco.mjtIntegrator.mjINT_IMPLICITFAST, model.gravity
     spec.option.cone, spec.option.impratio = mujoco.mjtCone.mjCONE_ELLIPTIC, IMPRATIO
+    if model.pyramid_impratio is not None:
+        spec.option.cone, spec.option.impratio = mujoco.mjtCone.mjCONE_PYRAMIDAL, model.pyramid_impratio
     if model.fluid_density is not None:
         spec.option.density, spec.option.viscosity, spec.option.wind = (
             model.fluid_density,
@@ -164,6 +170,8 @@ def _add_joints(body: Any, model: Any, joint: int) -> None:
             model.joint_damping[dof],
             model.joint_stiffness[dof],
         )
+        if soft := softness_of(model, "joint_limit", dof):
+            own.solref_limit, own.solimp_limit = soft.values()
         if turns:
             own.type = Joint.mjJNT_BALL if kind == JointType.BALL else Joint.mjJNT_FREE
             for row in np.flatnonzero(topology.limited_balls == joint):
@@ -208,6 +216,8 @@ def _add_shapes(spec: Any, model: Any, bodies: dict[int, Any]) -> None:
             condim=(1, 3, 4, 6)[int(mode).bit_length()],
             friction=(sliding, sliding, torsional, rolling, rolling),
             margin=model.pair_margin[pair],
+            gap=0 if model.shape_contact_gap is None else model.shape_contact_gap[[first, second]].sum(),
+            **softness_of(model, "pair", pair),
         )
 
 
@@ -219,6 +229,10 @@ def _add_closures(spec: Any, model: Any, bodies: dict[int, Any]) -> None:
         bodies[topology.joint_parent[joint]].add_site(name=names["name2"], **_placed(model.joint_X_p[joint]))
         kind = mujoco.mjtEq.mjEQ_CONNECT if topology.joint_type[joint] == JointType.BALL else mujoco.mjtEq.mjEQ_WELD
         tie = spec.add_equality(
-            type=kind, objtype=mujoco.mjtObj.mjOBJ_SITE, active=bool(model.joint_enabled[joint]), **names
+            type=kind,
+            objtype=mujoco.mjtObj.mjOBJ_SITE,
+            active=bool(model.joint_enabled[joint]),
+            **names,
+            **softness_of(model, "closure", joint),
         )
-        tie.data[10] = 1  # a weld's weight of torques
+        tie.data[10] = 1 if model.closure_torquescale is None else model.closure_torquescale[joint]

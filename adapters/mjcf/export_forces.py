@@ -27,6 +27,11 @@ def limited(ends: ArrayLike) -> np.ndarray:
     return np.zeros(2) if high - low >= 2 * NO_EFFORT_LIMIT else np.array([low, max(high, low + _NARROWEST)])
 
 
+def softness_of(model: Any, kind: str, row: int | np.integer) -> dict[str, np.ndarray]:
+    """The `solref` and `solimp` of one constraint, or nothing if its `kind` has none."""
+    return {name: x[row] for name in ("solref", "solimp") if (x := getattr(model, f"{kind}_{name}")) is not None}
+
+
 def _tendon_offsets(model: Any) -> np.ndarray:
     offsets = np.zeros(model.topology.tendon_count)
     if model.topology.term_count:
@@ -42,6 +47,9 @@ def add_tendons(spec: Any, model: Any) -> None:
         tendon.stiffness[0], tendon.damping[0] = model.tendon_stiffness[index], model.tendon_damping[index]
         tendon.springlength = model.tendon_rest_length[index] - offset
         tendon.range = limited(model.tendon_range[index] - offset)
+        tendon.armature = 0 if model.tendon_armature is None else model.tendon_armature[index]
+        if soft := softness_of(model, "tendon_limit", index):
+            tendon.solref_limit, tendon.solimp_limit = soft.values()
         if model.tendon_effort_range is not None:
             tendon.actfrcrange = limited(model.tendon_effort_range[index])
         for term in np.flatnonzero(topology.tendon_terms[:, 0] == index):
@@ -72,14 +80,25 @@ def add_couplings(spec: Any, model: Any) -> None:
         )
     for kind, prefix, *rows in kinds:
         types = {"type": getattr(mujoco.mjtEq, f"mjEQ_{kind}"), "objtype": getattr(mujoco.mjtObj, f"mjOBJ_{kind}")}
-        for (follower, leader), coefficients, enabled in zip(*rows):
+        for row, ((follower, leader), coefficients, enabled) in enumerate(zip(*rows)):
             names = {"name1": f"{prefix}{follower}", "name2": f"{prefix}{leader}" * int(leader != follower)}
-            spec.add_equality(active=bool(enabled), **types, **names).data[:5] = coefficients
+            soft = softness_of(model, "mimic" if kind == "JOINT" else "tendon_equality", row)
+            spec.add_equality(active=bool(enabled), **types, **names, **soft).data[:5] = coefficients
 
 
 def has_drives(model: Any) -> bool:
     """Whether the spec has an actuator for each hinge and slide, after the model's own."""
     return bool(np.any(model.joint_target_ke) or np.any(model.joint_target_kd))
+
+
+def _make_muscle(actuator: Any, model: Any, muscle: np.integer, offset: float) -> None:
+    actuator.lengthrange = model.muscle_length_range[muscle] - offset
+    for part, kind in (("gain", mujoco.mjtGain.mjGAIN_MUSCLE), ("bias", mujoco.mjtBias.mjBIAS_MUSCLE)):
+        if (numbers := getattr(model, f"muscle_{part}")[muscle]).any():
+            if getattr(actuator, f"{part}prm").any():
+                raise NotImplementedError(f"MuJoCo cannot add an affine {part} to a muscle's; set actuator_{part} to 0")
+            setattr(actuator, f"{part}type", kind)
+            getattr(actuator, f"{part}prm")[:9] = numbers
 
 
 def add_actuators(spec: Any, model: Any) -> None:
@@ -94,6 +113,8 @@ def add_actuators(spec: Any, model: Any) -> None:
             actuator.target, offset = f"dof{target}", gear * model.actuator_ref[index]
         elif kind == Transmission.TENDON:
             actuator.target, offset = f"tendon{target}", gear * _tendon_offsets(model)[target]
+        elif kind == Transmission.BODY:
+            actuator.target = f"body{target}"
         else:
             actuator.target = f"shape{target}" if kind == Transmission.SITE else f"dof{topology.joint_qd_start[target]}"
             actuator.gear, actuator.refsite = (
@@ -106,6 +127,11 @@ def add_actuators(spec: Any, model: Any) -> None:
             terms[0] += terms[1] * offset
         if not slope.any():
             actuator.gaintype = mujoco.mjtGain.mjGAIN_FIXED
+        for muscle in np.flatnonzero(topology.muscles == index):
+            _make_muscle(actuator, model, muscle, offset)
+        if model.actuator_delay is not None:
+            actuator.delay, actuator.nsample = model.actuator_delay[index], topology.sample_count
+            actuator.interp = topology.delay_is_linear[index]
         actuator.ctrlrange, actuator.forcerange = (
             limited(model.actuator_ctrlrange[index]),
             limited(model.actuator_forcerange[index]),
@@ -115,6 +141,8 @@ def add_actuators(spec: Any, model: Any) -> None:
                 _ACTIVATIONS[topology.activation_type[own]],
                 model.activation_time[own],
             )
+            if model.activation_muscle is not None:
+                actuator.dynprm[1:3] = model.activation_muscle[own]
             actuator.actrange, actuator.actearly = (
                 limited(model.activation_range[own]),
                 bool(topology.activation_is_early[own]),

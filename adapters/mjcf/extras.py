@@ -56,6 +56,16 @@ def _offsets(m: Any) -> np.ndarray:
     return offsets
 
 
+def _cameras(m: Any) -> np.ndarray:
+    """[sensor, 4]: see `Extras.sensor_camera`."""
+    found, projects = np.zeros((m.nsensor, 4)), is_any(m.sensor_type, mujoco.mjtSensor.mjSENS_CAMPROJECTION)
+    for sensor, camera in zip(np.flatnonzero(projects), m.sensor_refid[projects]):
+        pixels, size = m.cam_resolution[camera], m.cam_sensorsize[camera]
+        by_angle = 0.5 * pixels[[1, 1]] / np.tan(np.radians(m.cam_fovy[camera]) / 2)
+        found[sensor] = *(m.cam_intrinsic[camera, :2] / size * pixels if size.all() else by_angle), *pixels / 2
+    return found
+
+
 def convert_extras(m: Any, labels: Labels, geom_shapes: np.ndarray) -> Extras:
     """The model's `Extras`, with NumPy leaves. Geoms that are wholly transparent and do not collide are left out."""
     rgba, (frames, scales) = _colors(m), geom_frames(m)
@@ -80,9 +90,11 @@ def convert_extras(m: Any, labels: Labels, geom_shapes: np.ndarray) -> Extras:
         sensor_size=m.sensor_dim,
         sensor_settings=m.sensor_intprm,
         sensor_body=sensor_bodies,
+        late_sensors=np.flatnonzero(m.sensor_delay + m.sensor_interval[:, 0]),
         **hulls.joined_meshes([mesh_of(m, mesh) for mesh in meshes]),
     )
     leaves = {name: getattr(m, name) for name in ("sensor_noise", "sensor_cutoff", "sensor_delay", "sensor_interval")}
     leaves |= {"visual_transform": frames[geoms], "visual_scale": scales[geoms], "visual_rgba": rgba[geoms]}
     leaves |= {"sensor_frame": sensor_frames, "sensor_offset": _offsets(m)}
+    leaves |= {"sensor_camera": _cameras(m), "magnetic": m.opt.magnetic}
     return Extras(catalog, m.opt.timestep, **leaves)

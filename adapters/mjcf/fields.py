@@ -24,7 +24,9 @@ SIMULATED = """
     actuator_armature actuator_group actuator_forcelimited actuator_forcerange actuator_ctrllimited actuator_ctrlrange
     actuator_gear key_qpos key_qvel key_act key_mpos key_mquat key_ctrl
     opt.gravity opt.wind opt.density opt.viscosity opt.fricmix opt.o_margin opt.o_friction opt.disableflags
-    opt.enableflags opt.disableactuator
+    opt.enableflags opt.disableactuator tendon_armature actuator_delay actuator_history actuator_lengthrange
+    geom_solref geom_solimp geom_solmix pair_solref pair_solimp jnt_solref jnt_solimp eq_solref eq_solimp
+    tendon_solref_lim tendon_solimp_lim opt.o_solref opt.o_solimp opt.solmix opt.impratio opt.cone
 """.split()
 """`refusals` names the values of these, such as types, that are not."""
 
@@ -36,11 +38,9 @@ REFUSED = {
     "nonlinear springs": "jnt_stiffnesspoly tendon_stiffnesspoly",
     "nonlinear damping": "dof_dampingpoly tendon_dampingpoly actuator_dampingpoly",
     "plastic springs": "jnt_springyield tendon_springyield key_plastic",
-    "tendon armature": "tendon_armature",
     "capstan friction": "wrap_capstan cap_tendonid tendon_tensionref",
-    "actuator delay": "actuator_delay actuator_history",
     "starting asleep": "tree_sleep_policy",
-    "other actuators": "actuator_ctrlspec actuator_cranklength actuator_lengthrange",
+    "other actuators": "actuator_ctrlspec actuator_cranklength",
 }
 """By the feature whose refusal covers them."""
 
@@ -57,9 +57,9 @@ NO_BEARING = {
         geom_castshadow site_dataid tendon_width mesh_normal mesh_texcoord mesh_facenormal mesh_facetexcoord""",
     "names and user data": "names names_map paths *_user numeric_* text_* tuple_* key_time",
     "sensors": "sensor_* opt.magnetic",
-    "MuJoCo's solver, whose constraints are soft where ours are rigid": """*_solref* *_solimp* geom_solmix pair_gap
-        opt.timestep opt.impratio opt.*tolerance opt.*iterations opt.integrator opt.cone opt.jacobian
-        opt.solver opt.solmix opt.sdf_initpoints""",
+    "MuJoCo's solver, whose friction is soft where ours is rigid": """dof_sol* tendon_sol*_fri pair_solreffriction
+        pair_gap opt.timestep opt.*tolerance opt.*iterations opt.integrator opt.jacobian
+        opt.solver opt.sdf_initpoints""",
 }
 
 KNOWN_FLAGS = {

@@ -28,6 +28,8 @@ class Joint(NamedTuple):
     """MuJoCo's joints that it stands for."""
     closes_loop: bool = False
     enabled: bool = True
+    equality: int = -1
+    """MuJoCo's equality that a closure stands for."""
 
 
 def _runs(m: Any, body: int) -> list[list[int]]:
@@ -60,37 +62,44 @@ def _tree_joints(m: Any, labels: Labels) -> list[Joint]:
     return joints
 
 
-def _closures(m: Any, labels: Labels, placement: np.ndarray) -> list[Joint]:
+def closure_rows(m: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The equalities that are a `connect` or `weld` of something that moves, and MuJoCo's bodies [row, 2] of each."""
+    rows = np.flatnonzero(is_any(m.eq_type, mujoco.mjtEq.mjEQ_CONNECT, mujoco.mjtEq.mjEQ_WELD))
+    bodies, on_sites = np.c_[m.eq_obj1id, m.eq_obj2id][rows], is_any(m.eq_objtype[rows], Kind.mjOBJ_SITE)
+    bodies[on_sites] = m.site_bodyid[bodies[on_sites]]
+    moves = np.any(m.body_treeid[bodies] >= 0, 1)
+    return rows[moves], bodies[moves]
+
+
+def _closures(m: Any, labels: Labels, placement: np.ndarray, are_soft: bool) -> list[Joint]:
     joints = []
-    for row in np.flatnonzero(is_any(m.eq_type, mujoco.mjtEq.mjEQ_CONNECT, mujoco.mjtEq.mjEQ_WELD)):
+    for row, bodies in zip(*closure_rows(m)):
         ends, data = np.array([m.eq_obj1id[row], m.eq_obj2id[row]]), m.eq_data[row]
         is_weld = m.eq_type[row] == int(mujoco.mjtEq.mjEQ_WELD)
         if m.eq_objtype[row] == int(Kind.mjOBJ_SITE):
-            bodies, frames = m.site_bodyid[ends], poses.pose(m.site_pos[ends], m.site_quat[ends])
+            frames = poses.pose(m.site_pos[ends], m.site_quat[ends])
         else:
-            bodies, frames = ends, poses.pose(data[:6].reshape(2, 3))
+            frames = poses.pose(data[:6].reshape(2, 3))
             if is_weld:
                 frames = np.stack([poses.pose(data[3:6], data[6:10] / np.linalg.norm(data[6:10])), frames[0]])
             frames[bodies == 0] = poses.compose(placement, frames[bodies == 0])
-            if is_weld and data[10]:
-                # Any point of a weld will do, and at a centre of mass its rows are least coupled.
+            if is_weld and data[10] and not are_soft:
+                # Any point of a rigid weld will do, and at a centre of mass its rows are least coupled.
                 side = int(m.body_treeid[bodies[0]] < 0)
                 centre = poses.compose(poses.inverse(frames[side]), poses.pose(m.body_ipos[bodies[side]]))
                 frames = poses.compose(frames, poses.pose(centre[:3]))
-        if np.all(m.body_treeid[bodies] < 0):
-            continue
         child, parent = (0, 1) if bodies[0] else (1, 0)
         label = f"{labels.model}/{name_of(m, Kind.mjOBJ_EQUALITY, row) or f'equality_{row}'}"
         # A weld whose torque has no weight is a point.
         kind, dof_dim = (JointType.FIXED, (0, 0)) if is_weld and data[10] else (JointType.BALL, (0, 3))
         ties = bodies[parent] - 1, bodies[child] - 1, frames[parent], frames[child]
-        joints.append(Joint(label, kind, *ties, dof_dim, [], True, bool(m.eq_active0[row])))
+        joints.append(Joint(label, kind, *ties, dof_dim, [], True, bool(m.eq_active0[row]), row))
     return joints
 
 
-def all_joints(m: Any, labels: Labels, placement: np.ndarray) -> list[Joint]:
+def all_joints(m: Any, labels: Labels, placement: np.ndarray, *, are_soft: bool) -> list[Joint]:
     """The joints of the tree, and then the loop closures. `placement` [7] moves the closures' anchors on the world."""
-    return _tree_joints(m, labels) + _closures(m, labels, placement)
+    return _tree_joints(m, labels) + _closures(m, labels, placement, are_soft)
 
 
 def joint_places(joints: list[Joint]) -> np.ndarray:

@@ -14,7 +14,7 @@ from steel_jax.adapters.mjcf.shapes import OBSTACLES, SHAPE_TYPES
 from steel_jax.adapters.mjcf.tendons import Wrap, wrap_tendons
 
 Eq, Gain, Bias, Trn = mujoco.mjtEq, mujoco.mjtGain, mujoco.mjtBias, mujoco.mjtTrn
-_IGNORABLE = (*IGNORABLE, "unknown_fields")
+_IGNORABLE = (*IGNORABLE, "collision", "unknown_fields")
 
 
 class Finding(NamedTuple):
@@ -53,21 +53,22 @@ def _actuators(m: Any) -> Iterator[Finding]:
     for field, enum, known in (
         ("trntype", Trn, TRANSMISSIONS),
         ("dyntype", mujoco.mjtDyn, (mujoco.mjtDyn.mjDYN_NONE, *ACTIVATIONS)),
-        ("gaintype", Gain, (Gain.mjGAIN_FIXED, Gain.mjGAIN_AFFINE)),
-        ("biastype", Bias, (Bias.mjBIAS_NONE, Bias.mjBIAS_AFFINE)),
+        ("gaintype", Gain, (Gain.mjGAIN_FIXED, Gain.mjGAIN_AFFINE, Gain.mjGAIN_MUSCLE)),
+        ("biastype", Bias, (Bias.mjBIAS_NONE, Bias.mjBIAS_AFFINE, Bias.mjBIAS_MUSCLE)),
     ):
         codes = getattr(m, f"actuator_{field}")
         for code in np.unique(codes[~is_any(codes, *known)]):
             name = enum(code).name.partition("_")[2].lower()
-            yield finding(f"of {field} {name}{' (adhesion)' * (name == 'body')}", codes == code)
+            yield finding(f"of {field} {name}", codes == code)
     several = (m.actuator_ctrlnum != 1) | (m.actuator_outnum != 1) | (m.actuator_actnum != (m.actuator_dyntype != 0))
     yield finding("with several inputs, outputs or states", several)
     yield finding("that are plugins", m.actuator_plugin >= 0)
-    yield finding("with a delay", m.actuator_delay != 0, "Remove delay; an Env has action_delay")
+    cubic = (m.actuator_delay != 0) & (m.actuator_history[:, 1] > 1)
+    yield finding("with a delay that is interpolated by cubics", cubic, 'Use interp="linear"')
     yield finding("with nonlinear damping", m.actuator_dampingpoly.any(1), "Give damping one number")
     on_dof, on_tendon = actuator_dofs(m) >= 0, is_any(m.actuator_trntype, Trn.mjTRN_TENDON)
-    rotor = ((m.actuator_armature != 0) & ~on_dof) | ((m.actuator_damping != 0) & ~on_dof & ~on_tendon)
-    yield finding("with armature or damping that is not on a hinge or slide", rotor, "Put it on the joints")
+    rotor = ((m.actuator_armature != 0) | (m.actuator_damping != 0)) & ~on_dof & ~on_tendon
+    yield finding("with armature or damping that is not on a hinge, slide or tendon", rotor, "Put it on the joints")
 
 
 def _tendons(m: Any) -> Iterator[Finding]:
@@ -79,7 +80,6 @@ def _tendons(m: Any) -> Iterator[Finding]:
         ("tendon wrapping over several geoms in a row", chained, "Put a site between each two"),
         ("tendons on spools", _any_of(owners, ~plain, count), "Use a fixed tendon on the spool's hinge"),
         ("capstan friction", _any_of(owners, _is_set(m, "wrap_capstan", m.nwrap), count), "Remove capstan"),
-        ("tendon armature", m.tendon_armature != 0, "Remove armature, or put it on the joints"),
         ("nonlinear springs of tendons", m.tendon_stiffnesspoly.any(1), "Give stiffness one number"),
         ("nonlinear damping of tendons", m.tendon_dampingpoly.any(1), "Give damping one number"),
         ("plastic springs of tendons", _is_set(m, "tendon_springyield", count), "Remove springyield"),
@@ -117,7 +117,7 @@ def _geoms(m: Any) -> Iterator[Finding]:
     for what, mask, fix in (
         ("signed distance fields", ~is_any(m.geom_type, *SHAPE_TYPES), 'Use type="mesh", and concave= for its hollows'),
         ("height fields that move", terrain & (m.body_treeid[m.geom_bodyid] >= 0), "Use a mesh, or a mocap body"),
-        ("adhesion", m.geom_adhesion != 0, "Remove adhesion"),
+        ("adhesive geoms", m.geom_adhesion != 0, "Use an <adhesion> actuator"),
         ("turning surfaces with torsional friction", spins, "Use condim 3 throughout, or a hinge for surfacevel"),
     ):
         yield Finding(what, Kind.mjOBJ_GEOM, mask & collides, fix)

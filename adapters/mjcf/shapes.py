@@ -1,4 +1,4 @@
-"""The geoms that collide or that tendons wrap, the sites, and the floor of `ground=`."""
+"""The geoms that collide or that tendons and sensors need, the sites, and the floor of `ground=`."""
 
 import dataclasses
 from collections.abc import Collection
@@ -65,6 +65,8 @@ class Shapes(NamedTuple):
     floor: int | None
     middles: np.ndarray
     """[shape, 3]: the centre of each mesh's bounding box."""
+    pairs: np.ndarray
+    """[pair]: MuJoCo's explicit pairs that are kept."""
 
 
 def mesh_of(m: Any, mesh: int) -> Mesh:
@@ -230,9 +232,28 @@ def _materials(m: Any, shapes: list[Shape]) -> Part:
         **{f"shape_material_mu{x}": mu for x, mu in zip(("", "_torsional", "_rolling"), column("friction", 3).T)},
         **{name: np.full(len(shapes), value) for name, value in _NEWTON_DEFAULTS.items()},
     }
+    reads_gaps = (
+        is_any(m.actuator_trntype, mujoco.mjtTrn.mjTRN_BODY),
+        is_any(m.sensor_type, mujoco.mjtSensor.mjSENS_CONTACT),
+    )
+    if np.any(column("gap")) and any(x.any() for x in reads_gaps):
+        leaves["shape_contact_gap"] = column("gap")
     if np.any(velocity := column("surface_velocity", 6)):
         leaves["shape_surface_velocity"] = velocity
     return Part(tables, leaves)
+
+
+def sensed_geoms(m: Any) -> np.ndarray:
+    """Those that a sensor measures a distance to, whether they collide or not."""
+    measures = is_any(
+        m.sensor_type, *(getattr(mujoco.mjtSensor, f"mjSENS_GEOM{x}") for x in ("DIST", "NORMAL", "FROMTO"))
+    )
+    kinds, indices = (
+        np.c_[m.sensor_objtype, m.sensor_reftype][measures],
+        np.c_[m.sensor_objid, m.sensor_refid][measures],
+    )
+    of_bodies = np.flatnonzero(np.isin(m.geom_bodyid, indices[is_any(kinds, Kind.mjOBJ_BODY)]))
+    return np.union1d(indices[is_any(kinds, Kind.mjOBJ_GEOM)], of_bodies)
 
 
 def convert_shapes(
@@ -241,7 +262,7 @@ def convert_shapes(
     """Shapes and their pairs. Shapes are in the order of their bodies, the world's last, with geoms before sites."""
     listed = np.stack([m.pair_geom1, m.pair_geom2], 1)[: m.npair * explicit_pairs]
     geoms = np.union1d(np.flatnonzero(m.geom_contype | m.geom_conaffinity), listed)
-    needed = np.union1d(geoms, m.wrap_objid[is_any(m.wrap_type, *OBSTACLES)])
+    needed = np.union1d(geoms, np.r_[m.wrap_objid[is_any(m.wrap_type, *OBSTACLES)], sensed_geoms(m)])
     shapes = sorted(_geoms(m, labels, needed) + _sites(m, labels), key=lambda shape: shape.body % m.nbody)
     _keep_hollows(m, shapes, labels, concave)
     level = _level_floor(m, shapes, ground) if ground else None
@@ -258,11 +279,14 @@ def convert_shapes(
         found.append(np.stack([moving, np.full(len(moving), floor)], 1))
     allowed = np.unique(np.sort(np.concatenate(found), 1), axis=0)
 
-    (tables, leaves), geometry = _materials(m, shapes), _geometry(m, shapes, np.unique(allowed))
+    (tables, leaves), geometry = (
+        _materials(m, shapes),
+        _geometry(m, shapes, np.union1d(allowed, of_geom[sensed_geoms(m)])),
+    )
     tables |= geometry.tables | {"shape_pairs": allowed, "site_shape": np.sort(of_site)}
     leaves |= geometry.leaves
     if len(kept):
         tables |= {"pair_shapes": of_geom[listed[kept]], "pair_friction_mode": _friction_mode(m.pair_dim[kept])}
         leaves |= {"pair_friction": m.pair_friction[kept][:, [0, 2, 3]], "pair_margin": m.pair_margin[kept]}
     middles = [np.zeros(3) if x.mesh is None else 0.5 * (x.mesh[0].min(0) + x.mesh[0].max(0)) for x in shapes]
-    return Shapes(Part(tables, leaves), of_geom, of_site, floor, np.reshape(middles, (-1, 3)))
+    return Shapes(Part(tables, leaves), of_geom, of_site, floor, np.reshape(middles, (-1, 3)), kept)

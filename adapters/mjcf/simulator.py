@@ -15,6 +15,7 @@ from steel_jax.adapters.mjcf import compiling, coordinates, export
 from steel_jax.adapters.mjcf.export_forces import has_drives
 from steel_jax.data.model import Model
 from steel_jax.data.state import Control, State
+from steel_jax.dynamics import delays
 from steel_jax.math.indexing import choose
 from steel_jax.pipeline.status import flagged
 
@@ -37,7 +38,12 @@ class MujocoSimulator:
     """
 
     def __init__(self, model: Model, dt: float, configure: Callable[[Any], None] | None = None) -> None:
-        self._model, self._plain, self._dt, self._configure = model, export.spelt_out(model), dt, configure
+        self._model, self._plain, self._dt, self._configure = (
+            model,
+            export.spelt_out(model).replace(actuator_delay=None),
+            dt,
+            configure,
+        )
         self._twins: collections.OrderedDict[bytes, Any] = collections.OrderedDict()
         self._layout, self._lock = self._compiled({}), threading.Lock()
         self._data = mujoco.MjData(self._layout)
@@ -50,11 +56,20 @@ class MujocoSimulator:
         if model.topology != self._model.topology:
             raise ValueError("this simulator was made for a model of another topology")
         changed = {name: x for name, x in vars(model).items() if x is not getattr(self._model, name)}
-        fields = {name: x for name, x in changed.items() if name not in ("topology", "extras", *_OF_EACH_STEP)}
+        fields = {
+            name: x
+            for name, x in changed.items()
+            if name not in ("topology", "extras", "actuator_delay", *_OF_EACH_STEP)
+        }
         fields |= export.derived_fields(model)
         scalar, targets = model.topology.dof_is_scalar, control.joint_target_q[model.topology.dof_coord]
         drives = (model.joint_target_ke * targets + model.joint_target_kd * control.joint_target_qd)[scalar]
-        forces = {"ctrl": jnp.append(control.ctrl, drives), "joint_f": control.joint_f, "body_f": control.body_f}
+        given = model, state, control.ctrl, jnp.full_like(state.memory.dt, self._dt)
+        forces = {
+            "ctrl": jnp.append(delays.delayed(*given), drives),
+            "joint_f": control.joint_f,
+            "body_f": control.body_f,
+        }
         moving = {"joint_q": state.joint_q, "joint_qd": state.joint_qd, "act": state.act}
         contacts = {name: getattr(state.memory, name) for name in ("body_impulse", "shapes", "impulse")}
         inputs = {"mocap_q": control.mocap_q, "body_com": model.body_com, **forces, **moving}
@@ -62,8 +77,8 @@ class MujocoSimulator:
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (moving, contacts, state.status.nonfinite)
         )
         moved, contacts, broken = jax.pure_callback(self._step, like, fields, inputs, vmap_method="broadcast_all")
-        memory = state.memory.replace(dt=jnp.full_like(state.memory.dt, self._dt), **contacts)
-        after = state.replace(memory=memory, mocap_q=control.mocap_q, **moved)
+        memory = state.memory.replace(dt=given[-1], time=state.memory.time + self._dt, **contacts)
+        after = state.replace(memory=memory, mocap_q=control.mocap_q, **moved, **delays.recorded(*given))
         status = state.status.replace(nonfinite=jnp.maximum(state.status.nonfinite, broken))
         return choose(flagged(state) | (broken > 0), state, after).replace(status=status)
 

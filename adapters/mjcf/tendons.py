@@ -54,6 +54,8 @@ def convert_tendons(m: Any, shapes: Shapes) -> Part:
     }
     if len(terms):
         leaves |= {"tendon_term_weight": m.wrap_prm[terms], "tendon_term_ref": m.qpos0[m.jnt_qposadr[joints]]}
+    if m.tendon_armature.any():
+        leaves["tendon_armature"] = m.tendon_armature
     if m.tendon_actfrclimited.any():
         leaves["tendon_effort_range"] = ranges(m.tendon_actfrclimited, m.tendon_actfrcrange)
     ends, coeffs, enabled = _couplings(m, mujoco.mjtEq.mjEQ_TENDON)

@@ -2,7 +2,7 @@
 
 import copy
 import tempfile
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
@@ -16,6 +16,7 @@ from steel_jax.adapters.common.xml_text import child, set_numbers
 from steel_jax.adapters.mjcf import compiling, refusals, write_actuators
 from steel_jax.adapters.mjcf.actuators import Trn, actuator_dofs
 from steel_jax.adapters.mjcf.floating import set_base
+from steel_jax.adapters.mjcf.joints import closure_rows
 from steel_jax.adapters.mjcf.parts import FREE, HINGE, SLIDE, Kind, Labels, is_any, name_of
 from steel_jax.adapters.mjcf.shapes import SIZE_COUNTS
 from steel_jax.adapters.mjcf.write_actuators import set_range
@@ -42,7 +43,9 @@ def _parts(files: Files) -> list[tuple[str, Element]]:
     in_bodies = (x for section in files.sections("worldbody") for x in files.below(section))
     parts = [(_IN_BODIES[x.tag], x) for x in in_bodies if x.tag in _IN_BODIES]
     listed = (
-        (section.tag, x) for section in files.sections("actuator", "tendon", "contact") for x in files.children(section)
+        (section.tag, x)
+        for section in files.sections("actuator", "tendon", "contact", "equality")
+        for x in files.children(section)
     )
     return parts + [("pair" if kind == "contact" else kind, x) for kind, x in listed if x.tag != "exclude"]
 
@@ -83,6 +86,8 @@ class MjcfWriter:
             raise Unwritable(_LACKS[change.field])
         if name := _OPTIONS.get(change.field):
             return set_numbers(self.sources.setting("option", name), name, change.value)
+        if change.field.endswith(("solref", "solimp", "torquescale")):
+            return self._write_softness(change)
         writers = {
             "body": self._write_body,
             "joint": self._write_joint,
@@ -215,9 +220,31 @@ class MjcfWriter:
             set_numbers(element, "fromto", (start + end) / 2 + [-half, half])
         return set_numbers(element, "size", change.value[0]) if change.differs[0] else None
 
+    def _write_softness(self, change: Change) -> None:
+        m, row, (kind, _, name) = self.m, change.row, change.field.rpartition("_")
+        closures = np.flatnonzero(self.topology.joint_closes_loop)
+        if (kind == "joint_limit" and row >= m.nv) or (kind == "closure" and row not in closures):
+            raise Unwritable("this joint has no such number in MJCF")
+        owners: dict[str, Callable[[], tuple[str, Any]]] = {
+            "shape": lambda: ("geom", self._geom(row)),
+            "pair": lambda: ("pair", self._pair(row)),
+            "joint_limit": lambda: ("joint", m.dof_jntid[row]),
+            "tendon_limit": lambda: ("tendon", row),
+            "mimic": lambda: ("equality", np.flatnonzero(is_any(m.eq_type, mujoco.mjtEq.mjEQ_JOINT))[row]),
+            "tendon_equality": lambda: ("equality", np.flatnonzero(is_any(m.eq_type, mujoco.mjtEq.mjEQ_TENDON))[row]),
+            "closure": lambda: ("equality", closure_rows(m)[0][np.searchsorted(closures, row)]),
+        }
+        element, _ = self._part(*owners[kind]())
+        if element.tag == "freejoint" or (name == "torquescale" and element.tag != "weld"):
+            raise Unwritable(f"a <{element.tag}> has no such number")
+        set_numbers(element, name + "limit" * kind.endswith("limit"), change.value)
+
+    def _pair(self, row: int) -> np.integer:
+        first, second = map(self._geom, self.topology.pair_shapes[row])
+        return np.argmax((self.m.pair_geom1 == first) & (self.m.pair_geom2 == second))
+
     def _write_pair(self, change: Change) -> None:
-        first, second = map(self._geom, self.topology.pair_shapes[change.row])
-        element, _ = self._part("pair", np.argmax((self.m.pair_geom1 == first) & (self.m.pair_geom2 == second)))
+        element, _ = self._part("pair", self._pair(change.row))
         if change.field == "pair_margin":
             return set_numbers(element, "margin", change.value)
         return set_numbers(element, "friction", change.value[[0, 0, 1, 2, 2] if change.differs[1:].any() else [0, 0]])

@@ -38,9 +38,11 @@ def write(change: Change, element: Element, actuator: Any) -> None:
         ):
             raise Unwritable("MJCF's gear is this actuator's actuator_wrench; scale that")
         set_numbers(element, "gear", change.value)
-    elif change.field == "activation_time":
+    elif change.field == "activation_time" and _word(actuator.dyntype) != "muscle":
         set_numbers(element, "dynprm" if element.tag == "general" else "timeconst", change.value)
-    elif change.field not in _FORCE_LAW:
+    elif change.field == "actuator_delay" and actuator.nsample:
+        set_numbers(element, "delay", change.value)
+    elif change.field not in _FORCE_LAW or "muscle" in (_word(actuator.gaintype), _word(actuator.biastype)):
         raise Unwritable(NOT_HANDLED)
     elif not _write_shortcut(change, element):
         _write_general(change, element, actuator)

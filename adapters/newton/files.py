@@ -138,5 +138,9 @@ def load_through_newton(
     floor = level_floor(builder) if ground else None
     if floor is not None and ground is not True:
         _with_terrain(builder, floor, ground)
+    check_names("ignore", ignore)
+    if "collision" in ignore:
+        builder.shape_flags = [flags & ~newton.ShapeFlags.COLLIDE_SHAPES for flags in builder.shape_flags]
+    ignore = [name for name in ignore if name != "collision"]
     model = model_from_newton(builder.finalize(device="cpu"), ignore=ignore, contact_capacity=contact_capacity)
     return lift_clear(with_start(model, joint_q or {}), floor)

@@ -27,6 +27,8 @@ def model_from_urdf(
 ) -> Model:
     """Load a URDF file. The keywords are those of `load_model`."""
     root = read_document(path)
+    for link in root.findall("link") if "collision" in keywords.get("ignore", ()) else ():
+        link[:] = [x for x in link if x.tag != "collision"]
     scalars, taken = joints.take_joints(root), shapes.take_shapes(root, path)
     floating = joints.join_to_world(root, floating=floating)
     masses.fix_inertials(root)
@@ -42,7 +44,7 @@ def model_from_urdf(
 
     model, floor = build_model(spec, floating=floating, **keywords)
     model = _with_labels(_with_velocity_limits(model, scalars), root, [body.name for body in spec.bodies[1:]])
-    return lift_clear(joints.with_mimics_placed(with_start(model, joint_q or {}), scalars, joint_q or ()), floor)
+    return lift_clear(with_start(model, joint_q or {}), floor)
 
 
 def _with_velocity_limits(model: Model, scalars: Mapping[str, joints.Scalar]) -> Model:

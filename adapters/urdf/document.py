@@ -8,12 +8,14 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
+from steel_jax.adapters.common.xml_text import trimmed
+
 XACRO_ADVICE = "it is a xacro file that has not been expanded. Run `xacro FILE > robot.urdf`, and load that"
 
 
 def read_document(path: Path) -> Element:
     """Only the links, joints and materials, with a link for `world` where a joint names it."""
-    root = ElementTree.parse(path).getroot()
+    root = ElementTree.fromstring(trimmed(path.read_bytes()))
     has_macros = any("xacro" in x.tag for x in root.iter())
     root[:] = [x for x in root if x.tag in ("link", "joint", "material")]
     # An expanded file may still have `$(find package)` in a file's name.

@@ -2,16 +2,14 @@
 
 import graphlib
 import itertools
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, SubElement
 
-import jax
 import mujoco
 import numpy as np
 
 from steel_jax.adapters.urdf.document import ends, numbers, root_link
-from steel_jax.data.model import Model
 
 _NARROWEST_RANGE = 1e-12
 """[m or rad]: what a joint with equal limits gets, since MuJoCo's ranges cannot be empty."""
@@ -88,16 +86,6 @@ def part_neighbours(spec: Any) -> None:
             if child.joints[0].type != mujoco.mjtJoint.mjJNT_FREE:
                 for one, other in itertools.product(fixed, welded(child)):
                     spec.add_exclude(bodyname1=one.name, bodyname2=other.name)
-
-
-def with_mimics_placed(model: Model, scalars: Mapping[str, Scalar], named: Collection[str]) -> Model:
-    """Each mimic starts where its leader puts it, unless the user has `named` its start."""
-    q, given = np.array(model.joint_q), [model.coords(name) for name in named]
-    coord = dict(zip(model.topology.dof_label, model.topology.dof_coord))
-    for name, scalar in scalars.items():
-        if scalar.leader and slice(coord[name], coord[name] + 1) not in given:
-            q[coord[name]] = scalar.offset + scalar.multiplier * q[coord[scalar.leader]]
-    return model.replace(joint_q=jax.device_put(q))
 
 
 def join_to_world(root: Element, *, floating: bool | None) -> bool | None:

@@ -116,7 +116,9 @@ def take_shapes(root: Element, path: Path) -> list[Shape]:
             try:
                 colliders += take(link, part)
             except _UNREADABLE as error:
-                raise type(error)(f"link {link.get('name')!r} collides as {error}") from error
+                raise type(error)(
+                    f"link {link.get('name')!r} collides as {error}. ignore=['collision'] goes without"
+                ) from error
         for part in visuals:
             try:
                 looks += take(link, part)

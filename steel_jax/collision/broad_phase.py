@@ -55,8 +55,8 @@ class Nearby(NamedTuple):
     """[budget]: their indices among the pairs tested."""
     filled: Index
     """[budget]: False for padding."""
-    crowded: Array | bool
-    """Whether a pair found no place though its boxes meet."""
+    crowded: Array | float
+    """How many pairs found no place though their boxes meet."""
 
 
 def bounds_of(pieces: Convex, margin: Array, motion: Motion, dt: Array) -> Bounds:
@@ -147,9 +147,10 @@ def nearby(
 
     def nearest(clearance: Array, among: Nearby, count: int) -> Nearby:
         places, filled, left_out = lowest(clearance, among.filled & (clearance < allowance), count)
-        return Nearby(take(among.places, places), filled, among.crowded | jnp.any(left_out & (clearance < 0)))
+        lost = jnp.sum(jnp.where(left_out & (clearance < 0), 1, jnp.zeros_like(clearance)))
+        return Nearby(take(among.places, places), filled, among.crowded + lost)
 
-    found = Nearby(np.arange(len(pairs), dtype=np.int32), np.ones(len(pairs), bool), False)
+    found = Nearby(np.arange(len(pairs), dtype=np.int32), np.ones(len(pairs), bool), 0.0)
     if not on_plane and len(pairs) > MANY_PAIRS:
         room = SHORTLIST * budget if len(pairs) > 2 * SHORTLIST * budget else len(pairs)
         extent = matvec_transposed(jnp.abs(bounds.axes), bounds.half) + bounds.reach[:, None]
@@ -160,7 +161,9 @@ def nearby(
 
         if len(pairs) > CLUSTERED_PAIRS and np.any(cluster[pairs[:, 0]] != cluster[pairs[:, 1]]):
             found = _by_clusters(boxes, pairs, cluster, room, allowance)
-            places, filled, crowded = updated_if(jnp.asarray(found.crowded), among_all, found)
+            places, filled, crowded = updated_if(
+                jnp.asarray(found.crowded), among_all, found._replace(crowded=jnp.zeros_like(bounds.size[0]))
+            )
             filled = padded(jnp.asarray(filled))
             found = Nearby(jnp.where(filled, places, 0), filled, crowded)
         else:

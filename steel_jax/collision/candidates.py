@@ -49,6 +49,8 @@ class Candidates(NamedTuple):
     """Each `ContactPoints.order` is below this."""
     crowded: Array | bool = False
     """Whether the broad phase had no room for a pair that may touch, or a shape none for a contact with a terrain."""
+    capacity: Array | float = 0.0
+    """If a pair was left out, a contact capacity with room for it."""
     finish: Callable[[ContactPoints, Array], ContactPoints] = lambda points, places: points
     """Gives the points from these `places` the derivatives that GJK's lack, drops ghosts, and allows for rotation."""
     horizon: Array | None = None
@@ -73,15 +75,20 @@ class Candidates(NamedTuple):
         return _joined([_flat([jax.vmap(of)(part)]) if part.gap.ndim == 2 else of(part) for part in self.parts])
 
 
+def _slots_per_pair(group: pairs.Group) -> float:
+    return 0.75 if isinstance(group.method, pairs.ConvexAgainst) else 2 if group.method.points > 2 else 1
+
+
 def pair_budget(topology: Topology, group: pairs.Group) -> int | None:
     """How many of a group's pairs reach the narrow phase, or None for all without a broad phase."""
+    share = int(topology.contact_capacity / _slots_per_pair(group))
     if isinstance(group.method, pairs.ConvexAgainst):
-        return min(max(4 * topology.contact_capacity // 3, LEAST_GJK_BUDGET), len(group.pairs))
+        return min(max(share, LEAST_GJK_BUDGET), len(group.pairs))
     if group.on_plane:
         return None
     # A formula of one or two points costs less than a test of boxes.
     costly, count = group.method.points > 2, len(group.pairs)
-    budget = max(topology.contact_capacity // (2 if costly else 1), LEAST_FORMULA_BUDGET)
+    budget = max(share, LEAST_FORMULA_BUDGET)
     if count <= (FEW_COSTLY_PAIRS if costly else FEW_CHEAP_PAIRS):
         return None
     return budget if count > (COSTLY_EXCESS if costly else CHEAP_EXCESS) * budget else count
@@ -119,7 +126,7 @@ def collide(
     frames: Frames,
     motion: Motion,
     dt: Array,
-    farther: float = 0.0,
+    farther: Array | float = 0.0,
     *,
     swept: bool = False,
     custom: Sequence[ShapePair] = (),
@@ -146,7 +153,7 @@ def collide(
     gap = reach[pieces.shape]
 
     groups: list[tuple[Index, Manifold, Index]] = []
-    features, crowded = [], jnp.array(False)
+    features, crowded, capacity = [], jnp.array(False), jnp.zeros_like(fixed_dt)
     for group in pairs.grouped(topology, pairs.formulas(custom)):
         chosen, ranks = group.pairs, group.ranks
         filled: Index = np.ones(len(chosen), bool)
@@ -155,7 +162,8 @@ def collide(
             places, filled, left_out = broad_phase.nearby(
                 bounds, group.pairs, pieces.cluster, budget, widest, on_plane=group.on_plane
             )
-            (chosen, ranks), crowded = take((chosen, ranks), places), crowded | left_out
+            (chosen, ranks), crowded = take((chosen, ranks), places), crowded | (left_out > 0)
+            capacity = jnp.maximum(capacity, jnp.where(left_out > 0, (budget + left_out) * _slots_per_pair(group), 0))
         size, shift, swing, most = take((bounds.size, bounds.shift, bounds.swing + margin, margin + gap), chosen)
         within = jnp.minimum(norm(shift[:, 1] - shift[:, 0]) + swing.sum(1) + allowance, most.sum(1))
         if isinstance(group.method, pairs.Formula):
@@ -216,7 +224,7 @@ def collide(
     ends = np.sort(topology.shape_body[topology.shape_pairs], 1)
     horizon = broad_phase.NEAR_SPEED * fixed_dt + farther if swept else None
     return Candidates(
-        parts, sides_among(topology, *ends.T), 2 * MOST_POINTS * len(pieces.pairs), crowded, finish, horizon
+        parts, sides_among(topology, *ends.T), 2 * MOST_POINTS * len(pieces.pairs), crowded, capacity, finish, horizon
     )
 
 

@@ -28,7 +28,8 @@ def _pair_table(topology: Topology) -> tuple[np.ndarray, np.ndarray]:
     return place, table
 
 
-def _overridden(topology: Topology, shapes: Index, mixed: Array, of_pairs: Array | np.ndarray | None) -> Array:
+def overridden(topology: Topology, shapes: Index, mixed: Array, of_pairs: Array | np.ndarray | None) -> Array:
+    """`mixed` [point, ...], with the value `of_pairs` where the `shapes` form an explicit pair."""
     if not topology.pair_count:
         return mixed
     place, table = _pair_table(topology)
@@ -37,7 +38,7 @@ def _overridden(topology: Topology, shapes: Index, mixed: Array, of_pairs: Array
     return choose(pair < topology.pair_count, take(with_zero(present(of_pairs)), pair), mixed)
 
 
-def _by_priority(priority: np.ndarray, shapes: Index, values: Array, mixed: Array) -> Array:
+def by_priority(priority: np.ndarray, shapes: Index, values: Array, mixed: Array) -> Array:
     """`values` [point, 2, ...] of the shape with the higher priority, and `mixed` at a tie."""
     if len(np.unique(priority)) < 2:
         return mixed
@@ -59,18 +60,18 @@ def friction(model: Model, shapes: Index) -> tuple[Array, Array]:
         mixed = safe_sqrt(first * second)
     else:
         mixed = (jnp.maximum if topology.friction_mix == FrictionMix.MAX else jnp.minimum)(first, second)
-    mixed = _by_priority(topology.shape_priority[:, 0], shapes, mu, mixed)
+    mixed = by_priority(topology.shape_priority[:, 0], shapes, mu, mixed)
     modes = jnp.asarray(take(topology.shape_friction_mode[:, None] & bits != 0, shapes))
-    acts = _by_priority(topology.shape_priority[:, 1], shapes, modes, jnp.any(modes, 1))
+    acts = by_priority(topology.shape_priority[:, 1], shapes, modes, jnp.any(modes, 1))
     return (
-        positive(_overridden(topology, shapes, mixed, model.pair_friction)),
-        _overridden(topology, shapes, acts, topology.pair_friction_mode[:, None] & bits != 0),
+        positive(overridden(topology, shapes, mixed, model.pair_friction)),
+        overridden(topology, shapes, acts, topology.pair_friction_mode[:, None] & bits != 0),
     )
 
 
 def margin(model: Model, shapes: Index) -> Array:
     """[point] in m: the distance at which the surfaces of `shapes` [point, 2] rest."""
-    return _overridden(model.topology, shapes, take(model.shape_margin, shapes).sum(1), model.pair_margin)
+    return overridden(model.topology, shapes, take(model.shape_margin, shapes).sum(1), model.pair_margin)
 
 
 def widest_margin(model: Model) -> Array:

@@ -33,6 +33,7 @@ class Catalog(Tables):
         sensor_size: [sensor]. Its number of channels.
         sensor_settings: [sensor, setting]. MuJoCo's `sensor_intprm`.
         sensor_body: [sensor, 2]. The bodies that carry its object and its reference; see `Extras.sensor_frame`.
+        late_sensors: [n]. The sensors that have a delay or an interval.
     """
 
     FLOAT_FIELDS = ("mesh_vertices",)
@@ -53,6 +54,7 @@ class Catalog(Tables):
     sensor_size: np.ndarray
     sensor_settings: np.ndarray
     sensor_body: np.ndarray = empty(2)
+    late_sensors: np.ndarray = empty()
 
     def __repr__(self) -> str:
         return f"Catalog(visual_count={self.visual_count}, sensor_count={self.sensor_count})"
@@ -84,6 +86,8 @@ class Extras(Record):
         sensor_frame: [sensor, 2, 7]. The poses of its object and its reference in `Catalog.sensor_body`, where they
             are bodies, geoms or cameras. A site's pose is in the model.
         sensor_offset: [sensor] in m or rad. What is added to its reading: a joint's `ref`, which `joint_q` leaves out.
+        sensor_camera: [sensor, 4] in pixels. For a projection: the camera's focal lengths, and the middle of its image.
+        magnetic: [3] in T and world axes. The magnetic field.
     """
 
     catalog: Catalog = static()
@@ -97,3 +101,5 @@ class Extras(Record):
     sensor_interval: Array = leaf("sensor", 2)
     sensor_frame: Array | None = leaf("sensor", 2, 7, default=None)
     sensor_offset: Array | None = leaf("sensor", default=None)
+    sensor_camera: Array | None = leaf("sensor", 4, default=None)
+    magnetic: Array | None = leaf(3, default=None)

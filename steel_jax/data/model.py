@@ -130,6 +130,37 @@ class Model(Record):
             these coefficients. The constant term is first.
         tendon_equality_ref: [tendon_equality, 2] in m. The reference lengths of the follower and the leader.
         tendon_equality_enabled: [tendon_equality]. 0 releases one.
+        tendon_armature: [tendon] in kg. The inertia of a change of its length.
+        muscle_gain: [muscle, 9]. MuJoCo's `gainprm`: the operating range, the peak force in N, an unused number, and
+            `lmin`, `lmax`, `vmax`, `fpmax` and `fvmax`. The force adds to the actuator's affine one.
+        muscle_bias: [muscle, 9]. The same for the passive force.
+        muscle_length_range: [muscle, 2]. The actuator's lengths at the ends of the operating range.
+        activation_muscle: [activation, 2]. A muscle's time constant of deactivation in s, and the width over which
+            that blends into `activation_time`.
+        actuator_delay: [actuator] in s. How late its control acts. `Topology.sample_count` sets the resolution.
+        shape_contact_gap: [shape] in m. MuJoCo's `gap`: adhesion and contact sensors reach across the sum of two.
+        shape_solref: [shape, 2]. MuJoCo's time constant in s and damping ratio, or minus a stiffness in 1/s² and minus
+            a damping in 1/s. `Topology.is_all_soft` says where they apply. Each `solref` needs its `solimp`.
+        shape_solimp: [shape, 5]. The impedance at no error and at the width, the width, the midpoint and the power.
+        pair_solref: [pair, 2]. It replaces the mixture of the two shapes' values.
+        pair_solimp: [pair, 5].
+        joint_limit_solref: [dof, 2]. A ball joint's is that of its first DOF.
+        joint_limit_solimp: [dof, 5].
+        tendon_limit_solref: [tendon, 2].
+        tendon_limit_solimp: [tendon, 5].
+        mimic_solref: [mimic, 2].
+        mimic_solimp: [mimic, 5].
+        tendon_equality_solref: [tendon_equality, 2].
+        tendon_equality_solimp: [tendon_equality, 5].
+        closure_solref: [joint, 2]. Only those of loop closures are read. One to a mocap body is soft at any numbers.
+        closure_solimp: [joint, 5].
+        closure_torquescale: [joint] in m. The weight of a soft weld's turn against its shift.
+        body_invweight: [body, 2] in 1/kg and 1/(kg m²). MuJoCo's `body_invweight0`, which a soft row's compliance is in
+            proportion to. As in MJX, it does not follow a change of mass, so a heavier body sinks deeper.
+        joint_invweight: [dof]. The same for limits and mimic joints.
+        tendon_invweight: [tendon]. The same for tendons.
+        pyramid_impratio: A scalar. The `impratio` of a file with pyramidal cones, in which friction affects how soft a
+            contact is. None for elliptic cones.
         extras: A robot file's time step, looks and sensors. No step reads them.
     """
 
@@ -231,6 +262,34 @@ class Model(Record):
     tendon_equality_coeffs: Array | None = leaf("tendon_equality", 5, default=None)
     tendon_equality_ref: Array | None = leaf("tendon_equality", 2, default=None)
     tendon_equality_enabled: Array | None = leaf("tendon_equality", default=None)
+    tendon_armature: Array | None = leaf("tendon", default=None)
+
+    muscle_gain: Array | None = leaf("muscle", 9, default=None)
+    muscle_bias: Array | None = leaf("muscle", 9, default=None)
+    muscle_length_range: Array | None = leaf("muscle", 2, default=None)
+    activation_muscle: Array | None = leaf("activation", 2, default=None)
+    actuator_delay: Array | None = leaf("actuator", default=None)
+    shape_contact_gap: Array | None = leaf("shape", default=None)
+
+    shape_solref: Array | None = leaf("shape", 2, default=None)
+    shape_solimp: Array | None = leaf("shape", 5, default=None)
+    pair_solref: Array | None = leaf("pair", 2, default=None)
+    pair_solimp: Array | None = leaf("pair", 5, default=None)
+    joint_limit_solref: Array | None = leaf("dof", 2, default=None)
+    joint_limit_solimp: Array | None = leaf("dof", 5, default=None)
+    tendon_limit_solref: Array | None = leaf("tendon", 2, default=None)
+    tendon_limit_solimp: Array | None = leaf("tendon", 5, default=None)
+    mimic_solref: Array | None = leaf("mimic", 2, default=None)
+    mimic_solimp: Array | None = leaf("mimic", 5, default=None)
+    tendon_equality_solref: Array | None = leaf("tendon_equality", 2, default=None)
+    tendon_equality_solimp: Array | None = leaf("tendon_equality", 5, default=None)
+    closure_solref: Array | None = leaf("joint", 2, default=None)
+    closure_solimp: Array | None = leaf("joint", 5, default=None)
+    closure_torquescale: Array | None = leaf("joint", default=None)
+    body_invweight: Array | None = leaf("body", 2, default=None)
+    joint_invweight: Array | None = leaf("dof", default=None)
+    tendon_invweight: Array | None = leaf("tendon", default=None)
+    pyramid_impratio: Array | None = leaf(default=None)
 
     extras: Extras | None = None
 
@@ -252,7 +311,11 @@ class Model(Record):
             act = jnp.zeros_like(present(self.activation_time))
             act = act if key is None else present(self.key_act)[self._key(key)]
         memory = memory.replace(shapes=memory.shapes - 1)
-        return State(_copied(q), _copied(qd), memory, self._zeros(Status), act, self._mocap_q(key))
+        state = State(_copied(q), _copied(qd), memory, self._zeros(Status), act, self._mocap_q(key))
+        if not (samples := self.topology.sample_count):
+            return state
+        history = jnp.zeros((samples, self.topology.actuator_count), q.dtype)
+        return state.replace(history=history, history_age=jnp.zeros(samples, q.dtype))
 
     def control(self, key: str | int | None = None) -> Control:
         """A control with the model's own drive targets and joint forces, and no `body_f`.

@@ -30,6 +30,9 @@ class Memory(Record):
         quiet: [body] in s. For how long it has been slow enough to sleep.
         gravity: [3] in m/s². It is kept only with sleeping, so that a change wakes the sleepers.
         error: A scalar. The largest penetration or error of a loop closure, in units of its tolerance.
+        start_error: A scalar. What is left of the `error` that the state started with, or was set to.
+        capacity: A scalar. If `Status.overflow` is set, a contact capacity that would have had room.
+        time: A scalar in s. How long the state has been stepped for.
         active: [dof, 4]. 1 where the next step takes a joint's drive, servo, limit or friction into the mass factor. A
             fraction counts the steps towards that. An upper limit's is negative.
         settled: A scalar. 1 if the last solve converged, so that its impulses are a start for the next.
@@ -57,6 +60,9 @@ class Memory(Record):
     quiet: Array = leaf("body")
     gravity: Array = leaf(3)
     error: Array = leaf()
+    start_error: Array = leaf()
+    capacity: Array = leaf()
+    time: Array = leaf()
     active: Array = leaf("dof", 4)
     settled: Array = leaf()
     sweeps: Array = leaf()
@@ -73,7 +79,7 @@ class Status(Record):
     Attributes:
         overflow: A contact that would have acted, or a pair of shapes that may touch, was dropped for lack of room.
         nonfinite: A step would have put NaN, infinity or a number above 1e15 in the state. The world stopped before it.
-        buried: A shape started deep inside another.
+        buried: Shapes started in each other, and are wedged so that they cannot move apart.
         invalid: `dt` was not positive, a mass was negative, a tree joint was disabled, or a given contact named a
             shape that does not exist.
         unheld: A contact or loop closure gave way by several times `Options.contact_tolerance`, or a link moved too
@@ -99,6 +105,8 @@ class State(Record):
         status: The flags that report trouble.
         act: [activation]. The states of actuators that filter or integrate their input, or None if there are none.
         mocap_q: [mocap, 7]. The last step's `Control.mocap_q`, or None if there are no mocap bodies.
+        history: [sample, actuator]. The recent `Control.ctrl`, the latest first, or None if no actuator has a delay.
+        history_age: [sample] in s. How long ago each was given.
     """
 
     joint_q: Array = leaf("coord")
@@ -107,6 +115,8 @@ class State(Record):
     status: Status
     act: Array | None = leaf("activation", default=None)
     mocap_q: Array | None = leaf("mocap", 7, default=None)
+    history: Array | None = leaf("sample", "actuator", default=None)
+    history_age: Array | None = leaf("sample", default=None)
 
     def __repr__(self) -> str:
         return summary.of_state(self)

@@ -17,8 +17,9 @@ from steel_jax.data.record import Record, field_kinds, field_shapes
 from steel_jax.data.tables import Tables
 from steel_jax.data.topology import Topology
 
-FORMAT_VERSION = 3
-"""2 added the tables and leaves of tendons and other features of files, and `extras`. 3 dropped a switch of 2's."""
+FORMAT_VERSION = 4
+"""2 added the tables and leaves of tendons and other features of files, and `extras`. 3 dropped a switch of 2's.
+4 added softness, muscles, delays, adhesion and tendon armature."""
 _VERSION_KEY = "steel_jax_model_version"
 
 
@@ -66,7 +67,10 @@ def load(path: str | os.PathLike[str]) -> Model:
             model = Model(topology=topology, extras=None, **{name: jnp.asarray(arrays[name]) for name in names})
             if extras := _section(arrays, "extras."):
                 leaves = {name: jnp.asarray(value) for name, value in extras.items()}
-                model = model.replace(extras=Extras(Catalog(**_section(arrays, "catalog.")), **leaves))
+                late: dict[str, Any] = {
+                    "late_sensors": np.flatnonzero(extras["sensor_delay"] + extras["sensor_interval"][:, 0])
+                }
+                model = model.replace(extras=Extras(Catalog(**late | _section(arrays, "catalog.")), **leaves))
             validate.check_model(model)
             return model
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:

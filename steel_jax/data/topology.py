@@ -57,21 +57,26 @@ class FrictionMix(enum.IntEnum):
 
 
 class Transmission(enum.IntEnum):
-    """What an actuator acts on. A `JOINT` is a ball or free one, with the torque in the child's axes."""
+    """What an actuator acts on. A `JOINT` is a ball or free one, with the torque in the child's axes.
+
+    A `BODY` adheres to what it touches.
+    """
 
     DOF = 0
     TENDON = 1
     SITE = 2
     JOINT = 3
     JOINT_IN_PARENT = 4
+    BODY = 5
 
 
 class Activation(enum.IntEnum):
-    """How an actuator's activation follows its control: MuJoCo's `integrator`, `filter` and `filterexact`."""
+    """How an actuator's activation follows its control: MuJoCo's `integrator`, `filter`, `filterexact`, `muscle`."""
 
     INTEGRATOR = 1
     FILTER = 2
     EXACT_FILTER = 3
+    MUSCLE = 4
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -133,6 +138,12 @@ class Topology(Tables):
         tendon_segments: [segment, 5]. For spatial tendons: the tendon, and the shapes of two sites, of a wrapped
             obstacle and of its side site. -1 is none.
         tendon_equalities: [tendon_equality, 2]. The follower's tendon and the leader's.
+        muscles: [muscle]. The actuators that have a muscle's force.
+        sample_count: How many past controls a state keeps for delays, or 0.
+        delay_is_linear: [actuator], or empty. 1 where a delayed control is interpolated, and 0 where it is held.
+        is_all_soft: 1 if all that has a `solref` follows it. With 0, what is not softer or bouncier than MuJoCo's
+            default is rigid.
+        mixes_in_series: 1 if two shapes' `solref` and `solimp` combine as springs in series, and 0 for their mean.
     """
 
     FLOAT_FIELDS = ("shape_mesh_extent", "mesh_vertices")
@@ -186,6 +197,11 @@ class Topology(Tables):
     tendon_terms: np.ndarray = empty(2)
     tendon_segments: np.ndarray = empty(5)
     tendon_equalities: np.ndarray = empty(2)
+    muscles: np.ndarray = empty()
+    sample_count: int = 0
+    delay_is_linear: np.ndarray = empty()
+    is_all_soft: int = 0
+    mixes_in_series: int = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -256,6 +272,11 @@ class Topology(Tables):
     def activation_count(self) -> int:
         """The length of `State.act`."""
         return len(self.activation_actuator)
+
+    @property
+    def muscle_count(self) -> int:
+        """The number of muscles."""
+        return len(self.muscles)
 
     @property
     def tendon_count(self) -> int:

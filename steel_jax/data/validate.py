@@ -12,12 +12,26 @@ from steel_jax.data.model import OPTIONAL_LEAVES, Model
 from steel_jax.data.options import Options
 from steel_jax.data.record import Record, field_shapes
 from steel_jax.data.state import Contacts, Control, Memory, State, Status
-from steel_jax.data.topology import Topology, Transmission
+from steel_jax.data.topology import Activation, Topology, Transmission
 from steel_jax.data.tree import tree_of
 
 MOST_ARTICULATION_DOFS, MOST_TREE_DOFS, MOST_CONTACT_SLOTS, MOST_SHAPE_PAIRS = 512, 4096, 8192, 500_000
 """In one world. Beyond them, the time and memory of a step would be a surprise."""
-_FEATURES = ("activation", "limited_ball", "pair", "segment", "tendon", "tendon_equality", "term")
+_FEATURES = ("activation", "limited_ball", "muscle", "pair", "segment", "tendon", "tendon_equality", "term")
+_COMPANIONS = {
+    **dict.fromkeys(_FLUID := ("fluid_density", "fluid_viscosity", "fluid_wind", "body_fluid_axes"), _FLUID),
+    "shape_solref": ("shape_solimp", "body_invweight"),
+    "pair_solref": ("pair_solimp", "shape_solref"),
+    "joint_limit_solref": ("joint_limit_solimp", "joint_invweight"),
+    "tendon_limit_solref": ("tendon_limit_solimp", "tendon_invweight"),
+    "mimic_solref": ("mimic_solimp", "joint_invweight"),
+    "tendon_equality_solref": ("tendon_equality_solimp", "tendon_invweight"),
+    "closure_solref": ("closure_solimp", "closure_torquescale", "body_invweight"),
+    **{name: (name.replace("solimp", "solref"),) for name in OPTIONAL_LEAVES if name.endswith("solimp")},
+}
+"""The fields that each optional one is of no use without."""
+_SPARE = ("_solref", "_solimp", "_invweight", "tendon_effort_range", "tendon_armature", "activation_muscle")
+"""The endings of the fields that a feature can do without."""
 
 
 def check_type(name: str, value: Any, kind: type) -> None:
@@ -52,17 +66,21 @@ def check_shapes(name: str, record: Record, expected: dict[str, tuple[int, ...]]
 
 def _needed(model: Model, kind: type[Record]) -> list[str]:
     """The optional fields that this model cannot do without."""
-    topology, fluid = model.topology, ["fluid_density", "fluid_viscosity", "fluid_wind", "body_fluid_axes"]
+    topology, kinds = model.topology, model.topology.actuator_rows[:, 1]
     if kind is not Model:
         counts = {"act": topology.activation_count, "mocap_q": topology.mocap_count}
+        counts |= dict.fromkeys(("history", "history_age"), topology.sample_count)
         return [name for name, count in counts.items() if count and hasattr(kind, name)]
     needed = [
         name
         for name, item in OPTIONAL_LEAVES.items()
-        if item in _FEATURES and getattr(topology, f"{item}_count") and name != "tendon_effort_range"
+        if item in _FEATURES and getattr(topology, f"{item}_count") and not name.endswith(_SPARE)
     ]
-    needed += ["actuator_wrench"] * bool((topology.actuator_rows[:, 1] >= Transmission.SITE).any())
-    return needed + fluid * any(getattr(model, name) is not None for name in fluid)
+    needed += ["actuator_wrench"] * bool(((kinds >= Transmission.SITE) & (kinds != Transmission.BODY)).any())
+    needed += ["activation_muscle"] * (Activation.MUSCLE in topology.activation_type)
+    needed += ["actuator_delay"] * bool(topology.sample_count)
+    needed += ["pair_solref"] * (model.shape_solref is not None and bool(topology.pair_count))
+    return needed + [x for name, others in _COMPANIONS.items() if getattr(model, name) is not None for x in others]
 
 
 def _check_record(model: Model, name: str, record: Record, kind: type[Record]) -> None:
@@ -70,6 +88,7 @@ def _check_record(model: Model, name: str, record: Record, kind: type[Record]) -
     for field in _needed(model, kind):
         if getattr(record, field) is None:
             fix = "give it a value" if kind is Model else f"make the {name} from this model"
+            fix += ', or load the file with softness="mujoco"' * field.endswith(_SPARE[:3])
             raise ValueError(f"{name}.{field} is None, and this model needs it; {fix}")
     check_shapes(name, record, field_shapes(record, model.topology))
 
@@ -78,6 +97,8 @@ def check_model(model: Model) -> None:
     """Raise unless `model` is one world's, with the fields and shapes that its topology calls for."""
     check_type("model", model, Model)
     _check_record(model, "model", model, Model)
+    if model.actuator_delay is not None and model.topology.sample_count < 2:
+        raise ValueError("model.actuator_delay needs a topology with a sample_count from 2, which its states then keep")
 
 
 def check_state(model: Model, state: State) -> None:

@@ -7,6 +7,7 @@ from jax import Array
 from steel_jax.data.model import Model
 from steel_jax.data.record import present
 from steel_jax.data.topology import Activation
+from steel_jax.dynamics import muscles
 from steel_jax.dynamics.effort import ends, finite
 from steel_jax.math.indexing import put
 from steel_jax.math.vectors import clamp
@@ -40,7 +41,12 @@ def _exact_filter(act: Array, ctrl: Array, dt: Array, rate: Array) -> Array:
     return _decayed(rate) * (ctrl - act)
 
 
-DYNAMICS = {Activation.INTEGRATOR: _integrator, Activation.FILTER: _filter, Activation.EXACT_FILTER: _exact_filter}
+DYNAMICS = {
+    Activation.INTEGRATOR: _integrator,
+    Activation.FILTER: _filter,
+    Activation.EXACT_FILTER: _exact_filter,
+    Activation.MUSCLE: _filter,
+}
 """The change of an activation in `dt`, which is `rate` time constants."""
 
 
@@ -50,7 +56,13 @@ def advance(model: Model, act: Array | None, ctrl: Array, dt: Array, skipped: Ar
         return None
     kinds, change = model.topology.activation_type, jnp.zeros_like(act)
     ctrl = clamp(ctrl, *ends(model.actuator_ctrlrange))[model.topology.activation_actuator]
-    rate = dt / jnp.maximum(present(model.activation_time), 1e-15)
+    time = present(model.activation_time)
+    if np.any(is_muscle := kinds == Activation.MUSCLE):
+        ctrl = jnp.where(is_muscle, clamp(ctrl, 0, 1), ctrl)
+        time = jnp.where(
+            is_muscle, muscles.time_constant(time, present(model.activation_muscle), act, ctrl - act), time
+        )
+    rate = dt / jnp.maximum(time, 1e-15)
     for kind in np.unique(kinds):
         change = jnp.where(kinds == kind, DYNAMICS[kind](act, ctrl, dt, rate), change)
     act = clamp(act + change, *ends(present(model.activation_range)))

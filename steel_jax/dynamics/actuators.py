@@ -1,4 +1,4 @@
-"""MuJoCo's affine actuators: force = gain * input + bias, where both are affine in length and speed."""
+"""MuJoCo's actuators: force = gain * input + bias, where both are affine in length and speed, or a muscle's."""
 
 import math
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from steel_jax.data.model import Model
 from steel_jax.data.record import present
 from steel_jax.data.topology import Topology, Transmission
 from steel_jax.data.tree import tree_of
-from steel_jax.dynamics import activation
+from steel_jax.dynamics import activation, muscles
 from steel_jax.dynamics.effort import UNBOUNDED, BoundedForces, Effort, ends, upper_bound
 from steel_jax.dynamics.lengths import Lengths
 from steel_jax.dynamics.mass_factor import on_tree_dofs
@@ -30,6 +30,8 @@ class Actuation(NamedTuple):
     """[dof]: both together, at unchanged speeds."""
     unlimited: Effort
     """The force that the limits cut from `effort`, and its resistance without limits."""
+    known: Array | None = None
+    """[row]: the explicit part of the forces of `Topology.actuator_rows`."""
 
 
 def is_driven(model: Model) -> Array:
@@ -56,6 +58,7 @@ def motor_range(model: Model) -> tuple[Array, Array]:
     slopes += [] if model.actuator_gain_slope is None else jnp.unstack(model.actuator_gain_slope, axis=-1)
     inputs = activation.input_range(model)
     unbounded = jnp.any(jnp.stack(slopes, 1) != 0, 1)[:, None] | (jnp.abs(inputs) >= UNBOUNDED)
+    unbounded |= np.isin(np.arange(topology.actuator_count), topology.muscles)[:, None]
     by_input = model.actuator_gain[:, None] * inputs + constant[:, None]
     beyond = jnp.where(model.actuator_gain[:, None] < 0, -1, 1) * np.array([-UNBOUNDED, UNBOUNDED], zero.dtype)
     force = clamp(jnp.where(unbounded, beyond, by_input), *(x[:, None] for x in ends(model.actuator_forcerange)))
@@ -111,10 +114,8 @@ def _is_alone_on_joint(topology: Topology) -> np.ndarray:
     return (dof >= 0) & (np.sum(dof[:, None] == topology.actuator_dof, 1) == 1) & ~np.isin(dof, shared)
 
 
-def _wanted(
-    model: Model, q: Array, qd: Array, inputs: Array, lengths: Lengths | None, dt: Array
-) -> tuple[Array, Array]:
-    """[actuator]: the force at the step's end if no speed changes, before its range, and its resistance."""
+def motion(model: Model, q: Array, qd: Array, lengths: Lengths | None) -> tuple[Array, Array]:
+    """[actuator]: the lengths and speeds. `lengths` has those of `Topology.actuator_rows`."""
     topology, gear = model.topology, model.actuator_gear
     dof, swept = np.maximum(topology.actuator_dof, 0), topology.actuator_rows[:, 0]
     speed = gear * qd[dof]
@@ -122,13 +123,30 @@ def _wanted(
     if lengths is not None:
         speed = put(speed, swept, matvec(lengths.jacobian, qd[tree_of(topology).dofs]))
         length = put(length, swept, lengths.length)
+    return length, speed
+
+
+def forces(model: Model, q: Array, qd: Array, inputs: Array, lengths: Lengths | None) -> Array:
+    """[actuator]: the forces at this instant, before the gears."""
+    return clamp(_wanted(model, q, qd, inputs, lengths, 0.0)[0], *ends(model.actuator_forcerange))
+
+
+def _wanted(
+    model: Model, q: Array, qd: Array, inputs: Array, lengths: Lengths | None, dt: Array | float
+) -> tuple[Array, Array]:
+    """[actuator]: the force at the step's end if no speed changes, before its range, and its resistance."""
+    length, speed = motion(model, q, qd, lengths)
     constant, per_length, per_speed = jnp.unstack(model.actuator_bias, axis=-1)
     if model.actuator_gain_slope is not None:
         per_length, per_speed = jnp.unstack(
             model.actuator_bias[:, 1:] + inputs[:, None] * model.actuator_gain_slope, axis=-1
         )
     wanted = model.actuator_gain * inputs + constant + per_length * (length + dt * speed) + per_speed * speed
-    return _within_tendon_ranges(model, wanted, -(dt * per_length + per_speed))
+    resistance = -(dt * per_length + per_speed)
+    if len(own := model.topology.muscles):
+        pull, damping = muscles.force(model, *take((length, speed, inputs), own))
+        wanted, resistance = add_at(wanted, own, pull), add_at(resistance, own, damping)
+    return _within_tendon_ranges(model, wanted, resistance)
 
 
 def actuate(
@@ -170,4 +188,11 @@ def actuate(
     known, rows = BoundedForces(lengths.jacobian, wanted, jnp.where(saturated, 0, positive(slope)), low, high).split()
     explicit = held - on_tree_dofs(model, matvec_transposed(lengths.jacobian, force - known))
     effort = Effort(explicit, jnp.where(held == total, resistance, 0))
-    return Actuation(effort, rows, held, Effort(beyond + (total - held), whole))
+    return Actuation(effort, rows, held, Effort(beyond + (total - held), whole), known)
+
+
+def on_tendons(model: Model, forces: Array) -> Array:
+    """[tendon]: what the `forces` [row] of `Topology.actuator_rows` give each, through their gears."""
+    actuator, kind, target, _ = model.topology.actuator_rows.T
+    rows, total = np.flatnonzero(kind == Transmission.TENDON), jnp.zeros(model.topology.tendon_count, forces.dtype)
+    return add_at(total, target[rows], model.actuator_gear[actuator[rows]] * forces[rows]) if len(rows) else total

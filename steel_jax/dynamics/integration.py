@@ -1,11 +1,15 @@
 """Symplectic (semi-implicit) Euler: positions move with the solved velocity."""
 
+from collections.abc import Callable
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from steel_jax.data.model import Model
 from steel_jax.data.tree import tree_of
+from steel_jax.dynamics.kinematics import Frames, frames
 from steel_jax.math import rotations
 from steel_jax.math.indexing import put, take
 from steel_jax.math.rotations import Pose
@@ -71,3 +75,13 @@ def damp(model: Model, qd: Array, dt: Array) -> Array:
     linear, angular = take((model.body_linear_damping, model.body_angular_damping), tree.dof_body)
     damped = qd * positive(1 - dt * jnp.where(tree.dof_is_linear, linear, angular))
     return jnp.where(tree.dof_is_free & ~model.topology.dof_is_kinematic, damped, qd)
+
+
+def rate_of(function: Callable[[Array, Frames], Array], model: Model, q: Array, qd: Array) -> Array:
+    """How fast `function(q, frames)` changes while the world moves at `qd`. Of a speed `J @ qd`, that is its bias."""
+
+    def after(time: Array) -> Array:
+        moved = advance(model, q, jnp.zeros_like(q), qd, time)[0]
+        return function(moved, frames(model, moved))
+
+    return jax.jvp(after, (jnp.zeros((), q.dtype),), (jnp.ones((), q.dtype),))[1]

@@ -8,7 +8,7 @@ from steel_jax.data.model import Model
 from steel_jax.data.options import Options
 from steel_jax.data.state import Control
 from steel_jax.dynamics import activation, drives, medium
-from steel_jax.dynamics.actuators import actuate, whole_turns
+from steel_jax.dynamics.actuators import actuate, forces, on_tendons, whole_turns
 from steel_jax.dynamics.effort import BoundedForces, Effort, upper_bound
 from steel_jax.dynamics.kinematics import Frames
 from steel_jax.dynamics.lengths import Lengths
@@ -37,6 +37,10 @@ class Loads(NamedTuple):
     tendons: Lengths | None
     skipped: Array | None
     """[actuator]: see `actuators.whole_turns`."""
+    actuator_force: Array | None
+    """[actuator]: see `actuators.forces`. Like `tendon_force`, it is for what reads it, and else costs nothing."""
+    tendon_force: Array | None
+    """[tendon]: the part of `effort` that acts along each tendon."""
 
 
 def gather(
@@ -48,7 +52,7 @@ def gather(
     skipped = whole_turns(model, lengths, inputs)
     inputs = inputs if skipped is None else inputs - skipped
     actuation = actuate(model, q, qd, inputs, lengths, dt, gravcomp)
-    motors, bounded_drives, dampers = actuation.effort, None, None
+    motors, bounded_drives, dampers, along = actuation.effort, None, None, None
 
     servo = drives.drive(model, q, qd, control, dt)
     if options.enable_drive_bounds and topology.dof_is_scalar.any():
@@ -64,6 +68,10 @@ def gather(
     if tendons is not None:
         known, dampers = spring_dampers(model, tendons, qd, dt if options.energy_projection else None).split()
         force += on_tree_dofs(model, matvec_transposed(tendons.jacobian, known))
+        along = known if actuation.known is None else known + on_tendons(model, actuation.known)
     body_f = medium.with_medium(model, frames, qd, control.body_f)
     effort = Effort(force, motors.resistance + springs.resistance)
-    return Loads(effort, motors, servo, body_f, bounded_drives, actuation.rows, dampers, tendons, skipped)
+    pushes = forces(model, q, qd, inputs, lengths) if topology.actuator_count else None
+    return Loads(
+        effort, motors, servo, body_f, bounded_drives, actuation.rows, dampers, tendons, skipped, pushes, along
+    )

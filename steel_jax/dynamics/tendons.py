@@ -1,5 +1,7 @@
 """Tendons: sums of joint coordinates (fixed) or of paths between sites (spatial), and their spring-dampers."""
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,7 +15,8 @@ from steel_jax.dynamics.kinematics import Frames, shape_poses
 from steel_jax.dynamics.lengths import Lengths, dof_selector
 from steel_jax.dynamics.mass_factor import tree_jacobian
 from steel_jax.dynamics.wrapping import wrap
-from steel_jax.math.indexing import choose, put, take
+from steel_jax.math.indexing import add_at, choose, put, take
+from steel_jax.math.spatial import wrench_at
 from steel_jax.math.vectors import clamp, matvec, norm, positive, safe_divide, unit, vector
 
 
@@ -29,34 +32,58 @@ def tendon_lengths(model: Model, q: Array, frames: Frames) -> Lengths | None:
         length = length.at[tendon].add(weight * (q[topology.dof_coord[dof]] + present(model.tendon_term_ref)))
         jacobian = jacobian.at[tendon].add(jnp.where(dof_selector(topology, dof), weight[:, None], 0))
     if topology.segment_count:
-        tendon, weight = topology.tendon_segments[:, 0], present(model.tendon_segment_weight)
-        segments = _segments(model, frames)
-        length = length.at[tendon].add(weight * segments.length)
-        jacobian = jacobian.at[tendon].add(weight[:, None] * segments.jacobian)
+        segment, bodies, points, arc = _straights(model, frames)
+        tendon, weight = topology.tendon_segments[segment, 0], present(model.tendon_segment_weight)[segment]
+        along = (weight[:, None] * unit(points[1] - points[0]))[:, None]
+        first, second = (tree_jacobian(model, frames, b, x[:, None], along)[:, 0] for b, x in zip(bodies, points))
+        length = length.at[tendon].add(weight * (norm(points[1] - points[0]) + arc))
+        jacobian = jacobian.at[tendon].add(second - first)
     return Lengths(length, jacobian)
 
 
-def _segments(model: Model, frames: Frames) -> Lengths:
+class Straights(NamedTuple):
+    """The straight parts of spatial tendons. One that wraps has two, and the second is nil while it is clear."""
+
+    segment: np.ndarray
+    bodies: np.ndarray
+    """[2, part]: those of the start and the end."""
+    points: Array
+    """[2, part, 3]"""
+    arc: Array
+    """[part] in m: what the bend after it adds."""
+
+
+def _straights(model: Model, frames: Frames) -> Straights:
     topology, poses = model.topology, shape_poses(model, frames)
     owners, (_, *sites, obstacle, side) = topology.shape_body % (topology.body_count + 1), topology.tendon_segments.T
-    start, end = (poses.position[shapes] for shapes in sites)
-
-    def straight(bodies: list[np.ndarray], start: Array, end: Array) -> Lengths:
-        along = unit(end - start)[:, None]
-        first, second = (tree_jacobian(model, frames, b, x[:, None], along)[:, 0] for b, x in zip(bodies, (start, end)))
-        return Lengths(norm(end - start), second - first)
-
-    lengths = straight([owners[shapes] for shapes in sites], start, end)
+    bodies, points, segments = owners[np.stack(sites)], poses.position[np.stack(sites)], np.arange(len(obstacle))
+    plain = Straights(segments, bodies, points, jnp.zeros_like(points[0, :, 0]))
     if not len(rows := np.flatnonzero(obstacle >= 0)):
-        return lengths
-    obstacle, side, (start, end) = obstacle[rows], side[rows], take((start, end), rows)
+        return plain
+    obstacle, side, (start, end) = obstacle[rows], side[rows], points[:, rows]
     frame, radius = take((poses, model.shape_scale[:, 0]), obstacle)
     *local, beside = (frame.inverse().point(x) for x in (start, end, poses.position[np.maximum(side, 0)]))
     path = wrap(local[0], local[1], radius, topology.shape_type[obstacle] == ShapeType.SPHERE, beside, side >= 0)
-    onto = straight([owners[sites[0][rows]], owners[obstacle]], start, frame.point(path.first))
-    off = straight([owners[obstacle], owners[sites[1][rows]]], frame.point(path.last), end)
-    bent = Lengths(onto.length + path.arc + off.length, onto.jacobian + off.jacobian)
-    return Lengths(*(put(old, rows, new) for old, new in zip(lengths, choose(path.touches, bent, take(lengths, rows)))))
+    # The parts that a segment does not have at present shrink to a point.
+    direct = jnp.stack([points[0], put(points[1], rows, choose(path.touches, start, end))])
+    onto, off = choose(path.touches, (frame.point(path.first), frame.point(path.last)), (start, end))
+    return Straights(
+        np.r_[segments, rows, rows],
+        np.c_[bodies, [bodies[0, rows], owners[obstacle]], [owners[obstacle], bodies[1, rows]]],
+        jnp.concatenate([direct, jnp.stack([start, onto]), jnp.stack([off, end])], 1),
+        jnp.concatenate([plain.arc, jnp.where(path.touches, path.arc, 0), plain.arc[rows]]),
+    )
+
+
+def body_wrenches(model: Model, frames: Frames, force: Array) -> Array:
+    """[body, 6]: what spatial tendons apply about the centres of mass, if each pushes with `force` [tendon]."""
+    total = jnp.zeros((model.topology.body_count + 1, 6), force.dtype)
+    segment, bodies, points, _ = _straights(model, frames)
+    push = (present(model.tendon_segment_weight) * force[model.topology.tendon_segments[:, 0]])[segment]
+    along = push[:, None] * unit(points[1] - points[0])
+    for side in (0, 1):
+        total = add_at(total, bodies[side], wrench_at((2 * side - 1) * along, points[side] - frames.com[bodies[side]]))
+    return total[:-1]
 
 
 def spring_dampers(model: Model, tendons: Lengths, qd: Array, dt: Array | None = None) -> BoundedForces:

@@ -16,6 +16,7 @@ from steel_jax import Control, Model, State, adapters, flagged, sensors, step
 from steel_jax.compiler.staging import staged
 from steel_jax.data.record import Record
 from steel_jax.envs import checks
+from steel_jax.envs.alarm import Alarm
 from steel_jax.envs.context import TaskContext
 from steel_jax.envs.motors import TorqueSpeed
 from steel_jax.envs.task import Observations, Task
@@ -79,7 +80,8 @@ class EnvState(Record):
 class Env:
     """A task as an environment. `reset` and `step` are pure, differentiable and for one world.
 
-    An episode that ends starts again within `step`. Use `vmap_worlds` for a batch.
+    An episode that ends starts again within `step`. Use `vmap_worlds` for a batch. If the simulation's flags end
+    more than a few episodes, there is one warning.
 
     Args:
         task: The model, observations and rewards.
@@ -121,6 +123,7 @@ class Env:
         self.task, self.action_size, self.dt = task, task.action_size, task.dt * task.substeps
         self._randomize, self._torque_speed, self._simulator = randomize, torque_speed, simulator
         self._delays = round(low / task.dt), round(high / task.dt)
+        self._alarm = Alarm()
 
     @functools.cached_property
     def observation_size(self) -> Any:
@@ -186,6 +189,7 @@ class Env:
 
         data = staged(lambda: lax.scan(substep, state.data, jnp.arange(task.substeps))[0])
         broken = flagged(data)
+        self._alarm.note(data.status)
         data, action = choose(broken, (state.data, jnp.zeros_like(action)), (data, action))
         snapshot = self._snapshot(model, data, jnp.where(broken, 0, felt(task.substeps - 1)), episode.task_state)
         (key, own), previous = jax.random.split(state.key), episode.actions[0]

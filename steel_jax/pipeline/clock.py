@@ -32,7 +32,7 @@ class Clock(NamedTuple):
     def start(cls, qd: Array) -> "Clock":
         """The clock at the start of a step, for velocities like `qd`."""
         zero = jnp.zeros((), qd.dtype)
-        return cls(zero + 1, zero, zero + 1, *[zero] * 5, jnp.zeros_like(qd))
+        return cls(zero + 1, zero, zero + 1, zero, zero, zero, zero, zero, jnp.zeros_like(qd))
 
     def after(self, fraction: Array, lag: Array, jams: Array, again: Array, parts: Array | int) -> "Clock":
         """The clock after a pass that took this `fraction` of the substep. One that stops short meets an impact.

@@ -39,6 +39,7 @@ from steel_jax.rows import scale
 from steel_jax.rows.contact_set import END_GAP_SLOP, ContactSet, restitution
 from steel_jax.rows.context import StepContext
 from steel_jax.rows.families import CONTACTS
+from steel_jax.rows.limits import are_rigid
 from steel_jax.rows.scalar import scalar_dofs
 
 MOST_IMPACTS = 4
@@ -146,7 +147,7 @@ def deferred(context: StepContext, clock: Clock) -> tuple[StepContext, Waiting]:
         )
         lands = (
             (incoming > LANDING_SPEED * size) & (gap <= options.joint_limit_activation_gap) & (gap < 0.5 * UNBOUNDED)
-        )
+        ) & are_rigid(context.model)[scalar_dofs(context)]
         limits = lands & _may_wait(clock)
         is_open = gap > SIMULTANEOUS * context.dt * positive(incoming) + END_GAP_SLOP * size
         context = context._replace(open_limits=jnp.where(clock.is_impact > 0, is_open, limits))
@@ -175,7 +176,7 @@ def _deferred_contacts(context: StepContext, contacts: ContactSet, clock: Clock)
     elasticity = restitution(context.model, points) * context.options.enable_restitution
     is_free, rebound = clock.is_jammed == 0, jnp.where(clock.is_jammed == 0, contacts.rebound, 0)
     bounces = points.valid & is_free & (elasticity > 0) & (incoming > context.options.restitution_velocity_threshold)
-    can_land = jnp.any(take(_landing_shapes(context.model.topology), points.shapes), 1)
+    can_land = jnp.any(take(_landing_shapes(context.model.topology), points.shapes), 1) & ~contacts.is_soft
     lands = (
         points.valid & can_land & (incoming > LANDING_SPEED * contacts.scale) & (not context.options.contact_compliance)
     )
@@ -186,8 +187,8 @@ def _deferred_contacts(context: StepContext, contacts: ContactSet, clock: Clock)
     # A corner that rises faster than it falls is free in any case. The bound limits how deep a stopped one can go.
     most = context.dt**2 * norm(context.model.gravity)
     return contacts._replace(
-        arc_gap=clamp(_arc_gap(context, contacts), -most, most),
-        acts=contacts.acts & jnp.where(is_impact, touching, ~waiting),
+        arc_gap=choose(contacts.is_soft, 0.0, clamp(_arc_gap(context, contacts), -most, most)),
+        acts=contacts.acts & jnp.where(is_impact, touching & (bounces | ~contacts.is_soft), ~waiting),
         rebound=jnp.where(is_impact, jnp.where(bounces, elasticity * incoming, 0), rebound),
         is_impulsive=(rebound > 0) | is_impact,
         displacement=jnp.where(is_impact, 0, contacts.displacement),

@@ -7,6 +7,7 @@ from jax import Array, lax
 from steel_jax.compiler.padding import inert
 from steel_jax.data.record import present
 from steel_jax.data.state import Memory, State
+from steel_jax.dynamics.effort import UNBOUNDED
 from steel_jax.math.indexing import add_at, choose, with_zero
 from steel_jax.math.vectors import matvec_transposed, reject
 from steel_jax.pipeline.clock import Clock
@@ -27,15 +28,18 @@ def idle_fields(inputs: Inputs) -> list[str]:
 
 
 def forgotten_if_moved(inputs: Inputs, state: State) -> State:
-    """`state` with no contacts and no active set, if its coordinates are not those that the last step left."""
+    """`state` with no contacts and no active set, if its coordinates are not those that the last step left.
+
+    Whatever overlap it then has is the start's.
+    """
     model, memory = inputs.model, state.memory
     if not inputs.options.converges:
         return state
     is_moved = jnp.any(
         jnp.abs(state.joint_q - memory.joint_q) > inputs.options.contact_tolerance * scale.of_coords(model)
     )
-    blank = model.state().memory
-    names = "shapes", "active", "rounding"
+    is_moved, blank = is_moved | (memory.dt == 0), model.state().memory.replace(start_error=UNBOUNDED)
+    names = "shapes", "active", "rounding", "start_error"
     return state.replace(
         memory=memory.replace(**{x: jnp.where(is_moved, getattr(blank, x), getattr(memory, x)) for x in names})
     )
@@ -53,6 +57,7 @@ def remember(
         impulse=now.impulse / span,
         settled=verdict.is_settled.astype(now.dt.dtype),
         active=verdict.active,
+        start_error=lax.stop_gradient(jnp.minimum(before.start_error, now.error)),
         **{name: None for name, x in vars(before).items() if x is None},
     )
     # An impact leaves the contacts' memory as it was, and no constraint drifts in it.
@@ -60,6 +65,8 @@ def remember(
         body_impulse=before.body_impulse + weight * now.body_impulse,
         sweeps=before.sweeps + solved.sweeps,
         passes=before.passes + 1,
+        time=before.time + elapsed,
+        capacity=before.capacity,
     )
 
 
@@ -85,7 +92,8 @@ def _of_solve(context: StepContext, solved: Solved, elapsed: Array) -> Memory:
     if points.identity is not None:
         fields["identity"] = points.identity.astype(dtype)
     if not softness.is_soft(context.options):
-        blank = blank.replace(error=jnp.maximum(blank.error, lax.stop_gradient(jnp.max(-points.gap / contacts.scale))))
+        depth = choose(contacts.is_soft, 0.0, lax.stop_gradient(-points.gap / contacts.scale))
+        blank = blank.replace(error=jnp.maximum(blank.error, jnp.max(depth)))
     if context.options.uses("friction_anchor_beta"):
         fields |= _friction_anchors(context, solved, impulse, friction, elapsed)
 

@@ -19,7 +19,7 @@ from steel_jax.math.spatial import Motion
 from steel_jax.pipeline import substeps
 from steel_jax.pipeline.clock import Clock
 from steel_jax.pipeline.schedule import Solved, plan_of, speed_tolerance
-from steel_jax.rows import active_set, scale
+from steel_jax.rows import active_set, scale, softness
 from steel_jax.rows.contact_set import gap_bias
 from steel_jax.rows.context import StepContext
 
@@ -97,7 +97,8 @@ def _misses_contact(context: StepContext, chosen: Selection, solved: Motion, mov
         return jnp.array(False)
 
     def would_act() -> Array:
-        least = -MISSED_SPEED * scale.of_contacts(context.model, found.points.bodies)
-        return jnp.any(dropped & (found.speeds(solved)[0] + gap_bias(context, found.points.gap) < least))
+        size = scale.of_contacts(context.model, found.points.bodies)
+        gap = softness.eased(context, found.points.gap, size)
+        return jnp.any(dropped & (found.speeds(solved)[0] + gap_bias(context, gap) < -MISSED_SPEED * size))
 
     return when_busy(jnp.any(dropped) & moves, would_act)

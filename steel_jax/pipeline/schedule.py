@@ -18,7 +18,7 @@ from steel_jax.dynamics.mass_factor import ScaledVelocity, velocity_change
 from steel_jax.math.indexing import choose
 from steel_jax.math.spatial import Motion
 from steel_jax.pipeline.smoothing import smoothed
-from steel_jax.rows import preelimination
+from steel_jax.rows import adhesion, preelimination
 from steel_jax.rows.context import StepContext
 from steel_jax.rows.families import CONTACTS, Family, assemble
 from steel_jax.solve.convergence import Convergence, Plan, converge
@@ -131,7 +131,9 @@ def solve(context: StepContext, resumed: Resumed | None = None) -> Solved:
             for family, own in assemble(_warm(unbiased, impulses)).items()
             if not family.is_drive or options.velocity_drive_mode == "active"
         }
-        change, refined = _sweeps(last, preelimination.satisfy(unbiased, change), options.velocity_iterations, options)
+        change, refined = _sweeps(
+            last, preelimination.satisfy(unbiased, change, again=True), options.velocity_iterations, options
+        )
         final, impulses = _velocity(context, change, impulses), impulses | refined
     damped, motion = integration.damp(context.model, final, context.force_dt), _motion(context, final)
     return Solved(moving, final, damped, motion, impulses, rows | last, tuple(last), change, sweeps, convergence)
@@ -169,7 +171,7 @@ def _started(
         change = jax.checkpoint(lambda: updated_if(jnp.asarray(context.resumes), pushed, change))()
     if context.contacts and (context.options.contact_warmstart or context.options.converges):
         change = context.contacts.pushed(change, context.contacts.start)
-    return preelimination.satisfy(context, change), rows
+    return preelimination.satisfy(context, adhesion.pulled(context, change)), rows
 
 
 def _position_iterations(

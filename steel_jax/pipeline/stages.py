@@ -15,7 +15,7 @@ from steel_jax.data.state import Contacts, Control, Memory, State, Status
 from steel_jax.dynamics import activation, force_laws, integration, kinematics, loads, passive, prediction, projection
 from steel_jax.pipeline import schedule, sleeping, status
 from steel_jax.pipeline.schedule import Resumed, Solved
-from steel_jax.rows import active_set, closures, contact_set, preelimination, scale
+from steel_jax.rows import active_set, adhesion, closures, contact_set, preelimination, scale
 from steel_jax.rows.context import StepContext
 from steel_jax.rows.tethers import within_bounds
 from steel_jax.rows.velocity_limits import prescale
@@ -92,7 +92,13 @@ def collide(context: StepContext, given: Contacts | None, resumed: Resumed | Non
         motion = kinematics.body_motion(model, frames, expected)
         if given is None:
             found = candidates.collide(
-                model, frames, motion, dt, swept=options.swept_contacts, custom=options.extensions_of(ShapePair)
+                model,
+                frames,
+                motion,
+                dt,
+                lax.stop_gradient(adhesion.reach(model)),
+                swept=options.swept_contacts,
+                custom=options.extensions_of(ShapePair),
             )
         else:
             found = candidates.given(model, frames, given)

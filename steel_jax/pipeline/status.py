@@ -16,7 +16,7 @@ _CAUSES = {
         "contact on a shape that the model lacks. Correct the input"
     ),
     "buried": (
-        "started deep inside another shape, and would be thrown out. Start clear of it: "
+        "started with shapes in each other that cannot move apart. Start them clear: "
         "load_model(..., ground=True) lifts a robot, and self_collisions=False ignores its own overlaps"
     ),
     "nonfinite": (
@@ -30,7 +30,7 @@ _CAUSES = {
     ),
     "overflow": (
         "dropped a contact that would have acted, or a pair of shapes that may touch, for want of slots. Use "
-        "model.with_contact_capacity(n) with n above {capacity}, and a state made by that model"
+        "model.with_contact_capacity({capacity}), which would have had room so far, and a state made by that model"
     ),
 }
 
@@ -52,7 +52,8 @@ def describe(state: State, flags: Iterable[str] = _CAUSES) -> str:
         if flag.any():
             places = [index[0] if flag.ndim == 1 else tuple(index) for index in np.argwhere(flag)[:5].tolist()]
             which = f"{flag.sum()} of {flag.size} worlds (first: {places})" if flag.ndim else "The world"
-            problems.append(f"{which} {_CAUSES[name].format(capacity=state.memory.held.shape[-1])}.")
+            capacity = max(int(np.max(state.memory.capacity)), state.memory.held.shape[-1] + 1)
+            problems.append(f"{which} {_CAUSES[name].format(capacity=capacity)}.")
     return "\n".join(problems)
 
 

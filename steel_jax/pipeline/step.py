@@ -12,9 +12,10 @@ from steel_jax.data import validate
 from steel_jax.data.model import Model
 from steel_jax.data.options import Options
 from steel_jax.data.state import Contacts, Control, State
+from steel_jax.dynamics import delays
 from steel_jax.pipeline import impact, memory, retries, substeps
 from steel_jax.pipeline.clock import Clock
-from steel_jax.pipeline.flags import raised_flags
+from steel_jax.pipeline.flags import capacity_wanted, raised_flags
 from steel_jax.pipeline.pruning import pruned
 from steel_jax.pipeline.schedule import Resumed, solve
 from steel_jax.pipeline.stages import Inputs, Progress, collide, integrate, next_state, predict, with_contacts
@@ -46,6 +47,7 @@ def one_pass(inputs: Inputs, passes: Passes) -> Passes:
     moved = moved._replace(qd=moved.qd + (later.lag - clock.lag))
     kept = memory.remember(context, solved, verdict, clock, moved.elapsed, cut.weight)
     flags = raised_flags(context, inputs.contacts, found, verdict, moved, kept, is_impact)
+    kept = kept.replace(capacity=capacity_wanted(context, found, flags.overflow))
     progress = Progress(
         next_state(context, moved, kept, flags), tally and tally.plus(context, solved, moved, cut.weight)
     )
@@ -106,7 +108,11 @@ def advance(inputs: Inputs, start: Progress) -> Progress:
     """A step as one kernel, which repeats `one_pass` until its time is used up."""
     inputs, start = validate.in_precision(inputs.model, start.state, (inputs, start))
     idle = {name: getattr(start.state.memory, name) for name in memory.idle_fields(inputs)}
-    return _with_memory(_in_passes(inputs, _with_memory(start, dict.fromkeys(idle))), idle)
+    given = inputs.model, start.state, inputs.control.ctrl, inputs.dt
+    inputs = inputs._replace(control=inputs.control.replace(ctrl=delays.delayed(*given)))
+    start = _with_memory(start._replace(state=start.state.replace(history=None, history_age=None)), dict.fromkeys(idle))
+    end = _with_memory(_in_passes(inputs, start), idle)
+    return end._replace(state=end.state.replace(**delays.recorded(*given)))
 
 
 def _with_memory(progress: Progress, fields: dict[str, Any]) -> Progress:

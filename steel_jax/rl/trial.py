@@ -21,7 +21,8 @@ class Trial(NamedTuple):
         report: What `Task.report` gave, in the same form.
         joint_q: [world, step, coord], for a replay.
         steps: [world]. How many actions the episode lasted.
-        failed: [world]. Whether the task's `failed`, or a flag, ended it.
+        failed: [world]. Whether the task's `failed` ended it.
+        flagged: [world]. Whether a flag of the simulation did.
     """
 
     returns: Array
@@ -30,11 +31,12 @@ class Trial(NamedTuple):
     joint_q: Array
     steps: Array
     failed: Array
+    flagged: Array
 
     def means(self) -> dict[str, float]:
-        """The mean per action of each term and each report, and the share of the episodes that "failed"."""
+        """The mean per action of each term and report, and the shares of episodes "failed" and "flagged"."""
         totals = {name: float(x.sum() / self.steps.sum()) for name, x in (self.terms | self.report).items()}
-        return totals | {"failed": float(self.failed.mean())}
+        return totals | {"failed": float(self.failed.mean()), "flagged": float(self.flagged.mean())}
 
 
 def episodes(env: Env, policy: Callable[[Any], Array], worlds: int, steps: int, seed: int) -> Trial:
@@ -44,13 +46,14 @@ def episodes(env: Env, policy: Callable[[Any], Array], worlds: int, steps: int, 
         def step(carry: tuple[EnvState, Array], _: None) -> tuple[tuple[EnvState, Array], Any]:
             state, alive = carry
             after = env.advance(state, policy(state.obs))
-            scores = after.reward, after.metrics, after.info["report"], after.done - after.info["truncation"]
+            ends = after.done - after.info["truncation"] - after.info["flagged"], after.info["flagged"]
+            scores = after.reward, after.metrics, after.info["report"], *ends
             scores = jax.tree.map(lambda x: jnp.where(alive, x, 0), scores)
             return (after, alive & (after.done == 0)), (*scores, state.data.joint_q, alive)
 
         start, length = (env.reset(key), jnp.array(True)), min(steps, env.episode_length)
-        reward, terms, report, failed, joint_q, alive = lax.scan(step, start, length=length)[1]
-        return Trial(reward.sum(), terms, report, joint_q, alive.sum(), failed.any())
+        reward, terms, report, failed, flagged, joint_q, alive = lax.scan(step, start, length=length)[1]
+        return Trial(reward.sum(), terms, report, joint_q, alive.sum(), failed.any(), flagged.any())
 
     return jax.vmap(episode)(jax.random.split(jax.random.PRNGKey(seed), worlds))
 

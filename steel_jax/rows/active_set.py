@@ -30,7 +30,7 @@ from steel_jax.rows import scale
 from steel_jax.rows.context import StepContext
 from steel_jax.rows.families import ACTUATORS, DRIVES, FRICTION, LIMITS, Family
 from steel_jax.rows.joint_friction import rubbing_dofs
-from steel_jax.rows.limits import approach
+from steel_jax.rows.limits import approach, are_rigid
 from steel_jax.rows.scalar import scalar_dofs
 from steel_jax.solve.records import Rows
 
@@ -111,7 +111,7 @@ def guess(model: Model, options: Options, state: State, loads: Loads, dt: Array,
     active = lax.stop_gradient(state.memory.active)
     *others, side, friction = jnp.unstack(jnp.where(has & (force_dt > 0) & (jnp.abs(active) == 1), active, 0), axis=1)
     end = finite(jnp.where(side > 0, model.joint_limit_lower, model.joint_limit_upper))
-    side = jnp.where(jnp.abs(end) < UNBOUNDED, side, 0)
+    side = jnp.where((jnp.abs(end) < UNBOUNDED) & are_rigid(model), side, 0)
     gap = side * (take(state.joint_q, model.topology.dof_coord) - end)
     signs = dict(zip(KINDS, (*others, side, jnp.where(side == 0, friction, 0))))
     return ActiveSet(signs, -side * approach(options, gap, dt), loads)
@@ -143,7 +143,8 @@ def review(context: StepContext, rows: dict[Family, Rows], impulses: dict[Family
             given = (LOCK_GAIN / (1 + LOCK_GAIN) * pivot * (active.target - qd))[dofs]
             compliance, sign = safe_divide(1.0 + LOCK_GAIN, pivot[dofs], 0.0), active.signs[family][dofs]
             side = jnp.where(sign != 0, sign, jnp.sign(impulse)) if family is LIMITS else jnp.ones_like(given)
-            high = jax.vmap(rows[family].law.unpacked)(rows[family].coefficients).bound
+            law = jax.vmap(rows[family].law.unpacked)(rows[family].coefficients)
+            high = getattr(law, "inner", law).bound
             low, high = (-high, high) if family is FRICTION else (jnp.minimum(side, 0) * high, positive(side) * high)
         is_active = active.signs[family][dofs] != 0
         impulse += jnp.where(is_active, given, 0)

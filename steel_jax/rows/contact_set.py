@@ -11,6 +11,7 @@ from steel_jax.collision import materials
 from steel_jax.collision.points import ContactPoints, Sides
 from steel_jax.collision.selection import Selection
 from steel_jax.data.model import Model
+from steel_jax.data.options import Options
 from steel_jax.data.state import Memory
 from steel_jax.data.tree import FEW_DOFS, tree_of
 from steel_jax.dynamics.kinematics import body_motion
@@ -18,12 +19,15 @@ from steel_jax.dynamics.mass_factor import ScaledVelocity, free_rows, link_respo
 from steel_jax.math.indexing import Index, choose, take, with_zero
 from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import clamp, matvec, norm, safe_divide, tangents
-from steel_jax.rows import anchors, angular_friction, landing, patches, scale, warm_start
+from steel_jax.rows import anchors, angular_friction, landing, patches, scale, softness, warm_start
 from steel_jax.rows.context import StepContext
+from steel_jax.rows.impedance import Spring
 from steel_jax.solve.records import Block, Support
 
 END_GAP_SLOP = 1e-6
 """[m]: a contact that ends the step this close has landed."""
+SKIN = 0.2
+"""In `Options.contact_tolerance`: up to this gap, a contact that bore load closes as slowly as it would open."""
 
 
 class ContactSet(NamedTuple):
@@ -63,10 +67,21 @@ class ContactSet(NamedTuple):
     """[slot]: see `rows.scale`."""
     inverse_mass: Array
     """[slot] in 1/kg: that of the lighter body."""
+    spring: Spring | None
+    """None if the model has no soft contacts of MuJoCo's kind."""
     arc_gap: Array | float = 0.0
     """[slot] in m: what the curve of a point's path adds to the gap within the step."""
     solved_motion: Motion | None = None
     """For velocity iterations: the motion that the position iterations found."""
+
+    @property
+    def is_soft(self) -> Array | np.ndarray:
+        """[slot]: whether it follows its `spring`."""
+        return np.zeros(len(self.acts), bool) if self.spring is None else self.spring.is_soft
+
+    def skin(self, options: Options) -> Array:
+        """[slot] in m: a rigid contact that bears load may have a gap of up to this."""
+        return SKIN * (options if options.converges else Options).contact_tolerance * self.scale
 
     def delassus(self) -> Array:
         """[slot, row, row]: each slot's diagonal block of the Delassus matrix."""
@@ -192,9 +207,11 @@ def prepare(context: StepContext, chosen: Selection, memory: Memory) -> ContactS
     speed = jnp.concatenate(speeds, 1)
 
     approach, start_speed = jnp.zeros_like(speed), sides.normal_speed(start, points)
+    spring, acts = softness.contact_spring(context, points, start_speed), points.valid
     if options.time_of_impact:
         gap_speed = gap_bias(context, points.gap) / size
         airborne = landing.airborne_part(gap_speed, -start_speed / size, -normal_speed / size, points.valid, grouped)
+        airborne = airborne if spring is None else jnp.where(spring.is_soft, 0, airborne)
         approach = jnp.pad(airborne[:, None] * speed[:, 1:], ((0, 0), (1, 0)))
 
     rebound = jnp.zeros_like(normal_speed)
@@ -203,11 +220,13 @@ def prepare(context: StepContext, chosen: Selection, memory: Memory) -> ContactS
         lands = jnp.minimum(points.gap, points.gap + dt * normal_speed) <= END_GAP_SLOP
         bounces = points.valid & lands & (start_speed < -options.restitution_velocity_threshold)
         rebound = jnp.where(bounces, -restitution(model, points) * start_speed, 0)
+    if spring is not None:
+        acts &= ~spring.is_soft | (points.gap < 0) | (rebound > 0)
 
     contacts = ContactSet(
         points,
         sides,
-        points.valid,
+        acts,
         directions,
         jacobian,
         response,
@@ -225,10 +244,12 @@ def prepare(context: StepContext, chosen: Selection, memory: Memory) -> ContactS
         rebound > 0,
         size,
         jnp.max(take(with_zero(safe_divide(1.0, model.body_mass)), points.bodies), 1),
+        spring,
     )
     if not is_warm:
         return contacts
     normal, tangential = warm_start.impulses(memory, points, found, slot, matched, context)
+    normal = normal if spring is None else jnp.where(acts, normal, 0)
     tangential = matvec(directions[:, 1:], tangential)
     limit, grip = friction * contacts.pooled(normal), norm(tangential)
     tangential = tangential * jnp.where(grip > limit, safe_divide(limit, grip), limit > 0)[:, None]

@@ -14,13 +14,11 @@ from steel_jax.math.vectors import clamp, matvec, norm, safe_divide, vector
 from steel_jax.rows import patches, softness
 from steel_jax.rows.contact_set import END_GAP_SLOP, ContactSet, gap_bias
 from steel_jax.rows.context import StepContext
-from steel_jax.solve.contact_laws import AngularFriction, Compliant, Contact, CoupledContact, DeSaxce
+from steel_jax.solve.contact_laws import AngularFriction, Contact, CoupledContact, DeSaxce
 from steel_jax.solve.friction_disk import TangentBlock
-from steel_jax.solve.laws import Law
+from steel_jax.solve.laws import Compliant, Law
 from steel_jax.solve.records import Rows, idle_below
 
-SKIN = 0.2
-"""In `Options.contact_tolerance`: up to this gap, a contact that bore load closes as slowly as it would open."""
 MOST_OVERSHOOT = 1.6
 """A visit to a contact changes its normal speed by at most this many times its error. Sweeps converge below 2."""
 
@@ -34,6 +32,10 @@ def contact_rows(context: StepContext) -> Rows | None:
         bias, compliance = _position_bias(context, contacts), _compliance(context, contacts)
     else:
         bias, compliance = _velocity_bias(context, contacts, contacts.solved_motion), None
+    if contacts.spring is not None:
+        compliance = jnp.where(contacts.is_impulsive, 0, contacts.spring.compliance) + (
+            0 if compliance is None else compliance
+        )
     free_speed = contacts.speed + bias
 
     rigid = _rigid_law(context, contacts, delassus, free_speed, compliance)
@@ -68,16 +70,20 @@ def contact_rows(context: StepContext) -> Rows | None:
 
 def _position_bias(context: StepContext, contacts: ContactSet) -> Array:
     """[slot, row] in m/s: the speculative, Baumgarte, restitution and creep terms."""
-    gap = contacts.points.gap
+    gap = softness.eased(context, contacts.points.gap, contacts.scale)
     if context.options.converges:
         # Closing all of a gap in each step would amplify the errors that a warm start carries over.
-        skin = jnp.where(contacts.start[:, 0] > 0, context.options.contact_tolerance * contacts.scale, 0)
-        gap -= (1 - context.options.baumgarte) * clamp(gap, 0, SKIN * skin)
-    closing = softness.bias(context, contacts.points, gap_bias(context, gap))
+        skin = jnp.where(contacts.start[:, 0] > 0, contacts.skin(context.options), 0)
+        gap -= (1 - context.options.baumgarte) * clamp(gap, 0, skin)
+    closing = softness.bias(context, contacts.points, _sprung(contacts, gap_bias(context, gap)))
     normal = jnp.where(contacts.is_impulsive, -contacts.rebound, closing + contacts.arc_gap / context.dt)
     creep = matvec(contacts.directions[:, 1:], contacts.displacement)
     tangential = context.options.friction_anchor_beta * creep / context.dt
     return contacts.widened(jnp.concatenate([normal[:, None], tangential], 1)) - contacts.approach
+
+
+def _sprung(contacts: ContactSet, rigid: Array) -> Array:
+    return rigid if contacts.spring is None else jnp.where(contacts.is_soft, -contacts.spring.target, rigid)
 
 
 def _velocity_bias(context: StepContext, contacts: ContactSet, solved: Motion) -> Array:
@@ -85,7 +91,7 @@ def _velocity_bias(context: StepContext, contacts: ContactSet, solved: Motion) -
     points = contacts.points
     end_gap = points.gap + context.dt * contacts.sides.normal_speed(solved, points)
     closing = jnp.where((points.gap > 0) & (end_gap > END_GAP_SLOP), points.gap / context.dt, 0)
-    return contacts.widened(jnp.where(contacts.is_impulsive, -contacts.rebound, closing)[:, None])
+    return contacts.widened(jnp.where(contacts.is_impulsive, -contacts.rebound, _sprung(contacts, closing))[:, None])
 
 
 def _compliance(context: StepContext, contacts: ContactSet) -> Array | None:

@@ -33,12 +33,15 @@ class Family(NamedTuple):
     """Whether `Options.velocity_drive_mode` can freeze them."""
     motor_impulse: Callable[[StepContext, Array], Array] | None = None
     """For motors: the generalised impulse [dof] of the rows' impulses [row]."""
+    on_tendons: bool = False
+    """Whether it has a row along each tendon."""
 
 
 DRIVES = Family(drives.bounded_drive_rows, is_force=True, is_drive=True, motor_impulse=drives.motor_impulse)
 ACTUATORS = Family(forces.actuator_rows, is_force=True, motor_impulse=forces.actuator_impulse)
 LIMITS = Family(limits.position_limits)
 FRICTION = Family(joint_friction.joint_friction)
+TENDON_EQUALITIES = Family(couplings.tendon_equality_rows)
 CLOSURES = Family(closures.closure_rows)
 CONTACTS = Family(contacts.contact_rows)
 
@@ -46,17 +49,18 @@ FAMILIES = (
     Family(drives.drive_rows, is_force=True, is_drive=True, motor_impulse=drives.motor_impulse),
     DRIVES,
     ACTUATORS,
-    Family(forces.tendon_damper_rows, is_force=True),
+    Family(forces.tendon_damper_rows, is_force=True, on_tendons=True),
+    Family(forces.tendon_armature_rows, is_force=True, on_tendons=True),
     Family(couplings.mimic_rows),
-    Family(couplings.tendon_equality_rows),
+    TENDON_EQUALITIES,
     CLOSURES,
     LIMITS,
     Family(limits.ball_limits),
-    Family(limits.tendon_limits),
+    Family(limits.tendon_limits, on_tendons=True),
     Family(tethers.tether_limits),
     FRICTION,
     Family(joint_friction.passive_joint_friction),
-    Family(joint_friction.tendon_friction),
+    Family(joint_friction.tendon_friction, on_tendons=True),
     Family(custom.custom_rows),
     CONTACTS,
     Family(velocity_limits.velocity_limits),

@@ -4,14 +4,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from steel_jax.data.model import Model
 from steel_jax.data.options import Options
 from steel_jax.data.record import present
 from steel_jax.dynamics.effort import UNBOUNDED, ends, finite
 from steel_jax.dynamics.lengths import joint_jacobian, joint_rotation
 from steel_jax.math import rotations
 from steel_jax.math.indexing import take
-from steel_jax.math.vectors import dot, unit
+from steel_jax.math.vectors import clamp, dot, unit
 from steel_jax.rows.context import StepContext
+from steel_jax.rows.impedance import Softness, spring
 from steel_jax.rows.scalar import (
     RowJacobians,
     dof_jacobians,
@@ -28,16 +30,43 @@ def approach(options: Options, gap: Array, dt: Array) -> Array:
     return jnp.where(gap < 0, options.baumgarte * gap, gap) / dt
 
 
-def _limit_rows(context: StepContext, jacobians: RowJacobians, position: Array, lower: Array, upper: Array) -> Rows:
+def softness_of(model: Model, dofs: np.ndarray) -> tuple[Softness, Array] | None:
+    """The numbers and inverse weights of the limits of `dofs`, or None if all are rigid."""
+    if model.joint_limit_solref is None:
+        return None
+    return take((Softness(model.joint_limit_solref, model.joint_limit_solimp), present(model.joint_invweight)), dofs)
+
+
+def are_rigid(model: Model) -> Array | np.ndarray:
+    """[dof]"""
+    soft = softness_of(model, np.arange(model.topology.dof_count))
+    return np.ones(model.topology.dof_count, bool) if soft is None else ~soft[0].is_soft(model.topology)
+
+
+def _limit_rows(
+    context: StepContext,
+    jacobians: RowJacobians,
+    position: Array,
+    lower: Array,
+    upper: Array,
+    soft: tuple[Softness, Array] | None,
+) -> Rows:
     """An end at `UNBOUNDED` is none. A row with neither end does nothing at any speed, as if it were pruned."""
+    gaps, compliance = (position - lower, upper - position), None
     down, up = (
         jnp.where(
             gap <= context.options.joint_limit_activation_gap, approach(context.options, gap, context.dt), UNBOUNDED
         )
-        for gap in (position - lower, upper - position)
+        for gap in gaps
     )
+    if soft is not None:
+        error = clamp(position, lower, upper) - position
+        is_soft, target, compliance = spring(context, soft[0], -error, present(jacobians.start), soft[1])
+        down = jnp.where(is_soft, jnp.where(error > 0, -target, UNBOUNDED), down)
+        up = jnp.where(is_soft, jnp.where(error < 0, target, UNBOUNDED), up)
     acts = (lower > -UNBOUNDED) | (upper < UNBOUNDED)
-    return speed_rows(jacobians, jnp.where(acts, effective_mass_of(context, jacobians), 0), -down, up, acts=acts)
+    mass = jnp.where(acts, effective_mass_of(context, jacobians, compliance), 0)
+    return speed_rows(jacobians, mass, -down, up, acts=acts, compliance=compliance)
 
 
 def position_limits(context: StepContext) -> Rows | None:
@@ -52,7 +81,7 @@ def position_limits(context: StepContext) -> Rows | None:
             jnp.where(context.open_limits[0], -UNBOUNDED, lower),
             jnp.where(context.open_limits[1], UNBOUNDED, upper),
         )
-    return _limit_rows(context, dof_jacobians(context, dofs), q, lower, upper)
+    return _limit_rows(context, dof_jacobians(context, dofs), q, lower, upper, softness_of(model, dofs))
 
 
 def ball_limits(context: StepContext) -> Rows | None:
@@ -68,12 +97,15 @@ def ball_limits(context: StepContext) -> Rows | None:
     axis = unit(turn + context.force_dt * spin)
     jacobians = tree_jacobians(context, joint_jacobian(model, context.q, joints, jnp.zeros_like(axis), axis))
     limit = finite(present(model.ball_limit))
-    return _limit_rows(context, jacobians.eliminated(context), dot(axis, turn), -limit, limit)
+    soft = softness_of(model, topology.joint_qd_start[joints])
+    return _limit_rows(context, jacobians.eliminated(context), dot(axis, turn), -limit, limit, soft)
 
 
 def tendon_limits(context: StepContext) -> Rows | None:
     """A row on each tendon's length."""
     if not context.options.enable_joint_limits or (tendons := context.loads.tendons) is None:
         return None
-    jacobians = tree_jacobians(context, tendons.jacobian).eliminated(context)
-    return _limit_rows(context, jacobians, tendons.length, *ends(present(context.model.tendon_range)))
+    model, jacobians, soft = context.model, tree_jacobians(context, tendons.jacobian).eliminated(context), None
+    if model.tendon_limit_solref is not None:
+        soft = Softness(model.tendon_limit_solref, model.tendon_limit_solimp), present(model.tendon_invweight)
+    return _limit_rows(context, jacobians, tendons.length, *ends(present(model.tendon_range)), soft)

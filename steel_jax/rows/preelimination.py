@@ -18,6 +18,7 @@ from steel_jax.rows import couplings
 from steel_jax.rows.closures import closure_table
 from steel_jax.rows.context import StepContext
 from steel_jax.rows.equalities import Equalities
+from steel_jax.rows.impedance import Spring
 
 STEEL_ROW_CAP = 8
 """The most bilateral rows that Steel pre-eliminates in one articulation."""
@@ -33,6 +34,8 @@ class Elimination(NamedTuple):
     block: Equalities
     solved: Array
     """[b, tree DOF]: `inverse(Z @ Z.T + R) @ Z`, where `R` regularises."""
+    compliance: Array
+    """[b]: the diagonal of `R`. A soft row's is its own, so its elimination is exact."""
 
     def project(self, scaled: Array) -> Array:
         """Scaled rows [..., tree DOF] without the part that the bilateral rows would cancel."""
@@ -75,7 +78,13 @@ def _block(context: StepContext) -> Equalities:
     groups = [context.closures]
     if context.options.bilateral_preelimination_include_mimics:
         groups = [couplings.mimics(context), couplings.tendon_equalities(context), *groups]
-    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *(x._replace(scale=None) for x in groups if x))
+    parts = [x._replace(scale=None) for x in groups if x]
+    if any(x.spring for x in parts):
+        parts = [
+            x._replace(spring=x.spring or Spring(jnp.zeros(len(x.error), bool), 0 * x.error, 0 * x.error))
+            for x in parts
+        ]
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
 
 
 def eliminate(context: StepContext) -> StepContext:
@@ -85,14 +94,22 @@ def eliminate(context: StepContext) -> StepContext:
     block = _block(context)
     rows = block.jacobians.scaled
     softness = REGULARISATION * dot(rows, rows) + jnp.maximum(context.options.cfm, LEAST_CFM)
+    if block.spring is not None:
+        softness = jnp.where(block.spring.is_soft, jnp.maximum(block.spring.compliance, 0.1 * softness), softness)
     solved = solve_positive(dot(rows[:, None], rows[None]) + diagonal(softness), rows)
-    return context._replace(elimination=Elimination(block, solved))
+    return context._replace(elimination=Elimination(block, solved, softness))
 
 
-def satisfy(context: StepContext, change: ScaledVelocity) -> ScaledVelocity:
-    """`change` after the least impulse that satisfies any pre-eliminated rows."""
+def satisfy(context: StepContext, change: ScaledVelocity, *, again: bool = False) -> ScaledVelocity:
+    """`change` after the least impulse that satisfies any pre-eliminated rows.
+
+    A soft row has already given way to all that is in `change`, and `again` to its own target too.
+    """
     if context.elimination is None:
         return change
-    block, solved = context.elimination
-    residual = block.jacobians.speed - block.target(context) + matvec(block.jacobians.scaled, change.tree)
+    block, solved, _ = context.elimination
+    own = block.jacobians.speed - block.target(context)
+    residual = own + matvec(block.jacobians.scaled, change.tree)
+    if block.spring is not None:
+        residual = jnp.where(block.spring.is_soft, 0 if again else own, residual)
     return change._replace(tree=change.tree - matvec_transposed(solved, residual))

@@ -11,7 +11,7 @@ from steel_jax.dynamics.effort import UNBOUNDED
 from steel_jax.math.vectors import dot, matvec, norm, safe_divide
 from steel_jax.rows import scale
 from steel_jax.rows.context import StepContext
-from steel_jax.solve.laws import Interval, Law
+from steel_jax.solve.laws import Compliant, Interval, Law
 from steel_jax.solve.records import Block, Rows, Span, Support, idle_below
 from steel_jax.solve.spans import spans_of
 
@@ -30,6 +30,8 @@ class RowJacobians(NamedTuple):
     spans: tuple[Span, ...] = ()
     scale: Array | float = 1.0
     """[m]: see `rows.scale`."""
+    start: Array | None = None
+    """[m]: the speed before the step."""
 
     @property
     def delassus(self) -> Array:
@@ -67,7 +69,9 @@ def dof_jacobians(context: StepContext, dofs: np.ndarray) -> RowJacobians:
     tree = tree_of(context.model.topology)
     places, windowed = tree.dof_place[dofs], context.is_windowed
     scaled = context.mass_factor.rows(tree, places, windowed=windowed)
-    jacobians = RowJacobians(scaled, context.predicted[dofs], scale=scale.of_dofs(context.model)[dofs])
+    jacobians = RowJacobians(
+        scaled, context.predicted[dofs], scale=scale.of_dofs(context.model)[dofs], start=context.qd[dofs]
+    )
     if windowed:
         return jacobians._replace(support=Support(windows=jnp.asarray(tree.window_start[places, None])))
     pattern = tree.levels_up(places, windowed=False) < len(tree.lineage)
@@ -78,12 +82,18 @@ def tree_jacobians(context: StepContext, jacobian: Array) -> RowJacobians:
     """The rows of `jacobian` [m, tree DOF], before any pre-elimination."""
     tree = tree_of(context.model.topology)
     speed, reach = matvec(jacobian, context.predicted[tree.dofs]), jacobian * scale.of_dofs(context.model)[tree.dofs]
-    return RowJacobians(context.mass_factor.scale(tree, jacobian), speed, scale=norm(reach))
+    return RowJacobians(
+        context.mass_factor.scale(tree, jacobian),
+        speed,
+        scale=norm(reach),
+        start=matvec(jacobian, context.qd[tree.dofs]),
+    )
 
 
-def effective_mass_of(context: StepContext, jacobians: RowJacobians) -> Array:
-    """[m]: 1 / (Delassus term + `cfm`), times the relaxation factor."""
+def effective_mass_of(context: StepContext, jacobians: RowJacobians, compliance: Array | None = None) -> Array:
+    """[m]: 1 / (Delassus term + `cfm` + any `compliance`), times the relaxation factor."""
     cfm = context.cfm(dot(jacobians.scaled, jacobians.scaled))
+    cfm = cfm if compliance is None else cfm + compliance
     return context.options.relaxation * safe_divide(1.0, jacobians.delassus + cfm, 0.0)
 
 
@@ -96,6 +106,7 @@ def speed_rows(
     *,
     law: type[Interval] = Interval,
     acts: Array | None = None,
+    compliance: Array | None = None,
 ) -> Rows:
     """Rows that hold their speed in [low, high] with an impulse of at most `bound`; see `Interval`.
 
@@ -104,4 +115,5 @@ def speed_rows(
     room = jnp.minimum(jacobians.speed - low, high - jacobians.speed)
     idle = jnp.where(bound > 0 if acts is None else acts, idle_below(room, norm(jacobians.scaled)), jnp.inf)
     to_low, to_high = effective_mass * (low - jacobians.speed), effective_mass * (high - jacobians.speed)
-    return jacobians.rows(law(effective_mass, to_low, to_high, bound), idle)
+    rigid = law(effective_mass, to_low, to_high, bound)
+    return jacobians.rows(rigid if compliance is None else Compliant(rigid, compliance), idle)

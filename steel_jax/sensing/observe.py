@@ -26,8 +26,8 @@ class Observation(Record):
 
     Attributes:
         body_contact_f: [body, 6]. The wrench from contacts.
-        body_parent_f: [body, 6]. The wrench from the body's own joint. It includes the forces of tendons and site
-            actuators, as if the joint carried them.
+        body_parent_f: [body, 6]. The wrench from the body's own joint. It includes the forces of site actuators and
+            adhesion, as if the joint carried them.
         body_qdd: [body, 6] in m/s² and rad/s². The acceleration of the centre of mass and then the angular
             acceleration, in world axes.
         joint_motor_f: [dof] in N or N m. What drives and actuators applied, with their implicit part.

@@ -8,6 +8,8 @@ from jax import Array
 
 from steel_jax.data.model import Model
 from steel_jax.data.record import present
+from steel_jax.dynamics import tendons
+from steel_jax.dynamics.actuators import on_tendons
 from steel_jax.math.indexing import add_at, take, with_zero
 from steel_jax.math.spatial import spatial, wrench_at
 from steel_jax.math.vectors import cross, matvec, matvec_transposed
@@ -16,7 +18,8 @@ from steel_jax.pipeline.stages import Moved
 from steel_jax.rows import closures
 from steel_jax.rows.contact_set import ContactSet
 from steel_jax.rows.context import StepContext
-from steel_jax.rows.families import CLOSURES, CONTACTS
+from steel_jax.rows.couplings import coupled_tendons
+from steel_jax.rows.families import ACTUATORS, CLOSURES, CONTACTS, TENDON_EQUALITIES, Family
 from steel_jax.solve.convergence import residual
 from steel_jax.solve.sweep import Solution
 
@@ -26,6 +29,7 @@ class Totals(NamedTuple):
 
     contact: Array
     closure: Array
+    """Those of loop closures and spatial tendons."""
     motor: Array
     residual: Array
     projection: Array
@@ -42,7 +46,15 @@ class Totals(NamedTuple):
         """See `Tally`."""
         impulses, none = solved.impulses, with_zero(jnp.zeros_like(self.contact))
         contact = _contact_wrenches(context, context.contacts, impulses[CONTACTS], none) if context.contacts else none
-        closure = _closure_wrenches(context, _closure_impulses(context, solved), none) if context.closures else none
+        closure = (
+            _closure_wrenches(context, _equality_impulses(context, solved, CLOSURES), none)
+            if context.closures
+            else none
+        )
+        if context.model.topology.segment_count:
+            closure += with_zero(
+                tendons.body_wrenches(context.model, context.frames, _tendon_impulses(context, solved))
+            )
         effort = context.loads.motors
         motor = context.force_dt * (effort.force - effort.resistance * (solved.final - context.qd))
         motor += sum(family.motor_impulse(context, x[:, 0]) for family, x in impulses.items() if family.motor_impulse)
@@ -71,17 +83,41 @@ def _contact_wrenches(context: StepContext, contacts: ContactSet, impulse: Array
     return total
 
 
-def _closure_impulses(context: StepContext, solved: Solved) -> Array:
-    """The sweep's impulses, and those that pre-elimination applied: the part of the change that no row gave."""
-    impulse = solved.impulses[CLOSURES][:, 0]
-    if context.elimination is None:
+def _equality_impulses(context: StepContext, solved: Solved, family: Family) -> Array:
+    """Those of the closures or the tendon equalities: the sweep's, and what pre-elimination applied."""
+    impulse, options = solved.impulses[family][:, 0], context.options
+    if context.elimination is None or not (family is CLOSURES or options.bilateral_preelimination_include_mimics):
         return impulse
-    unexplained = solved.change.tree - sum(
-        jnp.sum(rows.jacobian.tree * solved.impulses[family][..., None], (0, 1))
-        for family, rows in solved.rows.items()
+    (block, inverse, compliance), change = context.elimination, solved.change.tree
+    # A rigid row's is the part of the change that no other row gave. A soft row's follows from how far it gave way.
+    unexplained = change - sum(
+        jnp.sum(rows.jacobian.tree * solved.impulses[own][..., None], (0, 1))
+        for own, rows in solved.rows.items()
         if rows.jacobian.tree is not None
     )
-    return impulse + matvec(context.elimination.solved, unexplained)[-len(impulse) :]
+    applied = matvec(inverse, unexplained)
+    if block.spring is not None:
+        error = block.target(context) - block.jacobians.speed - matvec(block.jacobians.scaled, change)
+        soft = jnp.where(block.spring.is_soft, error / compliance, 0)
+        rigid = matvec(inverse, unexplained - matvec_transposed(block.jacobians.scaled, soft))
+        applied = jnp.where(block.spring.is_soft, soft, rigid)
+    first = len(applied) - len(impulse) if family is CLOSURES else context.model.topology.mimic_count
+    return impulse + applied[first : first + len(impulse)]
+
+
+def _tendon_impulses(context: StepContext, solved: Solved) -> Array:
+    """[tendon]: all that acts along each."""
+    model, total = context.model, context.force_dt * present(context.loads.tendon_force)
+    total += sum(x[:, 0] for family, x in solved.impulses.items() if family.on_tendons)
+    if ACTUATORS in solved.impulses:
+        total += on_tendons(model, solved.impulses[ACTUATORS][:, 0])
+    if TENDON_EQUALITIES not in solved.impulses:
+        return total
+    impulse, (follower, leader) = (
+        _equality_impulses(context, solved, TENDON_EQUALITIES),
+        model.topology.tendon_equalities.T,
+    )
+    return add_at(add_at(total, follower, impulse), leader, -coupled_tendons(context).slope * impulse)
 
 
 def _closure_wrenches(context: StepContext, impulse: Array, total: Array) -> Array:

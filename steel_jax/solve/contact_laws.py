@@ -10,7 +10,7 @@ from jax import Array
 
 from steel_jax.math.vectors import TINY, matvec, norm, safe_divide, within
 from steel_jax.solve.friction_disk import TangentBlock, disk
-from steel_jax.solve.laws import Coefficient, Law
+from steel_jax.solve.laws import Coefficient, plus_first
 
 CONE_STEPS = 3
 """Newton steps on the normal impulse of a `CoupledContact`."""
@@ -137,20 +137,4 @@ class DeSaxce(NamedTuple):
     def visit(self, speed: Array, impulse: Array, other_load: Array) -> Array:
         """See `Law.visit`."""
         correction = self.friction * norm(speed[1:3] + self.inner.free_speed[1:])
-        return self.inner.visit(_plus_normal_speed(speed, -correction), impulse, other_load)
-
-
-class Compliant(NamedTuple):
-    """A soft contact, which yields in proportion to its normal impulse (constraint force mixing)."""
-
-    inner: Law
-    compliance: Array
-    """[1/kg]: the error of speed that it allows per unit of impulse."""
-
-    def visit(self, speed: Array, impulse: Array, other_load: Array) -> Array:
-        """See `Law.visit`."""
-        return self.inner.visit(_plus_normal_speed(speed, self.compliance * impulse[0]), impulse, other_load)
-
-
-def _plus_normal_speed(speed: Array, along_normal: Array) -> Array:
-    return jnp.concatenate([speed[:1] + along_normal, speed[1:]])
+        return self.inner.visit(plus_first(speed, -correction), impulse, other_load)

@@ -103,3 +103,20 @@ class BoundedForce(NamedTuple):
     def visit(self, speed: Array, impulse: Array, other_load: Array) -> Array:
         """See `Law.visit`."""
         return clamp(self.retained * impulse - self.effective_mass * speed + self.offset, self.low, self.high)
+
+
+class Compliant(NamedTuple):
+    """A law whose first row yields in proportion to its impulse (constraint force mixing)."""
+
+    inner: Law
+    compliance: Array
+    """[1/kg]: the error of speed that it allows per unit of impulse."""
+
+    def visit(self, speed: Array, impulse: Array, other_load: Array) -> Array:
+        """See `Law.visit`."""
+        return self.inner.visit(plus_first(speed, self.compliance * impulse[0]), impulse, other_load)
+
+
+def plus_first(speed: Array, added: Array) -> Array:
+    """`speed` [r], with `added` on its first row."""
+    return jnp.concatenate([speed[:1] + added, speed[1:]])

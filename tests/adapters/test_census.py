@@ -27,9 +27,6 @@ FILES = {
     if not path.match("0?_humanoids.xml")  # the one with ten stands for those with fewer
 }
 EXCEPTIONS = {
-    "mujoco.mjx/actuator/arm21.xml": ("refused", "muscle"),
-    "mujoco.mjx/actuator/arm26.xml": ("refused", "muscle"),
-    "mujoco.mjx/tendon/armature.xml": ("refused", "tendon armature"),
     "mujoco.mjx/actuator/general_dyntype.xml": ("warned", "singular"),
 }
 

@@ -59,7 +59,7 @@ def test_broad_phase_by_clusters_keeps_the_nearest_pairs(budget):
     assert len(all_pairs) > broad_phase.CLUSTERED_PAIRS and 3 * 10 < np.sum(gaps < 0.02) < 100
     expected = np.argsort(gaps)[: min(budget, np.sum(gaps < 0.02))]
     np.testing.assert_array_equal(found.places[found.filled], np.sort(expected))
-    assert found.crowded == (budget == 10)
+    assert (found.crowded > 0) == (budget == 10)
 
 
 @pytest.mark.parametrize("size", [5, 300])

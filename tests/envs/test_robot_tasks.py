@@ -97,7 +97,7 @@ def test_scripted_panda_picks_the_cube_up():
         return jnp.append(5 * change / jnp.maximum(5 * jnp.abs(change).max(), 1), jnp.where(closes, -1, 1))
 
     trial = rl.evaluate(envs.Env(task), policy, worlds=8)
-    assert not trial.failed.any()
+    assert not trial.failed.any() and not trial.flagged.any()
     assert trial.report["lifted"][:, -1].all() and trial.report["distance"][:, -1].max() < 0.05
     assert np.all(trial.terms["place"][:, -1] > 1) and not trial.terms["place"][:, 0].any()
     # The file's gripper closes with 2 N, and MuJoCo's soft contacts now and then let the cube slip.

@@ -49,7 +49,9 @@ def assert_read_alike(model, reference, data, readings, tolerance):
     assert len(readings) == reference.nsensor
     for index, name in enumerate(sensors.from_file(model)):
         ours, expected = np.asarray(readings[name]), data.sensor(index).data
-        if reference.sensor_type[index] == mujoco.mjtSensor.mjSENS_FRAMEQUAT:
+        if reference.sensor_type[index] in map(
+            int, (mujoco.mjtSensor.mjSENS_FRAMEQUAT, mujoco.mjtSensor.mjSENS_BALLQUAT)
+        ):
             ours = np.roll(ours, 1) * np.sign(np.roll(ours, 1) @ expected)
         np.testing.assert_allclose(ours, expected, atol=tolerance, rtol=tolerance, err_msg=name)
 
@@ -118,10 +120,11 @@ def test_readings_have_the_gradient_of_differences(text):
 
 
 def test_what_cannot_be_read_is_named():
-    extra = '<magnetometer name="compass" site="imu"/><gyro name="spin" site="imu"/></sensor>'
+    extra = '<e_kinetic name="energy"/><gyro name="late" site="imu" delay=".1" nsample="50"/>'
+    extra += '<gyro name="spin" site="imu"/></sensor>'
     model = both(STANDING.replace("</sensor>", extra))[0]
-    with pytest.raises(NotImplementedError, match=r"compass \(of type magnetometer\)"):
-        sensors.from_file(model)
+    with pytest.raises(NotImplementedError, match=r"energy \(of type e_kinetic\), late \(with a delay"):
+        jax.jit(sensors.from_file)(model)
     with pytest.raises(KeyError, match="spinn"):
         sensors.from_file(model, "spinn")
     with pytest.raises(ValueError, match="give dt"):

@@ -24,6 +24,7 @@ TRANSMISSIONS: dict[Transmission, Callable[[Targets], Lengths]] = {
     Transmission.SITE: site.on_site,
     Transmission.JOINT: joint.on_joint,
     Transmission.JOINT_IN_PARENT: functools.partial(joint.on_joint, in_parent=True),
+    Transmission.BODY: scalar.on_body,
 }
 
 

@@ -1,12 +1,14 @@
-"""A distance sensor."""
+"""Sensors of distance: along a ray, and between shapes."""
 
 import math
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 from jax import Array
 
 from steel_jax.collision.pieces import pieces_of
 from steel_jax.math.rotations import to_matrix
+from steel_jax.sensing.nearest import nearest
 from steel_jax.sensing.rays import raycast
 from steel_jax.sensing.sensors.frames import Frame, locate
 from steel_jax.sensing.sensors.sensor import Sensor, Snapshot
@@ -22,5 +24,17 @@ def rangefinder(frame: Frame | str, max_distance: float = math.inf) -> Sensor:
             return jnp.full(1, max_distance, at.lever.dtype)
         direction = to_matrix(at.pose.rotation)[:, 2]
         return raycast(now.model, now.state, at.pose.position[None], direction, max_distance, shapes=shapes).distance
+
+    return Sensor(measure)
+
+
+def distance(first: Sequence[str], second: Sequence[str], max_distance: float = 10.0) -> Sensor:
+    """[1] in m: the least signed distance between two sets of shapes, or `max_distance`. They need not collide."""
+    if isinstance(first, str) or isinstance(second, str) or not (first and second) or set(first) & set(second):
+        raise TypeError('distance takes two lists of different shapes, such as ["hand"], ["cube"]')
+
+    def measure(now: Snapshot) -> Array:
+        one, other = (tuple(map(now.model.shape_id, names)) for names in (first, second))
+        return nearest(now.model, now.state, max_distance, one, other).distance[None]
 
     return Sensor(measure)

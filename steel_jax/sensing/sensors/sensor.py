@@ -31,7 +31,7 @@ class Snapshot:
 
     def __init__(self, model: Model, state: State, next_step: Callable[[], NextStep] | None = None) -> None:
         self.model, self.state, self._next_step = model, state, next_step
-        self._ahead: dict[Any, Any] = {}
+        self._results: dict[Any, Any] = {}
 
     @functools.cached_property
     def bodies(self) -> Bodies:
@@ -43,14 +43,20 @@ class Snapshot:
         """The forces and accelerations in the next step."""
         return self.ahead(observe)[1]
 
+    def shared(self, function: Callable[[Model, State], T]) -> T:
+        """The result of a `function` of the model and the state."""
+        if function not in self._results:
+            self._results[function] = function(self.model, self.state)
+        return self._results[function]
+
     def ahead(self, function: Callable[..., T]) -> T:
         """The result of a `function` that takes the arguments of `step`, for the next step."""
         if self._next_step is None:
             raise ValueError("this sensor measures a force or an acceleration, so it needs the next step: give dt")
-        if function not in self._ahead:
+        if function not in self._results:
             model, control, dt, options = self._next_step()
-            self._ahead[function] = function(model, self.state, control, dt, options)
-        return self._ahead[function]
+            self._results[function] = function(model, self.state, control, dt, options)
+        return self._results[function]
 
 
 @dataclasses.dataclass(frozen=True)

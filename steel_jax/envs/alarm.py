@@ -1,0 +1,51 @@
+"""One warning, from inside `jit`, if flags end more than a few of an environment's episodes."""
+
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from steel_jax.data.state import Status
+
+FEW_EPISODES, FEW_WORLDS = 10, 0.05
+"""There is no warning up to this many flagged episodes, or up to this fraction of a batch."""
+
+
+@jax.custom_batching.custom_vmap
+def _over_worlds(counts: Array) -> Array:
+    """The sum over every `vmap` around it, so that a batch takes one branch and makes one call to the host."""
+    return counts
+
+
+@_over_worlds.def_vmap
+def _summed(size: int, batched: list[bool], counts: Array) -> tuple[Array, bool]:
+    return _over_worlds(counts.sum(0)), False
+
+
+class Alarm:
+    """Counts flagged episodes on the host. A step that flags none does not call it."""
+
+    def __init__(self) -> None:
+        self._counts = np.zeros(1 + len(Status.__annotations__), int)
+        self._has_warned = False
+
+    def note(self, status: Status) -> None:
+        """Count one world's episode, if `status` has a flag."""
+        flags = jnp.stack(jax.tree.leaves(lax.stop_gradient(status))) != 0
+        counts = _over_worlds(jnp.concatenate([jnp.stack([True, flags.any()]), flags]).astype(jnp.int32))
+        lax.cond(counts[1] > 0, lambda: jax.debug.callback(self._add, counts), lambda: None)
+
+    def _add(self, counts: np.ndarray) -> None:
+        worlds, *flagged = np.asarray(counts)
+        self._counts += flagged
+        if self._counts[0] > max(FEW_EPISODES, FEW_WORLDS * worlds) and not self._has_warned:
+            self._has_warned = True
+            causes = ", ".join(f"{name} in {n}" for name, n in zip(Status.__annotations__, self._counts[1:]) if n)
+            warnings.warn(
+                f"the simulation's flags have ended {self._counts[0]} episodes so far ({causes}). Step the task's "
+                "model and call steel_jax.check on its state, which says how to mend each.",
+                RuntimeWarning,
+                stacklevel=1,
+            )
