@@ -17,6 +17,7 @@ from steel_jax.data.record import Record, field_shapes, leaf, present, static
 from steel_jax.data.state import Control, Memory, State, Status
 from steel_jax.data.topology import Topology
 from steel_jax.math.indexing import put
+from steel_jax.math.vectors import unit
 
 R = TypeVar("R", bound=Record)
 
@@ -329,8 +330,10 @@ class Model(Record):
 
     def posed(self, mocap_q: Array | None) -> Self:
         """The model as the physics reads it: with its mocap bodies at `mocap_q` [mocap, 7], and without `extras`."""
-        frames = self.joint_X_p if mocap_q is None else put(self.joint_X_p, self.topology.mocap_joints, mocap_q)
-        return self.replace(joint_X_p=frames, extras=None)
+        if mocap_q is None:
+            return self.replace(extras=None)
+        poses = jnp.concatenate([mocap_q[:, :3], unit(mocap_q[:, 3:])], 1)
+        return self.replace(joint_X_p=put(self.joint_X_p, self.topology.mocap_joints, poses), extras=None)
 
     def astype(self, dtype: DTypeLike) -> Self:
         """The model in another precision. float64 needs `jax_enable_x64`."""

@@ -57,7 +57,7 @@ def remember(
         impulse=now.impulse / span,
         settled=verdict.is_settled.astype(now.dt.dtype),
         active=verdict.active,
-        start_error=lax.stop_gradient(jnp.minimum(before.start_error, now.error)),
+        start_error=jnp.minimum(before.start_error, now.error),
         **{name: None for name, x in vars(before).items() if x is None},
     )
     # An impact leaves the contacts' memory as it was, and no constraint drifts in it.
@@ -92,7 +92,7 @@ def _of_solve(context: StepContext, solved: Solved, elapsed: Array) -> Memory:
     if points.identity is not None:
         fields["identity"] = points.identity.astype(dtype)
     if not softness.is_soft(context.options):
-        depth = choose(contacts.is_soft, 0.0, lax.stop_gradient(-points.gap / contacts.scale))
+        depth = choose(contacts.is_soft, 0.0, -points.gap / contacts.scale)
         blank = blank.replace(error=jnp.maximum(blank.error, jnp.max(depth)))
     if context.options.uses("friction_anchor_beta"):
         fields |= _friction_anchors(context, solved, impulse, friction, elapsed)

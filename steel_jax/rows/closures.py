@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from steel_jax.data.model import Model
 from steel_jax.data.record import present
@@ -166,4 +166,4 @@ def closure_rows(context: StepContext) -> Rows | None:
 def largest_error(rows: Equalities) -> Array:
     """[m or rad] of the rigid rows, at a scale of 1; see `rows.scale`."""
     error = rows.error if rows.spring is None else jnp.where(rows.spring.is_soft, 0, rows.error)
-    return lax.stop_gradient(jnp.max(jnp.abs(safe_divide(error, jnp.asarray(rows.jacobians.scale)))))
+    return jnp.max(jnp.abs(safe_divide(error, jnp.asarray(rows.jacobians.scale))))

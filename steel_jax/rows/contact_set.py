@@ -81,7 +81,8 @@ class ContactSet(NamedTuple):
 
     def skin(self, options: Options) -> Array:
         """[slot] in m: a rigid contact that bears load may have a gap of up to this."""
-        return SKIN * (options if options.converges else Options).contact_tolerance * self.scale
+        tolerance = (options if options.converges else Options).contact_tolerance
+        return choose(self.is_soft, 0.0, SKIN * tolerance * self.scale)
 
     def delassus(self) -> Array:
         """[slot, row, row]: each slot's diagonal block of the Delassus matrix."""

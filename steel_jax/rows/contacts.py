@@ -97,6 +97,11 @@ def _velocity_bias(context: StepContext, contacts: ContactSet, solved: Motion) -
 def _compliance(context: StepContext, contacts: ContactSet) -> Array | None:
     diagonal = contacts.delassus()[:, 0, 0] + context.cfm(contacts.inverse_mass)
     compliance = softness.compliance(context, contacts.points, diagonal)
+    if context.options.converges and compliance is None:
+        parting = softness.parting_compliance(
+            context, contacts.points.gap, contacts.scale, diagonal, contacts.inverse_mass
+        )
+        compliance = choose(contacts.is_soft, 0.0, parting)
     return None if compliance is None else jnp.where(contacts.is_impulsive, 0, compliance)
 
 

@@ -1,7 +1,7 @@
 """Soft contacts: MuJoCo's, regularised ones and implicit spring-dampers; and limits on the speed of depenetration."""
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from steel_jax.collision import materials
 from steel_jax.collision.points import ContactPoints
@@ -10,12 +10,14 @@ from steel_jax.data.options import Options
 from steel_jax.data.record import present
 from steel_jax.dynamics.effort import UNBOUNDED, upper_bound
 from steel_jax.math.indexing import Index, choose, take, with_zero
-from steel_jax.math.vectors import dot, positive, safe_divide, safe_sqrt, vector
+from steel_jax.math.vectors import clamp, dot, positive, safe_divide, safe_sqrt, vector
 from steel_jax.rows.context import StepContext
 from steel_jax.rows.impedance import Softness, Spring, spring
 
 PARTING_SPEED = 0.1
 """[m/s], at a scale of 1: how fast shapes move apart that overlap from the start."""
+PARTING_GIVE = 0.1, 1e-3
+"""Their compliance, in fractions of the row's and the lighter body's inverse mass. A wedge needs it."""
 
 
 def numbers(model: Model, shapes: Index) -> Softness:
@@ -59,10 +61,17 @@ def eased(context: StepContext, gap: Array, scale: Array) -> Array:
     """`gap` [m], less as much of the start's overlap as Baumgarte stabilisation would undo too fast."""
     if not context.options.converges:
         return gap
-    inherited = jnp.minimum(-gap, lax.stop_gradient(context.state.memory.start_error) * scale)
+    inherited = jnp.minimum(-gap, context.state.memory.start_error * scale)
     return gap + positive(
         inherited - safe_divide(PARTING_SPEED * scale * context.dt, jnp.asarray(context.options.baumgarte))
     )
+
+
+def parting_compliance(context: StepContext, gap: Array, scale: Array, diagonal: Array, inverse_mass: Array) -> Array:
+    """[slot] in 1/kg: that of contacts in the start's overlap, and 0 for others."""
+    depth = jnp.minimum(-gap / scale, context.state.memory.start_error)
+    give = PARTING_GIVE[0] * diagonal + PARTING_GIVE[1] * inverse_mass
+    return clamp(depth / context.options.contact_tolerance - 1, 0, 1) * give
 
 
 def _spring(context: StepContext, points: ContactPoints) -> tuple[Array, Array]:

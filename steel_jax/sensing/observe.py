@@ -26,8 +26,8 @@ class Observation(Record):
 
     Attributes:
         body_contact_f: [body, 6]. The wrench from contacts.
-        body_parent_f: [body, 6]. The wrench from the body's own joint. It includes the forces of site actuators and
-            adhesion, as if the joint carried them.
+        body_parent_f: [body, 6]. The wrench from the body's own joint. It includes the forces of site actuators,
+            adhesion and gravity compensation, as if the joint carried them.
         body_qdd: [body, 6] in m/s² and rad/s². The acceleration of the centre of mass and then the angular
             acceleration, in world axes.
         joint_motor_f: [dof] in N or N m. What drives and actuators applied, with their implicit part.
@@ -84,7 +84,10 @@ def _means(inputs: Inputs, q: Array, qd: Array, next_q: Array, next_qd: Array, t
     model = model.posed(control.mocap_q)
     frames, start = kinematics.frames(model, q), prescale(model, qd, options)
     control, _ = force_laws.applied(model, options, control, dt, q, start, frames)
-    outside = medium.with_medium(model, frames, start, control.body_f) + (totals.contact + totals.closure) / dt
+    outside = (
+        medium.with_medium(model.replace(body_gravcomp=None), frames, start, control.body_f)
+        + (totals.contact + totals.closure) / dt
+    )
     # Body damping is an outside force, which the joints do not carry.
     undamped = safe_divide(next_qd - totals.projection, integration.damp(model, jnp.ones_like(qd), dt))
     parent = joint_wrenches(model, frames, start, undamped, outside, dt)

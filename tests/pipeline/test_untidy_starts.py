@@ -21,7 +21,7 @@ def test_overlap_comes_apart_slowly_and_throws_nothing(by_hand):
     start = sj.step(model, model.state(), model.control(), DT) if by_hand else model.state()
     last, path = sj.rollout(model, start.replace(joint_q=start.joint_q.at[2].set(0.04)), model.control(), DT, steps=240)
     sj.check(last)
-    assert path.joint_qd[:, 2].max() == approx(0.1, rel=1e-2) and path.joint_q[:, 2].max() < 0.101
+    assert 0.09 < path.joint_qd[:, 2].max() < 0.1 and path.joint_q[:, 2].max() < 0.101
     assert last.joint_q[2] == approx(0.1, abs=1e-4)
 
 
@@ -35,13 +35,12 @@ def test_mocap_body_still_pushes_at_its_own_speed_after_such_a_start():
 
 
 @pytest.mark.slow
-def test_start_that_is_wedged_stays_or_is_flagged_as_buried():
+def test_start_that_is_wedged_stays_where_it_is():
     lid = '<geom type="box" size="1 1 .1" pos="0 0 .25"/>'
     model = scenes.mjcf(f'{lid}<body pos="0 0 .08"><freejoint/><geom size=".1"/></body>')
     last, path = sj.rollout(model, model.state(), model.control(), DT, steps=240)
-    assert np.abs(path.joint_q[:, :3] - model.joint_q[:3]).max() < 0.02 and not sj.flagged(last)
-    with pytest.raises(sj.SimulationError, match="cannot move apart"):
-        sj.check(sj.rollout(model, model.state(), model.control(), 1 / 20, steps=240)[0])
+    sj.check(last)
+    assert np.abs(path.joint_q[:, :3] - model.joint_q[:3]).max() < 5e-3
 
 
 def test_default_start_meets_limits_couplings_and_closures_together():

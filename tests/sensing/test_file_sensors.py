@@ -30,6 +30,7 @@ def with_sensors(seed):
     root, rng = fromstring(random_mjcf(seed)), np.random.default_rng(seed)
     root.find("option").set("magnetic", ".3 -.2 .5")
     root.find("option/flag").set("constraint", "disable")  # MuJoCo's dry friction is soft
+    root.find("option").attrib |= {"density": "0", "viscosity": "0"}  # its force sensors do not feel a fluid
     bodies = [x for x in root.iter("body") if x.get("name") != "mocap"]
     SubElement(bodies[1], "camera", name="plain", pos=".1 .2 .3", euler="1 2 3", resolution="640 480", fovy="50")
     SubElement(bodies[0], "camera", name="lens", resolution="320 200", sensorsize=".03 .02", focal=".02 .025")

@@ -57,7 +57,7 @@ class Touching(NamedTuple):
             contacts.sides,
             solved.impulses[CONTACTS] / context.dt,
         )
-        skin = jnp.where(contacts.is_soft, 0, 0.1 * contacts.skin(context.options))
+        skin = 0.1 * contacts.skin(context.options)
         found, motion = is_made(model, points, skin) | (force[:, 0] > 0), body_motion(model, context.frames, context.qd)
         force, torque = (
             matvec_transposed(contacts.directions, x)
