@@ -51,7 +51,7 @@ def test_saved_model_is_whole_and_bad_files_are_named(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="damaged"):
         sj.load(tmp_path / "cut.npz")
     monkeypatch.setattr(storage, "FORMAT_VERSION", 0)
-    with pytest.raises(ValueError, match="has format 3"):
+    with pytest.raises(ValueError, match="has format 4"):
         sj.load(path)
 
 
@@ -73,6 +73,17 @@ def test_model_saved_in_format_2_opens_whole(tmp_path):
     arrays = dict(np.load(tmp_path / "new.npz")) | {"steel_jax_model_version": 2, "topology.motors_bound_drives": 1}
     np.savez(tmp_path / "old.npz", **arrays)
     chex.assert_trees_all_equal(sj.load(tmp_path / "old.npz"), model)
+
+
+def test_model_saved_in_format_3_opens_whole_with_its_sensors(tmp_path):
+    declared = '<sensor><gyro name="now" site="s"/><gyro name="late" site="s" delay=".1" nsample="9"/></sensor>'
+    model = scenes.mjcf('<body><joint/><geom size="1"/><site name="s"/></body>', rest=declared)
+    sj.save(tmp_path / "new.npz", model)
+    added = "muscles sample_count delay_is_linear is_all_soft mixes_in_series late_sensors sensor_camera magnetic"
+    arrays = {name: x for name, x in np.load(tmp_path / "new.npz").items() if name.split(".")[-1] not in added.split()}
+    np.savez(tmp_path / "old.npz", **arrays | {"steel_jax_model_version": 3})
+    expected = model.replace(extras=model.extras.replace(sensor_camera=None, magnetic=None))
+    chex.assert_trees_all_equal(sj.load(tmp_path / "old.npz"), expected)
 
 
 def test_output_fed_back_and_new_numbers_compile_once():

@@ -12,6 +12,7 @@ import numpy as np
 from steel_jax.adapters.common import poses
 from steel_jax.adapters.mjcf.compiling import compiled
 from steel_jax.adapters.mjcf.data import control_from_mujoco, state_from_mujoco
+from steel_jax.adapters.mjcf.joints import closure_rows
 from steel_jax.adapters.mjcf.parts import Kind, is_any, name_of
 from steel_jax.adapters.mjcf.shapes import OBSTACLES, sensed_geoms
 from steel_jax.collision import materials
@@ -36,6 +37,8 @@ _LEAST_TRAVEL = 1e-3
 """[m]: a rollout's error is divided by at least this, since a model may barely move."""
 _MOST_VIOLATION = 1e-2
 """[m or rad]: constraints that are further off than this after settling are taken to contradict each other."""
+_MOST_DECAY = 0.01
+"""The fraction of a joint's speed that damping may take in a step of the rollout."""
 _HUGE_RADIUS = 1e4
 """[m]: balls of this size all overlap."""
 _CONSTRAINTS = ("joint_friction", "mimic_enabled", "tendon_friction", "tendon_equality_enabled")
@@ -191,9 +194,22 @@ def _acceleration(model: Model, m: Any, rng: np.random.Generator) -> float:
     return max(errors)
 
 
+def _follow_with_mocaps(m: Any, data: Any) -> None:
+    """Move each mocap body with what is tied to it. Elsewhere, it may be out of that body's reach."""
+    rest = mujoco.MjData(m)
+    for one in (rest, data):
+        mujoco.mj_kinematics(m, one)
+    for mocap, body in (ends for pair in closure_rows(m)[1] for ends in (pair, pair[::-1])):
+        if (index := m.body_mocapid[mocap]) >= 0:
+            was, now = (poses.pose(x.xpos, x.xquat) for x in (rest, data))
+            moved = poses.compose(now[body], poses.compose(poses.inverse(was[body]), was[mocap]))
+            data.mocap_pos[index], data.mocap_quat[index] = moved[:3], np.roll(moved[3:], 1)
+
+
 def _settled(m: Any, rng: np.random.Generator) -> Any:
     """A random state that meets the constraints. Two solvers would fix a broken one in different ways."""
     data = _random_data(m, rng, 0.3)
+    _follow_with_mocaps(m, data)
     speeds = data.qvel.copy()
     for _ in range(_SETTLING // 5):
         data.qvel = 0
@@ -205,12 +221,17 @@ def _settled(m: Any, rng: np.random.Generator) -> Any:
 
 def _rollout(model: Model, m: Any, rng: np.random.Generator) -> float:
     """50 ms with limits, friction and equalities, which are made as rigid in MuJoCo as it allows."""
-    m = copy.copy(m)
+    m, given = copy.copy(m), m.dof_damping
     m.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_CONTACT)
     m.opt.timestep, m.opt.integrator = _DT, mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     m.opt.solver, m.opt.iterations, m.opt.ls_iterations = mujoco.mjtSolver.mjSOL_NEWTON, 100, 50
     for field in ("jnt_sol{}", "dof_sol{}", "eq_sol{}", "tendon_sol{}_lim", "tendon_sol{}_fri"):
         getattr(m, field.format("ref"))[:], getattr(m, field.format("imp"))[:, :2] = (3 * _DT, 1), 0.9999
+    # MuJoCo's constraints take damping for an explicit force, and go wrong if it stops a joint within a few steps.
+    m.dof_damping = np.minimum(m.dof_damping, _MOST_DECAY / (_DT * np.maximum(m.dof_invweight0, mujoco.mjMINVAL)))
+    model = model.replace(
+        joint_damping=model.joint_damping.at[: m.nv].min(np.where(m.dof_damping < given, m.dof_damping, np.inf))
+    )
     welds = is_any(m.eq_type, mujoco.mjtEq.mjEQ_WELD)
     m.eq_data[welds, 10] = m.eq_data[welds, 10] != 0  # torquescale is a softness
     data = _settled(m, rng)

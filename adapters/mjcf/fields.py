@@ -25,7 +25,7 @@ SIMULATED = """
     actuator_gear key_qpos key_qvel key_act key_mpos key_mquat key_ctrl
     opt.gravity opt.wind opt.density opt.viscosity opt.fricmix opt.o_margin opt.o_friction opt.disableflags
     opt.enableflags opt.disableactuator tendon_armature actuator_delay actuator_history actuator_lengthrange
-    geom_solref geom_solimp geom_solmix pair_solref pair_solimp jnt_solref jnt_solimp eq_solref eq_solimp
+    geom_solref geom_solimp pair_solref pair_solimp jnt_solref jnt_solimp eq_solref eq_solimp
     tendon_solref_lim tendon_solimp_lim opt.o_solref opt.o_solimp opt.solmix opt.impratio opt.cone
 """.split()
 """`refusals` names the values of these, such as types, that are not."""
@@ -39,6 +39,7 @@ REFUSED = {
     "nonlinear damping": "dof_dampingpoly tendon_dampingpoly actuator_dampingpoly",
     "plastic springs": "jnt_springyield tendon_springyield key_plastic",
     "capstan friction": "wrap_capstan cap_tendonid tendon_tensionref",
+    "weights of soft geoms": "geom_solmix",
     "starting asleep": "tree_sleep_policy",
     "other actuators": "actuator_ctrlspec actuator_cranklength",
 }

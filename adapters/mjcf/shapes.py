@@ -53,6 +53,7 @@ class Shape:
     mesh: Mesh | None = None
     heights: np.ndarray | None = None
     extent: Any = (0, 0, 0)
+    base: float = 0
 
 
 class Shapes(NamedTuple):
@@ -110,7 +111,7 @@ def _geoms(m: Any, labels: Labels, geoms: np.ndarray) -> list[Shape]:
             shape.extent = 0.5 * np.ptp(shape.mesh[0], axis=0)
             shape.surface_velocity = _about_mesh_frame(m, source, shape.surface_velocity)
         if kind == ShapeType.HFIELD:
-            rows, columns, (x, y, top, _) = m.hfield_nrow[source], m.hfield_ncol[source], m.hfield_size[source]
+            rows, columns, (x, y, top, shape.base) = m.hfield_nrow[source], m.hfield_ncol[source], m.hfield_size[source]
             shape.heights = top * m.hfield_data[m.hfield_adr[source] :][: rows * columns].reshape(rows, columns)
             shape.extent = x, y, 0.5 * top
         shapes.append(shape)
@@ -202,9 +203,10 @@ def _geometry(m: Any, shapes: list[Shape], colliding: np.ndarray) -> Part:
         "hfield_size": np.reshape([grid.shape for grid in grids], (-1, 2)),
         "mesh_velocity_count": 0,
     }
-    return Part(
-        tables | hulls.joined_meshes(meshes), {"hull_vertices": vertices, "hfield_heights": hulls.padded_grids(grids)}
-    )
+    leaves = {"hull_vertices": vertices, "hfield_heights": hulls.padded_grids(grids)}
+    if any(bases := [x.base for x, place in zip(shapes, terrain) if place >= 0 and x.heights is not None]):
+        leaves["hfield_base"] = np.array(bases)
+    return Part(tables | hulls.joined_meshes(meshes), leaves)
 
 
 def _friction_mode(condim: Any) -> np.ndarray:
@@ -244,7 +246,7 @@ def _materials(m: Any, shapes: list[Shape]) -> Part:
 
 
 def sensed_geoms(m: Any) -> np.ndarray:
-    """Those that a sensor measures a distance to, whether they collide or not."""
+    """Those that a sensor measures a distance to, whether they collide or not. Rays see all primitives."""
     measures = is_any(
         m.sensor_type, *(getattr(mujoco.mjtSensor, f"mjSENS_GEOM{x}") for x in ("DIST", "NORMAL", "FROMTO"))
     )
@@ -253,7 +255,9 @@ def sensed_geoms(m: Any) -> np.ndarray:
         np.c_[m.sensor_objid, m.sensor_refid][measures],
     )
     of_bodies = np.flatnonzero(np.isin(m.geom_bodyid, indices[is_any(kinds, Kind.mjOBJ_BODY)]))
-    return np.union1d(indices[is_any(kinds, Kind.mjOBJ_GEOM)], of_bodies)
+    has_rays = is_any(m.sensor_type, mujoco.mjtSensor.mjSENS_RANGEFINDER).any()
+    primitives = np.flatnonzero(has_rays & (m.geom_dataid < 0))
+    return np.union1d(indices[is_any(kinds, Kind.mjOBJ_GEOM)], np.r_[of_bodies, primitives])
 
 
 def convert_shapes(

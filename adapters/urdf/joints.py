@@ -50,7 +50,8 @@ def take_joints(root: Element) -> dict[str, Scalar]:
         elif joint.get("type") != "fixed" and joint.find("mimic") is not None:
             raise ValueError(f"the {joint.get('type')} joint {joint.get('name')!r} cannot mimic; remove its <mimic>")
         used = () if joint.get("type") in ("fixed", "floating") else ("axis", "dynamics")
-        joint[:] = [x for x in joint if x.tag in ("parent", "child", "origin", *used)]
+        # Of a repeated element, urdfdom reads the first.
+        joint[:] = [x for tag in ("parent", "child", "origin", *used) for x in joint.findall(tag)[:1]]
     for name, scalar in scalars.items():
         if scalar.leader is not None and scalar.leader not in scalars:
             raise ValueError(f"joint {name!r} mimics {scalar.leader!r}, which is no revolute or prismatic joint here")

@@ -140,6 +140,7 @@ class Model(Record):
             that blends into `activation_time`.
         actuator_delay: [actuator] in s. How late its control acts. `Topology.sample_count` sets the resolution.
         shape_contact_gap: [shape] in m. MuJoCo's `gap`: adhesion and contact sensors reach across the sum of two.
+        hfield_base: [hfield] in m at scale 1. How far under its frame a height field has walls and a bottom for rays.
         shape_solref: [shape, 2]. MuJoCo's time constant in s and damping ratio, or minus a stiffness in 1/s² and minus
             a damping in 1/s. `Topology.is_all_soft` says where they apply. Each `solref` needs its `solimp`.
         shape_solimp: [shape, 5]. The impedance at no error and at the width, the width, the midpoint and the power.
@@ -271,6 +272,7 @@ class Model(Record):
     activation_muscle: Array | None = leaf("activation", 2, default=None)
     actuator_delay: Array | None = leaf("actuator", default=None)
     shape_contact_gap: Array | None = leaf("shape", default=None)
+    hfield_base: Array | None = leaf("hfield", default=None)
 
     shape_solref: Array | None = leaf("shape", 2, default=None)
     shape_solimp: Array | None = leaf("shape", 5, default=None)

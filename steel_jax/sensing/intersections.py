@@ -5,6 +5,7 @@ from types import ModuleType
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from steel_jax.collision import gjk
@@ -14,6 +15,7 @@ from steel_jax.collision.simplex import barycentric, has_area
 from steel_jax.collision.terrain import hfield, mesh
 from steel_jax.compiler.busy import while_busy
 from steel_jax.data.model import Model
+from steel_jax.data.record import present
 from steel_jax.data.topology import ShapeType as Kind
 from steel_jax.math.indexing import argmin, choose, pick, take
 from steel_jax.math.vectors import cross, dot, matvec, norm, safe_divide, safe_sqrt, sign, unit, vector
@@ -145,10 +147,31 @@ def on_convex(shape: Convex, origin: Array, direction: Array, length: Array) -> 
     return jnp.abs(found.gap) <= close, _to_plane(point, found.normal, origin, direction), found.normal
 
 
+def on_base(model: Model, number: Array, field: Geom, origin: Array, direction: Array) -> Entry:
+    """The walls and the bottom of the height field of the shape `number`; see `Model.hfield_base`."""
+    topology = model.topology
+    base = take(present(model.hfield_base), take(np.maximum(topology.shape_terrain, 0) % topology.hfield_count, number))
+    half, top = take(topology.shape_mesh_extent.astype(base.dtype), number), jnp.max(model.hfield_heights)
+    size, middle = vector(half[0], half[1], 0.5 * (top + base)), vector(0.0, 0.0, 0.5 * (top - base))
+    box = Geom(field.position + field.direction(field.scale * middle), field.axes, jnp.abs(field.scale) * size)
+    meets, distance, normal = _on_box(box, origin, direction)
+    place = field.local(origin + distance * direction) / field.scale
+    is_lid = dot(normal, field.axes[2]) * field.scale[2] > 0.5 * jnp.abs(field.scale[2])
+    return meets & ~is_lid & (place[2] <= hfield.height_at(model, number, place[:2])), distance, normal
+
+
 def on_terrain(
-    surface: ModuleType, model: Model, number: Array, terrain: Geom, origin: Array, direction: Array, length: Array
+    surface: ModuleType,
+    model: Model,
+    number: Array,
+    terrain: Geom,
+    origin: Array,
+    direction: Array,
+    length: Array,
+    *,
+    backs: bool,
 ) -> Entry:
-    """The first triangle within `length` that faces the ray, on the height field or mesh of the shape `number`."""
+    """The first triangle within `length` of the terrain `number` that faces the ray, or with `backs` any."""
     fixed, length = lax.stop_gradient((model, length))
     start, along = lax.stop_gradient(
         (terrain.local(origin) / terrain.scale, matvec(terrain.axes, direction) / terrain.scale)
@@ -163,6 +186,7 @@ def on_terrain(
         normals = cross(*sides)
         facing, u, v = -dot(along, normals), dot(sides[1], moment), -dot(sides[0], moment)
         distance = dot(start - base, normals) / facing
+        facing, u, v = (sign(facing) * x if backs else x for x in (facing, u, v))
         inside = jnp.minimum(jnp.minimum(u, v), facing - u - v) >= -EDGE_OVERLAP * facing
         faces = chunk.usable & has_area(*sides) & inside & (facing > 0) & (distance >= 0)
         distance = jnp.where(faces, distance, jnp.inf)

@@ -20,11 +20,12 @@ from steel_jax.data.model import Model
 from steel_jax.data.record import Record
 from steel_jax.data.state import State
 from steel_jax.data.topology import ShapeType as Kind
+from steel_jax.data.topology import Topology
 from steel_jax.dynamics import kinematics
 from steel_jax.math.indexing import choose, row
 from steel_jax.math.vectors import dot, norm, unit
 from steel_jax.sensing import intersections
-from steel_jax.sensing.intersections import FORMULAS, SURFACES
+from steel_jax.sensing.intersections import FORMULAS, SURFACES, Entry
 
 LONGEST_BUNDLE, BUNDLES = 1024, 32
 """More rays than the first, such as a camera's, are split into bundles, which share vectors and cores as worlds do."""
@@ -36,7 +37,7 @@ class Hits(Record):
     """What `raycast` found. The leading axes are those of the rays.
 
     Attributes:
-        distance: [...] in m. To the first surface that faces the ray, or `max_distance` for a miss.
+        distance: [...] in m. To the first surface, or `max_distance` for a miss.
         normal: [..., 3]. That surface's unit normal in world axes, or zero for a miss. It has no derivative.
         shape: [...]. The shape's index, or -1 for a miss.
     """
@@ -54,8 +55,9 @@ def raycast(
     max_distance: float | Array = jnp.inf,
     *,
     shapes: Sequence[int] | None = None,
+    exits: bool = False,
 ) -> Hits:
-    """Cast rays at one world's shapes. A ray that starts inside a shape does not see it.
+    """Cast rays at one world's shapes.
 
     Args:
         model: The world's model.
@@ -63,8 +65,8 @@ def raycast(
         origins: [..., 3] in m, in the world.
         directions: [..., 3] in world axes, of any length. They broadcast against `origins`.
         max_distance: How far each ray reaches [m].
-        shapes: The indices of the shapes to hit. By default those that are fixed or kinematic. Each must collide with
-            something in the model.
+        shapes: The indices of the shapes to hit. By default those that collide and are fixed or kinematic.
+        exits: Whether a ray that starts inside a shape hits it on the way out, as in MuJoCo.
 
     Returns:
         Each ray's first hit. Its distance is differentiable.
@@ -73,17 +75,31 @@ def raycast(
     origins, directions = jnp.asarray(origins), jnp.asarray(directions)
     if origins.shape[-1:] != (3,) or directions.shape[-1:] != (3,):
         raise ValueError(f"origins and directions need shapes [..., 3], not {origins.shape} and {directions.shape}")
-    known = pieces_of(model.topology)
+    topology, known = model.topology, pieces_of(model.topology)
     if shapes is None:
         shapes = known.shape[~known.yields].tolist()
-    if unknown := set(shapes) - set(known.shape.tolist()):
-        raise ValueError(f"shapes {sorted(unknown)} collide with nothing in this model, so rays cannot hit them")
-    return _cast(model.posed(state.mocap_q), state, origins, directions, max_distance, tuple(sorted(set(shapes))))
+    if unknown := set(shapes) - set(solid_shapes(topology).tolist()):
+        raise ValueError(
+            f"shapes {sorted(unknown)} are sites, or meshes that collide with nothing; rays cannot hit them"
+        )
+    if len(idle := np.setdiff1d(list(shapes), known.shape)):
+        # Only shapes that are part of a pair are placed.
+        model = model.replace(topology=topology.replace(shape_pairs=np.r_[topology.shape_pairs, np.c_[idle, idle]]))
+    return _cast(
+        model.posed(state.mocap_q), state, origins, directions, max_distance, tuple(sorted(set(shapes))), exits
+    )
 
 
-@functools.partial(jit_current, static_argnums=[5])
+def solid_shapes(topology: Topology) -> np.ndarray:
+    """Those that a ray can hit: all but sites, and meshes whose geometry the model has left out."""
+    has_form = ~np.isin(topology.shape_type, (Kind.NONE, Kind.MESH, Kind.CONVEX_MESH, Kind.HFIELD, Kind.GAUSSIAN))
+    solid = np.union1d(np.flatnonzero(has_form | (topology.shape_terrain >= 0)), topology.hull_shape)
+    return np.setdiff1d(solid, topology.site_shape)
+
+
+@functools.partial(jit_current, static_argnums=[5, 6])
 def _cast(
-    model: Model, state: State, origins: Array, directions: Array, length: Array, shapes: tuple[int, ...]
+    model: Model, state: State, origins: Array, directions: Array, length: Array, shapes: tuple[int, ...], exits: bool
 ) -> Hits:
     arguments = model, state.joint_q, *jnp.broadcast_arrays(origins, directions), length
     model, q, origins, directions, length = validate.in_precision(model, state, arguments)
@@ -95,7 +111,7 @@ def _cast(
     def cast(origins: Array, directions: Array) -> Hits:
         return call_kernel(
             "rays",
-            lambda x: _cast_all(*x, shapes=shapes, in_turn=in_turn),
+            lambda x: _cast_all(*x, shapes=shapes, exits=exits, in_turn=in_turn),
             (model, q, origins, directions, length),
             backend,
         )
@@ -111,7 +127,15 @@ def _cast(
 
 
 def _cast_all(
-    model: Model, q: Array, origins: Array, directions: Array, length: Array, *, shapes: tuple[int, ...], in_turn: bool
+    model: Model,
+    q: Array,
+    origins: Array,
+    directions: Array,
+    length: Array,
+    *,
+    shapes: tuple[int, ...],
+    exits: bool,
+    in_turn: bool,
 ) -> Hits:
     """Rays [ray, 3] in one world. The shape's index is a float, as a kernel's results are."""
     pieces, geoms = pieces_of(model.topology), placed(model, kinematics.frames(model, q))
@@ -123,15 +147,31 @@ def _cast_all(
 
         def nearer(best: Hits, piece: Array, kind: Kind) -> Hits:
             number, geom, shape = row((jnp.asarray(pieces.shape), geoms, convex), piece)
+
+            def entry(way: int) -> Entry:
+                """Where the ray enters, or for a `way` of -1 where the opposite one does."""
+                offset: Array | float = 0.0
+                if kind == Kind.HFIELD:
+                    found = intersections.on_base(model, number, geom, origin, way * direction)
+                elif kind in FORMULAS:
+                    found = FORMULAS[kind](geom, origin, way * direction)
+                else:
+                    center, radius = row(balls, piece)
+                    beyond = lax.stop_gradient(norm(center - origin) + radius)
+                    offset, reach = (0.0, best.distance) if way > 0 else (beyond, beyond)
+                    found = intersections.on_convex(shape, origin + offset * direction, way * direction, reach)
+                return found[0] & (way * dot(direction, found[2]) < 0), offset + way * found[1], found[2]
+
+            found: list[Entry] = []
             if kind in SURFACES:
-                found = intersections.on_terrain(SURFACES[kind], model, number, geom, origin, direction, best.distance)
-            elif kind in FORMULAS:
-                found = FORMULAS[kind](geom, origin, direction)
-            else:
-                found = intersections.on_convex(shape, origin, direction, best.distance)
-            hit, distance, normal = found
-            hit &= (dot(direction, normal) < 0) & (distance >= 0) & (distance < best.distance)
-            return choose(hit, Hits(distance, lax.stop_gradient(normal), number.astype(length.dtype)), best)
+                surface = SURFACES[kind], model, number, geom
+                found.append(intersections.on_terrain(*surface, origin, direction, best.distance, backs=exits))
+            if kind not in SURFACES or (kind == Kind.HFIELD and model.hfield_base is not None):
+                found += map(entry, (1, -1) if exits and kind != Kind.PLANE else (1,))
+            for hit, distance, normal in found:
+                hit &= (distance >= 0) & (distance < best.distance)
+                best = choose(hit, Hits(distance, lax.stop_gradient(normal), number.astype(length.dtype)), best)
+            return best
 
         def visit(best: Hits, piece: Array, kind: Kind) -> tuple[Hits, None]:
             if kind == Kind.PLANE or kind in SURFACES:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import steel_jax as sj
-from steel_jax import adapters
+from steel_jax import adapters, sysid
 from steel_jax.math.rotations import Pose
 from tests.running import approx, slow_but
 
@@ -170,6 +170,21 @@ def test_each_world_has_its_own_softness():
         return 0.05 - path(model.replace(shape_solref=model.shape_solref.at[:, 0].set(time)), dt=1 / 240)[0].joint_q[2]
 
     assert jax.jit(jax.vmap(depth))(times) == approx(9.81 * 0.5 * times**2, rel=1e-3)
+
+
+@pytest.mark.slow
+def test_fit_finds_the_softness_of_a_ball_that_mujoco_dropped():
+    truth = mujoco.MjModel.from_xml_string(text(balls('solref=".05 .3"')))
+    truth.qpos0[2], times = 0.07, DT * np.arange(1, STEPS + 1)
+    model = loaded(balls('solref=".04 .5"'), softness="mujoco")
+    log = sysid.Trajectory(
+        {"place": (times, in_mujoco(truth)[:, 0])}, joint_q=model.joint_q.at[2].set(0.07), joint_qd=model.joint_qd
+    )
+    ball, place = model.topology.shape_label[0], sysid.body_position(model.topology.body_label[0], noise=1e-4)
+    problem = sysid.Problem(
+        model, [sysid.parameter("shape_solref", ball, bounds=(0, 2))], {"place": place}, [log], DT, fit_starts=False
+    )
+    assert sysid.fit(problem, progress=False).model.shape_solref[0] == approx([0.05, 0.3], rel=0.02)
 
 
 def test_numbers_are_saved_and_written_back(tmp_path):

@@ -51,7 +51,7 @@ def with_sensors(seed):
         add("subtreecom subtreelinvel subtreeangmom", body=name)
     for body in bodies:
         site = body.find("site").get("name")
-        add("magnetometer gyro velocimeter force torque", site=site)
+        add("magnetometer gyro velocimeter force torque rangefinder", site=site)
         add("camprojection", site=site, camera=str(rng.choice(["plain", "lens"])))
         if body.find("joint") is not None:
             add("accelerometer", site=site)
@@ -149,3 +149,33 @@ def test_contact_sensor_finds_rigid_contacts_that_rest_and_their_friction():
     assert feet(model, state, dt=1 / 240) == approx([3, *-weight], abs=1e-2)
     with pytest.raises(ValueError, match="data must be"):
         sensors.contact(["floor"], data=["linvel"], reduce="netforce")
+
+
+@pytest.mark.slow
+def test_rays_from_all_sides_and_from_within_each_kind_of_shape_are_mujocos():
+    rng = np.random.default_rng(0)
+    vertices, heights = (" ".join(map(str, x)) for x in (rng.uniform(-0.2, 0.2, 60), rng.uniform(0, 1, 25)))
+    assets = f'<mesh name="m" vertex="{vertices}"/>'
+    assets += f'<hfield name="h" nrow="5" ncol="5" size=".2 .25 .1 .05" elevation="{heights}"/>'
+    forms = [f'type="{kind}" size=".12 .2 .15"' for kind in KINDS[:-1]] + ['type="hfield" hfield="h"']
+    forms += ['type="mesh" mesh="m"', 'type="mesh" mesh="m" name="hollow"', 'size=".1" contype="0" conaffinity="0"']
+    geoms = "".join(f'<geom {form} pos="{i} 0 0" euler="20 30 40"/>' for i, form in enumerate(forms))
+    ball = '<body pos="0 0 99"><freejoint/><geom size=".001"/><site name="s"/></body>'
+    m = mujoco.MjModel.from_xml_string(
+        f"<mujoco><asset>{assets}</asset><worldbody>{geoms}{ball}</worldbody>"
+        '<sensor><rangefinder site="s"/></sensor></mujoco>'
+    )
+    model, data = adapters.model_from_mujoco(m, concave=["hollow"]).astype(jnp.float64), mujoco.MjData(m)
+    mujoco.mj_forward(m, data)
+    origins = rng.normal(size=(4000, 3)) * rng.choice([0.04, 0.3], (4000, 1))
+    directions = rng.normal(0, 0.1, origins.shape) - origins
+    origins[:, 0] += rng.integers(len(forms), size=len(origins))
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    theirs = [mujoco.mj_ray(m, data, *ray, None, 1, 1, np.zeros(1, np.int32)) for ray in zip(origins, directions)]
+    fixed = np.flatnonzero(model.topology.shape_body < 0).tolist()
+    ours = sj.raycast(model, model.state(), origins, directions, shapes=fixed, exits=True).distance
+    # Within a height field, MuJoCo also hits the lid of its base.
+    ends = (origins + np.array(theirs)[:, None] * directions - data.geom_xpos[5]) @ data.geom_xmat[5].reshape(3, 3)
+    is_real = np.abs(ends[:, 2]) > 1e-9
+    # A ray that passes a hull within a thousandth of its size hits it here.
+    assert np.sum(np.abs(np.where(ours < np.inf, ours, -1) - theirs)[is_real] > 2e-3) <= 2 and is_real.mean() > 0.97

@@ -50,6 +50,17 @@ def points(model: Model, shape: Array, vertices: Array) -> Array:
     return jnp.concatenate([place, take(model.hfield_heights.ravel(), vertices)[..., None]], -1)
 
 
+def height_at(model: Model, shape: Array, place: Array) -> Array:
+    """At scale 1: bilinear at `place` [2], which is the surface's own height along the edges of a cell."""
+    first, cells, spacing, corner = _grid(model, shape)
+    cell = _cell_at((place - corner) / spacing, cells)
+    (x, y), columns = (place - corner) / spacing - cell, model.topology.hfield_column_count
+    vertices = first + cell[1] * columns + cell[0] + np.array([0, 1, columns, columns + 1], np.int32)
+    return jnp.sum(
+        take(model.hfield_heights.ravel(), vertices) * vector((1 - x) * (1 - y), x * (1 - y), (1 - x) * y, x * y)
+    )
+
+
 def _cell_at(place: Array, cells: Array) -> Array:
     return jnp.clip(jnp.floor(jnp.clip(place, -1, _MOST_CELLS)).astype(jnp.int32), 0, cells - 1)
 

@@ -13,15 +13,16 @@ from steel_jax.data.record import present
 from steel_jax.math import rotations
 from steel_jax.math.vectors import clamp, safe_divide, sign, unit
 from steel_jax.sensing.nearest import nearest
+from steel_jax.sensing.rays import solid_shapes
 from steel_jax.sensing.sensors import contacts, force_torque, frames, imu, joints, poses, subtrees, transmissions
-from steel_jax.sensing.sensors.rangefinder import rangefinder
+from steel_jax.sensing.sensors.rangefinder import along_ray
 from steel_jax.sensing.sensors.sensor import Sensor, Snapshot
 from steel_jax.sensing.sensors.touch import touch
 
 
 def _range_or_minus_one(site: frames.Frame) -> Sensor:
     def measure(now: Snapshot) -> Array:
-        distance = rangefinder(site).measure(now)
+        distance = along_ray(site, jnp.inf, lambda model: solid_shapes(model.topology), exits=True).measure(now)
         return jnp.where(distance < jnp.inf, distance, -1)
 
     return Sensor(measure)

@@ -7,7 +7,7 @@ from pytest import approx
 from scipy.spatial.transform import Rotation
 
 import steel_jax as sj
-from steel_jax.adapters import example_path, load_model, model_from_newton
+from steel_jax.adapters import example_path, load_model, model_from_newton, write_changes
 from steel_jax.adapters.newton.files import newton_builder
 from tests.scenes import DT
 
@@ -188,3 +188,25 @@ def test_file_loads_as_people_save_it(load, capfd, encoding):
 def test_bad_file_is_refused_with_its_cause(load, text, message):
     with pytest.raises(ValueError, match=message):
         load(text)
+
+
+@pytest.mark.parametrize(("before", "after"), [("\n\n", ""), ("", "\n\0"), (" \r\n", "\0\0")])
+def test_blank_lines_before_a_file_and_nuls_after_it_are_passed_over(tmp_path, before, after):
+    (path := tmp_path / "r.urdf").write_text(f'{before}<?xml version="1.0"?><robot name="r">{arm()}</robot>{after}')
+    model = load_model(path)
+    assert write_changes(model, model.replace(joint_damping=model.joint_damping + 2), path, path) == []
+    assert load_model(path).joint_damping == approx([2])
+
+
+def test_first_of_two_origins_counts(load):
+    assert load(arm(inside='<origin xyz="1 0 0"/><origin xyz="2 0 0"/>')).joint_X_p[-1, 0] == 1
+
+
+def test_missing_meshes_are_not_needed_without_collision(load, tmp_path):
+    text = arm(tip=MASS + '<collision><geometry><mesh filename="package://gone/b.stl"/></geometry></collision>')
+    with pytest.raises(FileNotFoundError, match=r"ignore=\['collision'\]"):
+        load(text)
+    model, path = load(text, ignore=["collision"]), tmp_path / "r.urdf"
+    assert model.topology.shape_count == 0 and model.body_mass[-1] == 1
+    assert write_changes(model, model.scale_bodies(mass=2.0), path, path) == []
+    assert load_model(path, ignore=["collision"]).body_mass[-1] == 2
