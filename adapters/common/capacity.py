@@ -10,6 +10,8 @@ from steel_jax.data.tree import tree_of
 _RESTING_POINTS = {ShapeType.SPHERE: 1, ShapeType.CAPSULE: 2}
 _LEVEL = 0.02
 """Shapes this close to a robot's outermost plane, as a part of its length, can all lie on the ground."""
+_MOST_OWN_POINTS = 32
+"""Of shapes that meet as a robot is built, such as a shut gripper's. More than these only repeat each other."""
 
 
 def default_capacity(topology: Topology, placed: np.ndarray, scales: np.ndarray, middles: np.ndarray) -> int:
@@ -47,7 +49,10 @@ def default_capacity(topology: Topology, placed: np.ndarray, scales: np.ndarray,
             needed = max(len(np.unique(bodies[own])) + 4, np.max((points * grounded)[own] @ level))
             needed = min(needed, points[own].sum())
             obstacles = len(np.setdiff1d(topology.shape_pairs[involved.any(1)], colliding[own]))
-            total += needed * (1.5 if involved.all(1).any() or obstacles > 1 or rough[own].any() else 1)
+            first, second = np.searchsorted(colliding, topology.shape_pairs[involved.all(1)]).T
+            meet = np.all((low[first] <= high[second]) & (low[second] <= high[first]), 1)
+            needed *= 1.5 if len(first) or obstacles > 1 or rough[own].any() else 1
+            total += max(needed, min(np.minimum(points[first], points[second])[meet].sum(), _MOST_OWN_POINTS))
     return max(int(np.ceil(total)), 1)
 
 
