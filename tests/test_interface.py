@@ -183,8 +183,6 @@ def test_robot_dropped_any_way_up_lies_on_the_ground_within_its_capacity(name):
 
 def test_trouble_is_flagged_with_its_mend():
     model = brick()
-    with pytest.raises(sj.SimulationError, match=r"deep inside.*ground=True"):
-        sj.check(run(model, start(model, {2: 0.0}), 1))
     with pytest.raises(sj.SimulationError, match="negative mass"):
         sj.check(run(model.replace(body_mass=-model.body_mass), model.state(), 1))
     cramped = model.with_contact_capacity(2)

@@ -16,7 +16,7 @@ from steel_jax.rows.impedance import Softness, Spring, spring
 
 PARTING_SPEED = 0.1
 """[m/s], at a scale of 1: how fast shapes move apart that overlap from the start."""
-PARTING_GIVE = 0.1, 1e-3
+PARTING_GIVE = 0.03, 1e-3
 """Their compliance, in fractions of the row's and the lighter body's inverse mass. A wedge needs it."""
 
 

@@ -105,11 +105,11 @@ def test_shapes_cross_seams_smoothly_and_come_to_rest_on_hills(surface):
 
 
 @pytest.mark.slow
-def test_shape_under_a_height_field_is_flagged_and_pushed_out():
+def test_shape_under_a_height_field_is_pushed_out():
     model = scattered_over("hfield")
     buried = start(model, {7 * i: (0.2 * i - 0.63, 0, 0.3 if i else -0.2) for i in range(len(NAMES))})
-    after = run(model, buried, 20)
-    assert after.status.buried and after.joint_q[2] > -0.05
+    after = run(model, buried, 1200)
+    assert not after.status.buried and after.joint_q[2] > -0.05
 
 
 @pytest.mark.parametrize("surface", ["hfield", "mesh"])

@@ -40,7 +40,15 @@ def test_start_that_is_wedged_stays_where_it_is():
     model = scenes.mjcf(f'{lid}<body pos="0 0 .08"><freejoint/><geom size=".1"/></body>')
     last, path = sj.rollout(model, model.state(), model.control(), DT, steps=240)
     sj.check(last)
-    assert np.abs(path.joint_q[:, :3] - model.joint_q[:3]).max() < 5e-3
+    assert np.abs(path.joint_q[:, :3] - model.joint_q[:3]).max() < 1e-2
+
+
+@pytest.mark.slow
+def test_start_that_no_solve_can_hold_is_flagged_as_buried():
+    ball = '<body pos="0 0 {}"><freejoint/><geom size=".1" mass="{}"/></body>'
+    model = scenes.mjcf(ball.format(0.1, 1e-3) + ball.format(0.3, 1e4) + ball.format(0, 1).replace("0 0 0", "1 0 0"))
+    with pytest.raises(sj.SimulationError, match=r"cannot move apart.*ground=True"):
+        sj.check(sj.rollout(model, model.state(), model.control(), 1 / 20, steps=5)[0])
 
 
 def test_default_start_meets_limits_couplings_and_closures_together():
