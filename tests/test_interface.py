@@ -187,7 +187,7 @@ def test_trouble_is_flagged_with_its_mend():
         sj.check(run(model.replace(body_mass=-model.body_mass), model.state(), 1))
     cramped = model.with_contact_capacity(2)
     sj.check(run(cramped, cramped.state(), 5))
-    with pytest.raises(sj.SimulationError, match=r"with_contact_capacity\(n\) with n above 2"):
+    with pytest.raises(sj.SimulationError, match=r"with_contact_capacity\(4\)"):
         sj.check(run(cramped, cramped.state(), 60))
 
 

@@ -36,18 +36,6 @@ def outer_radius(model: Model) -> Array:
     return _by_kind(model, radii, norm(scale * model.topology.shape_mesh_extent))
 
 
-def inner_radius(model: Model) -> Array:
-    """[shape] in m: half the least thickness."""
-    scale = jnp.abs(model.shape_scale)
-    radii: dict[tuple[Kind, ...], Any] = {
-        (Kind.SPHERE, Kind.CAPSULE): scale[:, 0],
-        (Kind.CYLINDER, Kind.CONE): scale[:, :2].min(1),
-        (Kind.BOX, Kind.ELLIPSOID): scale.min(1),
-        (Kind.PLANE, Kind.HFIELD): INFINITE_RADIUS,
-    }
-    return _by_kind(model, radii, jnp.min(scale * model.topology.shape_mesh_extent, 1))
-
-
 def body_radius(model: Model) -> Array:
     """[body + 1] in m: the radius of the sphere about each body's origin that holds its shapes."""
     topology = model.topology
