@@ -132,7 +132,9 @@ def _add_bodies(spec: Any, model: Any) -> dict[int, Any]:
             line[line.index(parent) + 1 :] = [child]
             pose = poses.compose(model.joint_X_p[joint], poses.inverse(model.joint_X_c[joint]))
             if topology.joint_type[joint] == JointType.FREE:
-                pose = model.joint_q[topology.joint_q_start[joint] :][:7]
+                # MuJoCo's spring on a free joint pulls towards the body's own pose.
+                q = model.joint_rest_q if model.joint_stiffness[topology.dofs(joint)].any() else model.joint_q
+                pose = q[topology.joint_q_start[joint] :][:7]
             bodies[child] = bodies[parent].add_body(
                 name=f"body{child}", mocap=joint in topology.mocap_joints, **_placed(pose)
             )

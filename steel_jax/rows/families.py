@@ -15,6 +15,7 @@ from steel_jax.rows import (
     forces,
     joint_friction,
     limits,
+    tendon_armature,
     tethers,
     velocity_limits,
 )
@@ -41,6 +42,7 @@ DRIVES = Family(drives.bounded_drive_rows, is_force=True, is_drive=True, motor_i
 ACTUATORS = Family(forces.actuator_rows, is_force=True, motor_impulse=forces.actuator_impulse)
 LIMITS = Family(limits.position_limits)
 FRICTION = Family(joint_friction.joint_friction)
+TENDON_INERTIAS = Family(tendon_armature.inertia_rows)
 TENDON_EQUALITIES = Family(couplings.tendon_equality_rows)
 CLOSURES = Family(closures.closure_rows)
 CONTACTS = Family(contacts.contact_rows)
@@ -50,7 +52,7 @@ FAMILIES = (
     DRIVES,
     ACTUATORS,
     Family(forces.tendon_damper_rows, is_force=True, on_tendons=True),
-    Family(forces.tendon_armature_rows, is_force=True, on_tendons=True),
+    TENDON_INERTIAS,
     Family(couplings.mimic_rows),
     TENDON_EQUALITIES,
     CLOSURES,

@@ -1,17 +1,12 @@
-"""Implicit forces with bounds, along any row of a Jacobian: servos, and the dampers and inertia of tendons."""
+"""Implicit forces with bounds, along any row of a Jacobian: servos and tendon dampers."""
 
 import jax.numpy as jnp
 from jax import Array
 
 from steel_jax.data.record import present
-from steel_jax.data.tree import tree_of
-from steel_jax.dynamics.effort import UNBOUNDED, BoundedForces, Effort
-from steel_jax.dynamics.integration import rate_of
-from steel_jax.dynamics.kinematics import Frames
+from steel_jax.dynamics.effort import BoundedForces, Effort
 from steel_jax.dynamics.mass_factor import on_tree_dofs
-from steel_jax.dynamics.tendons import tendon_lengths
-from steel_jax.math.slopes import matters
-from steel_jax.math.vectors import matvec, matvec_transposed
+from steel_jax.math.vectors import matvec_transposed
 from steel_jax.rows.context import StepContext
 from steel_jax.rows.scalar import RowJacobians, tree_jacobians
 from steel_jax.solve.laws import BoundedForce
@@ -31,21 +26,6 @@ def actuator_impulse(context: StepContext, impulse: Array) -> Array:
 def tendon_damper_rows(context: StepContext) -> Rows | None:
     """A row for the spring-damper of each tendon."""
     return _force_rows(context, context.loads.tendon_dampers)
-
-
-def tendon_armature_rows(context: StepContext) -> Rows | None:
-    """A row for each tendon's inertia, whose impulse opposes the change of its speed. It acts in an impact too."""
-    model, qd = context.model, context.qd
-    if (armature := model.tendon_armature) is None:
-        return None
-
-    def speed(q: Array, frames: Frames) -> Array:
-        return matvec(present(tendon_lengths(model, q, frames)).jacobian, qd[tree_of(model.topology).dofs])
-
-    bias = rate_of(speed, model, context.q, qd) if model.topology.segment_count else 0
-    force, most = -armature * bias * context.force_dt / context.dt, jnp.where(matters(armature), UNBOUNDED, 0)
-    forces = BoundedForces(present(context.loads.tendons).jacobian, force, armature / context.dt, -most, most)
-    return _force_rows(context._replace(force_dt=context.dt), forces)
 
 
 def _force_rows(context: StepContext, forces: BoundedForces | None) -> Rows | None:

@@ -14,7 +14,7 @@ from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.mass_factor import ScaledVelocity
 from steel_jax.math.factor import solve_positive
 from steel_jax.math.vectors import diagonal, dot, matvec, matvec_transposed
-from steel_jax.rows import couplings
+from steel_jax.rows import couplings, tendon_armature
 from steel_jax.rows.closures import closure_table
 from steel_jax.rows.context import StepContext
 from steel_jax.rows.equalities import Equalities
@@ -42,7 +42,7 @@ class Elimination(NamedTuple):
         return scaled - matvec_transposed(self.solved, matvec(self.block.jacobians.scaled, scaled))
 
 
-def is_active(topology: Topology, options: Options) -> bool:
+def is_active(topology: Topology, options: Options, *, has_armature: bool = False) -> bool:
     """Whether to pre-eliminate. With `steel_preelimination_limits`, warns where Steel would give up."""
     tree = tree_of(topology)
     joints, exists = closure_table(topology)
@@ -54,7 +54,7 @@ def is_active(topology: Topology, options: Options) -> bool:
     if wanted is None:
         # The block spans all articulations. Among many, only a closure is worth the cost of that.
         wanted = bool(len(joints)) or not tree.is_windowed
-    if not wanted or not (len(owners) or tendons):
+    if not wanted or not (len(owners) or tendons or has_armature):
         return False
     most = np.bincount(tree.body_root[owners]).max(initial=0)
     obstacles = {
@@ -74,8 +74,8 @@ def is_active(topology: Topology, options: Options) -> bool:
 
 
 def _block(context: StepContext) -> Equalities:
-    """All the rows that are pre-eliminated, with the closures last."""
-    groups = [context.closures]
+    """All the rows that are pre-eliminated, with the tendons' inertias and then the closures last."""
+    groups = [tendon_armature.inertias(context), context.closures]
     if context.options.bilateral_preelimination_include_mimics:
         groups = [couplings.mimics(context), couplings.tendon_equalities(context), *groups]
     parts = [x._replace(scale=None) for x in groups if x]
@@ -89,7 +89,7 @@ def _block(context: StepContext) -> Equalities:
 
 def eliminate(context: StepContext) -> StepContext:
     """`context` with its `elimination`, if the model and the options call for one."""
-    if not is_active(context.model.topology, context.options):
+    if not is_active(context.model.topology, context.options, has_armature=context.model.tendon_armature is not None):
         return context
     block = _block(context)
     rows = block.jacobians.scaled

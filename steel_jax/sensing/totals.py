@@ -19,7 +19,7 @@ from steel_jax.rows import closures
 from steel_jax.rows.contact_set import ContactSet
 from steel_jax.rows.context import StepContext
 from steel_jax.rows.couplings import coupled_tendons
-from steel_jax.rows.families import ACTUATORS, CLOSURES, CONTACTS, TENDON_EQUALITIES, Family
+from steel_jax.rows.families import ACTUATORS, CLOSURES, CONTACTS, TENDON_EQUALITIES, TENDON_INERTIAS, Family
 from steel_jax.solve.convergence import residual
 from steel_jax.solve.sweep import Solution
 
@@ -84,9 +84,11 @@ def _contact_wrenches(context: StepContext, contacts: ContactSet, impulse: Array
 
 
 def _equality_impulses(context: StepContext, solved: Solved, family: Family) -> Array:
-    """Those of the closures or the tendon equalities: the sweep's, and what pre-elimination applied."""
+    """Those of a family that may be pre-eliminated: the sweep's, and what pre-elimination applied."""
     impulse, options = solved.impulses[family][:, 0], context.options
-    if context.elimination is None or not (family is CLOSURES or options.bilateral_preelimination_include_mimics):
+    if context.elimination is None or (
+        family is TENDON_EQUALITIES and not options.bilateral_preelimination_include_mimics
+    ):
         return impulse
     (block, inverse, compliance), change = context.elimination, solved.change.tree
     # A rigid row's is the part of the change that no other row gave. A soft row's follows from how far it gave way.
@@ -101,7 +103,8 @@ def _equality_impulses(context: StepContext, solved: Solved, family: Family) -> 
         soft = jnp.where(block.spring.is_soft, error / compliance, 0)
         rigid = matvec(inverse, unexplained - matvec_transposed(block.jacobians.scaled, soft))
         applied = jnp.where(block.spring.is_soft, soft, rigid)
-    first = len(applied) - len(impulse) if family is CLOSURES else context.model.topology.mimic_count
+    later = len(context.closures.error) if context.closures and family is TENDON_INERTIAS else 0
+    first = context.model.topology.mimic_count if family is TENDON_EQUALITIES else len(applied) - later - len(impulse)
     return impulse + applied[first : first + len(impulse)]
 
 
@@ -109,6 +112,8 @@ def _tendon_impulses(context: StepContext, solved: Solved) -> Array:
     """[tendon]: all that acts along each."""
     model, total = context.model, context.force_dt * present(context.loads.tendon_force)
     total += sum(x[:, 0] for family, x in solved.impulses.items() if family.on_tendons)
+    if TENDON_INERTIAS in solved.impulses:
+        total += _equality_impulses(context, solved, TENDON_INERTIAS)
     if ACTUATORS in solved.impulses:
         total += on_tendons(model, solved.impulses[ACTUATORS][:, 0])
     if TENDON_EQUALITIES not in solved.impulses:

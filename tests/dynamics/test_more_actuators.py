@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 
 import steel_jax as sj
-from steel_jax import adapters
+from steel_jax import adapters, sensors
+from tests import scenes
 from tests.running import approx, slow_but
+from tests.sensing.test_sensors import assert_read_alike, both, shaken
 
 DT, STEPS = 5e-4, 800
 ARM = """<site name="top" pos="0 0 .15"/><body><joint name="a" axis="0 1 0" range="-70 70" damping=".02" ref="10"/>
@@ -115,3 +117,24 @@ def test_their_numbers_have_the_gradient_of_differences():
 
     report = sj.check_gradient(loss, {name: getattr(model, name) for name in names} | {"delay": 0.0123})
     assert report.ok and all(leaf.gradient != 0 for leaf in report.leaves), report
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("eliminates", [None, False])
+def test_force_sensor_feels_a_tendons_inertia(eliminates):
+    declared = '<sensor><force site="lower"/><torque site="upper"/></sensor>'
+    model, m, data = both(f"<mujoco><worldbody>{ARM}</worldbody>{SCENES['armature'][1]}{declared}</mujoco>")
+    model, options = model.astype(jnp.float64), sj.Options(enable_bilateral_preelimination=eliminates)
+    readings = sensors.read(sensors.from_file(model), model, *shaken(model, m, data, 0), 1e-6, options)
+    assert_read_alike(model, m, data, readings, 1e-3)
+
+
+@pytest.mark.slow
+def test_tendon_armature_couples_two_trees():
+    """By the closed form. MuJoCo leaves out the terms between joints of which neither carries the other."""
+    cart = '<body><joint name="{}" type="slide" axis="1 0 0"/><geom size=".1" mass="1" contype="0"/></body>'
+    tendon = '<tendon><fixed armature="2"><joint joint="a" coef="1"/><joint joint="b" coef="-1"/></fixed></tendon>'
+    model = scenes.mjcf(cart.format("a") + cart.format("b"), floor=False, rest=tendon)
+    after = sj.step(model, model.state(), model.control().replace(joint_f=jnp.array([1.0, 0])), DT)
+    assert after.joint_qd / DT == approx(np.linalg.solve([[3, -2], [-2, 3]], [1, 0]), rel=1e-4)

@@ -81,7 +81,7 @@ def test_sites_of_an_equality_come_together(kind):
 def test_mocap_body_leads_what_is_welded_to_it_and_pushes_what_it_meets():
     hand = '<body name="hand" mocap="true" pos="0 0 1"><geom type="box" size=".5 .5 .05"/></body>'
     world = hand + crate(pos="2 0 1") + crate(name="load", pos="0 0 1.1")
-    model = converted(world, '<equality><weld body1="crate" body2="hand"/></equality>')
+    model = converted(world, '<equality><weld body1="crate" body2="hand"/></equality>', softness="rigid")
     path = model.control().mocap_q + np.minimum(np.arange(480) / 240, 1)[:, None, None] * [0, 0, 0.1, 0, 0, 0, 0]
 
     def heights(path):
