@@ -305,7 +305,7 @@ def test_gpus_program_for_rays_finds_what_the_cpus_does(name):
     shapes = tuple(np.unique(model.topology.shape_pairs).tolist())
 
     def cast(backend, in_turn, origins):
-        function = functools.partial(rays._cast_all, shapes=shapes, in_turn=in_turn)
+        function = functools.partial(rays._cast_all, shapes=shapes, exits=True, in_turn=in_turn)
         args = model.posed(None), model.joint_q, origins, directions, jnp.float32(5)
         return call_kernel("rays", lambda x: function(*x), args, backend)
 

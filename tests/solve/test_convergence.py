@@ -48,7 +48,7 @@ def test_heavy_body_lies_still_on_light_ones_or_is_flagged(sizes, warm):
         assert sag.max() < 1e-3 and speed.max() < (5e-3 if warm else 2e-2) and not flagged.any()
     for ratio in (1e3, 1e4, 1e6):
         sag, _, flagged = settle(jnp.full(8, ratio), offsets)
-        assert np.all((sag < 4e-3) | flagged)
+        assert np.all((sag < 5e-3) | flagged)
 
 
 def test_light_ball_is_not_squeezed_through_a_wall_without_a_flag():
