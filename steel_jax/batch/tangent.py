@@ -17,7 +17,7 @@ from steel_jax.data.state import Control, State
 from steel_jax.data.topology import Topology
 from steel_jax.data.tree import tree_of
 from steel_jax.math import rotations
-from steel_jax.math.vectors import dot, safe_sqrt
+from steel_jax.math.quaternions import from_rotation_vector
 from steel_jax.pipeline.stages import Inputs, Progress
 from steel_jax.pipeline.step import advance, checked
 
@@ -68,9 +68,7 @@ def perturb(model: Model, state: State, change: Array) -> State:
     moved, speed, act = jnp.split(change, model.topology.dof_count * np.array([1, 2]))
     if (len(speed), len(act)) not in [(len(moved), n) for n in (0, model.topology.activation_count)]:
         raise ValueError(f"change has {len(change)} numbers, and needs two for each of {model.topology.dof_count} DOFs")
-    half = 0.5 * moved[spins]
-    angle = safe_sqrt(dot(half, half))[:, None]
-    turn = jnp.concatenate([jnp.sinc(angle / jnp.pi) * half, jnp.cos(angle)], 1)
+    turn = from_rotation_vector(moved[spins])
     q = jnp.asarray(state.joint_q).at[coords].add(moved[dofs])
     return state.replace(
         joint_q=q.at[quaternions].set(rotations.multiply(turn, q[quaternions])),

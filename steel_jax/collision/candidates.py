@@ -171,8 +171,7 @@ def collide(
             found = jax.vmap(group.method.function)(take(geoms, chosen[:, 0]), take(geoms, chosen[:, 1]), *extra)
             chex.assert_tree_shape_prefix(found, (len(chosen), group.method.points))
         else:
-            size = size.min(1) if group.method is pairs.ConvexAgainst.CONVEX else size[:, 1]
-            limits = SearchLimits(size, within, within * swept)
+            limits = SearchLimits(convex_pairs.tolerance_size(group, size), within, within * swept)
             kept, left_out = convex_pairs.find(fixed_model, fixed_geoms, fixed_shapes, group, chosen, filled, limits)
             features.append(kept)
             crowded |= left_out

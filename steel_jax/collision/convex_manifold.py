@@ -106,13 +106,25 @@ def between(first: Convex, second: Convex, found: Closest, size: Array, travel: 
 
 def of_sphere(sphere: Convex, shape: Convex, found: Closest) -> FeatureManifold:
     """A sphere has one contact with any convex shape."""
-    center, normal_ids = (
-        sphere.position + (sphere.radius + 0.5 * found.gap) * found.normal,
-        closest_feature_ids(sphere, shape, found),
-    )
-    return _with_common_normal(
-        center[None], found.normal, found.gap[None], jnp.ones(1, bool), normal_ids, normal_ids[None]
-    )
+    return _one_point(sphere, shape, found, sphere.position + (sphere.radius + 0.5 * found.gap) * found.normal)
+
+
+def at_closest(first: Convex, second: Convex, found: Closest) -> FeatureManifold:
+    """The closest point alone."""
+    return _one_point(first, second, found, _witness(found)[0] - (second.radius + 0.5 * found.gap) * found.normal)
+
+
+def _one_point(first: Convex, second: Convex, found: Closest, center: Array) -> FeatureManifold:
+    ids = closest_feature_ids(first, second, found)
+    return _with_common_normal(center[None], found.normal, found.gap[None], jnp.ones(1, bool), ids, ids[None])
+
+
+def _witness(found: Closest) -> tuple[Array, Array]:
+    """The closest point of the second shape's core, and the way to it from the first's."""
+    apart = found.points[1] - found.points[0]
+    weights = jnp.maximum(barycentric(reject(apart, found.normal)), 0)
+    point, apart = (matvec_transposed(x, weights / weights.sum()) for x in (found.points[1], apart))
+    return point, apart
 
 
 def on_polygon(
@@ -141,9 +153,7 @@ def on_polygon(
     )
     is_own = np.isin(np.arange(len(others.separation)), len(polygon[0]) + np.arange(POLYGON_CORNERS))
 
-    apart = found.points[1] - found.points[0]
-    weights = jnp.maximum(barycentric(reject(apart, normal)), 0)
-    point, apart = (matvec_transposed(x, weights / weights.sum()) for x in (found.points[1], apart))
+    point, apart = _witness(found)
     # On a level face the closest point is arbitrary, so it is taken only where it is clearly deepest.
     bias = CLOSEST_BIAS * size
     closest = Corners(matvec(frame, point), dot(apart, normal) + bias, jnp.asarray(with_closest), jnp.int32(-1))

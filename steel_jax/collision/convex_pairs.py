@@ -52,12 +52,26 @@ def terrain_points(topology: Topology, group: Group) -> int:
     return MANY_POINTS if np.any(free & ~pieces.are(Kind.SPHERE)[lying]) else FEW_POINTS
 
 
+def tolerance_size(group: Group, sizes: Array) -> Array:
+    """[pair]: `SearchLimits.size`, from the `sizes` [pair, 2] of the pieces. Only convex ones count."""
+    return sizes.min(1) if group.method is ConvexAgainst.CONVEX else sizes[:, 1]
+
+
 def find(
-    model: Model, geoms: Geom, shapes: Convex, group: Group, pairs: Index, filled: Index, limits: SearchLimits
+    model: Model,
+    geoms: Geom,
+    shapes: Convex,
+    group: Group,
+    pairs: Index,
+    filled: Index,
+    limits: SearchLimits,
+    *,
+    nearest: bool = False,
 ) -> tuple[Features, Array]:
     """[pair, point]: the contacts of the `filled` pairs, and whether any lacked room.
 
-    Inputs have no derivative. The rows of the other pairs may hold anything.
+    Inputs have no derivative. The rows of the other pairs may hold anything. With `nearest`, two convex shapes get only
+    their closest point.
     """
     pieces = pieces_of(model.topology)
 
@@ -81,6 +95,8 @@ def find(
             closest = gjk.closest(first, second, size, within)
             if pieces.are(Kind.SPHERE)[group.pairs[:, 0]].all():
                 found = convex_manifold.of_sphere(first, second, closest)
+            elif nearest:
+                found = convex_manifold.at_closest(first, second, closest)
             else:
                 found = when_busy(
                     closest.gap < within, lambda: convex_manifold.between(first, second, closest, size, travel)

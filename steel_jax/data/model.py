@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import fnmatch
 from collections.abc import Sequence
 from typing import Self, TypeVar
 
@@ -20,6 +21,8 @@ from steel_jax.math.indexing import put
 from steel_jax.math.vectors import unit
 
 R = TypeVar("R", bound=Record)
+Shapes = str | int | Sequence[str | int] | np.ndarray
+"""See `Model.shape_ids`."""
 
 
 class Model(Record):
@@ -353,6 +356,30 @@ class Model(Record):
         """The model with room for `capacity` contacts at once. States of the old one do not fit it."""
         return self.replace(topology=self.topology.replace(contact_capacity=capacity))
 
+    def with_collisions(
+        self, only: Shapes | None = None, *, against: Shapes | None = None, without: Shapes = ()
+    ) -> Self:
+        """The model with fewer pairs of colliding shapes. Each argument is read by `shape_ids`.
+
+        Args:
+            only: A pair is kept if it has one of these shapes, as for `only="*foot*"`. By default all are.
+            against: Its other shape must then be one of these. By default any will do.
+            without: These shapes collide with nothing.
+        """
+        topology = self.topology
+
+        def is_kept(pairs: np.ndarray) -> np.ndarray:
+            one, other = (np.isin(pairs, pairs if x is None else self.shape_ids(x)) for x in (only, against))
+            return np.any(one & other[:, ::-1], 1) & ~np.isin(pairs, self.shape_ids(without)).any(1)
+
+        own = np.flatnonzero(is_kept(topology.pair_shapes))
+        tables = {name: getattr(topology, name)[own] for name in ("pair_shapes", "pair_friction_mode")}
+        names = [name for name, item in OPTIONAL_LEAVES.items() if item == "pair" and getattr(self, name) is not None]
+        return self.replace(
+            topology=topology.replace(shape_pairs=topology.shape_pairs[is_kept(topology.shape_pairs)], **tables),
+            **{name: getattr(self, name)[own] if len(own) else None for name in names},
+        )
+
     def scale_bodies(self, *, mass: Array | float = 1.0, size: Array | float = 1.0) -> Self:
         """Change the bodies' masses and sizes, and keep their inertias and shapes consistent.
 
@@ -399,6 +426,32 @@ class Model(Record):
         sites = set(self.topology.site_shape.tolist())
         labels = ["" if i in sites else label for i, label in enumerate(self.topology.shape_label)]
         return self._find_part("shape", labels, name)
+
+    def shape_ids(self, shapes: Shapes) -> np.ndarray:
+        """[n]: the indices of some shapes, in order. It does not find sites.
+
+        Args:
+            shapes: An index, a name, or a list of them. A name is a shape's, or else a body's, which stands for that
+                body's shapes. One with `*` or `?` is a pattern, which matches the last part of either kind of name.
+        """
+        topology, found = self.topology, set[int]()
+        solid = np.setdiff1d(np.arange(topology.shape_count), topology.site_shape)
+        for one in np.asarray(shapes, object).flat:
+            if not isinstance(one, str):
+                own = solid[solid == one]
+            elif "*" in one or "?" in one:
+                names = [(topology.shape_label[x], (*topology.body_label, "")[topology.shape_body[x]]) for x in solid]
+                own = solid[[any(fnmatch.fnmatchcase(x.rpartition("/")[2], one) for x in both) for both in names]]
+            elif any(is_named(topology.shape_label[x], one) for x in solid) or not any(
+                is_named(x, one) for x in topology.body_label
+            ):
+                own = np.array([self.shape_id(one)])
+            else:
+                own = solid[topology.shape_body[solid] == self.body_id(one)]
+            if not len(own):
+                raise KeyError(f"{one!r} gives no shape; the model's are in model.topology.shape_label")
+            found.update(own.tolist())
+        return np.array(sorted(found), int)
 
     def site_id(self, name: str) -> int:
         """A site's row in `Bodies.site_q`, by name. `Topology.site_shape` gives its index among the shapes."""

@@ -174,6 +174,14 @@ class Tree:
         """The (rows, columns) of the blocks that cover the mass factor's nonzero entries."""
         return _blocks(self.place_end)
 
+    @functools.cached_property
+    def dof_moves(self) -> np.ndarray:
+        """[dof + 1, dof]: for each DOF, itself and those between it and the world. The last row is the world's."""
+        moves = np.eye(len(self.dof_parent), dtype=bool)
+        for jump in self.dof_jumps:
+            moves |= moves[jump]
+        return moves[:, :-1]
+
     def levels_up(self, places: np.ndarray, *, windowed: bool) -> np.ndarray:
         """[place, column]: how far up each place's `lineage` a column's DOF is. `len(lineage)` if it is not in it."""
         starts, width = (self.window_start[places], self.width) if windowed else (0, len(self.dofs))

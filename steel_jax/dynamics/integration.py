@@ -69,12 +69,18 @@ def advance(model: Model, q: Array, rounding: Array, qd: Array, dt: Array) -> tu
     return next_q, next_rounding
 
 
-def damp(model: Model, qd: Array, dt: Array) -> Array:
-    """`qd` [dof] after the linear and angular damping of free bodies and floating bases."""
+def decay_rates(model: Model) -> Array:
+    """[dof] in 1/s: the linear and angular damping of free bodies and floating bases."""
     tree = tree_of(model.topology)
     linear, angular = take((model.body_linear_damping, model.body_angular_damping), tree.dof_body)
-    damped = qd * positive(1 - dt * jnp.where(tree.dof_is_linear, linear, angular))
-    return jnp.where(tree.dof_is_free & ~model.topology.dof_is_kinematic, damped, qd)
+    return jnp.where(
+        tree.dof_is_free & ~model.topology.dof_is_kinematic, jnp.where(tree.dof_is_linear, linear, angular), 0
+    )
+
+
+def damp(model: Model, qd: Array, dt: Array) -> Array:
+    """`qd` [dof] after `dt` of its `decay_rates`."""
+    return qd * positive(1 - dt * decay_rates(model))
 
 
 def rate_of(function: Callable[[Array, Frames], Array], model: Model, q: Array, qd: Array) -> Array:

@@ -5,12 +5,13 @@ import numpy as np
 from jax import Array
 
 from steel_jax.data.model import Model
+from steel_jax.data.topology import Topology
 from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.effort import Effort
 from steel_jax.dynamics.kinematics import Frames
-from steel_jax.dynamics.lengths import joint_rotation
+from steel_jax.dynamics.lengths import joint_jacobian, joint_rotation
 from steel_jax.math import rotations
-from steel_jax.math.indexing import take
+from steel_jax.math.indexing import choose, take
 from steel_jax.math.rotations import Pose
 from steel_jax.math.spatial import wrench_at
 from steel_jax.math.vectors import cross, matvec, matvec_transposed, outer, positive
@@ -48,7 +49,36 @@ def joint_springs(model: Model, q: Array, qd: Array) -> Effort:
     return Effort(spring - damping * qd, positive(damping))
 
 
-def anchor_loads(model: Model, frames: Frames, qd: Array, dt: Array) -> tuple[Array, Array]:
+def rubbing_dofs(topology: Topology) -> np.ndarray:
+    """The DOFs whose dry friction acts along themselves."""
+    return np.flatnonzero(tree_of(topology).dof_is_damped & ~np.isin(topology.dof_joint, topology.passive_joints))
+
+
+def friction_axes(model: Model, q: Array) -> tuple[np.ndarray, Array]:
+    """The DOFs of `Topology.passive_joints`, and the Jacobian [those, tree DOF] along which their dry friction acts.
+
+    As in MuJoCo, that is about the child's axes, and on a free joint also along the parent's, at the anchor.
+    """
+    topology, tree = model.topology, tree_of(model.topology)
+    dofs = np.flatnonzero(np.isin(topology.dof_joint, topology.passive_joints))
+    joints, axes, linear = (
+        topology.dof_joint[dofs],
+        tree.dof_fixed_axis[dofs].astype(q.dtype),
+        tree.dof_is_linear[dofs, None],
+    )
+    torque = rotations.rotate(joint_rotation(topology, q, joints), jnp.asarray(axes * ~linear))
+    return dofs, joint_jacobian(model, q, joints, jnp.asarray(axes * linear), torque)
+
+
+def diagonal_armature(model: Model) -> Array:
+    """[dof]: the armature that is not in `anchor_loads`."""
+    tree = tree_of(model.topology)
+    return choose(
+        np.isin(model.topology.dof_joint, tree.anchored_joints) & tree.dof_is_linear, 0.0, model.joint_armature
+    )
+
+
+def anchor_loads(model: Model, frames: Frames, qd: Array, dt: Array | float) -> tuple[Array, Array]:
     """The spatial inertia and bias wrench that the linear DOFs of each of `Tree.anchored_joints` add to its body.
 
     Their spring, damping and armature act at the joint's anchor, where the DOFs measure the centre of mass.

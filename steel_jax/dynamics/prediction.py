@@ -32,15 +32,12 @@ def predict(
     free_factor, free_qd = jnp.zeros((0, 2, 3, 3), qd.dtype), jnp.zeros((0, 6), qd.dtype)
     if len(tree.dofs):
         inertia, bias = articulated.body_loads(model, frames, qd, body_f, tree.bodies)
-        armature = model.joint_armature
         if len(tree.anchored_joints):
             places = np.searchsorted(tree.bodies, model.topology.joint_child[tree.anchored_joints])
             at_anchors = passive.anchor_loads(model, frames, qd, dt)
             inertia, bias = inertia.at[places].add(at_anchors[0]), bias.at[places].add(at_anchors[1])
-            moved = np.isin(model.topology.dof_joint, tree.anchored_joints) & tree.dof_is_linear
-            armature = jnp.where(moved, 0, armature)
         subspace, added, force = take(
-            (frames.motion_subspace, armature + dt * effort.resistance, effort.force), tree.dofs
+            (frames.motion_subspace, passive.diagonal_armature(model) + dt * effort.resistance, effort.force), tree.dofs
         )
         # A DOF with no axis and no force passes on its load and does not accelerate.
         subspace, force = choose(kinematic[tree.dofs], (0.0, 0.0), (subspace, force))

@@ -20,5 +20,10 @@ def joint_wrenches(model: Model, frames: Frames, qd: Array, next_qd: Array, body
     """
     qdd = (next_qd - qd) / dt - transport(model, qd)
     _, own = body_loads(model, frames, qd, body_f, np.arange(model.topology.body_count), qdd)
-    force, torque = jnp.split(sum_over_subtree(tree_of(model.topology), own), 2, -1)
+    return about_centres(frames, sum_over_subtree(tree_of(model.topology), own))
+
+
+def about_centres(frames: Frames, wrenches: Array) -> Array:
+    """`wrenches` [body, 6] about `Frames.origin`, moved to each body's centre of mass."""
+    force, torque = jnp.split(wrenches, 2, -1)
     return spatial(force, torque - cross((frames.com - frames.origin)[:-1], force))

@@ -11,6 +11,7 @@ from steel_jax.data.record import present
 from steel_jax.data.topology import ShapeType
 from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.effort import UNBOUNDED, BoundedForces, ends
+from steel_jax.dynamics.integration import rate_of
 from steel_jax.dynamics.kinematics import Frames, shape_poses
 from steel_jax.dynamics.lengths import Lengths, dof_selector
 from steel_jax.dynamics.mass_factor import tree_jacobian
@@ -73,6 +74,15 @@ def _straights(model: Model, frames: Frames) -> Straights:
         jnp.concatenate([direct, jnp.stack([start, onto]), jnp.stack([off, end])], 1),
         jnp.concatenate([plain.arc, jnp.where(path.touches, path.arc, 0), plain.arc[rows]]),
     )
+
+
+def bias_acceleration(model: Model, q: Array, qd: Array) -> Array | float:
+    """[tendon]: the second derivative of each length, while `qd` stays as it is."""
+
+    def speed(q: Array, frames: Frames) -> Array:
+        return matvec(present(tendon_lengths(model, q, frames)).jacobian, qd[tree_of(model.topology).dofs])
+
+    return rate_of(speed, model, q, qd) if model.topology.segment_count else 0.0
 
 
 def body_wrenches(model: Model, frames: Frames, force: Array) -> Array:

@@ -24,12 +24,12 @@ from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.articulated import Locks
 from steel_jax.dynamics.effort import UNBOUNDED, Effort, finite
 from steel_jax.dynamics.loads import Loads
+from steel_jax.dynamics.passive import rubbing_dofs
 from steel_jax.math.indexing import add_at, put, take
 from steel_jax.math.vectors import clamp, positive, safe_divide, vector
 from steel_jax.rows import scale
 from steel_jax.rows.context import StepContext
 from steel_jax.rows.families import ACTUATORS, DRIVES, FRICTION, LIMITS, Family
-from steel_jax.rows.joint_friction import rubbing_dofs
 from steel_jax.rows.limits import approach, are_rigid
 from steel_jax.rows.scalar import scalar_dofs
 from steel_jax.solve.records import Rows
@@ -139,7 +139,7 @@ def review(context: StepContext, rows: dict[Family, Rows], impulses: dict[Family
             impulse, side = impulse[own], jnp.ones_like(given)
             compliance = jnp.abs(safe_divide(gear, pivot[dofs] - dt * gear * gear * resistance, 0.0))
         else:
-            dofs = rubbing_dofs(context) if family is FRICTION else scalar_dofs(context)
+            dofs = rubbing_dofs(context.model.topology) if family is FRICTION else scalar_dofs(context)
             given = (LOCK_GAIN / (1 + LOCK_GAIN) * pivot * (active.target - qd))[dofs]
             compliance, sign = safe_divide(1.0 + LOCK_GAIN, pivot[dofs], 0.0), active.signs[family][dofs]
             side = jnp.where(sign != 0, sign, jnp.sign(impulse)) if family is LIMITS else jnp.ones_like(given)

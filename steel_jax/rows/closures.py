@@ -12,6 +12,7 @@ from steel_jax.data.topology import JointType, Topology
 from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.integration import rate_of
 from steel_jax.dynamics.kinematics import Frames, body_motion
+from steel_jax.dynamics.lengths import Lengths
 from steel_jax.dynamics.mass_factor import tree_jacobian
 from steel_jax.math import rotations
 from steel_jax.math.indexing import choose, take, with_zero
@@ -62,13 +63,13 @@ def _softness(model: Model, joints: np.ndarray) -> tuple[Softness, Array | np.nd
     return numbers, numbers.is_soft(model.topology) | ties_mocap(model.topology)[joints]
 
 
-def closure_wrenches(context: StepContext) -> ClosureWrenches:
+def closure_wrenches(model: Model, frames: Frames) -> ClosureWrenches:
     """The directions and errors of all six rows, whether or not a joint has them."""
-    model, topology = context.model, context.model.topology
+    topology = model.topology
     joints, _ = closure_table(topology)
     bodies = np.stack([topology.joint_parent[joints], topology.joint_child[joints]], 1) % (topology.body_count + 1)
     parent, child = (
-        take(context.frames.body, bodies[:, side]).compose(Pose.unpack(frame[joints]))
+        take(frames.body, bodies[:, side]).compose(Pose.unpack(frame[joints]))
         for side, frame in enumerate((model.joint_X_p, model.joint_X_c))
     )
     # Where both sides move, they are pushed at one point, so that an open closure applies no net torque.
@@ -104,27 +105,26 @@ def closure_wrenches(context: StepContext) -> ClosureWrenches:
     )
 
 
-def closures(context: StepContext) -> Equalities | None:
-    """The closures' rows, each normalised to a Jacobian of unit length. None if there is no closure."""
-    model = context.model
+def closure_lengths(model: Model, frames: Frames, unit_rows: ClosureWrenches) -> Lengths:
+    """The errors of the rows that exist, with their Jacobian. Those of a released closure are zero."""
     joints, exists = closure_table(model.topology)
-    if not len(joints):
-        return None
-    unit_rows = closure_wrenches(context)
     parent, child = (
-        tree_jacobian(
-            model,
-            context.frames,
-            unit_rows.bodies[:, side],
-            point[:, None],
-            unit_rows.force,
-            unit_rows.torque,
-        )
+        tree_jacobian(model, frames, unit_rows.bodies[:, side], point[:, None], unit_rows.force, unit_rows.torque)
         for side, point in enumerate(unit_rows.points)
     )
     rows = np.flatnonzero(exists)
-    jacobian, error = take(((parent - child).reshape(exists.size, -1), unit_rows.error.ravel()), rows)
-    factor = jnp.where(model.joint_enabled[joints[rows // 6]] > 0, safe_divide(1.0, norm(jacobian), REDUNDANT), 0)
+    found = take(Lengths(unit_rows.error.ravel(), (parent - child).reshape(exists.size, -1)), rows)
+    return choose(model.joint_enabled[joints[rows // 6]] > 0, found, Lengths(0.0, 0.0))
+
+
+def closures(context: StepContext) -> Equalities | None:
+    """The closures' rows, each normalised to a Jacobian of unit length. None if there is no closure."""
+    model = context.model
+    if not model.topology.joint_closes_loop.any():
+        return None
+    unit_rows = closure_wrenches(model, context.frames)
+    error, jacobian = closure_lengths(model, context.frames, unit_rows)
+    factor = safe_divide(1.0, norm(jacobian), REDUNDANT)
     found = Equalities(tree_jacobians(context, factor[:, None] * jacobian), factor * error, factor)
     return found if model.closure_solref is None else found._replace(spring=_spring(context, unit_rows, found))
 
@@ -140,7 +140,7 @@ def _spring(context: StepContext, unit_rows: ClosureWrenches, rows: Equalities) 
     weight = jnp.where(axis < 3, linear[joint], safe_divide(angular, lever**2)[joint])
 
     def speed(q: Array, frames: Frames) -> Array:
-        at, motion = closure_wrenches(context._replace(frames=frames)), body_motion(model, frames, context.qd)
+        at, motion = closure_wrenches(model, frames), body_motion(model, frames, context.qd)
         ends = [take(motion, at.bodies[:, side]) for side in (0, 1)]
         apart = ends[0].at(at.points[0]) - ends[1].at(at.points[1])
         return matvec(at.force, apart) + matvec(at.torque, ends[0].angular - ends[1].angular)

@@ -2,15 +2,13 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from steel_jax.compiler.tile_min import tile_any
 from steel_jax.data.record import present
 from steel_jax.data.tree import tree_of
-from steel_jax.dynamics.lengths import joint_jacobian, joint_rotation
+from steel_jax.dynamics.passive import friction_axes, rubbing_dofs
 from steel_jax.dynamics.reaction import joint_wrenches
-from steel_jax.math import rotations
 from steel_jax.math.indexing import take
 from steel_jax.math.slopes import matters
 from steel_jax.math.vectors import norm
@@ -19,15 +17,9 @@ from steel_jax.rows.scalar import RowJacobians, dof_jacobians, effective_mass_of
 from steel_jax.solve.records import Rows
 
 
-def rubbing_dofs(context: StepContext) -> np.ndarray:
-    """The indices of the DOFs that `joint_friction` has rows for."""
-    topology = context.model.topology
-    return np.flatnonzero(tree_of(topology).dof_is_damped & ~np.isin(topology.dof_joint, topology.passive_joints))
-
-
 def joint_friction(context: StepContext) -> Rows | None:
     """A row per DOF, bounded by `Model.joint_friction` plus a coefficient times the joint's |force| + |torque|."""
-    model, tree, dofs = context.model, tree_of(context.model.topology), rubbing_dofs(context)
+    model, tree, dofs = context.model, tree_of(context.model.topology), rubbing_dofs(context.model.topology)
     if not context.options.enable_joint_friction or not len(dofs):
         return None
     friction, coefficient = take((model.joint_friction, model.joint_friction_load_coefficient), dofs)
@@ -60,18 +52,11 @@ def _friction_rows(
 
 
 def passive_joint_friction(context: StepContext) -> Rows | None:
-    """A row for each DOF of `Topology.passive_joints`, which are ball or free joints.
-
-    As in MuJoCo, they act about the child's axes, and on a free joint also along the parent's, at the anchor.
-    """
-    model, topology = context.model, context.model.topology
-    dofs = np.flatnonzero(np.isin(topology.dof_joint, topology.passive_joints))
-    if not context.options.enable_joint_friction or not len(dofs):
+    """A row for each DOF of `Topology.passive_joints`, which are ball or free joints."""
+    model = context.model
+    if not context.options.enable_joint_friction or not len(model.topology.passive_joints):
         return None
-    tree, joints = tree_of(topology), topology.dof_joint[dofs]
-    axes, linear = tree.dof_fixed_axis[dofs].astype(context.q.dtype), tree.dof_is_linear[dofs, None]
-    torque = rotations.rotate(joint_rotation(topology, context.q, joints), jnp.asarray(axes * ~linear))
-    jacobian = joint_jacobian(model, context.q, joints, jnp.asarray(axes * linear), torque)
+    dofs, jacobian = friction_axes(model, context.q)
     return _friction_rows(context, tree_jacobians(context, jacobian).eliminated(context), model.joint_friction[dofs])
 
 

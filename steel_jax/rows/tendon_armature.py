@@ -1,15 +1,11 @@
 """The inertia of tendons, as soft rows: a tendon's speed changes by its impulse over its armature."""
 
 import jax.numpy as jnp
-from jax import Array
 
 from steel_jax.data.record import present
-from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.effort import UNBOUNDED
-from steel_jax.dynamics.integration import rate_of
-from steel_jax.dynamics.kinematics import Frames
-from steel_jax.dynamics.tendons import tendon_lengths
-from steel_jax.math.vectors import matvec, positive
+from steel_jax.dynamics.tendons import bias_acceleration
+from steel_jax.math.vectors import positive
 from steel_jax.rows.context import StepContext
 from steel_jax.rows.equalities import Equalities
 from steel_jax.rows.impedance import Spring
@@ -22,12 +18,8 @@ def inertias(context: StepContext) -> Equalities | None:
     model, qd = context.model, context.qd
     if model.tendon_armature is None:
         return None
-
-    def speed(q: Array, frames: Frames) -> Array:
-        return matvec(present(tendon_lengths(model, q, frames)).jacobian, qd[tree_of(model.topology).dofs])
-
     jacobians = tree_jacobians(context, present(context.loads.tendons).jacobian)
-    bias = rate_of(speed, model, context.q, qd) if model.topology.segment_count else 0
+    bias = bias_acceleration(model, context.q, qd)
     target, compliance = (
         present(jacobians.start) - context.force_dt * bias,
         1 / (positive(model.tendon_armature) + 1 / UNBOUNDED),

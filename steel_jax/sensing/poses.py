@@ -3,8 +3,6 @@
 from jax import Array
 
 from steel_jax.collision.points import shape_bodies
-from steel_jax.compiler.backend import Backend
-from steel_jax.compiler.call import call_kernel, jit_current
 from steel_jax.data import validate
 from steel_jax.data.model import Model
 from steel_jax.data.record import Record
@@ -13,6 +11,7 @@ from steel_jax.dynamics import kinematics
 from steel_jax.math.indexing import take
 from steel_jax.math.spatial import Motion, spatial
 from steel_jax.math.vectors import safe_divide
+from steel_jax.sensing.query import query
 
 
 class Bodies(Record):
@@ -38,14 +37,7 @@ class Bodies(Record):
 
 def forward_kinematics(model: Model, state: State) -> Bodies:
     """The poses and velocities of one world's bodies, sites and shapes, from its joint coordinates."""
-    validate.check_state(model, state)
-    return _kinematics(model.posed(state.mocap_q), state)
-
-
-@jit_current
-def _kinematics(model: Model, state: State) -> Bodies:
-    arguments = validate.in_precision(model, state, (model, state.joint_q, state.joint_qd))
-    return call_kernel("kinematics", lambda x: bodies_at(*x), arguments, Backend(), drops_nonfinite=True)
+    return _kinematics(model, state)
 
 
 def bodies_at(model: Model, q: Array, qd: Array) -> Bodies:
@@ -60,6 +52,9 @@ def bodies_at(model: Model, q: Array, qd: Array) -> Bodies:
     site_q = take(shapes, sites)
     site_qd = velocity(take(motion, shape_bodies(model.topology)[sites]), site_q[:, :3])
     return Bodies(frames.body.pack()[:-1], velocity(motion, frames.com)[:-1], site_q, site_qd, shapes)
+
+
+_kinematics = query(bodies_at)
 
 
 def contact_forces(model: Model, state: State) -> Array:

@@ -18,7 +18,7 @@ from steel_jax.pipeline.stages import Moved
 from steel_jax.rows import closures
 from steel_jax.rows.contact_set import ContactSet
 from steel_jax.rows.context import StepContext
-from steel_jax.rows.couplings import coupled_tendons
+from steel_jax.rows.couplings import tendon_equality_lengths
 from steel_jax.rows.families import ACTUATORS, CLOSURES, CONTACTS, TENDON_EQUALITIES, TENDON_INERTIAS, Family
 from steel_jax.solve.convergence import residual
 from steel_jax.solve.sweep import Solution
@@ -122,12 +122,13 @@ def _tendon_impulses(context: StepContext, solved: Solved) -> Array:
         _equality_impulses(context, solved, TENDON_EQUALITIES),
         model.topology.tendon_equalities.T,
     )
-    return add_at(add_at(total, follower, impulse), leader, -coupled_tendons(context).slope * impulse)
+    _, slope = tendon_equality_lengths(model, present(context.loads.tendons))
+    return add_at(add_at(total, follower, impulse), leader, -slope * impulse)
 
 
 def _closure_wrenches(context: StepContext, impulse: Array, total: Array) -> Array:
     _, exists = closures.closure_table(context.model.topology)
-    scale, unit = present(present(context.closures).scale), closures.closure_wrenches(context)
+    scale, unit = present(present(context.closures).scale), closures.closure_wrenches(context.model, context.frames)
     scaled = add_at(jnp.zeros(exists.size, impulse.dtype), np.flatnonzero(exists), impulse * scale)
     force, torque = (matvec_transposed(x, scaled.reshape(exists.shape)) for x in (unit.force, unit.torque))
     for side, point in enumerate(unit.points):

@@ -12,7 +12,7 @@ from steel_jax.data.model import Model
 from steel_jax.data.record import present
 from steel_jax.math import rotations
 from steel_jax.math.vectors import clamp, safe_divide, sign, unit
-from steel_jax.sensing.nearest import nearest
+from steel_jax.sensing.distances import distances
 from steel_jax.sensing.rays import solid_shapes
 from steel_jax.sensing.sensors import contacts, force_torque, frames, imu, joints, poses, subtrees, transmissions
 from steel_jax.sensing.sensors.rangefinder import along_ray
@@ -114,8 +114,8 @@ def _distance(extras: Extras, index: int) -> Sensor:
 
     def measure(now: Snapshot) -> Array:
         first, second = (tuple(np.flatnonzero(_shapes(now.model, extras, index, x)).tolist()) for x in (0, 1))
-        distance, normal, points = nearest(now.model, now.state, cutoff, first, second)
-        return {"geomdist": distance[None], "geomnormal": sign(distance) * normal, "geomfromto": points.ravel()}[kind]
+        distance, normal, points = distances(now.model, now.state, [(first, second)], cutoff)
+        return {"geomdist": distance, "geomnormal": sign(distance) * normal[0], "geomfromto": points.ravel()}[kind]
 
     return Sensor(measure)
 

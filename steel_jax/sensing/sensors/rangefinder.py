@@ -10,7 +10,7 @@ from jax import Array
 from steel_jax.collision.pieces import pieces_of
 from steel_jax.data.model import Model
 from steel_jax.math.rotations import to_matrix
-from steel_jax.sensing.nearest import nearest
+from steel_jax.sensing.distances import distances
 from steel_jax.sensing.rays import raycast
 from steel_jax.sensing.sensors.frames import Frame, locate
 from steel_jax.sensing.sensors.sensor import Sensor, Snapshot
@@ -44,6 +44,6 @@ def distance(first: Sequence[str], second: Sequence[str], max_distance: float = 
 
     def measure(now: Snapshot) -> Array:
         one, other = (tuple(map(now.model.shape_id, names)) for names in (first, second))
-        return nearest(now.model, now.state, max_distance, one, other).distance[None]
+        return distances(now.model, now.state, [(one, other)], max_distance).distance
 
     return Sensor(measure)

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from steel_jax.data.model import Model
 from steel_jax.data.topology import Topology
 from steel_jax.dynamics.kinematics import world_inertia
 from steel_jax.math.rotations import Pose
@@ -22,7 +23,12 @@ def carried(topology: Topology, body: int) -> np.ndarray:
 def _motion(body: str | None, now: Snapshot) -> tuple[Array, Array, Array]:
     model = now.model
     own = np.flatnonzero(carried(model.topology, -1 if body is None else model.body_id(body))[:-1])
-    pose, twist, mass = Pose.unpack(now.bodies.body_q[own]), now.bodies.body_qd[own], model.body_mass[own, None]
+    return subtree_motion(model, own, Pose.unpack(now.bodies.body_q[own]), now.bodies.body_qd[own])
+
+
+def subtree_motion(model: Model, own: np.ndarray, pose: Pose, twist: Array) -> tuple[Array, Array, Array]:
+    """The centre of mass of the bodies `own`, its velocity, and their angular momentum about it."""
+    mass = model.body_mass[own, None]
     # Bodies that have no mass are where the first of them is.
     share = jnp.where(mass.sum() > 0, safe_divide(mass, mass.sum(), 0.0), own[:, None] == own[0])
     place = pose.point(model.body_com[own])

@@ -7,9 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from steel_jax.compiler.backend import Backend
-from steel_jax.compiler.call import call_kernel, jit_current
-from steel_jax.data import validate
 from steel_jax.data.model import Model
 from steel_jax.data.options import Options
 from steel_jax.data.state import Control, State
@@ -18,6 +15,7 @@ from steel_jax.dynamics import activation, actuators, delays, kinematics
 from steel_jax.dynamics.tendons import tendon_lengths
 from steel_jax.dynamics.transmissions import actuator_lengths
 from steel_jax.math.vectors import matvec
+from steel_jax.sensing.query import query
 from steel_jax.sensing.sensors.sensor import Sensor, Snapshot
 
 
@@ -32,7 +30,8 @@ class Transmissions(NamedTuple):
     actuator_force: Array | None = None
 
 
-def _measure(model: Model, q: Array, qd: Array, inputs: Array | None) -> Transmissions:
+@query
+def _transmissions(model: Model, q: Array, qd: Array, inputs: Array | None = None) -> Transmissions:
     topology, frames, found = model.topology, kinematics.frames(model, q), Transmissions()
     if tendons := tendon_lengths(model, q, frames):
         speed = matvec(tendons.jacobian, qd[tree_of(topology).dofs])
@@ -51,14 +50,10 @@ def _measure(model: Model, q: Array, qd: Array, inputs: Array | None) -> Transmi
     return found._replace(actuator_force=force, tendon_actuator_force=total)
 
 
-@jit_current
-def _at(model: Model, state: State, inputs: Array | None = None) -> Transmissions:
-    arguments = validate.in_precision(model, state, (model.posed(state.mocap_q), state.joint_q, state.joint_qd, inputs))
-    return call_kernel("transmissions", lambda x: _measure(*x), arguments, Backend(), drops_nonfinite=True)
-
-
 def _ahead(model: Model, state: State, control: Control, dt: Array, _: Options | None) -> Transmissions:
-    return _at(model, state, activation.inputs(model, state.act, delays.delayed(model, state, control.ctrl, dt), dt))
+    return _transmissions(
+        model, state, activation.inputs(model, state.act, delays.delayed(model, state, control.ctrl, dt), dt)
+    )
 
 
 def _of(field: str, names: tuple[str, ...]) -> Sensor:
@@ -66,7 +61,7 @@ def _of(field: str, names: tuple[str, ...]) -> Sensor:
         kind = field.partition("_")[0]
         find: Callable[[str], int] = getattr(now.model, f"{kind}_id")
         rows = np.array([find(name) for name in names], int)
-        values = getattr(now.ahead(_ahead) if field.endswith("force") else now.shared(_at), field)
+        values = getattr(now.ahead(_ahead) if field.endswith("force") else now.shared(_transmissions), field)
         if values is None:
             raise ValueError(f"the model has no {kind}s to read")
         return values[rows] if names else values
