@@ -44,7 +44,8 @@ def reflect_rotors(m: Any, kept: np.ndarray) -> None:
     np.add.at(m.tendon_armature, m.actuator_trnid[kept[on_tendon], 0], armature[on_tendon])
 
 
-def _is_disabled(m: Any) -> np.ndarray:
+def is_disabled(m: Any) -> np.ndarray:
+    """[actuator]: whether a flag or its group switches it off."""
     group = m.actuator_group
     by_group = (group >= 0) & (group <= 30) & (m.opt.disableactuator >> np.clip(group, 0, 30) & 1 != 0)
     return by_group | is_off(m, Off.mjDSBL_ACTUATION)
@@ -55,7 +56,7 @@ def _activations(m: Any, kept: np.ndarray) -> Part:
     if not len(places):
         return Part({}, {})
     stateful = kept[places]
-    frozen = _is_disabled(m)[stateful]
+    frozen = is_disabled(m)[stateful]
     tables = {
         "activation_actuator": places,
         "activation_type": np.where(frozen, Activation.FILTER, [ACTIVATIONS[x] for x in m.actuator_dyntype[stateful]]),
@@ -73,8 +74,8 @@ def _activations(m: Any, kept: np.ndarray) -> Part:
 
 def _muscles(m: Any, kept: np.ndarray) -> Part:
     parts = {
-        "gain": is_any(m.actuator_gaintype, mujoco.mjtGain.mjGAIN_MUSCLE) & ~_is_disabled(m),
-        "bias": is_any(m.actuator_biastype, mujoco.mjtBias.mjBIAS_MUSCLE) & ~_is_disabled(m),
+        "gain": is_any(m.actuator_gaintype, mujoco.mjtGain.mjGAIN_MUSCLE) & ~is_disabled(m),
+        "bias": is_any(m.actuator_biastype, mujoco.mjtBias.mjBIAS_MUSCLE) & ~is_disabled(m),
     }
     if not len(places := np.flatnonzero((parts["gain"] | parts["bias"])[kept])):
         return Part({"muscles": places}, {})
@@ -112,7 +113,7 @@ def _rows(m: Any, kept: np.ndarray, swept: np.ndarray, joint_places: np.ndarray,
 def convert_actuators(m: Any, kept: np.ndarray, joint_places: np.ndarray, site_shapes: np.ndarray) -> Part:
     """Convert the actuators `kept`, each of which has one control and one force."""
     dof, gear, control = actuator_dofs(m)[kept], m.actuator_gear[m.actuator_outadr[kept]], m.actuator_ctrladr[kept]
-    acts, joint = ~_is_disabled(m)[kept], m.dof_jntid[dof]
+    acts, joint = ~is_disabled(m)[kept], m.dof_jntid[dof]
     affine_gain = is_any(m.actuator_gaintype[kept], mujoco.mjtGain.mjGAIN_AFFINE)
     fixed_gain = is_any(m.actuator_gaintype[kept], mujoco.mjtGain.mjGAIN_FIXED)
     gain = m.actuator_gainprm[kept, :3] * (

@@ -92,7 +92,7 @@ def find(
         if group.method is ConvexAgainst.PLANE:
             found = convex_manifold.on_plane(ground, second, size, travel)
         elif group.method is ConvexAgainst.CONVEX:
-            closest = gjk.closest(first, second, size, within)
+            closest = gjk.closest(first, second, size, within, strict=nearest)
             if pieces.are(Kind.SPHERE)[group.pairs[:, 0]].all():
                 found = convex_manifold.of_sphere(first, second, closest)
             elif nearest:

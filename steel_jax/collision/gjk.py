@@ -71,12 +71,19 @@ class _State(NamedTuple):
 
 
 def closest(
-    first: Convex, second: Convex, size: Array, within: Array, guess: tuple[Closest, Array] | None = None
+    first: Convex,
+    second: Convex,
+    size: Array,
+    within: Array,
+    guess: tuple[Closest, Array] | None = None,
+    *,
+    strict: bool = False,
 ) -> Closest:
     """The closest features of two shapes. GJK stops early once the gap is known to exceed `within` [m].
 
     `size` [m] is that of the smaller shape. A `guess` is a warm start: features with their true gap along its normal,
-    and the direction to try next. It is not used if it penetrates deeply.
+    and the direction to try next. It is not used if it penetrates deeply. Unless `strict`, the tolerance grows with
+    the gap, since a distant contact needs only its normal.
     """
     dtype, radii = size.dtype, first.radius + second.radius
     precise, middle = dtype == np.float64, first.middle() - second.middle()
@@ -107,7 +114,7 @@ def closest(
         corners, direction, distance = nearest_feature(points[:, 0] - points[:, 1] - target)
         duality_gap = distance - jnp.where(apart, -best.offset, STAND_OFF * size)
         # The normal's error goes with the duality gap over the distance.
-        converged = duality_gap < tolerance * jnp.maximum(distance / (STAND_OFF * size), 1)
+        converged = duality_gap < tolerance * (1 if strict else jnp.maximum(distance / (STAND_OFF * size), 1))
         done = (converged & ~on_ray) | (-best.offset - radii > within)
         on_ray &= (duality_gap > RAY_TOLERANCE * size) & (now.iterations < most // 2)
         direction = choose(dot(direction, direction) > 0.5, direction, best.normal)

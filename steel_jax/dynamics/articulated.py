@@ -35,12 +35,12 @@ class Locks(NamedTuple):
     acceleration: Array
 
 
-def inertial_wrenches(
+def accelerations(
     model: Model, frames: Frames, qd: Array, bodies: np.ndarray, qdd: Array | None = None
-) -> tuple[Array, Array]:
+) -> tuple[Array, Array, Array]:
     """The outward pass of recursive Newton-Euler, at the joint acceleration `qdd` [dof] or zero.
 
-    Returns the net force [N] and torque [N m] on `bodies`, each [body, 3], at their centres of mass in world axes.
+    Returns, for `bodies` and in world axes: the acceleration of the centre of mass, the angular one, and the spin.
     """
     tree = tree_of(model.topology)
     joint_twist = frames.motion_subspace * qd[:, None]
@@ -49,11 +49,16 @@ def inertial_wrenches(
     if qdd is not None:
         twist_rate = twist_rate + frames.motion_subspace * qdd[:, None]
     twist, twist_rate = take((twist, sum_over_ancestors(tree, twist_rate)), tree.body_dof[bodies])
+    lever, spin, spin_rate = take(frames.com - frames.origin, bodies), twist[:, 3:], twist_rate[:, 3:]
+    return twist_rate[:, :3] + cross(spin_rate, lever) + cross(spin, twist[:, :3] + cross(spin, lever)), spin_rate, spin
 
-    mass, lever = take((model.body_mass, frames.com - frames.origin), bodies)
+
+def inertial_wrenches(
+    model: Model, frames: Frames, qd: Array, bodies: np.ndarray, qdd: Array | None = None
+) -> tuple[Array, Array]:
+    """The net force [N] and torque [N m] that give `bodies` their `accelerations`, at their centres of mass."""
+    (acceleration, spin_rate, spin), mass = accelerations(model, frames, qd, bodies, qdd), take(model.body_mass, bodies)
     inertia = world_inertia(*take((model.body_inertia, frames.body.rotation), bodies))
-    spin, spin_rate = twist[:, 3:], twist_rate[:, 3:]
-    acceleration = twist_rate[:, :3] + cross(spin_rate, lever) + cross(spin, twist[:, :3] + cross(spin, lever))
     return mass[:, None] * acceleration, matvec(inertia, spin_rate) + cross(spin, matvec(inertia, spin))
 
 

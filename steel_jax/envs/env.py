@@ -13,10 +13,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from steel_jax import Control, Model, State, adapters, flagged, sensors, step
+from steel_jax.batch.alarm import Alarm
 from steel_jax.compiler.staging import staged
 from steel_jax.data.record import Record
 from steel_jax.envs import checks
-from steel_jax.envs.alarm import Alarm
 from steel_jax.envs.context import TaskContext
 from steel_jax.envs.motors import TorqueSpeed
 from steel_jax.envs.task import Observations, Task
@@ -123,7 +123,10 @@ class Env:
         self.task, self.action_size, self.dt = task, task.action_size, task.dt * task.substeps
         self._randomize, self._torque_speed, self._simulator = randomize, torque_speed, simulator
         self._delays = round(low / task.dt), round(high / task.dt)
-        self._alarm = Alarm()
+        self._alarm = Alarm(
+            "the simulation's flags have ended {count} episodes so far ({causes}). Step the task's model and call "
+            "steel_jax.check on its state, which says how to mend each."
+        )
 
     @functools.cached_property
     def observation_size(self) -> Any:

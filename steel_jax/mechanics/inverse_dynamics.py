@@ -15,6 +15,7 @@ from steel_jax.dynamics.mass_factor import on_tree_dofs
 from steel_jax.dynamics.prediction import transport
 from steel_jax.dynamics.reaction import about_centres
 from steel_jax.math.indexing import add_at, take
+from steel_jax.math.spatial import spatial
 from steel_jax.math.vectors import clamp, dot, matvec, matvec_transposed, norm, positive
 from steel_jax.sensing.query import query
 
@@ -71,6 +72,15 @@ def _inverse_dynamics(model: Model, q: Array, qd: Array, qdd: Array) -> Array:
     if topology.tendon_count:
         force += _tendon_forces(model, frames, q, qd, qdd)
     return jnp.where(topology.joint_closes_loop[topology.dof_joint] != 0, 0, force)
+
+
+@query
+def body_accelerations(model: Model, q: Array, qd: Array, qdd: Array) -> Array:
+    """[body, 6]: that of each centre of mass and then the angular one, in world axes, at the rate `qdd` of `qd`."""
+    bodies = np.arange(model.topology.body_count)
+    return spatial(
+        *articulated.accelerations(model, kinematics.frames(model, q), qd, bodies, qdd - transport(model, qd))[:2]
+    )
 
 
 def inverse_dynamics(model: Model, state: State, qdd: ArrayLike) -> Array:

@@ -62,21 +62,14 @@ def observe(
 @jit_current
 def _observe(inputs: Inputs, state: State) -> tuple[State, Observation]:
     after, totals = advance(inputs, Progress(state, Totals.zero(inputs.model)))
-    args = (
-        inputs._replace(contacts=None),
-        state.joint_q,
-        state.joint_qd,
-        after.joint_q,
-        after.joint_qd,
-        totals,
-    )
-    return after, call_kernel(
-        "observe",
-        lambda x: _means(*x),
-        validate.in_precision(inputs.model, state, args),
-        backend_of(inputs.options),
-        drops_nonfinite=True,
-    )
+    return after, means(inputs, state, after, totals)
+
+
+def means(inputs: Inputs, state: State, after: State, totals: Totals) -> Observation:
+    """The observation of a step from `state` to `after`."""
+    args = inputs._replace(contacts=None), state.joint_q, state.joint_qd, after.joint_q, after.joint_qd, totals
+    args = validate.in_precision(inputs.model, state, args)
+    return call_kernel("observe", lambda x: _means(*x), args, backend_of(inputs.options), drops_nonfinite=True)
 
 
 def _means(inputs: Inputs, q: Array, qd: Array, next_q: Array, next_qd: Array, totals: Totals) -> Observation:
@@ -92,4 +85,4 @@ def _means(inputs: Inputs, q: Array, qd: Array, next_q: Array, next_qd: Array, t
     undamped = safe_divide(next_qd - totals.projection, integration.damp(model, jnp.ones_like(qd), dt))
     parent = joint_wrenches(model, frames, start, undamped, outside, dt)
     change = bodies_at(model, next_q, next_qd).body_qd - bodies_at(model, q, qd).body_qd
-    return Observation(totals.contact / dt, parent, change / dt, totals.motor / dt, totals.residual)
+    return Observation(totals.contact / dt, parent, change / dt, totals.motor / dt, totals.residual)  # type: ignore[arg-type]

@@ -31,7 +31,8 @@ class Totals(NamedTuple):
     closure: Array
     """Those of loop closures and spatial tendons."""
     motor: Array
-    residual: Array
+    residual: Array | None
+    """None if it is not wanted, since it costs a sweep."""
     projection: Array
     """[dof]: the change of velocity that `dynamics.projection` made, and no force."""
 
@@ -59,13 +60,14 @@ class Totals(NamedTuple):
         motor = context.force_dt * (effort.force - effort.resistance * (solved.final - context.qd))
         motor += sum(family.motor_impulse(context, x[:, 0]) for family, x in impulses.items() if family.motor_impulse)
         last = Solution(solved.change, tuple(impulses[family] for family in solved.swept))
+        worst = self.residual
+        if worst is not None:
+            worst = jnp.maximum(worst, jnp.where(weight > 0, residual([solved.rows[x] for x in solved.swept], last), 0))
         return Totals(
             self.contact + weight * contact[:-1],
             self.closure + weight * closure[:-1],
             self.motor + weight * motor,
-            jnp.maximum(
-                self.residual, jnp.where(weight > 0, residual([solved.rows[x] for x in solved.swept], last), 0)
-            ),
+            worst,
             self.projection + moved.projection,
         )
 

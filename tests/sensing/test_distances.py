@@ -21,7 +21,8 @@ def scattered(worlds):
     bodies = "".join(f'<body><freejoint/><geom name="g{i}" {x}/></body>' for i, x in enumerate(geoms))
     m = mujoco.MjModel.from_xml_string(f"""<mujoco><option ccd_tolerance="1e-10" ccd_iterations="500"/>
         <asset><mesh name="gem" vertex="{" ".join(map(str, 0.15 * scenes.GEM.ravel()))}"/></asset>
-        <worldbody><geom name="g{len(KINDS)}" type="plane" size="0 0 1" pos="0 0 -0.5"/>{bodies}</worldbody></mujoco>""")
+        <worldbody><geom name="g{len(KINDS)}" type="plane" size="0 0 1" pos="0 0 -0.5"/>
+        {bodies}</worldbody></mujoco>""")
     qpos = np.random.default_rng(0).normal(size=(worlds, len(KINDS), 7)) * [0.3, 0.3, 0.2, 1, 1, 1, 1]
     qpos[..., 3:] /= np.linalg.norm(qpos[..., 3:], axis=-1, keepdims=True)
     return (
@@ -56,15 +57,23 @@ def test_gradients_match_differences(x64):
 
     @jax.jit
     def nearest(q, scale):
-        return sj.distances(model.replace(shape_scale=scale), model.state().replace(joint_q=q), pairs)
+        return sj.distances(
+            model.replace(shape_scale=scale * model.shape_scale), model.state().replace(joint_q=q), pairs
+        )
 
     check_grads(
-        nearest, (from_qpos(m, model.topology, qpos[0]), model.shape_scale), 1, modes=["rev"], eps=1e-6, rtol=1e-3
+        nearest,
+        (from_qpos(m, model.topology, qpos[0]), np.ones(model.shape_scale.shape)),
+        1,
+        modes=["rev"],
+        eps=1e-6,
+        rtol=1e-3,
     )
 
 
 ROBOT = """<body name="trunk" pos="0 0 1"><freejoint/><geom name="belly" size="0.3"/>
-    <body name="left_foot" pos="0 0.5 0"><geom name="heel" size="0.1"/><geom name="toe" size="0.1" pos="0.2 0 0"/></body></body>
+    <body name="left_foot" pos="0 0.5 0"><geom name="heel" size="0.1"/>
+    <geom name="toe" size="0.1" pos="0.2 0 0"/></body></body>
     <body name="ball" pos="1 0.5 1"><freejoint/><geom name="round" size="0.2"/></body>"""
 
 
@@ -74,7 +83,7 @@ def test_a_side_is_a_shape_a_body_a_pattern_or_a_list():
         model, model.state(), [("left_foot", "ball"), ("round", ["heel"]), ("ball", "*"), ("belly", "ball")], 0.61
     )
     assert found.distance == approx([0.5, 0.61, 0.5, 0.61])
-    assert found.points[0] == approx([[0.3, 0.5, 1], [0.8, 0.5, 1]]) and found.normal[2] == approx([-1, 0, 0])
+    assert found.points[0].ravel() == approx([0.3, 0.5, 1, 0.8, 0.5, 1]) and found.normal[2] == approx([-1, 0, 0])
     with pytest.raises(ValueError, match="two different shapes"):
         sj.distances(model, model.state(), [("ball", "round")])
     with pytest.raises(KeyError, match="gives no shape"):

@@ -43,9 +43,16 @@ class Touching(NamedTuple):
     dist: Array
     pos: Array
     normal: Array
-    linvel: Array
+    linvel: Array | None
     """Of the second body against the first, like `angvel`."""
-    angvel: Array
+    angvel: Array | None
+
+    @classmethod
+    def zero(cls, model: Model, *, velocities: bool = True) -> "Touching":
+        """Before any solve. Without `velocities`, the last two are None."""
+        none, shapes = jnp.zeros_like(model.gravity[0]), ((), (2,), (3,), (3,), (), (3,), (3,), (3,), (3,))
+        blank = cls(none, *(jnp.zeros((model.topology.slot_count, *x), none.dtype) for x in shapes))
+        return blank if velocities else blank._replace(linvel=None, angvel=None)
 
     def plus(self, context: StepContext, solved: Solved, moved: Moved, weight: Array | float) -> "Touching":
         """See `Tally`."""
@@ -68,17 +75,14 @@ class Touching(NamedTuple):
         fields = [
             choose(found, x.astype(force.dtype), 0.0) for x in (found, points.shapes, force, torque, *place, *velocity)
         ]
-        now = Touching(self.is_taken + 1, *(jnp.concatenate([x, old[len(x) :]]) for x, old in zip(fields, self[1:])))
+        padded = [None if old is None else jnp.concatenate([x, old[len(x) :]]) for x, old in zip(fields, self[1:])]
+        now = Touching(self.is_taken + 1, *padded)  # type: ignore[arg-type]
         return choose((self.is_taken == 0) & (weight > 0), now, self)
 
 
-def _touching(model: Model, state: State, control: Control, dt: Array, options: Options | None) -> Touching:
-    shapes = (), (2,), (3,), (3,), (), (3,), (3,), (3,), (3,)
-    blank = Touching(
-        jnp.zeros_like(state.memory.dt),
-        *(jnp.zeros((model.topology.slot_count, *x), state.joint_q.dtype) for x in shapes),
-    )
-    return advance(checked(model, state, control, dt, options, None), Progress(state, blank)).tally
+def touching(model: Model, state: State, control: Control, dt: Array, options: Options | None) -> Touching:
+    """The contacts of a step."""
+    return advance(checked(model, state, control, dt, options, None), Progress(state, Touching.zero(model))).tally
 
 
 def _inside(now: Snapshot, site: int, points: Array) -> Array:
@@ -111,9 +115,8 @@ def _each(all_: Touching, way: Array, turn: Array) -> dict[str, Array]:
     normal, axes = way[:, None] * all_.normal, jnp.eye(3, dtype=way.dtype)
     tangent = turn[:, None] * unit(reject(choose(jnp.abs(normal[:, 1]) < 0.5, axes[1:2], axes[2:]), normal))
     frame = jnp.stack([normal, tangent, cross(normal, tangent)], 1)
-    fields = {
-        name: matvec(frame, way[:, None] * getattr(all_, name)) for name in ("force", "torque", "linvel", "angvel")
-    }
+    vectors = {name: getattr(all_, name) for name in ("force", "torque", "linvel", "angvel")}
+    fields = jax.tree.map(lambda x: matvec(frame, way[:, None] * x), vectors)
     return fields | {"dist": all_.dist, "pos": all_.pos, "normal": normal, "tangent": tangent}
 
 
@@ -123,7 +126,7 @@ def between(
     """`count` slots of these `FIELDS`. `members` gives masks [shape] of the two sides, and a zone's shape or -1."""
 
     def measure(now: Snapshot) -> Array:
-        all_, (first, second, zone) = now.ahead(_touching), members(now.model)
+        all_, (first, second, zone) = now.ahead(touching), members(now.model)
         shapes = all_.shapes.astype(jnp.int32)
         (a, b), (c, d), (low, high) = (jnp.asarray(x)[shapes].T for x in (first, second, now.model.topology.shape_type))
         forward, backward = a & d, b & c

@@ -71,7 +71,7 @@ def touch(*, shapes: Sequence[str] = (), bodies: Sequence[str] = (), sites: Sequ
             *(solid & (topology.shape_body == model.body_id(name)) for name in bodies),
             *(index == zone for zone in zones),
         ]
-        return jnp.sum(jnp.where(np.array(members), now.ahead(_normal_forces), 0), 1)
+        return jnp.sum(jnp.where(np.array(members), now.ahead(normal_forces), 0), 1)
 
     return Sensor(measure)
 
@@ -109,6 +109,7 @@ def _felt(context: StepContext, kind: ShapeType, zones: np.ndarray, points: Cont
     return jnp.any(sides, -1) & meets & (entry <= 0)
 
 
-def _normal_forces(model: Model, state: State, control: Control, dt: Array, options: Options | None) -> Array:
+def normal_forces(model: Model, state: State, control: Control, dt: Array, options: Options | None) -> Array:
+    """[shape] in N: the mean of the `NormalImpulses` over a step."""
     start = Progress(state, NormalImpulses(jnp.zeros_like(model.shape_margin)))
     return advance(checked(model, state, control, dt, options, None), start).tally.on_shapes / dt

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -11,10 +12,10 @@ from steel_jax.data.model import Model
 from steel_jax.data.options import Options
 from steel_jax.data.state import Control, State
 from steel_jax.data.tree import tree_of
-from steel_jax.dynamics import activation, actuators, delays, kinematics
+from steel_jax.dynamics import activation, actuators, delays, kinematics, medium
 from steel_jax.dynamics.tendons import tendon_lengths
 from steel_jax.dynamics.transmissions import actuator_lengths
-from steel_jax.math.vectors import matvec
+from steel_jax.math.vectors import clamp, dot, matvec
 from steel_jax.sensing.query import query
 from steel_jax.sensing.sensors.sensor import Sensor, Snapshot
 
@@ -48,6 +49,17 @@ def _transmissions(model: Model, q: Array, qd: Array, inputs: Array | None = Non
     ungeared = model.replace(actuator_gear=jnp.ones_like(force))
     total = actuators.on_tendons(ungeared, force[topology.actuator_rows[:, 0]]) if tendons else None
     return found._replace(actuator_force=force, tendon_actuator_force=total)
+
+
+@query
+def actuator_joint_forces(model: Model, q: Array, qd: Array, forces: Array) -> Array:
+    """[dof]: what the actuators' `forces` and their gravity compensation give the joints, within the effort limits."""
+    frames, total = kinematics.frames(model, q), jnp.zeros_like(qd)
+    if model.topology.actuator_count:
+        lengths = actuator_lengths(model, q, frames, tendon_lengths(model, q, frames))
+        total = jax.grad(lambda qd: dot(actuators.motion(model, q, qd, lengths)[1], forces))(qd)
+    lift = medium.motor_gravcomp(model, frames)
+    return clamp(total if lift is None else total + lift, *actuators.effort_range(model))
 
 
 def _ahead(model: Model, state: State, control: Control, dt: Array, _: Options | None) -> Transmissions:

@@ -1,4 +1,4 @@
-"""One warning, from inside `jit`, if flags end more than a few of an environment's episodes."""
+"""One warning, from inside `jit`, if more than a few episodes are flagged."""
 
 import warnings
 
@@ -25,9 +25,13 @@ def _summed(size: int, batched: list[bool], counts: Array) -> tuple[Array, bool]
 
 
 class Alarm:
-    """Counts flagged episodes on the host. A step that flags none does not call it."""
+    """Counts flagged episodes on the host. A step that flags none does not call it.
 
-    def __init__(self) -> None:
+    The `message` has places for the `count` and the `causes`. With `few=0` it comes at the first flag.
+    """
+
+    def __init__(self, message: str, *, few: int = 1) -> None:
+        self._message, self._few = message, few
         self._counts = np.zeros(1 + len(Status.__annotations__), int)
         self._has_warned = False
 
@@ -40,12 +44,7 @@ class Alarm:
     def _add(self, counts: np.ndarray) -> None:
         worlds, *flagged = np.asarray(counts)
         self._counts += flagged
-        if self._counts[0] > max(FEW_EPISODES, FEW_WORLDS * worlds) and not self._has_warned:
+        if self._counts[0] > self._few * max(FEW_EPISODES, FEW_WORLDS * worlds) and not self._has_warned:
             self._has_warned = True
             causes = ", ".join(f"{name} in {n}" for name, n in zip(Status.__annotations__, self._counts[1:]) if n)
-            warnings.warn(
-                f"the simulation's flags have ended {self._counts[0]} episodes so far ({causes}). Step the task's "
-                "model and call steel_jax.check on its state, which says how to mend each.",
-                RuntimeWarning,
-                stacklevel=1,
-            )
+            warnings.warn(self._message.format(count=self._counts[0], causes=causes), RuntimeWarning, stacklevel=1)

@@ -1,0 +1,123 @@
+"""What a `Data` keeps of the moment that its derived fields describe, so that they are computed only when read."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+from jax import Array
+
+from steel_jax.adapters.mjcf.parts import is_any
+from steel_jax.adapters.mjx.coordinates import Coordinates, pose
+from steel_jax.adapters.mjx.parameters import Numbers
+from steel_jax.adapters.mjx.source import Source
+from steel_jax.data.model import Model
+from steel_jax.data.record import Record
+from steel_jax.data.state import Control, State
+from steel_jax.pipeline.schedule import Solved
+from steel_jax.pipeline.stages import Moved
+from steel_jax.rows.context import StepContext
+from steel_jax.sensing.sensors.contacts import Touching
+from steel_jax.sensing.sensors.touch import NormalImpulses
+from steel_jax.sensing.totals import Totals
+
+CARRIED = """opt.timestep opt.gravity opt.wind opt.density opt.viscosity qpos0 qpos_spring body_pos body_quat body_ipos
+    body_iquat body_mass body_inertia body_gravcomp jnt_pos jnt_axis jnt_stiffness jnt_actfrcrange dof_armature
+    dof_damping geom_pos geom_quat site_pos site_quat tendon_stiffness tendon_damping tendon_lengthspring
+    actuator_gainprm actuator_biasprm actuator_dynprm actuator_gear actuator_ctrlrange
+    actuator_forcerange""".split()
+"""The model's numbers that derived fields depend on. A field is read without the model, so a `Data` has a copy."""
+INPUTS = "time qpos qvel act ctrl qfrc_applied xfrc_applied mocap_pos mocap_quat".split()
+_USED_COLUMNS = 3
+"""Of an actuator's rows of parameters."""
+
+
+def has_sensor(m: Any, *kinds: str) -> np.ndarray:
+    """[sensor]: whether it is of one of these types."""
+    return is_any(m.sensor_type, *(getattr(mujoco.mjtSensor, f"mjSENS_{kind}") for kind in kinds))
+
+
+class Tallies(NamedTuple):
+    """What only the solve knows. Each is None if none of the file's sensors needs it."""
+
+    touching: Touching
+    totals: Totals | None
+    loads: NormalImpulses | None
+
+    @classmethod
+    def zero(cls, m: Any, model: Model) -> "Tallies":
+        """Before any solve."""
+        totals = Totals.zero(model)._replace(residual=None) if has_sensor(m, "FORCE", "TORQUE").any() else None
+        loads = NormalImpulses(jnp.zeros_like(model.shape_margin)) if has_sensor(m, "TOUCH").any() else None
+        # The two velocities are the eighth and ninth of the things that a contact sensor can report.
+        moves = np.any(m.sensor_intprm[has_sensor(m, "CONTACT"), 0] >> 7)
+        return cls(Touching.zero(model, velocities=bool(moves)), totals, loads)
+
+    def plus(self, context: StepContext, solved: Solved, moved: Moved, weight: Array | float) -> "Tallies":
+        """See `Tally`."""
+        return Tallies(*(x and x.plus(context, solved, moved, weight) for x in self))  # type: ignore[arg-type]
+
+
+class Instant(Record):
+    """In MuJoCo's conventions. After a step, this is the step's start, as in MJX."""
+
+    inputs: dict[str, Array]
+    """The `INPUTS`, with `ctrl` after its delay, and "qacc"."""
+    numbers: Array
+    """The `CARRIED` fields, `packed`."""
+    dt: Array
+    """The time over which the `tallies` were taken."""
+    tallies: Tallies
+    ranges: Array
+    """The readings of the sensors that need the shapes' geometry, which is too large to carry."""
+
+
+def _used(name: str, value: Any) -> Any:
+    return value[:, :_USED_COLUMNS] if name.endswith("prm") else value
+
+
+@functools.lru_cache(16)
+def _own_numbers(source: Source) -> dict[str, np.ndarray]:
+    return {name: _used(name, np.asarray(source.numbers[name])) for name in CARRIED}
+
+
+def packed(source: Source, numbers: Numbers) -> Array:
+    """As one array, which is cheap to carry through a loop."""
+    runs: list[Any] = []
+    for name, own in _own_numbers(source).items():
+        part = (
+            own.ravel()
+            if numbers[name] is source.numbers[name]
+            else jnp.ravel(_used(name, jnp.asarray(numbers[name], own.dtype)))
+        )
+        if runs and isinstance(part, np.ndarray) and isinstance(runs[-1], np.ndarray):
+            part = np.concatenate([runs.pop(), part])
+        runs.append(part)
+    return jnp.concatenate(runs)
+
+
+def unpacked(source: Source, numbers: Array) -> dict[str, Array]:
+    """The inverse of `packed`."""
+    own = _own_numbers(source)
+    parts = jnp.split(numbers, np.cumsum([x.size for x in own.values()])[:-1])
+    return {name: part.reshape(x.shape) for (name, x), part in zip(own.items(), parts)}
+
+
+def converted(
+    source: Source, model: Model, numbers: Numbers, inputs: dict[str, Array]
+) -> tuple[Coordinates, State, Control]:
+    """The `INPUTS` as our state, with no memory, and as our control."""
+    m = source.m
+    at = Coordinates(m, model.topology, inputs["qpos"], numbers["qpos0"], numbers["body_ipos"])
+    mocap_q = pose(inputs["mocap_pos"], inputs["mocap_quat"]) if m.nmocap else None
+    state = model.state()
+    state = state.replace(
+        joint_q=at.joint_q,
+        joint_qd=at.ours(inputs["qvel"]),
+        act=inputs["act"] if m.na else None,
+        mocap_q=mocap_q,
+        memory=state.memory.replace(time=inputs["time"]),
+    )
+    forces = {"joint_f": at.ours(inputs["qfrc_applied"], forces=True), "body_f": inputs["xfrc_applied"][1:]}
+    return at, state, model.control().replace(ctrl=inputs["ctrl"], mocap_q=mocap_q, **forces)
