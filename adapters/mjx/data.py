@@ -11,7 +11,7 @@ from jax import Array
 from jax.extend.core import get_opaque_trace_state
 
 from steel_jax.adapters.mjx.derived import FIELDS, Derived
-from steel_jax.adapters.mjx.instant import Instant
+from steel_jax.adapters.mjx.instant import INPUTS, Instant, converted, unpacked
 from steel_jax.adapters.mjx.model import Impl
 from steel_jax.adapters.mjx.source import Source
 from steel_jax.compiler.call import jit_current
@@ -65,6 +65,13 @@ class Data(Record):
     def status(self) -> Status:
         """The flags of steel_jax, which `check` explains. They stay set until the `Data` is replaced."""
         return self._solver.status
+
+    @property
+    def native(self) -> State:
+        """One world's present state, for the rest of steel_jax. It goes with `Model.native`."""
+        inputs, model = {name: getattr(self, name) for name in INPUTS}, self._source.native
+        now = converted(self._source, model, unpacked(self._source, self._instant.numbers), inputs)[1]
+        return self._solver.replace(joint_q=now.joint_q, joint_qd=now.joint_qd, act=now.act, mocap_q=now.mocap_q)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with the named fields changed. Only the state and the inputs can be."""

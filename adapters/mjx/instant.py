@@ -79,7 +79,8 @@ def _used(name: str, value: Any) -> Any:
 
 @functools.lru_cache(16)
 def _own_numbers(source: Source) -> dict[str, np.ndarray]:
-    return {name: _used(name, np.asarray(source.numbers[name])) for name in CARRIED}
+    wraps = np.any(source.native.topology.tendon_segments[:, 3] >= 0)
+    return {name: _used(name, np.asarray(source.numbers[name])) for name in CARRIED + ["geom_size"] * bool(wraps)}
 
 
 def packed(source: Source, numbers: Numbers) -> Array:

@@ -11,7 +11,7 @@ from jax import Array
 
 from steel_jax.adapters.mjcf import actuators
 from steel_jax.adapters.mjcf.effective import Off, is_off
-from steel_jax.adapters.mjcf.parts import FREE, Kind, is_any
+from steel_jax.adapters.mjcf.parts import BALL, FREE, Kind, is_any
 from steel_jax.adapters.mjcf.shapes import SHAPE_TYPES, SIZE_COUNTS
 from steel_jax.adapters.mjx.coordinates import Coordinates, pose
 from steel_jax.adapters.mjx.source import Source, field
@@ -267,7 +267,14 @@ def unsupported(source: Source, name: str, value: Any) -> tuple[Any, str] | None
         plain = ~topology.dof_is_scalar & ~np.isin(topology.dof_joint, topology.passive_joints)
         plain &= topology.joint_is_free[topology.dof_joint] | (name in ("dof_frictionloss", "jnt_stiffness"))
         rows = plain[m.jnt_dofadr] if name == "jnt_stiffness" else plain[: m.nv]
-        return (differs & rows).any(), "give the free or ball joint a stiffness or a frictionloss in the file first"
+        fails = (differs & rows).any()
+        if name in ("dof_damping", "dof_armature"):
+            turns = (m.jnt_dofadr + 3 * (m.jnt_type == FREE))[np.isin(m.jnt_type, (FREE, BALL)), None] + np.arange(3)
+            fails |= (value[..., turns] != value[..., turns[:, :1]]).any()
+        return fails, "a free or ball joint needs one value for its three turns, and one above 0 in the file"
+    if name == "actuator_gear":
+        has_rotor = (m.actuator_damping != 0) | (m.actuator_armature != 0)
+        return (differs & has_rotor[:, None]).any(), "move the actuator's own damping and armature to its joint"
     if name == "jnt_pos":
         rows = np.isin(
             np.arange(m.njnt), [x for joint in source.joints if len(joint.sources) > 1 for x in joint.sources]

@@ -137,6 +137,10 @@ class Env:
         """The model of this world's episode, with its randomised fields."""
         return self.task.model.replace(**state.episode.leaves)
 
+    def joint_q(self, state: EnvState) -> Array:
+        """[coord]: the pose of this world, for a replay."""
+        return state.data.joint_q
+
     def on_mujoco(self, configure: Callable[[Any], None] | None = None) -> Self:
         """The same environment, with MuJoCo C in place of our step. It has no derivatives.
 

@@ -49,7 +49,7 @@ def episodes(env: Env, policy: Callable[[Any], Array], worlds: int, steps: int, 
             ends = after.done - after.info["truncation"] - after.info["flagged"], after.info["flagged"]
             scores = after.reward, after.metrics, after.info["report"], *ends
             scores = jax.tree.map(lambda x: jnp.where(alive, x, 0), scores)
-            return (after, alive & (after.done == 0)), (*scores, state.data.joint_q, alive)
+            return (after, alive & (after.done == 0)), (*scores, env.joint_q(state), alive)
 
         start, length = (env.reset(key), jnp.array(True)), min(steps, env.episode_length)
         reward, terms, report, failed, flagged, joint_q, alive = lax.scan(step, start, length=length)[1]
