@@ -73,7 +73,9 @@ def test_without_constraints_every_field_after_forward_is_mujocos(seed, x64):
     inputs = {
         x: rng.normal(size=getattr(d, x).shape) for x in "qvel act ctrl qfrc_applied xfrc_applied mocap_pos".split()
     }
-    for name, value in (inputs := inputs | {"qpos": d.qpos.copy(), "time": 2.0}).items():
+    for name, value in (
+        inputs := inputs | {"qpos": d.qpos.copy(), "mocap_quat": d.mocap_quat.copy(), "time": 2.0}
+    ).items():
         setattr(d, name, value)
     for stage in (mujoco.mj_forward, mujoco.mj_subtreeVel, mujoco.mj_rnePostConstraint):
         stage(m, d)

@@ -1,0 +1,197 @@
+"""MuJoCo Playground's environments, unchanged, on our step and on MJX's. It needs `playground` and `onnxruntime`."""
+
+import argparse
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from mujoco import mjx as theirs
+from mujoco_playground import registry, wrapper
+
+import steel_jax as sj
+from benchmarks.scenes import data_file
+from steel_jax.adapters import mjx
+
+WORLDS, ACTION_SIZE, TILE = 1024, 0.3, 32
+POLICIES = {"Go1JoystickFlatTerrain": "go1", "G1JoystickFlatTerrain": "g1", "LeapCubeReorient": "leap_reorient"}
+FIELDS = """xpos xmat xipos ximat xanchor xaxis geom_xpos geom_xmat site_xpos site_xmat subtree_com cvel cdof
+    actuator_force qfrc_actuator qfrc_bias qfrc_passive""".split()
+
+
+@contextlib.contextmanager
+def loaded(name: str, *, ours: bool = True) -> Iterator[Any]:
+    if ours:
+        mjx.install()
+    try:
+        yield registry.load(name, config_overrides={"impl": "jax"})
+    finally:
+        mjx.uninstall()
+
+
+def keys(count: int) -> Array:
+    return jax.random.split(jax.random.PRNGKey(0), count)
+
+
+def actions(env: Any, *shape: int) -> Array:
+    return ACTION_SIZE * jax.random.uniform(keys(1)[0], (*shape, env.action_size), minval=-1)
+
+
+def runs(name: str) -> str:
+    """50 steps of 32 worlds under Playground's wrappers, with its randomiser."""
+    with loaded(name) as env:
+        randomize = registry.get_domain_randomizer(name)
+        env = wrapper.wrap_for_brax_training(
+            env, randomization_fn=randomize and functools.partial(randomize, rng=keys(32))
+        )
+        state, step, flags = jax.jit(env.reset)(keys(32)), jax.jit(env.step), {}
+        for action in actions(env, 50, 32):
+            # A reset's weak types would compile the step twice.
+            state = step(jax.tree.map(np.asarray, state), action)
+            flags = {x: np.maximum(flags.get(x, 0), now) for x, now in vars(state.data.status).items()}
+    is_finite = all(np.isfinite(x).all() for x in jax.tree.leaves((state.obs, state.reward)))
+    return f"finite {is_finite}, randomised {bool(randomize)}, flags { ({x: int(n.sum()) for x, n in flags.items() if n.any()}) }"
+
+
+def _microseconds(call: Callable[..., Any], *args: Any) -> float:
+    times = []
+    for _ in range(4):
+        began = time.perf_counter()
+        jax.block_until_ready(call(*args))
+        times.append(time.perf_counter() - began)
+    return min(times) / WORLDS * 1e6
+
+
+def speed(name: str) -> str:
+    """`env.step` after 20 random actions. MJX is in tiles on each core, which is its best layout."""
+    with loaded(name) as env:
+        state, step, model = jax.jit(jax.vmap(env.reset))(keys(WORLDS)), jax.jit(jax.vmap(env.step)), env.mjx_model
+        for action in actions(env, 20, WORLDS):
+            state = step(jax.tree.map(np.asarray, state), action)
+        state, native = jax.device_put(jax.tree.map(np.asarray, state)), model.native
+
+        def repeated(step: Callable[..., Any]) -> Any:
+            return jax.jit(
+                jax.vmap(lambda x, *args: jax.lax.fori_loop(0, env.n_substeps, lambda _, x: step(x, *args), x))
+            )
+
+        def native_step(now: sj.State, ctrl: Array) -> sj.State:
+            return sj.step(native, now, native.control().replace(ctrl=ctrl, mocap_q=now.mocap_q), env.sim_dt)
+
+        ours, layer = (
+            _microseconds(step, state, action),
+            _microseconds(repeated(lambda x: mjx.step(model, x)), state.data),
+        )
+        bare = _microseconds(repeated(native_step), jax.jit(jax.vmap(lambda x: x.native))(state.data), state.data.ctrl)
+    with loaded(name, ours=False) as env:
+        blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(jax.vmap(env.reset), keys(WORLDS)))
+        inputs = {x: getattr(state.data, x) for x in ("qpos", "qvel", "ctrl", "mocap_pos", "mocap_quat")}
+        data = sj.replicate(theirs.make_data(env.mjx_model), WORLDS).replace(qacc_warmstart=state.data.qacc, **inputs)
+        share = functools.partial(jax.lax.map, lambda x: env.step(*x), batch_size=TILE)
+        mesh, split = jax.sharding.Mesh(np.array(jax.devices()), ("worlds",)), jax.P("worlds")
+        start = jax.device_put((blank.replace(data=data, info=state.info), action), jax.NamedSharding(mesh, split))
+        peer = _microseconds(
+            jax.jit(jax.shard_map(share, mesh=mesh, in_specs=split, out_specs=split, check_vma=False)), start
+        )
+    return f"env.step {ours:.1f} µs, MJX {peer:.1f} ({peer / ours:.1f} times); substeps {layer:.1f}, native {bare:.1f}"
+
+
+def fields(name: str) -> str:
+    """The largest difference after `forward`, in units of 1 or of the field's size. It leaves out what the solvers give."""
+    found = []
+    for ours in (True, False):
+        with loaded(name, ours=ours) as env:
+            m, rng = env.mj_model, np.random.default_rng(0)
+            inputs = {
+                "qpos": m.qpos0 + rng.normal(0, 0.1, m.nq),
+                "qvel": rng.normal(size=m.nv),
+                "ctrl": rng.normal(size=m.nu),
+            }
+            data = jax.jit(theirs.forward)(
+                env.mjx_model, theirs.make_data(env.mjx_model).replace(**jax.device_put(inputs))
+            )
+            early = np.repeat(m.sensor_needstage < 3, m.sensor_dim)
+            found.append(
+                {x: np.asarray(getattr(data, x)) for x in FIELDS} | {"sensordata": np.asarray(data.sensordata)[early]}
+            )
+    errors = {
+        x: np.abs(found[0][x] - peer).max(initial=0) / np.abs(peer).max(initial=1) for x, peer in found[1].items()
+    }
+    worst = max(errors, key=errors.__getitem__)
+    return f"{errors[worst]:.1e} in {worst}"
+
+
+def gradient(name: str) -> str:
+    """Of a 32-step return in 8 worlds, for the actions. In the median world it is compared with differences."""
+    with loaded(name) as env:
+
+        def total(start: Any, plan: Array) -> Array:
+            def step(state: Any, action: Array) -> tuple[Any, Array]:
+                after = env.step(state, action)
+                return jax.tree.map(lambda x, y: x.astype(y.dtype), after, start), after.reward
+
+            return jax.lax.scan(step, start, plan)[1].sum()
+
+        starts, plans = jax.jit(jax.vmap(env.reset))(keys(8)), actions(env, 8, 32)
+        starts = jax.tree.map(
+            lambda x, y: x.astype(y.dtype), starts, jax.eval_shape(jax.vmap(env.step), starts, plans[:, 0])
+        )
+        both = jax.jit(jax.vmap(jax.value_and_grad(total, 1)))
+        slopes = np.asarray(both(starts, plans)[1])
+        length = np.linalg.norm(slopes, axis=(1, 2))
+        way = 1e-3 * slopes / np.maximum(length, 1e-30)[:, None, None]
+        measured = (both(starts, plans + way)[0] - both(starts, plans - way)[0]) / 2e-3
+    error = np.median(np.abs(measured - length) / np.maximum(length, 1e-30))
+    return f"finite {np.isfinite(slopes).all()}, norm {np.median(length):.2g}, off differences by {error:.1%}"
+
+
+def policy(name: str) -> str:
+    """The mean return of Playground's pretrained policy, in 32 episodes of up to 250 actions."""
+    import onnxruntime
+
+    if name not in POLICIES:
+        return "has none"
+    network, returns = onnxruntime.InferenceSession(data_file(f"playground/{POLICIES[name]}_policy.onnx")), []
+    for ours in (True, False):
+        with loaded(name, ours=ours) as env:
+            state, step, alive, total = (
+                jax.jit(jax.vmap(env.reset))(keys(32)),
+                jax.jit(jax.vmap(env.step)),
+                np.ones(32),
+                0,
+            )
+            for _ in range(250):
+                state = jax.tree.map(np.asarray, state)
+                state = step(
+                    state, np.concatenate([network.run(None, {"obs": x[None]})[0] for x in state.obs["state"]])
+                )
+                total, alive = total + np.where(alive, state.reward, 0), alive * (1 - np.asarray(state.done))
+            returns.append(f"{np.mean(total):.2f} ({np.sum(1 - alive):.0f} fail)")
+    return "ours {}, MJX {}".format(*returns)
+
+
+CHECKS = {check.__name__: check for check in (runs, fields, speed, gradient, policy)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--envs", nargs="+", default=registry.ALL_ENVS)
+    parser.add_argument("--checks", nargs="+", choices=CHECKS, default=list(CHECKS))
+    arguments = parser.parse_args()
+    sj.use_all_cores()
+    for name in arguments.envs:
+        for check in arguments.checks:
+            try:
+                result = CHECKS[check](name)
+            except Exception as error:  # one scene that does not load must not end the others
+                result = f"{type(error).__name__}: {str(error)[:200]!r}"
+            print(f"{name}, {check}: {result}", flush=True)
+        jax.clear_caches()
+
+
+if __name__ == "__main__":
+    main()
