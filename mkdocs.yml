@@ -20,6 +20,7 @@ nav:
   - Tutorial: tutorial.md
   - Guide:
       - simulating.md
+      - mechanics.md
       - viewing.md
       - mjcf.md
       - urdf.md

@@ -28,7 +28,8 @@ def loaded(name: str, *, ours: bool = True) -> Iterator[Any]:
     if ours:
         mjx.install()
     try:
-        yield registry.load(name, config_overrides={"impl": "jax"})
+        has_choice = "impl" in registry.get_default_config(name)
+        yield registry.load(name, config_overrides={"impl": "jax"} if has_choice else None)
     finally:
         mjx.uninstall()
 
@@ -48,13 +49,14 @@ def runs(name: str) -> str:
         env = wrapper.wrap_for_brax_training(
             env, randomization_fn=randomize and functools.partial(randomize, rng=keys(32))
         )
-        state, step, flags = jax.jit(env.reset)(keys(32)), jax.jit(env.step), {}
+        state, step, flags = jax.jit(env.reset)(keys(32)), jax.jit(env.step), dict[str, Any]()
         for action in actions(env, 50, 32):
             # A reset's weak types would compile the step twice.
             state = step(jax.tree.map(np.asarray, state), action)
             flags = {x: np.maximum(flags.get(x, 0), now) for x, now in vars(state.data.status).items()}
     is_finite = all(np.isfinite(x).all() for x in jax.tree.leaves((state.obs, state.reward)))
-    return f"finite {is_finite}, randomised {bool(randomize)}, flags { ({x: int(n.sum()) for x, n in flags.items() if n.any()}) }"
+    counts = {name: int(worlds.sum()) for name, worlds in flags.items() if worlds.any()}
+    return f"finite {is_finite}, randomised {bool(randomize)}, flags {counts}"
 
 
 def _microseconds(call: Callable[..., Any], *args: Any) -> float:
@@ -101,7 +103,7 @@ def speed(name: str) -> str:
 
 
 def fields(name: str) -> str:
-    """The largest difference after `forward`, in units of 1 or of the field's size. It leaves out what the solvers give."""
+    """The largest difference after `forward`, in units of 1 or of the field's size, without what solvers give."""
     found = []
     for ours in (True, False):
         with loaded(name, ours=ours) as env:
@@ -162,7 +164,7 @@ def policy(name: str) -> str:
                 jax.jit(jax.vmap(env.reset))(keys(32)),
                 jax.jit(jax.vmap(env.step)),
                 np.ones(32),
-                0,
+                np.zeros(32),
             )
             for _ in range(250):
                 state = jax.tree.map(np.asarray, state)

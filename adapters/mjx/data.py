@@ -75,7 +75,7 @@ class Data(Record):
 
     def replace(self, **changes: Any) -> Self:
         """A copy with the named fields changed. Only the state and the inputs can be."""
-        own = [field.name for field in dataclasses.fields(self)]  # type: ignore[arg-type]
+        own = [field.name for field in dataclasses.fields(self)]
         for name in changes.keys() - own:
             raise NotImplementedError(
                 f"replacing {name!r} would have no effect in steel_jax. These can be replaced: "

@@ -231,8 +231,10 @@ def native(source: Source, numbers: Numbers) -> Model:
         value = changed[name] if name in changed else source.numbers[name]
         if name == "eq_active":
             return value * (not is_off(source.m, Off.mjDSBL_EQUALITY, Off.mjDSBL_CONSTRAINT))
-        counts, added = source.adjustments.get(name, (None, None))
-        return value if added is None else jnp.where(counts, value, 0) + added.astype(value.dtype)
+        if name not in source.adjustments:
+            return value
+        counts, added = source.adjustments[name]
+        return jnp.where(counts, value, 0) + added.astype(value.dtype)
 
     leaves: dict[bool, dict[str, Array]] = {False: {}, True: {}}
     for leaf, fields, rows, function in _rules(source):

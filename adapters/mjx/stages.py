@@ -66,7 +66,7 @@ def _solved(m: Model, d: Data, fraction: float) -> tuple[Data, Data]:
     qvel = Coordinates(source.m, model.topology, qpos, numbers["qpos0"], numbers["body_ipos"]).theirs(after.joint_qd)
     qacc = (qvel - inputs["qvel"]) / dt
     felt = inputs | {"ctrl": delays.delayed(model, state, control.ctrl, dt), "qacc": qacc}
-    instant = Instant(felt, packed(source, numbers), dt, tallies, _ranges(m, model, state))  # type: ignore[arg-type]
+    instant = Instant(felt, packed(source, numbers), dt, tallies, _ranges(m, model, state))
     d = d.replace(**inputs | {"qacc": qacc}, _instant=instant)
     # Programs look for NaN to find the worlds that blew up.
     qpos, qvel = (jnp.where(after.status.nonfinite != 0, jnp.nan, x) for x in (qpos, qvel))

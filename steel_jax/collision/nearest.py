@@ -104,4 +104,4 @@ def nearest(model: Model, frames: Frames, wanted: tuple[Sides, ...], within: Arr
     (center, normal, gap, valid), way = jax.vmap(lambda x: pick(x, _closest(x[0])))(among)
     normal = way[:, None] * normal
     points = center[:, None] + jnp.array([[-0.5], [0.5]], gap.dtype) * (gap[:, None] * normal)[:, None]
-    return choose(valid & (gap < within), Nearest(gap, normal, points), Nearest(within, 0.0, 0.0))
+    return Nearest(*choose(valid & (gap < within), (gap, normal, points), (within, 0.0, 0.0)))

@@ -157,7 +157,7 @@ def check_step(model: Model, state: State, control: Control, options: Options, c
             raise ValueError("contact_compliance needs given contacts to have a stiffness; 0 makes one rigid")
 
 
-def in_precision(model: Model, state: State, tree: Any) -> Any:
+def in_precision(model: Model, state: State | tuple[Any, ...], tree: Any) -> Any:
     """`tree` with every leaf in the widest precision that the model or the state has."""
     dtype = jnp.result_type(*jax.tree.leaves((model, state)), jnp.float32)
     return jax.tree.map(lambda x: jax.lax.convert_element_type(x, dtype), tree)

@@ -47,7 +47,8 @@ class PlaygroundEnv(Env):
 
     def joint_q(self, state: EnvState) -> Array:
         """See `Env`."""
-        return state.data.data.native.joint_q
+        own: Any = state.data
+        return own.data.native.joint_q
 
     def on_mujoco(self, configure: Any = None) -> NoReturn:
         """Not for this kind of environment."""

@@ -37,7 +37,12 @@ def _jacobians(model: Model, q: Array, _: Array, numbers: Array, local: Array) -
 
 
 def jacobian(
-    model: Model, state: State, *, body: Names | None = None, site: Names | None = None, point: ArrayLike = (0, 0, 0)
+    model: Model,
+    state: State,
+    *,
+    body: Names | None = None,
+    site: Names | None = None,
+    point: ArrayLike | Sequence[float] = (0, 0, 0),
 ) -> Array:
     """The matrix that turns `joint_qd` into the velocity of a body's or a site's frame.
 

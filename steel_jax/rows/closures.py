@@ -114,7 +114,7 @@ def closure_lengths(model: Model, frames: Frames, unit_rows: ClosureWrenches) ->
     )
     rows = np.flatnonzero(exists)
     found = take(Lengths(unit_rows.error.ravel(), (parent - child).reshape(exists.size, -1)), rows)
-    return choose(model.joint_enabled[joints[rows // 6]] > 0, found, Lengths(0.0, 0.0))
+    return Lengths(*choose(model.joint_enabled[joints[rows // 6]] > 0, tuple(found), (0.0, 0.0)))
 
 
 def closures(context: StepContext) -> Equalities | None:

@@ -17,7 +17,7 @@ from steel_jax.envs.env import Episode
 
 EXPORTED = [
     getattr(module, name)
-    for module in (sj, sj.extensions, sj.sensors, envs, rl, sysid, viewing)
+    for module in (sj, sj.extensions, sj.quaternions, sj.sensors, envs, rl, sysid, viewing)
     for name in module.__all__
 ]
 HELD_BY_EXPORTED = [Catalog, Episode, Extras, LeafCheck, Memory, Status, Topology]
