@@ -47,7 +47,7 @@ def default_capacity(topology: Topology, placed: np.ndarray, scales: np.ndarray,
             sides = np.concatenate([low[own], -high[own]], 1)
             level = sides <= sides.min(0) + _LEVEL * np.max(high[own].max(0) - low[own].min(0))
             needed = max(len(np.unique(bodies[own])) + 4, np.max((points * grounded)[own] @ level))
-            needed = min(needed, points[own].sum())
+            needed = min(needed, np.maximum(points, 3 * rough)[own].sum())
             obstacles = len(np.setdiff1d(topology.shape_pairs[involved.any(1)], colliding[own]))
             first, second = np.searchsorted(colliding, topology.shape_pairs[involved.all(1)]).T
             meet = np.all((low[first] <= high[second]) & (low[second] <= high[first]), 1)
