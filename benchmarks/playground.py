@@ -93,7 +93,11 @@ def speed(name: str) -> str:
         blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(jax.vmap(env.reset), keys(WORLDS)))
         inputs = {x: getattr(state.data, x) for x in ("qpos", "qvel", "ctrl", "mocap_pos", "mocap_quat")}
         data = sj.replicate(theirs.make_data(env.mjx_model), WORLDS).replace(qacc_warmstart=state.data.qacc, **inputs)
-        share = functools.partial(jax.lax.map, lambda x: env.step(*x), batch_size=TILE)
+
+        def share(worlds: Any) -> Any:
+            tiles = jax.tree.map(lambda x: x.reshape(len(x) // TILE, TILE, *x.shape[1:]), worlds)
+            return jax.lax.map(lambda tile: jax.vmap(env.step)(*tile), tiles)
+
         mesh, split = jax.sharding.Mesh(np.array(jax.devices()), ("worlds",)), jax.P("worlds")
         start = jax.device_put((blank.replace(data=data, info=state.info), action), jax.NamedSharding(mesh, split))
         peer = _microseconds(

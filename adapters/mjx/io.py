@@ -37,7 +37,7 @@ def put_model(
         device: Where the arrays go. By default JAX chooses.
         impl: MJX's choice among its implementations. This one stands for all of them.
         options: The settings of our solver, which takes the place of MuJoCo's. By default `Options()`.
-        contact_capacity: The number of contact slots. By default as for `load_model`.
+        contact_capacity: The number of contact slots. By default up to 1.5 times those of `load_model`.
     """
     if not isinstance(m, mujoco.MjModel):
         raise TypeError(f"put_model takes a mujoco.MjModel, not {type(m).__name__}")

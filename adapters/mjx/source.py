@@ -3,6 +3,7 @@
 import copy
 import functools
 import hashlib
+import math
 from typing import Any, Self
 
 import jax
@@ -15,7 +16,10 @@ from steel_jax.adapters.mjcf.convert import build_model
 from steel_jax.adapters.mjcf.effective import effective
 from steel_jax.adapters.mjcf.parts import Labels
 from steel_jax.batch.alarm import Alarm
+from steel_jax.collision.pairs import grouped
+from steel_jax.collision.terrain.contacts import MANY_POINTS
 from steel_jax.data.options import Options
+from steel_jax.data.topology import Topology
 
 NUMBERS = """opt.timestep opt.gravity opt.wind opt.density opt.viscosity qpos0 qpos_spring body_pos body_quat body_ipos
     body_iquat body_mass body_inertia body_gravcomp body_invweight0 jnt_pos jnt_axis jnt_stiffness jnt_range
@@ -38,6 +42,12 @@ def _as_simulated(m: Any) -> Any:
     return m
 
 
+def _roomy(topology: Topology) -> int:
+    """Half as many slots again as usual, where the pairs can fill them, since MJX's programs do not look at flags."""
+    most = sum(len(group.pairs) * getattr(group.method, "points", MANY_POINTS) for group in grouped(topology))
+    return max(min(math.ceil(1.5 * topology.slot_count), most), 1)
+
+
 class Source:
     """Equal for `MjModel`s of equal content, so that their `Data` are alike."""
 
@@ -49,6 +59,7 @@ class Source:
         with jax.ensure_compile_time_eval():
             self.numbers = jax.device_put({name: field(m, name).astype(dtype) for name in NUMBERS})
             model = build_model(m, softness="mujoco", contact_capacity=contact_capacity)[0].astype(dtype)
+            model = model if contact_capacity else model.with_contact_capacity(_roomy(model.topology))
             # Forces act at MuJoCo's centre of a body, even if it has no mass.
             self.native = model.replace(body_com=jax.device_put(m.body_ipos[1:].astype(dtype)))
         topology, labels = model.topology, Labels(m)

@@ -60,7 +60,9 @@ def _solved(m: Model, d: Data, fraction: float) -> tuple[Data, Data]:
     start = Progress(state.replace(status=d.status.replace(invalid=invalid)), Tallies.zero(source.m, model))
     after, tallies = advance(checked(model, state, control, dt, source.options, None), start)
     raised = {name: getattr(after.status, name) > getattr(d.status, name) for name in ("overflow", "invalid")}
-    source.alarm.note(jax.tree.map(lambda _: False, d.status).replace(**raised))
+    has_failed = (after.status.nonfinite != 0) | source.alarm.note(
+        jax.tree.map(lambda _: False, d.status).replace(**raised)
+    )
 
     qpos = at.qpos(after.joint_q)
     qvel = Coordinates(source.m, model.topology, qpos, numbers["qpos0"], numbers["body_ipos"]).theirs(after.joint_qd)
@@ -69,7 +71,7 @@ def _solved(m: Model, d: Data, fraction: float) -> tuple[Data, Data]:
     instant = Instant(felt, packed(source, numbers), dt, tallies, _ranges(m, model, state))
     d = d.replace(**inputs | {"qacc": qacc}, _instant=instant)
     # Programs look for NaN to find the worlds that blew up.
-    qpos, qvel = (jnp.where(after.status.nonfinite != 0, jnp.nan, x) for x in (qpos, qvel))
+    qpos, qvel = (jnp.where(has_failed, jnp.nan, x) for x in (qpos, qvel))
     act = d.act if after.act is None else after.act
     return d, d.replace(time=d.time + dt, qpos=qpos, qvel=qvel, act=act, _solver=solver_part(after))
 

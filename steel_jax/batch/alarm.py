@@ -35,16 +35,18 @@ class Alarm:
         self._counts = np.zeros(1 + len(Status.__annotations__), int)
         self._has_warned = False
 
-    def note(self, status: Status) -> None:
-        """Count one world's episode, if `status` has a flag."""
+    def note(self, status: Status) -> Array:
+        """Count one world's episode, if `status` has a flag. The result is False, and a flag must depend on it."""
         flags = jnp.stack(jax.tree.leaves(lax.stop_gradient(status))) != 0
         counts = _over_worlds(jnp.concatenate([jnp.stack([True, flags.any()]), flags]).astype(jnp.int32))
-        lax.cond(counts[1] > 0, lambda: jax.debug.callback(self._add, counts), lambda: None)
+        # A callback with an effect would add a millisecond to every call of the compiled function.
+        return lax.cond(counts[1] > 0, lambda: jax.pure_callback(self._add, np.False_, counts), lambda: np.False_)
 
-    def _add(self, counts: np.ndarray) -> None:
+    def _add(self, counts: np.ndarray) -> np.bool_:
         worlds, *flagged = np.asarray(counts)
         self._counts += flagged
         if self._counts[0] > self._few * max(FEW_EPISODES, FEW_WORLDS * worlds) and not self._has_warned:
             self._has_warned = True
             causes = ", ".join(f"{name} in {n}" for name, n in zip(Status.__annotations__, self._counts[1:]) if n)
             warnings.warn(self._message.format(count=self._counts[0], causes=causes), RuntimeWarning, stacklevel=1)
+        return np.False_

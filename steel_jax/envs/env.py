@@ -195,8 +195,7 @@ class Env:
             return simulator(limited, data, control), None
 
         data = staged(lambda: lax.scan(substep, state.data, jnp.arange(task.substeps))[0])
-        broken = flagged(data)
-        self._alarm.note(data.status)
+        broken = flagged(data) | self._alarm.note(data.status)
         data, action = choose(broken, (state.data, jnp.zeros_like(action)), (data, action))
         snapshot = self._snapshot(model, data, jnp.where(broken, 0, felt(task.substeps - 1)), episode.task_state)
         (key, own), previous = jax.random.split(state.key), episode.actions[0]

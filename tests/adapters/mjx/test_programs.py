@@ -115,6 +115,6 @@ def test_what_would_have_no_effect_or_is_lacking_is_named():
 def test_a_traced_change_that_would_have_no_effect_flags_the_world_and_warns():
     with pytest.warns(RuntimeWarning, match="invalid"):
         data = jax.jit(lambda x: mjx.step(MODEL.replace(body_gravcomp=x), mjx.make_data(MODEL)))(jnp.ones(3))
-        jax.effects_barrier()
+        jax.block_until_ready(data)
     with pytest.raises(sj.SimulationError, match="tree_replace"):
         mjx.check(data)
