@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 from jax import Array
 
-from steel_jax.adapters.mjcf.parts import FREE
+from steel_jax.adapters.mjcf.parts import BALL, FREE, HINGE, SLIDE
 from steel_jax.adapters.mjx import parameters, readings
 from steel_jax.adapters.mjx.coordinates import pose
 from steel_jax.adapters.mjx.instant import Instant, converted, unpacked
@@ -60,7 +60,10 @@ class Derived:
     def __init__(self, source: Source, instant: Instant) -> None:
         self._source, self._m, self._instant, self._inputs = source, source.m, instant, instant.inputs
         self._numbers = unpacked(source, instant.numbers)
-        self.model = parameters.native(source, self._numbers).replace(actuator_delay=None)
+        model = parameters.native(source, self._numbers)
+        # The instant's controls have been delayed already.
+        topology = model.topology.replace(sample_count=0) if model.topology.sample_count else model.topology
+        self.model = model.replace(topology=topology, actuator_delay=None)
         self.at, self.state, control = converted(source, self.model, self._numbers, instant.inputs)
         qdd = self.at.acceleration(self._inputs["qvel"], self._inputs["qacc"])
         self._now: readings.Recorded = readings.Recorded(
@@ -98,7 +101,7 @@ class Derived:
         """[joint]: its body's frame before it acts, which is found by undoing that body's joints from the last."""
         m, numbers, q = self._m, self._numbers, self.state.joint_q
         frames, later = take(self._frames, m.jnt_bodyid), (m.body_jntadr + m.body_jntnum)[m.jnt_bodyid] - 1
-        is_ball, is_slide, is_hinge = (m.jnt_type == kind for kind in (1, 2, 3))
+        is_ball, is_slide, is_hinge = (m.jnt_type == kind for kind in (BALL, SLIDE, HINGE))
         turn = quaternions.from_axis_angle(numbers["jnt_axis"], jnp.where(is_hinge, q[m.jnt_qposadr], 0))
         turn = choose(is_ball, q[np.minimum(m.jnt_qposadr[:, None] + np.arange(4), m.nq - 1)], turn)
         shift = numbers["jnt_axis"] * jnp.where(is_slide, q[m.jnt_qposadr], 0)[:, None]

@@ -260,11 +260,11 @@ def unsupported(source: Source, name: str, value: Any) -> tuple[Any, str] | None
     m, model, topology = source.m, source.native, source.native.topology
     differs = abs(value - field(m, name).astype(value.dtype)) > 1e-6 * abs(field(m, name))
     if name == "pair_friction":
-        return (
-            (value[..., 0] != value[..., 1]) | (value[..., 3] != value[..., 4])
-        ).any(), "friction is the same in all directions"
+        uneven = (value[..., 0] != value[..., 1]) | (value[..., 3] != value[..., 4])
+        return (uneven & differs.any(-1)).any(), "friction is the same in all directions"
     if name == "jnt_actfrcrange" and model.joint_effort_range is None:
-        return (value[..., 0] != -value[..., 1]).any(), "make a range asymmetric in the file first"
+        uneven = (value[..., 0] != -value[..., 1]) & (m.jnt_actfrclimited != 0)
+        return uneven.any(), "make a range asymmetric in the file first"
     if name in ("dof_damping", "dof_armature", "dof_frictionloss", "jnt_stiffness"):
         plain = ~topology.dof_is_scalar & ~np.isin(topology.dof_joint, topology.passive_joints)
         plain &= topology.joint_is_free[topology.dof_joint] | (name in ("dof_frictionloss", "jnt_stiffness"))

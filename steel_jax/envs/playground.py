@@ -33,7 +33,9 @@ class PlaygroundEnv(Env):
     ) -> None:
         if not isinstance(getattr(env, "mjx_model", None), mjx.Model):
             raise TypeError("PlaygroundEnv takes a Playground environment that was loaded after mjx.install()")
-        self._env, self._draw, self.action_size, self.dt = env.unwrapped, randomize, env.action_size, env.dt
+        if env.unwrapped is not env:
+            raise TypeError("PlaygroundEnv runs the episodes itself; give it env.unwrapped, without wrappers")
+        self._env, self._draw, self.action_size, self.dt = env, randomize, env.action_size, env.dt
         self.episode_length = env._config.episode_length if episode_length is None else episode_length
 
     def _with(self, leaves: dict[str, Array]) -> Any:

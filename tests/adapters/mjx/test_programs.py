@@ -118,3 +118,19 @@ def test_a_traced_change_that_would_have_no_effect_flags_the_world_and_warns():
         jax.block_until_ready(data)
     with pytest.raises(sj.SimulationError, match="tree_replace"):
         mjx.check(data)
+
+
+@pytest.mark.slow
+def test_delays_mocap_bodies_and_released_welds_act_as_in_mujoco():
+    m = mujoco.MjModel.from_xml_string("""<mujoco><default><geom size="0.1" contype="0"/></default><worldbody>
+        <body name="hand" mocap="true"/><body name="load"><freejoint/><geom/></body>
+        <body><joint name="wheel"/><geom/></body></worldbody><equality><weld body1="hand" body2="load"/></equality>
+        <actuator><motor joint="wheel" delay="0.01" nsample="8"/></actuator></mujoco>""")
+    model, d, step = mjx.put_model(m), mujoco.MjData(m), jax.jit(mjx.step)
+    data = mjx.make_data(m)
+    for number in range(60):
+        d.ctrl, d.mocap_pos, d.eq_active = 0.01 * number, (0.001 * number, 0, 0), number < 40
+        data = step(model, data.replace(**{x: np.array(getattr(d, x)) for x in ("ctrl", "mocap_pos", "eq_active")}))
+        mujoco.mj_step(m, d)
+    assert data.qpos == approx(d.qpos, abs=2e-4)
+    assert data.actuator_force == approx(d.actuator_force, abs=1e-5)
