@@ -86,7 +86,8 @@ def restore_device_put_replicated() -> None:
     """Give JAX back `device_put_replicated`. Brax 0.14's trainers call it, and JAX 0.10 removed it."""
 
     def replicated(tree: Any, devices: Any) -> Any:
-        sharding = jax.NamedSharding(jax.sharding.Mesh(np.array(devices), ("devices",)), jax.P("devices"))
+        # Brax's `pmap` has this axis, and its evaluation takes arrays from both, which must share one mesh.
+        sharding = jax.NamedSharding(jax.sharding.Mesh(np.array(devices), ("i",)), jax.P("i"))
         return jax.device_put(jax.tree.map(lambda x: jnp.stack([x] * len(devices)), tree), sharding)
 
     vars(jax).setdefault("device_put_replicated", replicated)
