@@ -148,11 +148,16 @@ def test_users_module_with_a_name_of_pythons_is_no_library(tmp_path, monkeypatch
 
 
 def test_fingerprint_reaches_every_function_of_the_physics_and_the_compiler():
-    reached = {vars(x).get("__name__") for x in Fingerprint(advance)._walk.modules.values()}
+    def reached(entry):
+        return {vars(x).get("__name__") for x in Fingerprint(entry)._walk.modules.values()}
+
+    outside_the_step = {"steel_jax.collision.nearest": sj.distances, "steel_jax.math.quaternions": sj.linearize}
+    assert all(name in reached(entry) for name, entry in outside_the_step.items())
     folders = "collision", "compiler", "dynamics", "math", "pipeline", "rows", "solve"
     files = [path for folder in folders for path in (ROOT / "steel_jax" / folder).rglob("*.py")]
     with_functions = {".".join(x.relative_to(ROOT).with_suffix("").parts) for x in files if "\ndef " in x.read_text()}
-    assert {name.removesuffix(".__init__") for name in with_functions} - reached == {"steel_jax.compiler.staging"}
+    missed = {name.removesuffix(".__init__") for name in with_functions} - reached(advance)
+    assert missed == {"steel_jax.compiler.staging", *outside_the_step}
 
 
 def fall(model):
