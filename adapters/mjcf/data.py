@@ -24,7 +24,7 @@ def _source(model: Model, data: Any) -> Any:
         raise ValueError("this model did not come from MuJoCo; make it with load_model or model_from_mujoco")
     counts = {
         "bodies": (topology.body_count, m.nbody - 1),
-        "DOFs": (np.sum(topology.joint_closes_loop[topology.dof_joint] == 0), m.nv),
+        "DOFs": (np.sum(~topology.dof_closes_loop), m.nv),
         "controls": (topology.actuator_count, m.nu),
         "activations": (topology.activation_count, m.na),
         "mocap bodies": (topology.mocap_count, m.nmocap),

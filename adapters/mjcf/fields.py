@@ -75,6 +75,11 @@ _PLAIN = """<mujoco><worldbody><geom name="a" size="1"/><body><joint name="j"/><
     <tendon><fixed><joint joint="j" coef="1"/></fixed></tendon><actuator><general joint="j"/></actuator></mujoco>"""
 
 
+def field(m: Any, name: str) -> np.ndarray:
+    """A field of an `MjModel`, such as "opt.gravity"."""
+    return np.asarray(functools.reduce(getattr, name.split("."), m))
+
+
 def field_names(m: Any) -> list[str]:
     """The fields of an `MjModel`, with "opt." before those of its options."""
     owners = {"": m, "opt.": m.opt}
@@ -95,14 +100,14 @@ def unknown_settings(m: Any) -> list[str]:
     if unlisted := [name for name in field_names(m) if not is_listed(name)]:
         plain = mujoco.MjModel.from_xml_string(_PLAIN)
         for name in unlisted:
-            value, default = (np.asarray(functools.reduce(getattr, name.split("."), x)) for x in (m, plain))
+            value, default = (field(x, name) for x in (m, plain))
             if not np.isin(value, default if default.size else 0).all():
                 found.append(name)
-    for field, kind in (("disableflags", mujoco.mjtDisableBit), ("enableflags", mujoco.mjtEnableBit)):
+    for option, kind in (("disableflags", mujoco.mjtDisableBit), ("enableflags", mujoco.mjtEnableBit)):
         flags = {name.partition("_")[2]: int(bit) for name, bit in kind.__members__.items() if "_" in name}
         found += [
             f"the flag {name.lower()}"
             for name, bit in flags.items()
-            if getattr(m.opt, field) & bit and name not in KNOWN_FLAGS[field]
+            if getattr(m.opt, option) & bit and name not in KNOWN_FLAGS[option]
         ]
     return found

@@ -106,19 +106,16 @@ def unpacked(source: Source, numbers: Array) -> dict[str, Array]:
 
 
 def converted(
-    source: Source, model: Model, numbers: Numbers, inputs: dict[str, Array]
+    source: Source, model: Model, numbers: Numbers, inputs: dict[str, Array], solver: State | None = None
 ) -> tuple[Coordinates, State, Control]:
-    """The `INPUTS` as our state, with no memory, and as our control."""
+    """The `INPUTS` as our state and our control. The state has the memory and flags of `solver`, or else none."""
     m = source.m
     at = Coordinates(m, model.topology, inputs["qpos"], numbers["qpos0"], numbers["body_ipos"])
     mocap_q = pose(inputs["mocap_pos"], inputs["mocap_quat"]) if m.nmocap else None
-    state = model.state()
-    state = state.replace(
-        joint_q=at.joint_q,
-        joint_qd=at.ours(inputs["qvel"]),
-        act=inputs["act"] if m.na else None,
-        mocap_q=mocap_q,
-        memory=state.memory.replace(time=inputs["time"]),
-    )
+    if solver is None:
+        solver = model.state()
+        solver = solver.replace(memory=solver.memory.replace(time=inputs["time"]))
+    act = inputs["act"] if m.na else None
+    state = solver.replace(joint_q=at.joint_q, joint_qd=at.ours(inputs["qvel"]), act=act, mocap_q=mocap_q)
     forces = {"joint_f": at.ours(inputs["qfrc_applied"], forces=True), "body_f": inputs["xfrc_applied"][1:]}
     return at, state, model.control().replace(ctrl=inputs["ctrl"], mocap_q=mocap_q, **forces)

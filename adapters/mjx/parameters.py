@@ -11,10 +11,11 @@ from jax import Array
 
 from steel_jax.adapters.mjcf import actuators
 from steel_jax.adapters.mjcf.effective import Off, is_off
+from steel_jax.adapters.mjcf.fields import field
 from steel_jax.adapters.mjcf.parts import BALL, FREE, Kind, is_any
 from steel_jax.adapters.mjcf.shapes import SHAPE_TYPES, SIZE_COUNTS
 from steel_jax.adapters.mjx.coordinates import Coordinates, pose
-from steel_jax.adapters.mjx.source import Source, field
+from steel_jax.adapters.mjx.source import Source
 from steel_jax.data.model import Model
 from steel_jax.data.record import present
 from steel_jax.data.topology import ShapeType

@@ -14,6 +14,7 @@ from steel_jax.adapters.common import poses
 from steel_jax.adapters.mjcf import actuators, joints, pairs
 from steel_jax.adapters.mjcf.convert import build_model
 from steel_jax.adapters.mjcf.effective import effective
+from steel_jax.adapters.mjcf.fields import field
 from steel_jax.adapters.mjcf.parts import Labels
 from steel_jax.batch.alarm import Alarm
 from steel_jax.collision.pairs import grouped
@@ -29,11 +30,6 @@ NUMBERS = """opt.timestep opt.gravity opt.wind opt.density opt.viscosity qpos0 q
     tendon_range actuator_gainprm actuator_biasprm actuator_dynprm actuator_gear actuator_ctrlrange
     actuator_forcerange""".split()
 """The fields of `MjModel` that can be replaced, batched and differentiated."""
-
-
-def field(m: Any, name: str) -> np.ndarray:
-    """A field of an `MjModel`, such as "opt.gravity"."""
-    return np.asarray(functools.reduce(getattr, name.split("."), m))
 
 
 def _as_simulated(m: Any) -> Any:

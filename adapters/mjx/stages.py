@@ -53,10 +53,9 @@ def _solved(m: Model, d: Data, fraction: float) -> tuple[Data, Data]:
         name: x if x is source.numbers[name] else jnp.asarray(x, inputs["qpos"].dtype) for name, x in m._numbers.items()
     }
     model, dt = parameters.native(source, numbers | {"eq_active": d.eq_active}), fraction * numbers["opt.timestep"]
-    at, now, control = converted(source, model, numbers, inputs)
+    at, state, control = converted(source, model, numbers, inputs, d._solver)
     faults = [parameters.unsupported(source, name, x) for name, x in numbers.items() if isinstance(x, jax.core.Tracer)]
     invalid = jnp.max(jnp.stack([d.status.invalid, *(fault[0] for fault in faults if fault)]))
-    state = d._solver.replace(joint_q=now.joint_q, joint_qd=now.joint_qd, act=now.act, mocap_q=now.mocap_q)
     start = Progress(state.replace(status=d.status.replace(invalid=invalid)), Tallies.zero(source.m, model))
     after, tallies = advance(checked(model, state, control, dt, source.options, None), start)
     raised = {name: getattr(after.status, name) > getattr(d.status, name) for name in ("overflow", "invalid")}
@@ -87,7 +86,7 @@ def forward(m: Model, d: Data) -> Data:
 
 
 def _compiled(function: Any) -> Data:
-    """Under a trace, the model's constants must stay visible, so that what they leave idle is pruned."""
+    """One compiled call, unless it is a part of a larger one already."""
     return function() if isinstance(lax.iota(jnp.int32, 1), jax.core.Tracer) else staged(function)
 
 

@@ -339,6 +339,11 @@ class Topology(Tables):
         return narrowed(np.repeat(np.arange(self.joint_count), np.diff(self.joint_qd_start)))
 
     @functools.cached_property
+    def dof_closes_loop(self) -> np.ndarray:
+        """[dof]: whether it is a loop closure's, and so moves nothing."""
+        return self.joint_closes_loop[self.dof_joint] != 0
+
+    @functools.cached_property
     def dof_is_kinematic(self) -> np.ndarray:
         """[dof]: whether its joint's child is kinematic."""
         return self.body_is_kinematic[self.joint_child[self.dof_joint]] != 0

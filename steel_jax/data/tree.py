@@ -233,7 +233,7 @@ class Tree:
         """The axis of a ball or free DOF."""
         self.dof_link_end = np.where(topology.dof_is_scalar, dof, topology.joint_qd_start[joint + 1] - 1)
         """The last DOF of the same link."""
-        self.dof_is_damped = ~self.dof_is_free & (topology.joint_closes_loop[joint] == 0)
+        self.dof_is_damped = ~self.dof_is_free & ~topology.dof_closes_loop
 
 
 @derived

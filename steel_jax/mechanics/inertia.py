@@ -3,6 +3,7 @@
 See Featherstone, Rigid Body Dynamics Algorithms, chapter 6.
 """
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -12,12 +13,13 @@ from steel_jax.data.state import State
 from steel_jax.data.tree import tree_of
 from steel_jax.dynamics import kinematics, passive
 from steel_jax.dynamics.kinematics import Frames, sum_over_subtree, world_inertia
+from steel_jax.dynamics.mass_factor import on_tree_dofs
 from steel_jax.dynamics.tendons import tendon_lengths
 from steel_jax.math.indexing import add_at, choose, take, with_zero
 from steel_jax.math.spatial import point_inertia, spatial
 from steel_jax.math.vectors import cross, dot, matmul, matvec, matvec_transposed, positive, safe_divide, transpose
 from steel_jax.sensing.query import query
-from steel_jax.sensing.sensors.subtrees import carried, subtree_motion
+from steel_jax.sensing.sensors.subtrees import subtree_bodies, subtree_motion
 
 
 def _momenta(model: Model, frames: Frames) -> Array:
@@ -30,7 +32,7 @@ def _momenta(model: Model, frames: Frames) -> Array:
     momenta = spatial(
         mass * velocity + cross(spin, moment), matvec(inertia.reshape(-1, 3, 3), spin) + cross(moment, velocity)
     )
-    return choose(model.topology.joint_closes_loop[model.topology.dof_joint] != 0, 0.0, momenta)
+    return choose(model.topology.dof_closes_loop, 0.0, momenta)
 
 
 @query
@@ -45,14 +47,14 @@ def _mass_matrix(model: Model, q: Array, qd: Array) -> Array:
         momenta = add_at(momenta, dofs.ravel(), matmul(frames.motion_subspace[dofs], rotors).reshape(-1, 6))
     rows, columns = np.nonzero(tree.dof_moves[:count])
     entries = dot(take(momenta, rows), take(frames.motion_subspace, columns))
-    added = jnp.where(topology.joint_closes_loop[topology.dof_joint] != 0, 1, passive.diagonal_armature(model))
+    added = jnp.where(topology.dof_closes_loop, 1, passive.diagonal_armature(model))
     entries = add_at(entries, np.flatnonzero(rows == columns), added)
     source = np.full((count, count), len(rows))
     source[rows, columns] = source[columns, rows] = np.arange(len(rows))
     matrix = take(with_zero(entries), source)
     if model.tendon_armature is None or (tendons := tendon_lengths(model, q, frames)) is None:
         return matrix
-    jacobian = take(with_zero(transpose(tendons.jacobian)), tree.dof_place[:-1])
+    jacobian = jax.vmap(lambda row: on_tree_dofs(model, row), out_axes=1)(tendons.jacobian)
     return matrix + matmul(jacobian * positive(model.tendon_armature), transpose(jacobian))
 
 
@@ -62,10 +64,6 @@ def mass_matrix(model: Model, state: State) -> Array:
     Loops count as open. The DOFs of a loop closure move nothing, and have 1 on the diagonal, so that M has an inverse.
     """
     return _mass_matrix(model, state)
-
-
-def _members(model: Model, body: str | None) -> tuple[int, ...]:
-    return tuple(np.flatnonzero(carried(model.topology, -1 if body is None else model.body_id(body))[:-1]).tolist())
 
 
 @query
@@ -79,7 +77,7 @@ def _centroid(model: Model, q: Array, qd: Array, *, bodies: tuple[int, ...]) -> 
 
 def center_of_mass(model: Model, state: State, body: str | None = None) -> Array:
     """[3] in m, in the world: the centre of mass of `body` and all that it carries. By default of all bodies."""
-    return _centroid(model, state, bodies=_members(model, body))[0]
+    return _centroid(model, state, bodies=subtree_bodies(model, body))[0]
 
 
 def centroidal_momentum(model: Model, state: State, body: str | None = None) -> Array:
@@ -87,7 +85,7 @@ def centroidal_momentum(model: Model, state: State, body: str | None = None) -> 
 
     It is in world axes.
     """
-    return _centroid(model, state, bodies=_members(model, body))[1]
+    return _centroid(model, state, bodies=subtree_bodies(model, body))[1]
 
 
 @query
@@ -105,4 +103,4 @@ def centroidal_matrix(model: Model, state: State, body: str | None = None) -> Ar
 
     Its first three rows, divided by the mass, are the Jacobian of the `center_of_mass`.
     """
-    return _centroidal_matrix(model, state, bodies=_members(model, body))
+    return _centroidal_matrix(model, state, bodies=subtree_bodies(model, body))

@@ -71,7 +71,7 @@ def _inverse_dynamics(model: Model, q: Array, qd: Array, qdd: Array) -> Array:
         force += by_motors
     if topology.tendon_count:
         force += _tendon_forces(model, frames, q, qd, qdd)
-    return jnp.where(topology.joint_closes_loop[topology.dof_joint] != 0, 0, force)
+    return jnp.where(topology.dof_closes_loop, 0, force)
 
 
 @query

@@ -23,10 +23,11 @@ from steel_jax.dynamics import integration, kinematics
 from steel_jax.dynamics.effort import ends, finite
 from steel_jax.dynamics.kinematics import Frames
 from steel_jax.dynamics.lengths import Lengths, joint_jacobian, joint_rotation
+from steel_jax.dynamics.mass_factor import on_tree_dofs
 from steel_jax.dynamics.tendons import tendon_lengths
 from steel_jax.math import rotations
 from steel_jax.math.factor import solve_positive
-from steel_jax.math.indexing import add_at, choose, take, with_zero
+from steel_jax.math.indexing import add_at, choose, take
 from steel_jax.math.rotations import Pose
 from steel_jax.math.vectors import clamp, diagonal, dot, matmul, matvec, matvec_transposed, norm, transpose, unit
 from steel_jax.mechanics.jacobians import at_points
@@ -97,9 +98,7 @@ def _constraints(model: Model, q: Array, frames: Frames) -> Constraints:
         )
         found.append(Constraints(norm(turn), joint_jacobian(model, q, joints, 0 * turn, unit(turn)), -limit, limit))
     joined = jax.tree.map(lambda *x: jnp.concatenate(x), *found)
-    return joined._replace(
-        jacobian=transpose(take(with_zero(transpose(joined.jacobian)), tree_of(topology).dof_place[:-1]))
-    )
+    return joined._replace(jacobian=jax.vmap(lambda row: on_tree_dofs(model, row))(joined.jacobian))
 
 
 def _misses(model: Model, frames: Frames, plan: Plan, mounts: Array, targets: Array) -> tuple[Array, Array]:
@@ -142,7 +141,7 @@ def _step(model: Model, q: Array, plan: Plan, mounts: Array, targets: Array, cau
 
     def trial(_: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         change, locked, held, wanted = carry
-        forced, acts = jnp.where(locked > 0, change, 0), jnp.concatenate([aims & (miss == miss), held > 0])
+        forced, acts = jnp.where(locked > 0, change, 0), jnp.concatenate([jnp.full(len(miss), aims), held > 0])
         rest = jnp.where(acts, jnp.concatenate([miss, wanted]) - matvec(jacobian, forced), 0)
         change = forced + _damped_step(jnp.where(acts[:, None] & (locked == 0), jacobian, 0), rest, damping)
         ahead = length + matvec(jacobian[len(miss) :], change)
@@ -223,7 +222,7 @@ def inverse_kinematics(
         first = PARTS[len(target)][0]
         targets.append(identity.at[first : first + len(target)].set(target))
         rows += [6 * index + row for row in PARTS[len(target)]]
-    moves = (topology.joint_closes_loop[topology.dof_joint] == 0) & ~topology.dof_is_kinematic
+    moves = ~topology.dof_closes_loop & ~topology.dof_is_kinematic
     moves &= floating | ~tree_of(topology).dof_is_free
     for name in fixed:
         moves[model.dofs(name)] = False

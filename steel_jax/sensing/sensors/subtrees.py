@@ -20,9 +20,14 @@ def carried(topology: Topology, body: int) -> np.ndarray:
     return inside
 
 
+def subtree_bodies(model: Model, body: str | None) -> tuple[int, ...]:
+    """The indices of the named body and all that it carries, or of all bodies."""
+    return tuple(np.flatnonzero(carried(model.topology, -1 if body is None else model.body_id(body))[:-1]).tolist())
+
+
 def _motion(body: str | None, now: Snapshot) -> tuple[Array, Array, Array]:
     model = now.model
-    own = np.flatnonzero(carried(model.topology, -1 if body is None else model.body_id(body))[:-1])
+    own = np.array(subtree_bodies(model, body))
     return subtree_motion(model, own, Pose.unpack(now.bodies.body_q[own]), now.bodies.body_qd[own])
 
 

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 from steel_jax.adapters import mjx, model_from_mujoco
+from steel_jax.adapters.mjcf.fields import field
 from steel_jax.adapters.mjx.derived import FIELDS
 from steel_jax.adapters.mjx.parameters import unsupported
-from steel_jax.adapters.mjx.source import NUMBERS, field
+from steel_jax.adapters.mjx.source import NUMBERS
 from tests.adapters.random_mjcf import random_mjcf
 from tests.running import QUICKLY, slow_but
 
