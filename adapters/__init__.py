@@ -25,6 +25,7 @@ __all__ = [
     "model_from_newton",
     "model_to_mujoco",
     "model_to_newton",
+    "options_from_mujoco",
     "record",
     "replay",
     "state_from_mujoco",
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from steel_jax.adapters.mjcf.convert import model_from_mujoco
     from steel_jax.adapters.mjcf.data import control_from_mujoco, control_to_mujoco, state_from_mujoco, state_to_mujoco
     from steel_jax.adapters.mjcf.export import model_to_mujoco
+    from steel_jax.adapters.mjcf.options import options_from_mujoco
     from steel_jax.adapters.mjcf.simulator import MujocoSimulator
     from steel_jax.adapters.newton.comparison import Replay, record, replay
     from steel_jax.adapters.newton.models import WorldGroup, batch_from_newton, groups_from_newton, model_from_newton

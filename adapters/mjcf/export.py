@@ -174,6 +174,8 @@ def _add_joints(body: Any, model: Any, joint: int) -> None:
         )
         if soft := softness_of(model, "joint_limit", dof):
             own.solref_limit, own.solimp_limit = soft.values()
+        if soft := softness_of(model, "joint_friction", dof):
+            own.solref_friction, own.solimp_friction = soft.values()
         if turns:
             own.type = Joint.mjJNT_BALL if kind == JointType.BALL else Joint.mjJNT_FREE
             for row in np.flatnonzero(topology.limited_balls == joint):

@@ -50,6 +50,8 @@ def add_tendons(spec: Any, model: Any) -> None:
         tendon.armature = 0 if model.tendon_armature is None else model.tendon_armature[index]
         if soft := softness_of(model, "tendon_limit", index):
             tendon.solref_limit, tendon.solimp_limit = soft.values()
+        if soft := softness_of(model, "tendon_friction", index):
+            tendon.solref_friction, tendon.solimp_friction = soft.values()
         if model.tendon_effort_range is not None:
             tendon.actfrcrange = limited(model.tendon_effort_range[index])
         for term in np.flatnonzero(topology.tendon_terms[:, 0] == index):

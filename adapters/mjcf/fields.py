@@ -26,6 +26,7 @@ SIMULATED = """
     opt.gravity opt.wind opt.density opt.viscosity opt.fricmix opt.o_margin opt.o_friction opt.disableflags
     opt.enableflags opt.disableactuator tendon_armature actuator_delay actuator_history actuator_lengthrange
     geom_solref geom_solimp pair_solref pair_solimp jnt_solref jnt_solimp eq_solref eq_solimp
+    dof_solref dof_solimp tendon_solref_fri tendon_solimp_fri
     tendon_solref_lim tendon_solimp_lim opt.o_solref opt.o_solimp opt.solmix opt.impratio opt.cone
 """.split()
 """`refusals` names the values of these, such as types, that are not."""
@@ -58,9 +59,8 @@ NO_BEARING = {
         geom_castshadow site_dataid tendon_width mesh_normal mesh_texcoord mesh_facenormal mesh_facetexcoord""",
     "names and user data": "names names_map paths *_user numeric_* text_* tuple_* key_time",
     "sensors": "sensor_* opt.magnetic",
-    "MuJoCo's solver, whose friction is soft where ours is rigid": """dof_sol* tendon_sol*_fri pair_solreffriction
-        pair_gap opt.timestep opt.*tolerance opt.*iterations opt.integrator opt.jacobian
-        opt.solver opt.sdf_initpoints""",
+    "MuJoCo's solver, and the softness of its elliptic cones": """pair_solreffriction pair_gap opt.timestep
+        opt.*tolerance opt.*iterations opt.integrator opt.jacobian opt.solver opt.sdf_initpoints""",
 }
 
 KNOWN_FLAGS = {

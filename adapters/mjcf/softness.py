@@ -72,6 +72,12 @@ def convert_softness(m: Any, mode: Mode, shapes: Shapes, joints: list[Joint], *,
         numbers = m.tendon_solref_lim, m.tendon_solimp_lim
         kinds.append(("tendon_limit", numbers, np.arange(m.ntendon), np.flatnonzero(m.tendon_limited), of_tendons))
         kinds.append(("tendon_equality", equalities, couplings, couplings, of_tendons))
+    if mode == "mujoco":
+        every = np.pad(np.arange(m.nv), (0, spare), constant_values=-1)
+        kinds.append(("joint_friction", (m.dof_solref, m.dof_solimp), every, np.arange(m.nv), of_dofs))
+        if tendons:
+            every, numbers = np.arange(m.ntendon), (m.tendon_solref_fri, m.tendon_solimp_fri)
+            kinds.append(("tendon_friction", numbers, every, every, of_tendons))
     for name, (solref, solimp), rows, used, weights in kinds:
         if _any_soft(mode, Softness(solref[used], solimp[used])):
             leaves |= _leaves(name, solref, solimp, rows) | weights

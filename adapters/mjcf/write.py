@@ -223,13 +223,13 @@ class MjcfWriter:
     def _write_softness(self, change: Change) -> None:
         m, row, (kind, _, name) = self.m, change.row, change.field.rpartition("_")
         closures = np.flatnonzero(self.topology.joint_closes_loop)
-        if (kind == "joint_limit" and row >= m.nv) or (kind == "closure" and row not in closures):
+        if (kind.startswith("joint") and row >= m.nv) or (kind == "closure" and row not in closures):
             raise Unwritable("this joint has no such number in MJCF")
         owners: dict[str, Callable[[], tuple[str, Any]]] = {
             "shape": lambda: ("geom", self._geom(row)),
             "pair": lambda: ("pair", self._pair(row)),
-            "joint_limit": lambda: ("joint", m.dof_jntid[row]),
-            "tendon_limit": lambda: ("tendon", row),
+            **dict.fromkeys(("joint_limit", "joint_friction"), lambda: ("joint", m.dof_jntid[row])),
+            **dict.fromkeys(("tendon_limit", "tendon_friction"), lambda: ("tendon", row)),
             "mimic": lambda: ("equality", np.flatnonzero(is_any(m.eq_type, mujoco.mjtEq.mjEQ_JOINT))[row]),
             "tendon_equality": lambda: ("equality", np.flatnonzero(is_any(m.eq_type, mujoco.mjtEq.mjEQ_TENDON))[row]),
             "closure": lambda: ("equality", closure_rows(m)[0][np.searchsorted(closures, row)]),
@@ -237,7 +237,7 @@ class MjcfWriter:
         element, _ = self._part(*owners[kind]())
         if element.tag == "freejoint" or (name == "torquescale" and element.tag != "weld"):
             raise Unwritable(f"a <{element.tag}> has no such number")
-        set_numbers(element, name + "limit" * kind.endswith("limit"), change.value)
+        set_numbers(element, name + kind.partition("_")[2] * kind.endswith(("limit", "friction")), change.value)
 
     def _pair(self, row: int) -> np.integer:
         first, second = map(self._geom, self.topology.pair_shapes[row])

@@ -1,6 +1,7 @@
 """To and from MuJoCo's `MjModel` and `MjData`, and states as vectors."""
 
 import weakref
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ import mujoco
 import numpy as np
 from jax import Array
 
+from steel_jax.adapters.mjcf.options import options_from_mujoco
 from steel_jax.adapters.mjx import readings
 from steel_jax.adapters.mjx.data import Data
 from steel_jax.adapters.mjx.instant import INPUTS, Instant, Tallies, packed
@@ -16,7 +18,6 @@ from steel_jax.adapters.mjx.model import Model
 from steel_jax.adapters.mjx.source import Source
 from steel_jax.adapters.mjx.stages import forward, solver_part
 from steel_jax.compiler.staging import staged
-from steel_jax.data.options import Options
 
 DEFAULTS: dict[str, Any] = {}
 """The keywords that `install` gives to `put_model`."""
@@ -28,7 +29,12 @@ _LATEST: "weakref.WeakKeyDictionary[Any, Source]" = weakref.WeakKeyDictionary()
 
 
 def put_model(
-    m: Any, device: Any = None, impl: Any = None, *, options: Options | None = None, contact_capacity: int | None = None
+    m: Any,
+    device: Any = None,
+    impl: Any = None,
+    *,
+    options: Mapping[str, Any] | None = None,
+    contact_capacity: int | None = None,
 ) -> Model:
     """Convert a `mujoco.MjModel`, with its time step and all of its softness.
 
@@ -36,13 +42,13 @@ def put_model(
         m: It is copied.
         device: Where the arrays go. By default JAX chooses.
         impl: MJX's choice among its implementations. This one stands for all of them.
-        options: The settings of our solver, which takes the place of MuJoCo's. By default `Options()`.
+        options: Fields of `Options` to change from those of `options_from_mujoco`.
         contact_capacity: The number of contact slots. By default up to 1.5 times those of `load_model`.
     """
     if not isinstance(m, mujoco.MjModel):
         raise TypeError(f"put_model takes a mujoco.MjModel, not {type(m).__name__}")
     options, capacity = options or DEFAULTS.get("options"), contact_capacity or DEFAULTS.get("contact_capacity")
-    source = _LATEST[m] = Source(m, options or Options(), capacity)
+    source = _LATEST[m] = Source(m, options_from_mujoco(m, **options or {}), capacity)
     return _placed(Model(source, dict(source.numbers)), device)
 
 

@@ -110,6 +110,7 @@ def _joints(source: Source) -> list[Rule]:
         ("joint_effort_limit", "jnt_actfrcrange", bounded, lambda x: jnp.abs(x).max(1)),
         ("joint_effort_range", "jnt_actfrcrange", bounded, _same),
         *((f"joint_limit_{x}", f"jnt_{x}", joint, _same) for x in ("solref", "solimp")),
+        *((f"joint_friction_{x}", f"dof_{x}", dofs, _same) for x in ("solref", "solimp")),
         *((f"{kind}_{x}", f"eq_{x}", rows, _same) for kind, rows in equalities.items() for x in ("solref", "solimp")),
         *((f"{kind}_enabled", "eq_active", rows, _same) for kind, rows in equalities.items() if kind != "closure"),
         ("joint_enabled", "eq_active", equalities["closure"], _same),

@@ -2,11 +2,10 @@
 
 import importlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from steel_jax.adapters.mjx import io
-from steel_jax.data.options import Options
 
 _ORIGINALS: dict[str, Any] = {}
 
@@ -18,7 +17,7 @@ def _refusing(name: str) -> Callable[..., Any]:
     return refuse
 
 
-def install(*, options: Options | None = None, contact_capacity: int | None = None) -> None:
+def install(*, options: Mapping[str, Any] | None = None, contact_capacity: int | None = None) -> None:
     """Make `mujoco.mjx` run on steel_jax. Call it before any model is put, and before `from mujoco.mjx import step`.
 
     MJX must be installed, and keeps its enums and its `math`. Its functions that we lack then raise an error.

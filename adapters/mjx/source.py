@@ -24,7 +24,8 @@ from steel_jax.data.topology import Topology
 
 NUMBERS = """opt.timestep opt.gravity opt.wind opt.density opt.viscosity qpos0 qpos_spring body_pos body_quat body_ipos
     body_iquat body_mass body_inertia body_gravcomp body_invweight0 jnt_pos jnt_axis jnt_stiffness jnt_range
-    jnt_actfrcrange jnt_solref jnt_solimp dof_frictionloss dof_armature dof_damping dof_invweight0 geom_size geom_pos
+    jnt_actfrcrange jnt_solref jnt_solimp dof_frictionloss dof_armature dof_damping dof_invweight0 dof_solref dof_solimp
+    geom_size geom_pos
     geom_quat geom_friction geom_margin geom_solref geom_solimp site_pos site_quat hfield_data pair_friction pair_margin
     pair_solref pair_solimp eq_solref eq_solimp tendon_stiffness tendon_damping tendon_frictionloss tendon_lengthspring
     tendon_range actuator_gainprm actuator_biasprm actuator_dynprm actuator_gear actuator_ctrlrange
@@ -56,6 +57,9 @@ class Source:
             self.numbers = jax.device_put({name: field(m, name).astype(dtype) for name in NUMBERS})
             model = build_model(m, softness="mujoco", contact_capacity=contact_capacity)[0].astype(dtype)
             model = model if contact_capacity else model.with_contact_capacity(_roomy(model.topology))
+            if not options.swept_contacts:  # a soft contact acts only once it is closed
+                gap = model.shape_contact_gap
+                model = model.replace(shape_gap=jax.numpy.zeros_like(model.shape_gap) if gap is None else gap)
             # Forces act at MuJoCo's centre of a body, even if it has no mass.
             self.native = model.replace(body_com=jax.device_put(m.body_ipos[1:].astype(dtype)))
         topology, labels = model.topology, Labels(m)

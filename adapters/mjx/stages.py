@@ -6,21 +6,20 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from steel_jax.adapters.mjcf.options import EXPLICIT
 from steel_jax.adapters.mjx import parameters, readings
 from steel_jax.adapters.mjx.coordinates import Coordinates
 from steel_jax.adapters.mjx.data import Data, derived
 from steel_jax.adapters.mjx.instant import INPUTS, Instant, Tallies, converted, packed
 from steel_jax.adapters.mjx.model import Model
 from steel_jax.compiler.staging import staged
+from steel_jax.data.options import Options
 from steel_jax.data.state import State
 from steel_jax.dynamics import delays
 from steel_jax.pipeline import status
 from steel_jax.pipeline.stages import Progress
 from steel_jax.pipeline.step import advance, checked
 from steel_jax.sensing import sensors
-
-BRIEF = 1 / 128
-"""`forward` takes this fraction of a step, in which damping and servos act as they do at an instant."""
 
 
 def solver_part(state: State) -> State:
@@ -46,18 +45,18 @@ def _ranges(m: Model, model: Any, state: State) -> Array:
     return jnp.concatenate([state.joint_q[:0], *found])
 
 
-def _solved(m: Model, d: Data, fraction: float) -> tuple[Data, Data]:
-    """`d` with the accelerations and contacts of this `fraction` of a step, and the same at that step's end."""
+def _solved(m: Model, d: Data, options: Options) -> tuple[Data, Data]:
+    """`d` with the accelerations and contacts of a step, and the same at that step's end."""
     source, inputs = m._source, _inputs(m, d)
     numbers = {
         name: x if x is source.numbers[name] else jnp.asarray(x, inputs["qpos"].dtype) for name, x in m._numbers.items()
     }
-    model, dt = parameters.native(source, numbers | {"eq_active": d.eq_active}), fraction * numbers["opt.timestep"]
+    model, dt = parameters.native(source, numbers | {"eq_active": d.eq_active}), numbers["opt.timestep"]
     at, state, control = converted(source, model, numbers, inputs, d._solver)
     faults = [parameters.unsupported(source, name, x) for name, x in numbers.items() if isinstance(x, jax.core.Tracer)]
     invalid = jnp.max(jnp.stack([d.status.invalid, *(fault[0] for fault in faults if fault)]))
     start = Progress(state.replace(status=d.status.replace(invalid=invalid)), Tallies.zero(source.m, model))
-    after, tallies = advance(checked(model, state, control, dt, source.options, None), start)
+    after, tallies = advance(checked(model, state, control, dt, options, None), start)
     raised = {name: getattr(after.status, name) > getattr(d.status, name) for name in ("overflow", "invalid")}
     has_failed = (after.status.nonfinite != 0) | source.alarm.note(
         jax.tree.map(lambda _: False, d.status).replace(**raised)
@@ -77,12 +76,12 @@ def _solved(m: Model, d: Data, fraction: float) -> tuple[Data, Data]:
 
 def step(m: Model, d: Data) -> Data:
     """Advance one world by `opt.timestep`. As in MJX, poses and sensors are then those of the step's start."""
-    return _compiled(lambda: _solved(m, d, 1)[1])
+    return _compiled(lambda: _solved(m, d, m._source.options)[1])
 
 
 def forward(m: Model, d: Data) -> Data:
     """Bring all derived fields up to the present state, without advancing it."""
-    return _compiled(lambda: _solved(m, d, BRIEF)[0])
+    return _compiled(lambda: _solved(m, d, m._source.options.replace(**EXPLICIT))[0])
 
 
 def _compiled(function: Any) -> Data:

@@ -153,6 +153,10 @@ class Model(Record):
         joint_limit_solimp: [dof, 5].
         tendon_limit_solref: [tendon, 2].
         tendon_limit_solimp: [tendon, 5].
+        joint_friction_solref: [dof, 2]. With it, dry friction is soft as MuJoCo's is, and creeps.
+        joint_friction_solimp: [dof, 5].
+        tendon_friction_solref: [tendon, 2].
+        tendon_friction_solimp: [tendon, 5].
         mimic_solref: [mimic, 2].
         mimic_solimp: [mimic, 5].
         tendon_equality_solref: [tendon_equality, 2].
@@ -162,10 +166,10 @@ class Model(Record):
         closure_torquescale: [joint] in m. The weight of a soft weld's turn against its shift.
         body_invweight: [body, 2] in 1/kg and 1/(kg m²). MuJoCo's `body_invweight0`, which a soft row's compliance is in
             proportion to. As in MJX, it does not follow a change of mass, so a heavier body sinks deeper.
-        joint_invweight: [dof]. The same for limits and mimic joints.
+        joint_invweight: [dof]. The same for limits, dry friction and mimic joints.
         tendon_invweight: [tendon]. The same for tendons.
         pyramid_impratio: A scalar. The `impratio` of a file with pyramidal cones, in which friction affects how soft a
-            contact is. None for elliptic cones.
+            contact is. None for elliptic cones. With `Topology.is_all_soft`, friction is then MuJoCo's.
         extras: A robot file's time step, looks and sensors. No step reads them.
     """
 
@@ -285,6 +289,10 @@ class Model(Record):
     joint_limit_solimp: Array | None = leaf("dof", 5, default=None)
     tendon_limit_solref: Array | None = leaf("tendon", 2, default=None)
     tendon_limit_solimp: Array | None = leaf("tendon", 5, default=None)
+    joint_friction_solref: Array | None = leaf("dof", 2, default=None)
+    joint_friction_solimp: Array | None = leaf("dof", 5, default=None)
+    tendon_friction_solref: Array | None = leaf("tendon", 2, default=None)
+    tendon_friction_solimp: Array | None = leaf("tendon", 5, default=None)
     mimic_solref: Array | None = leaf("mimic", 2, default=None)
     mimic_solimp: Array | None = leaf("mimic", 5, default=None)
     tendon_equality_solref: Array | None = leaf("tendon_equality", 2, default=None)

@@ -60,6 +60,9 @@ class Options(Record, eq=True, kw_only=True):
         nesterov_momentum: Extrapolate the impulses between sweeps. Default False.
         energy_projection: Correct each tree's momentum and energy to what the step's forces account for, and keep
             springs stable at any stiffness. Default True.
+        implicit_forces: Which forces follow the change of motion within a step, and so stay stable at any gain. "all"
+            takes all damping, and the stiffness of drives and servos. "damping" leaves that stiffness out. With
+            "joint_damping" and "none", drives, actuators and tendons are explicit. Default "all".
         enable_joint_limits: Enforce the position limits of joints and tendons. Default True.
         joint_limit_activation_gap: A limit farther away than this, in m or rad, is left out. Default infinity.
         enable_joint_velocity_limits: Enforce `Model.joint_velocity_limit`. Default True.
@@ -127,6 +130,7 @@ class Options(Record, eq=True, kw_only=True):
     velocity_iterations: int = static(default=0)
     nesterov_momentum: bool = static(default=False)
     energy_projection: bool = static(default=True)
+    implicit_forces: Literal["all", "damping", "joint_damping", "none"] = static(default="all")
 
     enable_joint_limits: bool = static(default=True)
     joint_limit_activation_gap: float = math.inf
@@ -259,6 +263,13 @@ class Options(Record, eq=True, kw_only=True):
             raise ValueError(f"friction_mode={self.friction_mode!r} has no patches; set friction_anchor_beta=0")
         if self.contact_compliance and self.velocity_iterations:
             raise ValueError("velocity iterations would undo contact_compliance; set velocity_iterations=0")
+        if self.implicit_forces != "all" and (
+            self.energy_projection or self.enable_drive_bounds or self.drive_mode == "rows"
+        ):
+            raise ValueError(
+                f"implicit_forces={self.implicit_forces!r} needs energy_projection=False, enable_drive_bounds=False "
+                'and drive_mode="augmented", since those features are implicit'
+            )
         if self.contact_matching == "sticky" and not self.contact_warmstart:
             raise ValueError('contact_matching="sticky" needs contact_warmstart=True')
         fraction = self.velocity_limit_activation_fraction

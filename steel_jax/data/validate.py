@@ -24,6 +24,8 @@ _COMPANIONS = {
     "pair_solref": ("pair_solimp", "shape_solref"),
     "joint_limit_solref": ("joint_limit_solimp", "joint_invweight"),
     "tendon_limit_solref": ("tendon_limit_solimp", "tendon_invweight"),
+    "joint_friction_solref": ("joint_friction_solimp", "joint_invweight"),
+    "tendon_friction_solref": ("tendon_friction_solimp", "tendon_invweight"),
     "mimic_solref": ("mimic_solimp", "joint_invweight"),
     "tendon_equality_solref": ("tendon_equality_solimp", "tendon_invweight"),
     "closure_solref": ("closure_solimp", "closure_torquescale", "body_invweight"),

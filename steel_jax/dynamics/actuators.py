@@ -150,17 +150,27 @@ def _wanted(
 
 
 def actuate(
-    model: Model, q: Array, qd: Array, inputs: Array, lengths: Lengths | None, dt: Array, added: Array | None
+    model: Model,
+    q: Array,
+    qd: Array,
+    inputs: Array,
+    lengths: Lengths | None,
+    dt: Array,
+    added: Array | None,
+    *,
+    explicit: bool = False,
 ) -> Actuation:
     """The forces of the actuators, for their `inputs` [actuator] from `activation.inputs`.
 
-    A servo is implicit, like a drive, unless it saturates. The force `added` [dof] shares the joints' effort limits.
+    A servo is implicit, like a drive, unless it saturates or all are `explicit`. The force `added` [dof] shares the
+    joints' effort limits.
     """
     topology, gear, zero = model.topology, model.actuator_gear, jnp.zeros_like(qd)
     if not topology.actuator_count and added is None:
         return Actuation(Effort(zero, zero), None, zero, Effort(zero, zero))
     dof, swept = np.maximum(topology.actuator_dof, 0), topology.actuator_rows[:, 0]
     wanted, slope = _wanted(model, q, qd, inputs, lengths, dt)
+    slope = jnp.zeros_like(slope) if explicit else slope
     (least, most), (low, high) = effort_range(model), ends(model.actuator_forcerange)
 
     direct = np.setdiff1d(np.arange(topology.actuator_count), swept)
@@ -186,9 +196,9 @@ def actuate(
     # Where a joint's limit holds several actuators, none of their forces depends on the speed.
     saturated = ~alone & jnp.any((lengths.jacobian != 0) & take(held != total, tree_of(topology).dofs), 1)
     known, rows = BoundedForces(lengths.jacobian, wanted, jnp.where(saturated, 0, positive(slope)), low, high).split()
-    explicit = held - on_tree_dofs(model, matvec_transposed(lengths.jacobian, force - known))
-    effort = Effort(explicit, jnp.where(held == total, resistance, 0))
-    return Actuation(effort, rows, held, Effort(beyond + (total - held), whole), known)
+    given = held - on_tree_dofs(model, matvec_transposed(lengths.jacobian, force - known))
+    effort = Effort(given, jnp.where(held == total, resistance, 0))
+    return Actuation(effort, None if explicit else rows, held, Effort(beyond + (total - held), whole), known)
 
 
 def on_tendons(model: Model, forces: Array) -> Array:

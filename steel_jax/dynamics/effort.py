@@ -22,6 +22,10 @@ class Effort(NamedTuple):
     force: Array
     resistance: Array
 
+    def explicit(self) -> "Effort":
+        """The same force, whatever the change of velocity."""
+        return self._replace(resistance=jnp.zeros_like(self.resistance))
+
 
 class BoundedForces(NamedTuple):
     """m forces like `Effort`, each along a row of `jacobian` [m, tree DOF] and held within [low, high].

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 from jax import Array
 
 from steel_jax.data.model import Model
@@ -51,10 +52,13 @@ def gather(
     inputs, lengths = activation.inputs(model, act, control.ctrl, dt), actuator_lengths(model, q, frames, tendons)
     skipped = whole_turns(model, lengths, inputs)
     inputs = inputs if skipped is None else inputs - skipped
-    actuation = actuate(model, q, qd, inputs, lengths, dt, gravcomp)
+    ahead = dt if options.implicit_forces == "all" else jnp.zeros_like(dt)
+    are_damped = options.implicit_forces in ("all", "damping")
+    actuation = actuate(model, q, qd, inputs, lengths, ahead, gravcomp, explicit=not are_damped)
     motors, bounded_drives, dampers, along = actuation.effort, None, None, None
 
-    servo = drives.drive(model, q, qd, control, dt)
+    servo = drives.drive(model, q, qd, control, ahead)
+    servo = servo if are_damped else servo.explicit()
     if options.enable_drive_bounds and topology.dof_is_scalar.any():
         servo, motors, bounded_drives = drives.split_bounded(model, servo, actuation, gravcomp)
     if options.drive_mode != "rows":
@@ -62,11 +66,13 @@ def gather(
         motors = Effort(motors.force + clamp(servo.force, -limit, limit), motors.resistance + servo.resistance)
 
     springs = joint_springs(model, q, qd)
+    springs = springs.explicit() if options.implicit_forces == "none" else springs
     force = control.joint_f + motors.force + springs.force
     if gravcomp is not None:
         force -= gravcomp  # `body_f` has it too
     if tendons is not None:
-        known, dampers = spring_dampers(model, tendons, qd, dt if options.energy_projection else None).split()
+        pulls = spring_dampers(model, tendons, qd, dt if options.energy_projection else None)
+        known, dampers = pulls.split() if are_damped else (clamp(pulls.force, pulls.low, pulls.high), None)
         force += on_tree_dofs(model, matvec_transposed(tendons.jacobian, known))
         along = known if actuation.known is None else known + on_tendons(model, actuation.known)
     body_f = medium.with_medium(model, frames, qd, control.body_f)

@@ -11,6 +11,7 @@ from steel_jax.data.options import Options
 from steel_jax.data.topology import JointType
 from steel_jax.dynamics.drives import NO_EFFORT_LIMIT
 from steel_jax.dynamics.effort import UNBOUNDED, is_speed_limit
+from steel_jax.rows import pyramids
 
 
 def _holds(test: Callable[..., np.ndarray], *leaves: Array) -> bool:
@@ -54,4 +55,6 @@ def pruned(model: Model, options: Options) -> Options:
             model.joint_limit_upper,
         ),
     }
+    if pyramids.are_used(model, options):
+        options = options.replace(friction_anchor_beta=0.0, contact_friction_shared_anchor=True)
     return options.replace(**{name: False for name, is_idle in idle.items() if is_idle})

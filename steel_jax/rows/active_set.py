@@ -66,8 +66,8 @@ def _motors(model: Model, loads: Loads) -> dict[Family, Motors]:
         dofs = np.flatnonzero(topology.dof_is_scalar)
         motors[DRIVES] = Motors(np.arange(len(dofs)), dofs, 1.0, *loads.bounded_drives)
     rows, dofs = _servo_rows(topology)
-    if len(rows):
-        _, force, resistance, low, high = take(present(loads.actuators), rows)
+    if len(rows) and loads.actuators is not None:
+        _, force, resistance, low, high = take(loads.actuators, rows)
         gear = model.actuator_gear[topology.actuator_rows[rows, 0]]
         motors[ACTUATORS] = Motors(rows, dofs, gear, Effort(force, resistance), low, high)
     return motors
@@ -105,7 +105,10 @@ class ActiveSet(NamedTuple):
 def guess(model: Model, options: Options, state: State, loads: Loads, dt: Array, force_dt: Array) -> ActiveSet | None:
     """The set that the last solve left. An impact has none."""
     motors = _motors(model, loads)
-    has = np.array([DRIVES in motors, ACTUATORS in motors, options.enable_joint_limits, options.enable_joint_friction])
+    # A soft row holds no speed exactly, so no rotor can stand for it.
+    stops = options.enable_joint_limits and not (model.topology.is_all_soft and model.joint_limit_solref is not None)
+    brakes = options.enable_joint_friction and model.joint_friction_solref is None
+    has = np.array([DRIVES in motors, ACTUATORS in motors, stops, brakes])
     if not (options.converges and options.extra_iterations and model.topology.dof_is_scalar.any() and has.any()):
         return None
     active = lax.stop_gradient(state.memory.active)

@@ -19,7 +19,7 @@ from steel_jax.dynamics.mass_factor import ScaledVelocity, free_rows, link_respo
 from steel_jax.math.indexing import Index, choose, take, with_zero
 from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import clamp, matvec, norm, safe_divide, tangents
-from steel_jax.rows import anchors, angular_friction, landing, patches, scale, softness, warm_start
+from steel_jax.rows import anchors, angular_friction, landing, patches, pyramids, scale, softness, warm_start
 from steel_jax.rows.context import StepContext
 from steel_jax.rows.impedance import Spring
 from steel_jax.solve.records import Block, Support
@@ -56,7 +56,8 @@ class ContactSet(NamedTuple):
     displacement: Array
     """[slot, 3] in m: each anchor's creep, in world axes."""
     approach: Array
-    """[slot, row]: the mean speed from before a landing, which friction cannot stop. The normal's is 0."""
+    """[slot, row]: what friction cannot stop: the mean speed from before a landing, or what a soft row retains. The
+    normal's is 0."""
     rebound: Array
     """[slot] in m/s: the separating speed that restitution asks for, or 0."""
     start: Array
@@ -177,7 +178,9 @@ def prepare(context: StepContext, chosen: Selection, memory: Memory) -> ContactS
         found, slot = warm_start.match(memory, moved, points, sides, options, model.topology)
         if options.contact_matching == "sticky" and points.identity is None:
             points = warm_start.sticky_points(memory, moved, points, sides, found, slot)
-    directions = jnp.stack([points.normal, *tangents(points.normal)], 1)
+    is_pyramidal = pyramids.are_used(model, options)
+    across = pyramids.directions(model, context.frames, points) if is_pyramidal else tangents(points.normal)
+    directions = jnp.stack([points.normal, *across], 1)
     has_friction, slide = points.valid, points.slide
     if options.contact_friction_gap_max is not None:
         has_friction &= points.gap <= options.contact_friction_gap_max
@@ -201,15 +204,20 @@ def prepare(context: StepContext, chosen: Selection, memory: Memory) -> ContactS
     response = None
     if context.elimination is not None and jacobian.tree is not None:
         response = jacobian.replace(tree=context.elimination.project(jacobian.tree))
+
+    def friction_speeds(motion: Motion) -> Array:
+        slip = matvec(directions[:, 1:], sides.slip(motion, points, anchor))
+        spins = [] if angular is None else [matvec(directions, sides.relative_spin(motion, points))]
+        return jnp.concatenate([slip, *spins], 1)
+
     normal_speed = sides.normal_speed(predicted, points)
-    speeds = [normal_speed[:, None], matvec(directions[:, 1:], sides.slip(predicted, points, anchor))]
-    if angular is not None:
-        speeds.append(matvec(directions, sides.relative_spin(predicted, points)))
-    speed = jnp.concatenate(speeds, 1)
+    speed = jnp.concatenate([normal_speed[:, None], friction_speeds(predicted)], 1)
 
     approach, start_speed = jnp.zeros_like(speed), sides.normal_speed(start, points)
     spring, acts = softness.contact_spring(context, points, start_speed), points.valid
-    if options.time_of_impact:
+    if is_pyramidal:
+        approach = jnp.pad(softness.retained(context, points, friction_speeds(start)), ((0, 0), (1, 0)))
+    elif options.time_of_impact:
         gap_speed = gap_bias(context, points.gap) / size
         airborne = landing.airborne_part(gap_speed, -start_speed / size, -normal_speed / size, points.valid, grouped)
         airborne = airborne if spring is None else jnp.where(spring.is_soft, 0, airborne)

@@ -6,17 +6,20 @@ The normal row is a speculative contact while open, and has Baumgarte stabilisat
 import jax.numpy as jnp
 from jax import Array, lax
 
+from steel_jax.collision import materials
 from steel_jax.collision.points import on_tree
 from steel_jax.compiler.padding import inert
+from steel_jax.data.record import present
 from steel_jax.math.indexing import choose
 from steel_jax.math.spatial import Motion
 from steel_jax.math.vectors import clamp, matvec, norm, safe_divide, vector
-from steel_jax.rows import patches, softness
+from steel_jax.rows import patches, pyramids, softness
 from steel_jax.rows.contact_set import END_GAP_SLOP, ContactSet, gap_bias
 from steel_jax.rows.context import StepContext
 from steel_jax.solve.contact_laws import AngularFriction, Contact, CoupledContact, DeSaxce
 from steel_jax.solve.friction_disk import TangentBlock
 from steel_jax.solve.laws import Compliant, Law
+from steel_jax.solve.pyramid import Pyramid
 from steel_jax.solve.records import Rows, idle_below
 
 MOST_OVERSHOOT = 1.6
@@ -38,17 +41,21 @@ def contact_rows(context: StepContext) -> Rows | None:
         )
     free_speed = contacts.speed + bias
 
-    rigid = _rigid_law(context, contacts, delassus, free_speed, compliance)
-    law: Law = rigid
     length = jnp.sqrt(lax.stop_gradient(contacts.jacobian.product(contacts.jacobian)[:, 0, 0]))
     idle = jnp.where(contacts.acts, idle_below(lax.stop_gradient(free_speed[:, 0]), length), jnp.inf)
     closing, pooling = jnp.where(contacts.acts, -free_speed[:, 0], -jnp.inf), jnp.full_like(idle, jnp.inf)
-    if options.friction_mode == "bisection_desaxce":
-        friction = jnp.where(on_tree(context.model.topology, contacts.points), 0, contacts.friction)
-        law = DeSaxce(rigid, friction)
-        idle, closing = choose(contacts.acts & (friction > 0), (-1.0, jnp.inf), (idle, closing))
-    if compliance is not None:
-        law = Compliant(law, compliance)
+    law: Law
+    lifts = None  # the contacts whose slip can make them act
+    if pyramids.are_used(context.model, options):
+        law, lifts = _pyramid(context, contacts, delassus, free_speed, present(compliance)), contacts.friction > 0
+    else:
+        law = rigid = _rigid_law(context, contacts, delassus, free_speed, compliance)
+        if options.friction_mode == "bisection_desaxce":
+            friction = jnp.where(on_tree(context.model.topology, contacts.points), 0, contacts.friction)
+            law, lifts = DeSaxce(rigid, friction), friction > 0
+        law = law if compliance is None else Compliant(law, compliance)
+    if lifts is not None:
+        idle, closing = choose(contacts.acts & lifts, (-1.0, jnp.inf), (idle, closing))
     if (grouped := contacts.patches) is not None:
         # An anchor has work as soon as any contact of its patch does.
         pooling, idle = jnp.where(grouped.is_anchor, 0, pooling), jnp.where(contacts.start[:, 0] > 0, -1, idle)
@@ -103,6 +110,18 @@ def _compliance(context: StepContext, contacts: ContactSet) -> Array | None:
         )
         compliance = choose(contacts.is_soft, 0.0, parting)
     return None if compliance is None else jnp.where(contacts.is_impulsive, 0, compliance)
+
+
+def _pyramid(
+    context: StepContext, contacts: ContactSet, delassus: Array, free_speed: Array, compliance: Array
+) -> Pyramid:
+    angular, count = contacts.angular, delassus.shape[1] - 1
+    friction = vector(*[contacts.friction] * 2, *([angular.torsional, *[angular.rolling] * 2] if angular else []))
+    has = pyramids.edge_pairs(materials.friction(context.model, contacts.points.shapes)[1])[:, :count]
+    # The edges share the load, so each gives way more than the whole.
+    compliance *= 2 * jnp.sum(has, 1, dtype=compliance.dtype)
+    cfm = context.cfm(contacts.inverse_mass)
+    return Pyramid.of(free_speed, delassus, friction, has, compliance, cfm, context.options.relaxation)
 
 
 def _rigid_law(

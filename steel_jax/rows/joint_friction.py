@@ -1,10 +1,11 @@
-"""Dry (Coulomb) friction in joints and tendons: a row for each that holds it still with a bounded impulse."""
+"""Dry friction in joints and tendons: a row for each that holds it still with a bounded impulse."""
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from steel_jax.compiler.tile_min import tile_any
+from steel_jax.data.model import Model
 from steel_jax.data.record import present
 from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.passive import friction_axes, rubbing_dofs
@@ -13,6 +14,7 @@ from steel_jax.math.indexing import take
 from steel_jax.math.slopes import matters
 from steel_jax.math.vectors import norm
 from steel_jax.rows.context import StepContext
+from steel_jax.rows.impedance import Softness, spring
 from steel_jax.rows.scalar import RowJacobians, dof_jacobians, effective_mass_of, speed_rows, tree_jacobians
 from steel_jax.solve.records import Rows
 
@@ -35,20 +37,36 @@ def joint_friction(context: StepContext) -> Rows | None:
     by_load = matters(coefficient)
     loaded = jax.checkpoint(lambda: lax.cond(tile_any(by_load), load, lambda: jnp.zeros_like(friction)))()
     return _friction_rows(
-        context, dof_jacobians(context, dofs), friction, jnp.where(by_load, coefficient * loaded, 0), by_load
+        context,
+        dof_jacobians(context, dofs),
+        friction,
+        take(_softness(model, "joint"), dofs),
+        jnp.where(by_load, coefficient * loaded, 0),
+        by_load,
     )
+
+
+def _softness(model: Model, kind: str) -> tuple[Softness, Array] | None:
+    """The numbers and inverse weights of all joints' or tendons' friction. None if it is Coulomb's."""
+    numbers = Softness(*(getattr(model, f"{kind}_friction_{x}") for x in Softness._fields))
+    return None if numbers.solref is None else (numbers, getattr(model, f"{kind}_invweight"))
 
 
 def _friction_rows(
     context: StepContext,
     jacobians: RowJacobians,
     friction: Array,
+    soft: tuple[Softness, Array] | None,
     of_load: Array | float = 0.0,
     by_load: Array | bool = False,
 ) -> Rows:
     dry = matters(friction)
     bound = context.force_dt * (jnp.where(dry, friction, 0) + of_load)
-    return speed_rows(jacobians, effective_mass_of(context, jacobians), 0.0, 0.0, bound, acts=dry | by_load)
+    target, compliance = jnp.zeros_like(bound), None
+    if soft is not None:
+        _, target, compliance = spring(context, soft[0], target, present(jacobians.start), soft[1], always=True)
+    mass = effective_mass_of(context, jacobians, compliance)
+    return speed_rows(jacobians, mass, target, target, bound, acts=dry | by_load, compliance=compliance)
 
 
 def passive_joint_friction(context: StepContext) -> Rows | None:
@@ -57,7 +75,8 @@ def passive_joint_friction(context: StepContext) -> Rows | None:
     if not context.options.enable_joint_friction or not len(model.topology.passive_joints):
         return None
     dofs, jacobian = friction_axes(model, context.q)
-    return _friction_rows(context, tree_jacobians(context, jacobian).eliminated(context), model.joint_friction[dofs])
+    jacobians = tree_jacobians(context, jacobian).eliminated(context)
+    return _friction_rows(context, jacobians, *take((model.joint_friction, _softness(model, "joint")), dofs))
 
 
 def tendon_friction(context: StepContext) -> Rows | None:
@@ -65,4 +84,6 @@ def tendon_friction(context: StepContext) -> Rows | None:
     if not context.options.enable_joint_friction or (tendons := context.loads.tendons) is None:
         return None
     jacobians = tree_jacobians(context, tendons.jacobian).eliminated(context)
-    return _friction_rows(context, jacobians, present(context.model.tendon_friction))
+    return _friction_rows(
+        context, jacobians, present(context.model.tendon_friction), _softness(context.model, "tendon")
+    )

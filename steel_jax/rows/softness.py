@@ -57,6 +57,12 @@ def contact_spring(context: StepContext, points: ContactPoints, speed: Array) ->
     return found._replace(is_soft=found.is_soft & points.valid)
 
 
+def retained(context: StepContext, points: ContactPoints, speeds: Array) -> Array:
+    """[slot, row]: what soft rows with no error of position aim to keep of their `speeds` before the step."""
+    none = jnp.zeros_like(points.gap)
+    return spring(context, numbers(context.model, points.shapes), none, none + 1, none).target[:, None] * speeds
+
+
 def eased(context: StepContext, gap: Array, scale: Array) -> Array:
     """`gap` [m], less as much of the start's overlap as Baumgarte stabilisation would undo too fast."""
     if not context.options.converges:
