@@ -15,7 +15,7 @@ from mujoco_playground import registry, wrapper
 
 import steel_jax as sj
 from benchmarks.scenes import data_file
-from steel_jax.adapters import mjx
+from steel_jax.adapters import mjx, options_from_mujoco
 
 WORLDS, ACTION_SIZE, TILE = 1024, 0.3, 32
 POLICIES = {"Go1JoystickFlatTerrain": "go1", "G1JoystickFlatTerrain": "g1", "LeapCubeReorient": "leap_reorient"}
@@ -68,13 +68,31 @@ def _microseconds(call: Callable[..., Any], *args: Any) -> float:
     return min(times) / WORLDS * 1e6
 
 
+def on_mjx(name: str) -> tuple[Any, Any]:
+    """MJX's compiled `env.step`, in tiles on each core, which is its best layout. And a blank state for it."""
+    with loaded(name, ours=False) as env:
+        blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(jax.vmap(env.reset), keys(WORLDS)))
+        blank = blank.replace(data=sj.replicate(theirs.make_data(env.mjx_model), WORLDS))
+
+        def share(*worlds: Any) -> Any:
+            tiles = jax.tree.map(lambda x: x.reshape(len(x) // TILE, TILE, *x.shape[1:]), worlds)
+            return jax.lax.map(lambda tile: jax.vmap(env.step)(*tile), tiles)
+
+        mesh, split = jax.sharding.Mesh(np.array(jax.devices()), ("worlds",)), jax.P("worlds")
+        step = jax.jit(jax.shard_map(share, mesh=mesh, in_specs=split, out_specs=split, check_vma=False))
+        start = jax.device_put((blank, actions(env, WORLDS)), jax.NamedSharding(mesh, split))
+        return step.lower(*start).compile(), blank
+
+
 def speed(name: str) -> str:
-    """`env.step` after 20 random actions. MJX is in tiles on each core, which is its best layout."""
+    """`env.step` after 20 random actions."""
     with loaded(name) as env:
         state, step, model = jax.jit(jax.vmap(env.reset))(keys(WORLDS)), jax.jit(jax.vmap(env.step)), env.mjx_model
         for action in actions(env, 20, WORLDS):
             state = step(jax.tree.map(np.asarray, state), action)
         state, native = jax.device_put(jax.tree.map(np.asarray, state)), model.native
+
+        options = options_from_mujoco(env.mj_model)
 
         def repeated(step: Callable[..., Any]) -> Any:
             return jax.jit(
@@ -82,27 +100,16 @@ def speed(name: str) -> str:
             )
 
         def native_step(now: sj.State, ctrl: Array) -> sj.State:
-            return sj.step(native, now, native.control().replace(ctrl=ctrl, mocap_q=now.mocap_q), env.sim_dt)
+            return sj.step(native, now, native.control().replace(ctrl=ctrl, mocap_q=now.mocap_q), env.sim_dt, options)
 
-        ours, layer = (
-            _microseconds(step, state, action),
-            _microseconds(repeated(lambda x: mjx.step(model, x)), state.data),
-        )
+        ours = _microseconds(step, state, action)
+        layer = _microseconds(repeated(lambda x: mjx.step(model, x)), state.data)
         bare = _microseconds(repeated(native_step), jax.jit(jax.vmap(lambda x: x.native))(state.data), state.data.ctrl)
-    with loaded(name, ours=False) as env:
-        blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(jax.vmap(env.reset), keys(WORLDS)))
-        inputs = {x: getattr(state.data, x) for x in ("qpos", "qvel", "ctrl", "mocap_pos", "mocap_quat")}
-        data = sj.replicate(theirs.make_data(env.mjx_model), WORLDS).replace(qacc_warmstart=state.data.qacc, **inputs)
-
-        def share(worlds: Any) -> Any:
-            tiles = jax.tree.map(lambda x: x.reshape(len(x) // TILE, TILE, *x.shape[1:]), worlds)
-            return jax.lax.map(lambda tile: jax.vmap(env.step)(*tile), tiles)
-
-        mesh, split = jax.sharding.Mesh(np.array(jax.devices()), ("worlds",)), jax.P("worlds")
-        start = jax.device_put((blank.replace(data=data, info=state.info), action), jax.NamedSharding(mesh, split))
-        peer = _microseconds(
-            jax.jit(jax.shard_map(share, mesh=mesh, in_specs=split, out_specs=split, check_vma=False)), start
-        )
+    step, blank = on_mjx(name)
+    inputs = {x: getattr(state.data, x) for x in ("qpos", "qvel", "ctrl", "mocap_pos", "mocap_quat")}
+    start = blank.replace(data=blank.data.replace(qacc_warmstart=state.data.qacc, **inputs), info=state.info)
+    start = jax.tree.map(lambda x, like: np.asarray(x, like.dtype), start, blank)
+    peer = _microseconds(step, *jax.device_put((start, action), step.input_shardings[0]))
     return f"env.step {ours:.1f} µs, MJX {peer:.1f} ({peer / ours:.1f} times); substeps {layer:.1f}, native {bare:.1f}"
 
 

@@ -8,16 +8,19 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.extend.core import get_opaque_trace_state
 
 from steel_jax.adapters.mjx.derived import FIELDS, Derived
 from steel_jax.adapters.mjx.instant import INPUTS, Instant, converted, unpacked
 from steel_jax.adapters.mjx.model import Impl
 from steel_jax.adapters.mjx.source import Source
-from steel_jax.compiler.call import jit_current
+from steel_jax.compiler.call import fused, jit_current
 from steel_jax.data.record import Record, static
 from steel_jax.data.state import State, Status
 from steel_jax.math.indexing import choose
+from steel_jax.pipeline.step import backend_of
+
+_IN_XLA = ("contact", "qacc_smooth")
+"""One has integers and the other a linear solve, which a kernel cannot give."""
 
 
 class Data(Record):
@@ -54,9 +57,7 @@ class Data(Record):
             return self
         if name not in FIELDS:
             raise AttributeError(f"steel_jax's mjx.Data has no {name!r}. Besides the state, it has {', '.join(FIELDS)}")
-        if jnp.ndim(self._instant.dt) or not isinstance(self._instant.inputs["qpos"], jax.core.Tracer):
-            return _read(self._source, name, self._instant)
-        return getattr(derived(self), name)
+        return _read(self._source, name, self._instant)
 
     def __getitem__(self, index: Any) -> Self:
         return jax.tree.map(lambda x: x[index], self)
@@ -92,18 +93,18 @@ class Data(Record):
 
 
 def derived(data: Data) -> Derived:
-    """That of one world. The reads of one trace share it."""
-    kept, trace = vars(data._instant), get_opaque_trace_state()
-    if not isinstance(data._instant.inputs["qpos"], jax.core.Tracer):
-        return Derived(data._source, data._instant)
-    if "_derived" not in kept or kept["_derived"][0] != trace:
-        kept["_derived"] = trace, Derived(data._source, data._instant)
-    return kept["_derived"][1]
+    """That of one world."""
+    return Derived(data._source, data._instant)
 
 
 @functools.partial(jit_current, static_argnums=[0, 1])
 def _read(source: Source, name: str, instant: Instant) -> Any:
-    read: Callable[[Instant], Any] = lambda instant: getattr(Derived(source, instant), name)  # noqa: E731
+    def field(instant: Instant) -> Any:
+        return getattr(Derived(source, instant), name)
+
+    read: Callable[[Instant], Any] = field
+    if name not in _IN_XLA:
+        read = functools.partial(fused, "field", field, backend=backend_of(source.options))
     for _ in range(instant.dt.ndim):
         read = jax.vmap(read)
     return read(instant)

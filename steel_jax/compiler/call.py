@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 from jax import Array
+from jax.extend.core import jaxpr_as_fun
 
 from steel_jax.compiler import cache
 from steel_jax.compiler.backend import PLAIN, Backend
@@ -86,6 +87,15 @@ def call_kernel(
             kernel.recorder.outputs = kernel.outputs + types_of(flat("tape", adjoint.tape))
     results = bind(kernel, leaves, (False,) * len(leaves), tuple(zip(kernel.carried, itertools.count())))
     return shapes["results"].unflatten(results)
+
+
+def fused(name: str, function: Callable[[Any], Any], args: Any, backend: Backend) -> Any:
+    """`call_kernel` for a function that closes over objects of any library. Its code is found by what it traces to."""
+    leaves, structure = jax.tree.flatten(args)
+    closed, shapes = jax.make_jaxpr(lambda *x: function(structure.unflatten(x)), return_shape=True)(*types_of(leaves))
+    kernel = Kernel(name, lambda values, _: jaxpr_as_fun(closed)(*values), leaves, backend, lazy=False)
+    kernel.outputs, kernel.drops_nonfinite = types_of(closed.out_avals), True
+    return jax.tree.structure(shapes).unflatten(bind(kernel, leaves, (False,) * len(leaves)))
 
 
 def jit_current(function: Callable[..., Any], static_argnums: Sequence[int] = ()) -> Callable[..., Any]:
