@@ -8,7 +8,8 @@ from steel_jax.adapters.mjcf.effective import Off, is_off
 from steel_jax.data.options import Options
 
 Integrator = mujoco.mjtIntegrator
-
+SWEEPS_PER_ITERATION = 4
+"""A file that asks for few of Newton's iterations wants speed. So many sweeps for each still come nearer the solution."""
 EXPLICIT: dict[str, Any] = {"implicit_forces": "none", "energy_projection": False, "enable_drive_bounds": False}
 """With these, a step's change of velocity is the acceleration at its start."""
 
@@ -27,5 +28,8 @@ def options_from_mujoco(m: Any, **changes: Any) -> Options:
         Integrator.mjINT_IMPLICIT: "damping",
         Integrator.mjINT_IMPLICITFAST: "damping",
     }.get(Integrator(m.opt.integrator))
-    own = {} if implicit is None else EXPLICIT | {"implicit_forces": implicit}
-    return Options(**own | {"time_of_impact": False, "swept_contacts": False, "contact_warmstart_decay": 1.0} | changes)
+    own: dict[str, Any] = {} if implicit is None else EXPLICIT | {"implicit_forces": implicit}
+    # A soft contact acts only once it is closed.
+    own |= {"time_of_impact": False, "swept_contacts": False}
+    own["iterations"] = min(SWEEPS_PER_ITERATION * m.opt.iterations, Options.iterations)
+    return Options(**own | changes)

@@ -21,10 +21,11 @@ from steel_jax.math import quaternions
 from steel_jax.math.indexing import choose, take
 from steel_jax.math.rotations import Pose
 from steel_jax.math.spatial import point_inertia, spatial
-from steel_jax.math.vectors import cross, diagonal, matvec, matvec_transposed, norm, safe_divide, tangents, transpose
+from steel_jax.math.vectors import cross, diagonal, matvec, matvec_transposed, norm, safe_divide, transpose
 from steel_jax.mechanics.inertia import mass_matrix
 from steel_jax.mechanics.inverse_dynamics import inverse_dynamics
 from steel_jax.mechanics.jacobians import jacobian
+from steel_jax.rows import pyramids
 from steel_jax.sensing import sensors
 from steel_jax.sensing.sensors.subtrees import carried
 from steel_jax.sensing.sensors.transmissions import actuator_joint_forces
@@ -230,7 +231,7 @@ class Derived:
         rank = jnp.asarray(np.append(m.geom_type, 0))[geom] * m.ngeom + geom
         geom, normal = choose(rank[:, 0] > rank[:, 1], (geom[:, ::-1], -found.normal), (geom, found.normal))
         frame = choose(
-            norm(normal) > 0, jnp.stack([normal, *tangents(normal)], 1), jnp.eye(3, dtype=normal.dtype)[None]
+            norm(normal) > 0, jnp.stack([normal, *pyramids.tangents(normal)], 1), jnp.eye(3, dtype=normal.dtype)[None]
         )
         return Contact(
             jnp.where(found.found > 0, found.dist, UNBOUNDED), found.pos, frame, geom, geom[:, 0], geom[:, 1]

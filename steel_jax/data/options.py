@@ -105,7 +105,7 @@ class Options(Record, eq=True, kw_only=True):
             `Model.shape_material_kd`. It needs `velocity_iterations=0`. Default False.
         contact_warmstart: Start the solver from the last step's contact impulses. Default True.
         contact_warmstart_decay: A factor on those impulses. With a finite `contact_tolerance`, 1 - `baumgarte` is
-            another. Default 0.8.
+            another, or for a model with `softness="mujoco"` 1.25, up to a product of 1. Default 0.8.
         contact_matching: How a warm start finds a contact again. "nearest" takes the nearest of the same two shapes.
             "latest" takes it only within 0.5 mm. "sticky" also keeps its points and normal. Default "nearest".
         contact_smoothing: Open contacts get a gradient up to this gap. The motion does not change. Default 0 m.

@@ -13,6 +13,8 @@ from steel_jax.math import rotations
 from steel_jax.math.indexing import choose, take
 from steel_jax.math.vectors import cross, norm, reject, unit
 
+_CAPSULE_ON_PLANE = sorted((ShapeType.PLANE, ShapeType.CAPSULE))
+
 
 def are_used(model: Model, options: Options) -> bool:
     """Whether friction is the pyramid's. Options that ask for one of Steel's laws get that."""
@@ -43,6 +45,3 @@ def directions(model: Model, frames: Frames, points: ContactPoints) -> tuple[Arr
     capsule = jnp.where(is_capsule[:, 0], points.shapes[:, 0], points.shapes[:, 1])
     axes = rotations.rotate(shape_poses(model, frames).rotation, jnp.array([0, 0, 1], points.normal.dtype))
     return tangents(points.normal, choose(is_capsule.any(1) & is_plane.any(1), take(axes, capsule), 0.0))
-
-
-_CAPSULE_ON_PLANE = sorted((ShapeType.PLANE, ShapeType.CAPSULE))

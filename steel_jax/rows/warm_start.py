@@ -103,9 +103,10 @@ def impulses(
     scale: Array | float = options.contact_warmstart * options.contact_warmstart_decay
     if options.converges:
         # An impulse that is kept sums up errors of position. Unless it fades as fast as those do, a stack rocks.
-        # A soft contact's impulse does not depend on where its sweeps start.
-        fading = 1 if context.model.topology.is_all_soft else 1 - options.baumgarte
-        scale = jnp.where(context.resumes, 1, jnp.where(memory.settled > 0, scale * fading, 0))
+        # A soft contact sums up nothing, and its friction drifts by what each solve leaves undone.
+        is_soft = context.model.topology.is_all_soft
+        scale = jnp.minimum(scale / Options.contact_warmstart_decay, 1) if is_soft else scale * (1 - options.baumgarte)
+        scale = jnp.where(context.resumes, 1, jnp.where(memory.settled > 0, scale, 0))
     scale *= safe_divide(context.dt, memory.dt)
     normal = dot(memory.impulse, memory.normal)
     friction = reject(memory.impulse, memory.normal)

@@ -27,8 +27,10 @@ LINK = f'<geom type="capsule" fromto="0 0 0 .2 0 0" size=".02" {GHOST}/>'
 LIMITED = f"""<body><joint axis="0 1 0" range="-10 20" solreflimit=".05 .4" margin=".01"/>{LINK}
     <body pos=".2 0 0"><joint axis="0 -1 0" range="-15 15" solimplimit="0 .99 .1"/>{LINK}</body></body>
   <body pos="0 1 0"><joint type="ball" range="0 20" solreflimit="-800 -5"/>{LINK}</body>
-  <body pos="0 2 0"><joint name="a" axis="0 1 0"/>{LINK}</body>"""
-ROPE = '<tendon><fixed range="-1 .3" solreflimit=".08 .5"><joint joint="a" coef="2"/></fixed></tendon>'
+  <body pos="0 2 0"><joint name="a" axis="0 1 0" frictionloss=".05" solreffriction=".05 1"/>{LINK}</body>"""
+ROPE = (
+    '<tendon><fixed range="-1 .3" solreflimit=".08 .5" frictionloss=".01"><joint joint="a" coef="2"/></fixed></tendon>'
+)
 COUPLED = "".join(
     f'<body pos="0 {i} 0"><joint name="{x}" axis="0 {i - 1.3} 1"/>{LINK}</body>' for i, x in enumerate("abcde")
 )
@@ -119,7 +121,7 @@ def test_default_is_soft_only_where_the_file_means_it():
         return [name for name, x in vars(model).items() if name.endswith("solref") and x is not None]
 
     for stiff in ("", 'solref=".004 1"', 'solimp=".95 .99 .001"', 'solref="-1e5 -1e3"'):
-        assert soft(stiff) == [] and soft(stiff, "mujoco") == ["shape_solref"]
+        assert soft(stiff) == [] and soft(stiff, "mujoco") == ["shape_solref", "joint_friction_solref"]
     for meant in ('solref=".03 1"', 'solref=".01 .5"', 'solimp=".015 1 .03"', 'solref="-20000 -10"'):
         assert soft(meant) == ["shape_solref"] and soft(meant, "rigid") == []
     weld = '<equality><weld body1="b" body2="m" solref=".004 1"/></equality>'
@@ -159,7 +161,7 @@ def test_softness_has_the_gradient_of_differences():
         return jnp.sum(jnp.sin(3 * last.joint_q))
 
     report = sj.check_gradient(loss, numbers)
-    assert report.ok and len(report.leaves) == 10 and all(leaf.gradient != 0 for leaf in report.leaves), report
+    assert report.ok and len(report.leaves) == 14 and all(leaf.gradient != 0 for leaf in report.leaves), report
 
 
 @pytest.mark.slow
@@ -199,6 +201,8 @@ def test_numbers_are_saved_and_written_back(tmp_path):
         "pair": 0,
         "joint_limit": model.dofs("a").start,
         "tendon_limit": 0,
+        "joint_friction": model.dofs("b").start,
+        "tendon_friction": 1,
         "mimic": 1,
         "tendon_equality": 0,
         "closure": -2,

@@ -14,12 +14,13 @@ from steel_jax.data.model import Model
 from steel_jax.data.options import Options
 from steel_jax.data.state import Control, State
 from steel_jax.dynamics.kinematics import body_motion
-from steel_jax.math.indexing import choose
+from steel_jax.math.indexing import argmin, choose, counter
 from steel_jax.math.rotations import to_matrix
-from steel_jax.math.vectors import cross, matvec, matvec_transposed, norm, reject, safe_divide, transpose, unit
+from steel_jax.math.vectors import cross, matvec, matvec_transposed, norm, safe_divide, transpose
 from steel_jax.pipeline.schedule import Solved
 from steel_jax.pipeline.stages import Moved, Progress
 from steel_jax.pipeline.step import advance, checked
+from steel_jax.rows import pyramids
 from steel_jax.rows.adhesion import is_made
 from steel_jax.rows.context import StepContext
 from steel_jax.rows.families import CONTACTS
@@ -112,12 +113,22 @@ def _net(all_: Touching, matched: Array, way: Array) -> dict[str, Array]:
 
 def _each(all_: Touching, way: Array, turn: Array) -> dict[str, Array]:
     """Contacts in their own frames. The normal is multiplied by `way`, and MuJoCo's own tangent by `turn`."""
-    normal, axes = way[:, None] * all_.normal, jnp.eye(3, dtype=way.dtype)
-    tangent = turn[:, None] * unit(reject(choose(jnp.abs(normal[:, 1]) < 0.5, axes[1:2], axes[2:]), normal))
+    normal = way[:, None] * all_.normal
+    tangent = turn[:, None] * pyramids.tangents(normal)[0]
     frame = jnp.stack([normal, tangent, cross(normal, tangent)], 1)
     vectors = {name: getattr(all_, name) for name in ("force", "torque", "linvel", "angvel")}
     fields = jax.tree.map(lambda x: matvec(frame, way[:, None] * x), vectors)
     return fields | {"dist": all_.dist, "pos": all_.pos, "normal": normal, "tangent": tangent}
+
+
+def _lowest_first(scores: Array, count: int) -> Array:
+    """[count]: the start of a stable `argsort`, for which the compiler has no rule."""
+
+    def next_lowest(left: Array, _: None) -> tuple[Array, Array]:
+        place = argmin(left)
+        return jnp.where(counter(len(left)) == place, jnp.inf, left), place
+
+    return lax.scan(next_lowest, lax.stop_gradient(scores), length=count)[1]
 
 
 def between(
@@ -139,9 +150,7 @@ def between(
             order = jnp.zeros(count, int)
         else:
             score = {"none": 0 * all_.dist, "mindist": all_.dist, "maxforce": -norm(all_.force)}[reduce]
-            order = jnp.argsort(jnp.where(matched, lax.stop_gradient(score), jnp.inf))[
-                np.minimum(np.arange(count), len(score) - 1)
-            ]
+            order = _lowest_first(jnp.where(matched, score, jnp.inf), count)
             fields, filled = _each(all_, way, way * native), np.arange(count) < number
         columns = [jnp.full(count, number) if name == "found" else fields[name][order] for name in data]
         return choose(filled, jnp.concatenate([x.reshape(count, -1) for x in columns], 1), 0.0).ravel()

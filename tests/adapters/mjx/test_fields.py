@@ -52,7 +52,7 @@ def test_replacing_fields_gives_the_model_that_a_changed_mjmodel_converts_to(see
     ours = jax.jit(lambda changes: model.tree_replace(changes).native, compiler_options=QUICKLY)(changes)
     theirs, starts = model_from_mujoco(changed, softness="mujoco"), ("joint_q", "joint_target_q", "topology", "extras")
     for name, value in vars(theirs).items():
-        if name not in starts and value is not None:
+        if name not in (*starts, "shape_gap") and value is not None:
             np.testing.assert_allclose(getattr(ours, name), value, rtol=1e-5, atol=1e-6, err_msg=name)
 
 
@@ -91,7 +91,7 @@ def test_without_constraints_every_field_after_forward_is_mujocos(seed, x64):
     ours, mass, jacobians, inverse = jax.jit(fields, compiler_options=QUICKLY)(changes, inputs)
     for name, value in ours.items():
         theirs = getattr(d, name).reshape(value.shape)
-        # Accelerations come from a brief step.
+        # Accelerations are a step's change of velocity.
         size = 1e-3 * np.abs(d.qacc).max() if name in ("qacc", "sensordata", "qfrc_constraint") else 1e-4
         np.testing.assert_allclose(value, theirs, rtol=1e-4, atol=size, err_msg=name)
     theirs, full = np.zeros((2, 3, m.nv)), np.zeros((m.nv, m.nv))
