@@ -2,36 +2,46 @@
 
 import argparse
 import contextlib
+import copy
 import functools
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import mujoco
 import numpy as np
 from jax import Array
 from mujoco import mjx as theirs
 from mujoco_playground import registry, wrapper
 
 import steel_jax as sj
+from benchmarks.engines.mujoco_as_mjx import on_mujoco_c
 from benchmarks.scenes import data_file
 from steel_jax.adapters import mjx, options_from_mujoco
+from steel_jax.adapters.mjx.instant import INPUTS
 
-WORLDS, ACTION_SIZE, TILE = 1024, 0.3, 32
+WORLDS, ACTION_SIZE, TILE, EPISODES = 1024, 0.3, 32, 256
 POLICIES = {"Go1JoystickFlatTerrain": "go1", "G1JoystickFlatTerrain": "g1", "LeapCubeReorient": "leap_reorient"}
 FIELDS = """xpos xmat xipos ximat xanchor xaxis geom_xpos geom_xmat site_xpos site_xmat subtree_com cvel cdof
     actuator_force qfrc_actuator qfrc_bias qfrc_passive""".split()
 
 
 @contextlib.contextmanager
-def loaded(name: str, *, ours: bool = True) -> Iterator[Any]:
-    if ours:
-        mjx.install()
+def installed() -> Iterator[None]:
+    mjx.install()
     try:
-        has_choice = "impl" in registry.get_default_config(name)
-        yield registry.load(name, config_overrides={"impl": "jax"} if has_choice else None)
+        yield
     finally:
         mjx.uninstall()
+
+
+@contextlib.contextmanager
+def loaded(name: str, engine: Callable[[], Any] = installed) -> Iterator[Any]:
+    """The environment on the `engine` that stands for MJX meanwhile."""
+    with engine():
+        has_choice = "impl" in registry.get_default_config(name)
+        yield registry.load(name, config_overrides={"impl": "jax"} if has_choice else None)
 
 
 def keys(count: int) -> Array:
@@ -70,7 +80,7 @@ def _microseconds(call: Callable[..., Any], *args: Any) -> float:
 
 def on_mjx(name: str) -> tuple[Any, Any]:
     """MJX's compiled `env.step`, in tiles on each core, which is its best layout. And a blank state for it."""
-    with loaded(name, ours=False) as env:
+    with loaded(name, contextlib.nullcontext) as env:
         blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(jax.vmap(env.reset), keys(WORLDS)))
         blank = blank.replace(data=sj.replicate(theirs.make_data(env.mjx_model), WORLDS))
 
@@ -113,29 +123,38 @@ def speed(name: str) -> str:
     return f"env.step {ours:.1f} µs, MJX {peer:.1f} ({peer / ours:.1f} times); substeps {layer:.1f}, native {bare:.1f}"
 
 
-def fields(name: str) -> str:
-    """The largest difference after `forward`, in units of 1 or of the field's size, without what solvers give."""
-    found = []
-    for ours in (True, False):
-        with loaded(name, ours=ours) as env:
-            m, rng = env.mj_model, np.random.default_rng(0)
-            inputs = {
-                "qpos": m.qpos0 + rng.normal(0, 0.1, m.nq),
-                "qvel": rng.normal(size=m.nv),
-                "ctrl": rng.normal(size=m.nu),
-            }
-            data = jax.jit(theirs.forward)(
-                env.mjx_model, theirs.make_data(env.mjx_model).replace(**jax.device_put(inputs))
-            )
-            early = np.repeat(m.sensor_needstage < 3, m.sensor_dim)
-            found.append(
-                {x: np.asarray(getattr(data, x)) for x in FIELDS} | {"sensordata": np.asarray(data.sensordata)[early]}
-            )
-    errors = {
-        x: np.abs(found[0][x] - peer).max(initial=0) / np.abs(peer).max(initial=1) for x, peer in found[1].items()
-    }
+def _largest_difference(ours: dict[str, Any], peer: dict[str, Any]) -> str:
+    errors = {x: np.abs(ours[x] - value).max(initial=0) / np.abs(value).max(initial=1) for x, value in peer.items()}
     worst = max(errors, key=errors.__getitem__)
     return f"{errors[worst]:.1e} in {worst}"
+
+
+def fields(name: str) -> str:
+    """The largest differences after `forward`, in units of 1 or of the field's size, after 10 random actions.
+
+    MJX stops its solver early, so what that gives is compared with MuJoCo C's converged solution.
+    """
+    with loaded(name) as env:
+        state, step, m = jax.jit(env.reset)(keys(1)[0]), jax.jit(env.step), copy.copy(env.mj_model)
+        for action in actions(env, 10):
+            state = step(jax.tree.map(np.asarray, state), action)
+        inputs, early = {x: getattr(state.data, x) for x in INPUTS}, np.repeat(m.sensor_needstage < 3, m.sensor_dim)
+
+        def read(data: Any) -> dict[str, Any]:
+            return {x: getattr(data, x) for x in FIELDS} | {"sensordata": data.sensordata[early]}
+
+        data = mjx.forward(env.mjx_model, state.data)
+        ours = jax.jit(read)(data) | {"qacc": data.qacc, "late sensors": data.sensordata[~early]}
+    with loaded(name, contextlib.nullcontext) as env:
+        peer = jax.jit(lambda x: read(theirs.forward(env.mjx_model, theirs.make_data(env.mjx_model).replace(**x))))(
+            inputs
+        )
+    m.opt.iterations, m.opt.ls_iterations, d = 100, 50, mujoco.MjData(m)
+    for field, value in inputs.items():
+        setattr(d, field, value)
+    mujoco.mj_forward(m, d)
+    solved = {"qacc": d.qacc, "late sensors": d.sensordata[~early]}
+    return f"MJX {_largest_difference(ours, peer)}; MuJoCo C {_largest_difference(ours, solved)}, {d.ncon} contacts"
 
 
 def gradient(name: str) -> str:
@@ -163,28 +182,23 @@ def gradient(name: str) -> str:
 
 
 def policy(name: str) -> str:
-    """The mean return of Playground's pretrained policy, in 32 episodes of up to 250 actions."""
+    """The mean return of Playground's pretrained policy in up to 250 actions, with its standard error."""
     import onnxruntime
 
     if name not in POLICIES:
         return "has none"
     network, returns = onnxruntime.InferenceSession(data_file(f"playground/{POLICIES[name]}_policy.onnx")), []
-    for ours in (True, False):
-        with loaded(name, ours=ours) as env:
-            state, step, alive, total = (
-                jax.jit(jax.vmap(env.reset))(keys(32)),
-                jax.jit(jax.vmap(env.step)),
-                np.ones(32),
-                np.zeros(32),
-            )
+    for engine in (installed, on_mujoco_c):
+        with loaded(name, engine) as env:
+            state, step = jax.jit(jax.vmap(env.reset))(keys(EPISODES)), jax.jit(jax.vmap(env.step))
+            alive, total = np.ones(EPISODES), np.zeros(EPISODES)
             for _ in range(250):
                 state = jax.tree.map(np.asarray, state)
-                state = step(
-                    state, np.concatenate([network.run(None, {"obs": x[None]})[0] for x in state.obs["state"]])
-                )
+                action = np.concatenate([network.run(None, {"obs": x[None]})[0] for x in state.obs["state"]])
+                state = step(state, action)
                 total, alive = total + np.where(alive, state.reward, 0), alive * (1 - np.asarray(state.done))
-            returns.append(f"{np.mean(total):.2f} ({np.sum(1 - alive):.0f} fail)")
-    return "ours {}, MJX {}".format(*returns)
+            returns.append(f"{total.mean():.2f} ± {total.std() / EPISODES**0.5:.2f} ({np.sum(1 - alive):.0f} fail)")
+    return "ours {}, MuJoCo C {}".format(*returns)
 
 
 CHECKS = {check.__name__: check for check in (runs, fields, speed, gradient, policy)}

@@ -9,7 +9,7 @@ from steel_jax.data.options import Options
 
 Integrator = mujoco.mjtIntegrator
 SWEEPS_PER_ITERATION = 4
-"""A file that asks for few of Newton's iterations wants speed. So many sweeps for each still come nearer the solution."""
+"""A file that asks for few of Newton's iterations wants speed. With so many sweeps for each, ours are as exact."""
 EXPLICIT: dict[str, Any] = {"implicit_forces": "none", "energy_projection": False, "enable_drive_bounds": False}
 """With these, a step's change of velocity is the acceleration at its start."""
 

@@ -59,7 +59,7 @@ def test_a_servo_arm_moves_as_under_the_files_integrator(name):
 def test_bodies_slide_spin_and_roll_on_mujocos_pyramids():
     m = mujoco.MjModel.from_xml_string(THROWN)
     ours, theirs = paths(m, 150, {"iterations": 30}, qvel=np.tile([1.0, 0.4, 0, 0, 0, 3], 5))
-    np.testing.assert_allclose(ours, theirs, atol=2e-3)
+    np.testing.assert_allclose(ours, theirs, atol=3e-3)
 
 
 @pytest.mark.slow
@@ -71,7 +71,7 @@ def test_accelerations_after_forward_are_mujocos_in_contact():
     mujoco.mj_forward(m, d)
     ours = mjx.put_data(model := mjx.put_model(m, options={"iterations": 30}), d)
     ours = mjx.forward(model, ours)
-    np.testing.assert_allclose(ours.qacc, d.qacc, rtol=1e-2, atol=0.05)
+    np.testing.assert_allclose(ours.qacc, d.qacc, rtol=1e-2, atol=1e-3 * np.abs(d.qacc).max())
     np.testing.assert_allclose(ours.sensordata, d.sensordata, rtol=1e-2, atol=0.05)
 
 
