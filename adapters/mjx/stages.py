@@ -21,6 +21,9 @@ from steel_jax.pipeline.stages import Progress
 from steel_jax.pipeline.step import advance, checked
 from steel_jax.sensing import sensors
 
+TIGHTER = 1e-3
+"""The tolerance of `forward` over a step's. No later step takes up what its solve leaves undone."""
+
 
 def solver_part(state: State) -> State:
     """See `Data._solver`."""
@@ -81,7 +84,8 @@ def step(m: Model, d: Data) -> Data:
 
 def forward(m: Model, d: Data) -> Data:
     """Bring all derived fields up to the present state, without advancing it."""
-    return _compiled(lambda: _solved(m, d, m._source.options.replace(**EXPLICIT))[0])
+    options = m._source.options.replace(**EXPLICIT, contact_tolerance=TIGHTER * m._source.options.contact_tolerance)
+    return _compiled(lambda: _solved(m, d, options)[0])
 
 
 def _compiled(function: Any) -> Data:

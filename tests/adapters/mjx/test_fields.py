@@ -14,6 +14,7 @@ from steel_jax.adapters.mjx.parameters import unsupported
 from steel_jax.adapters.mjx.source import NUMBERS
 from tests.adapters.random_mjcf import random_mjcf
 from tests.running import QUICKLY, slow_but
+from tests.sensing.test_file_sensors import with_sensors
 
 SENSORS = """<sensor><framequat objtype="body" objname="body-2"/><framepos objtype="geom" objname="geom-2"/>
     <gyro site="site-3"/><accelerometer site="site-4"/><jointpos joint="joint-0"/><subtreelinvel body="body-1"/>
@@ -101,3 +102,12 @@ def test_without_constraints_every_field_after_forward_is_mujocos(seed, x64):
     np.testing.assert_allclose(jacobians, theirs.transpose(0, 2, 1), atol=1e-5)
     np.testing.assert_allclose(mass, full, atol=1e-4)
     np.testing.assert_allclose(inverse, d.qfrc_inverse, atol=2e-3)
+
+
+@pytest.mark.slow
+def test_sensors_of_every_kind_read_as_in_mujoco(x64):
+    m = mujoco.MjModel.from_xml_string(with_sensors(0))
+    m.opt.timestep, d = 1e-7, mujoco.MjData(m)
+    d.qvel = np.random.default_rng(0).normal(size=m.nv)
+    mujoco.mj_forward(m, d)
+    np.testing.assert_allclose(mjx.put_data(m, d).sensordata, d.sensordata, rtol=1e-3, atol=1e-3)

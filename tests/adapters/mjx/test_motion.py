@@ -69,7 +69,7 @@ def test_accelerations_after_forward_are_mujocos_in_contact():
     d.qvel = np.random.default_rng(0).normal(0, 0.1, m.nv)
     d.qpos[2::7] = 0.049
     mujoco.mj_forward(m, d)
-    ours = mjx.put_data(model := mjx.put_model(m, options={"iterations": 30}), d)
+    ours = mjx.put_data(model := mjx.put_model(m), d)
     ours = mjx.forward(model, ours)
     np.testing.assert_allclose(ours.qacc, d.qacc, rtol=1e-2, atol=1e-3 * np.abs(d.qacc).max())
     np.testing.assert_allclose(ours.sensordata, d.sensordata, rtol=1e-2, atol=0.05)
