@@ -92,10 +92,11 @@ def call_kernel(
 def fused(name: str, function: Callable[[Any], Any], args: Any, backend: Backend) -> Any:
     """`call_kernel` for a function that closes over objects of any library. Its code is found by what it traces to."""
     leaves, structure = jax.tree.flatten(args)
-    closed, shapes = jax.make_jaxpr(lambda *x: function(structure.unflatten(x)), return_shape=True)(*types_of(leaves))
+    types = jax.tree.unflatten(structure, types_of(leaves))
+    closed, shapes = jax.make_jaxpr(function, return_shape=True)(types)
     kernel = Kernel(name, lambda values, _: jaxpr_as_fun(closed)(*values), leaves, backend, lazy=False)
     kernel.outputs, kernel.drops_nonfinite = types_of(closed.out_avals), True
-    return jax.tree.structure(shapes).unflatten(bind(kernel, leaves, (False,) * len(leaves)))
+    return jax.tree.unflatten(jax.tree.structure(shapes), bind(kernel, leaves, (False,) * len(leaves)))
 
 
 def jit_current(function: Callable[..., Any], static_argnums: Sequence[int] = ()) -> Callable[..., Any]:

@@ -29,7 +29,7 @@ def _no_bounded_servo(model: Model) -> bool:
     ) or (
         _holds(lambda ke, kd: (ke <= 0) & (kd <= 0), model.joint_target_ke, model.joint_target_kd)
         and _holds(lambda bias: bias[..., direct, 1:] == 0, model.actuator_bias)
-        and (slope is None or _holds(lambda slope: slope[..., direct] == 0, slope))
+        and (slope is None or _holds(lambda slope: slope[..., direct, :] == 0, slope))
     )
 
 

@@ -30,7 +30,8 @@ def edge_pairs(has: Array) -> Array:
 def tangents(normal: Array, hint: Array | None = None) -> tuple[Array, Array]:
     """MuJoCo's, which turn the pyramid. The first is along the `hint`, or else near the y or z axis."""
     across = jnp.abs(normal[:, 1:2]) < 0.5
-    first = reject(jnp.where(across, *np.eye(3, dtype=normal.dtype)[1:]), normal)
+    _, y, z = np.eye(3, dtype=normal.dtype)
+    first = reject(jnp.where(across, y, z), normal)
     if hint is not None:
         first = choose(norm(reject(hint, normal)) > 1e-3, reject(hint, normal), first)
     return unit(first), cross(normal, unit(first))

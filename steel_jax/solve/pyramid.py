@@ -30,7 +30,14 @@ class Pyramid(NamedTuple):
 
     @classmethod
     def of(
-        cls, free_speed: Array, delassus: Array, friction: Array, has: Array, compliance: Array, cfm: Array, rate: float
+        cls,
+        free_speed: Array,
+        delassus: Array,
+        friction: Array,
+        has: Array,
+        compliance: Array,
+        cfm: Array | float,
+        rate: float,
     ) -> "Pyramid":
         """For [slot] contacts. `cfm` and the relaxation factor `rate` only change how fast the visits converge."""
         normal, cross = delassus[:, :1, 0], friction * delassus[:, 1:, 0]
