@@ -18,11 +18,22 @@ from mujoco_playground import registry, wrapper
 import steel_jax as sj
 from benchmarks.engines.mujoco_as_mjx import on_mujoco_c
 from benchmarks.scenes import data_file
+from steel_jax import rl
 from steel_jax.adapters import mjx, options_from_mujoco
 from steel_jax.adapters.mjx.instant import INPUTS
+from steel_jax.envs.playground import PlaygroundEnv
+from steel_jax.rl import trial
 
 WORLDS, ACTION_SIZE, TILE, EPISODES = 1024, 0.3, 32, 256
 POLICIES = {"Go1JoystickFlatTerrain": "go1", "G1JoystickFlatTerrain": "g1", "LeapCubeReorient": "leap_reorient"}
+GOALS = {"CartpoleBalance": 0.95, "CartpoleSwingup": 0.5, "WalkerStand": 0.8, "WalkerWalk": 0.7, "CheetahRun": 0.2}
+"""Mean rewards in the first 300 actions of an episode."""
+LEARNERS = (
+    (rl.SHAC(worlds=32, horizon=32, discount=0.99), 4e5, 4),
+    (rl.PPO(worlds=128, horizon=32, discount=0.99), 3e6, 4),
+)
+"""Each with its most samples, and its updates between trials."""
+SEEDS = 3
 FIELDS = """xpos xmat xipos ximat xanchor xaxis geom_xpos geom_xmat site_xpos site_xmat subtree_com cvel cdof
     actuator_force qfrc_actuator qfrc_bias qfrc_passive""".split()
 
@@ -158,7 +169,7 @@ def fields(name: str) -> str:
 
 
 def gradient(name: str) -> str:
-    """Of a 32-step return in 8 worlds, for the actions. In the median world it is compared with differences."""
+    """Of a 32-step return in 32 worlds, for the actions, and the median ratio to it of differences along it."""
     with loaded(name) as env:
 
         def total(start: Any, plan: Array) -> Array:
@@ -168,17 +179,18 @@ def gradient(name: str) -> str:
 
             return jax.lax.scan(step, start, plan)[1].sum()
 
-        starts, plans = jax.jit(jax.vmap(env.reset))(keys(8)), actions(env, 8, 32)
+        starts, plans = jax.jit(jax.vmap(env.reset))(keys(32)), actions(env, 32, 32)
         starts = jax.tree.map(
             lambda x, y: x.astype(y.dtype), starts, jax.eval_shape(jax.vmap(env.step), starts, plans[:, 0])
         )
         both = jax.jit(jax.vmap(jax.value_and_grad(total, 1)))
         slopes = np.asarray(both(starts, plans)[1])
         length = np.linalg.norm(slopes, axis=(1, 2))
-        way = 1e-3 * slopes / np.maximum(length, 1e-30)[:, None, None]
-        measured = (both(starts, plans + way)[0] - both(starts, plans - way)[0]) / 2e-3
-    error = np.median(np.abs(measured - length) / np.maximum(length, 1e-30))
-    return f"finite {np.isfinite(slopes).all()}, norm {np.median(length):.2g}, off differences by {error:.1%}"
+        way, ratios = slopes / np.maximum(length, 1e-30)[:, None, None], []
+        for size in (1e-4, 1e-1):
+            measured = (both(starts, plans + size * way)[0] - both(starts, plans - size * way)[0]) / (2 * size)
+            ratios.append(f"{np.median(measured / np.maximum(length, 1e-30)):.3f} at {size}")
+    return f"finite {np.isfinite(slopes).all()}, norm {np.median(length):.2g}; differences are {', '.join(ratios)}"
 
 
 def policy(name: str) -> str:
@@ -201,7 +213,23 @@ def policy(name: str) -> str:
     return "ours {}, MuJoCo C {}".format(*returns)
 
 
-CHECKS = {check.__name__: check for check in (runs, fields, speed, gradient, policy)}
+def learning(name: str) -> str:
+    """The samples until a trial reaches the goal, from three seeds, and the best mean reward of those that do not."""
+    if name not in GOALS:
+        return "has no goal"
+    found = []
+    with loaded(name) as env:
+        for method, budget, every in LEARNERS:
+            trainer, goal = rl.Trainer(PlaygroundEnv(env), method), GOALS[name] * trial.STEPS
+            for seed in range(SEEDS):
+                until = functools.partial(lambda goal, x: x.returns.mean() >= goal, goal)
+                samples, seconds, returns = trainer.train(budget, seed, every=every, until=until, progress=False)[1].T
+                missed = f" (only {returns.max() / trial.STEPS:.2f})" * int(returns[-1] < goal)
+                found.append(f"{type(method).__name__} {samples[-1] / 1e3:.0f}k in {seconds[-1]:.0f} s{missed}")
+    return ", ".join(found)
+
+
+CHECKS = {check.__name__: check for check in (runs, fields, speed, gradient, policy, learning)}
 
 
 def main() -> None:

@@ -70,11 +70,11 @@ def _solved(m: Model, d: Data, options: Options) -> tuple[Data, Data]:
     qacc = (qvel - inputs["qvel"]) / dt
     felt = inputs | {"ctrl": delays.delayed(model, state, control.ctrl, dt), "qacc": qacc}
     instant = Instant(felt, packed(source, numbers), dt, tallies, _ranges(m, model, state))
-    d = d.replace(**inputs | {"qacc": qacc}, _instant=instant)
+    d = d.replace(qacc=qacc, _instant=instant)
     # Programs look for NaN to find the worlds that blew up.
     qpos, qvel = (jnp.where(has_failed, jnp.nan, x) for x in (qpos, qvel))
     act = d.act if after.act is None else after.act
-    return d, d.replace(time=d.time + dt, qpos=qpos, qvel=qvel, act=act, _solver=solver_part(after))
+    return d, d.replace(time=inputs["time"] + dt, qpos=qpos, qvel=qvel, act=act, _solver=solver_part(after))
 
 
 def step(m: Model, d: Data) -> Data:

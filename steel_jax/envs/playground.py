@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from steel_jax import Model
 from steel_jax.adapters import mjx
+from steel_jax.compiler.busy import updated_if
 from steel_jax.envs.env import Env, EnvState, Episode
 from steel_jax.math.indexing import choose
 from steel_jax.math.vectors import clamp
@@ -93,9 +94,14 @@ class PlaygroundEnv(Env):
 
     def restart(self, state: EnvState, where: Array | bool = True) -> EnvState:
         """See `Env`."""
-        fresh = lax.stop_gradient(self.reset(state.key))
-        data, obs, episode = choose(jnp.asarray(where), *((x.data, x.obs, x.episode) for x in (fresh, state)))
-        return state.replace(data=data, obs=obs, episode=episode, key=fresh.key)
+
+        def started() -> tuple[Any, Any, Episode]:
+            fresh = self.reset(state.key)
+            return lax.stop_gradient((fresh.data, fresh.obs, fresh.episode))
+
+        # A reset may take hundreds of steps, so it runs only when some world needs it.
+        data, obs, episode = updated_if(jnp.asarray(where), started, (state.data, state.obs, state.episode))
+        return state.replace(data=data, obs=obs, episode=episode, key=jax.random.split(state.key)[0])
 
 
 def _report(state: Any) -> dict[str, Array]:
