@@ -35,7 +35,7 @@ def test_an_episode_follows_that_of_mjx(registry):
     kind, ours = episode()
     assert kind is mjx.Model is not original
     for one, other in zip(ours, theirs):
-        np.testing.assert_allclose(one, other, atol=0.03)
+        np.testing.assert_allclose(one, other, atol=1e-4)
     with pytest.raises(NotImplementedError, match="rungekutta4"):
         pytest.importorskip("mujoco.mjx").rungekutta4()
 
@@ -53,3 +53,17 @@ def test_shac_balances_the_cart_pole_under_a_randomiser(registry):
     learner, curve = trainer.train(200_000, every=100, progress=False)
     assert curve[-1, 2] > 280 > 200 > trainer.trial(trainer.begin()).returns.mean()
     assert trainer.trial(learner).joint_q.shape == (32, 300, 2)
+
+
+def test_reward_within_open_bounds_has_a_finite_gradient_until_uninstall(registry):
+    reward = pytest.importorskip("mujoco_playground._src.reward")
+
+    def slopes():
+        return jax.vmap(jax.value_and_grad(lambda x: reward.tolerance(x, (1.0, np.inf), 0.5)))(np.array([0.8, 1.5]))
+
+    mjx.install()
+    registry.load("PointMass")
+    ours = slopes()
+    mjx.uninstall()
+    theirs = slopes()
+    assert list(ours[0]) == list(theirs[0]) and list(ours[1]) == [theirs[1][0], 0]
