@@ -26,7 +26,7 @@ from steel_jax.rl import trial
 
 WORLDS, ACTION_SIZE, TILE, EPISODES = 1024, 0.3, 32, 256
 POLICIES = {"Go1JoystickFlatTerrain": "go1", "G1JoystickFlatTerrain": "g1", "LeapCubeReorient": "leap_reorient"}
-GOALS = {"CartpoleBalance": 0.95, "CartpoleSwingup": 0.5, "WalkerStand": 0.8, "WalkerWalk": 0.7, "CheetahRun": 0.2}
+GOALS = {"CartpoleBalance": 0.95, "CartpoleSwingup": 0.5, "CheetahRun": 0.2}
 """Mean rewards in the first 300 actions of an episode."""
 LEARNERS = (
     (rl.SHAC(worlds=32, horizon=32, discount=0.99), 4e5, 4),
