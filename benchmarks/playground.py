@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import copy
 import functools
+import os
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -237,6 +238,8 @@ def main() -> None:
     parser.add_argument("--envs", nargs="+", default=registry.ALL_ENVS)
     parser.add_argument("--checks", nargs="+", choices=CHECKS, default=list(CHECKS))
     arguments = parser.parse_args()
+    # With only a thread for each device, MJX's larger robots can hang in XLA's thread pool.
+    os.environ.setdefault("NPROC", str(2 * (os.cpu_count() or 1)))
     sj.use_all_cores()
     for name in arguments.envs:
         for check in arguments.checks:
