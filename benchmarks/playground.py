@@ -21,7 +21,7 @@ from benchmarks.engines.mujoco_as_mjx import on_mujoco_c
 from benchmarks.scenes import data_file
 from steel_jax import rl
 from steel_jax.adapters import mjx, options_from_mujoco
-from steel_jax.adapters.mjx.instant import INPUTS
+from steel_jax.adapters.mjx.instant import INPUTS, has_sensor
 from steel_jax.envs.playground import PlaygroundEnv
 from steel_jax.rl import trial
 
@@ -144,13 +144,14 @@ def _largest_difference(ours: dict[str, Any], peer: dict[str, Any]) -> str:
 def fields(name: str) -> str:
     """The largest differences after `forward`, in units of 1 or of the field's size, after 10 random actions.
 
-    MJX stops its solver early, so what that gives is compared with MuJoCo C's converged solution.
+    MJX stops its solver early, so accelerations, forces and contacts are compared with MuJoCo C's converged solution.
     """
     with loaded(name) as env:
         state, step, m = jax.jit(env.reset)(keys(1)[0]), jax.jit(env.step), copy.copy(env.mj_model)
         for action in actions(env, 10):
             state = step(jax.tree.map(np.asarray, state), action)
-        inputs, early = {x: getattr(state.data, x) for x in INPUTS}, np.repeat(m.sensor_needstage < 3, m.sensor_dim)
+        inputs = {x: getattr(state.data, x) for x in INPUTS}
+        early = np.repeat((m.sensor_needstage < 3) & ~has_sensor(m, "CONTACT"), m.sensor_dim)
 
         def read(data: Any) -> dict[str, Any]:
             return {x: getattr(data, x) for x in FIELDS} | {"sensordata": data.sensordata[early]}

@@ -25,11 +25,10 @@ from steel_jax.data.topology import Topology
 NUMBERS = """opt.timestep opt.gravity opt.wind opt.density opt.viscosity qpos0 qpos_spring body_pos body_quat body_ipos
     body_iquat body_mass body_inertia body_gravcomp body_invweight0 jnt_pos jnt_axis jnt_stiffness jnt_range
     jnt_actfrcrange jnt_solref jnt_solimp dof_frictionloss dof_armature dof_damping dof_invweight0 dof_solref dof_solimp
-    geom_size geom_pos
-    geom_quat geom_friction geom_margin geom_solref geom_solimp site_pos site_quat hfield_data pair_friction pair_margin
-    pair_solref pair_solimp eq_solref eq_solimp tendon_stiffness tendon_damping tendon_frictionloss tendon_lengthspring
-    tendon_range actuator_gainprm actuator_biasprm actuator_dynprm actuator_gear actuator_ctrlrange
-    actuator_forcerange""".split()
+    geom_size geom_pos geom_quat geom_friction geom_margin geom_solref geom_solimp site_pos site_quat hfield_data
+    pair_friction pair_margin pair_solref pair_solimp eq_solref eq_solimp tendon_stiffness tendon_damping
+    tendon_frictionloss tendon_lengthspring tendon_range actuator_gainprm actuator_biasprm actuator_dynprm actuator_gear
+    actuator_ctrlrange actuator_forcerange""".split()
 """The fields of `MjModel` that can be replaced, batched and differentiated."""
 
 

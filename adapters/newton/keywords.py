@@ -49,6 +49,7 @@ _OURS = (
     "contact_tolerance",
     "enable_drive_bounds",
     "energy_projection",
+    "implicit_forces",
     "extensions",
     "extra_iterations",
     "steady_friction",
