@@ -21,7 +21,7 @@ from benchmarks.engines.mujoco_as_mjx import on_mujoco_c
 from benchmarks.scenes import data_file
 from steel_jax import rl
 from steel_jax.adapters import mjx, options_from_mujoco
-from steel_jax.adapters.mjx.instant import INPUTS, has_sensor
+from steel_jax.adapters.mjx.instant import INPUTS
 from steel_jax.envs.playground import PlaygroundEnv
 from steel_jax.rl import trial
 
@@ -144,14 +144,14 @@ def _largest_difference(ours: dict[str, Any], peer: dict[str, Any]) -> str:
 def fields(name: str) -> str:
     """The largest differences after `forward`, in units of 1 or of the field's size, after 10 random actions.
 
-    MJX stops its solver early, so accelerations, forces and contacts are compared with MuJoCo C's converged solution.
+    MJX stops its solver early, so accelerations and forces are compared with MuJoCo C's converged solution.
     """
     with loaded(name) as env:
         state, step, m = jax.jit(env.reset)(keys(1)[0]), jax.jit(env.step), copy.copy(env.mj_model)
         for action in actions(env, 10):
             state = step(jax.tree.map(np.asarray, state), action)
         inputs = {x: getattr(state.data, x) for x in INPUTS}
-        early = np.repeat((m.sensor_needstage < 3) & ~has_sensor(m, "CONTACT"), m.sensor_dim)
+        early = np.repeat(m.sensor_needstage < 3, m.sensor_dim)
 
         def read(data: Any) -> dict[str, Any]:
             return {x: getattr(data, x) for x in FIELDS} | {"sensordata": data.sensordata[early]}
@@ -239,7 +239,7 @@ def main() -> None:
     parser.add_argument("--envs", nargs="+", default=registry.ALL_ENVS)
     parser.add_argument("--checks", nargs="+", choices=CHECKS, default=list(CHECKS))
     arguments = parser.parse_args()
-    # With only a thread for each device, MJX's larger robots can hang in XLA's thread pool.
+    # MJX's larger robots can hang in XLA's thread pool, and do so less often with spare threads.
     os.environ.setdefault("NPROC", str(2 * (os.cpu_count() or 1)))
     sj.use_all_cores()
     for name in arguments.envs:
