@@ -1,5 +1,7 @@
 """Between MuJoCo's joint arrays and ours, for traced numbers. `mjcf.coordinates` does the same in NumPy."""
 
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -7,10 +9,14 @@ import numpy as np
 from jax import Array
 
 from steel_jax.adapters.mjcf.parts import BALL, FREE, HINGE, SLIDE
+from steel_jax.adapters.mjx.source import Source
+from steel_jax.compiler.call import fused, jit_current
+from steel_jax.data.state import State
 from steel_jax.data.topology import Topology
 from steel_jax.math import quaternions
 from steel_jax.math.indexing import put, take
 from steel_jax.math.vectors import cross, unit
+from steel_jax.pipeline.step import backend_of
 
 
 def normalised(wxyz: Array) -> Array:
@@ -61,6 +67,37 @@ class Coordinates:
     def _shifted(self, values: Array, way: int, forces: bool) -> Array:
         changed, other = (self._linear + 3, self._linear) if forces else (self._linear, self._linear + 3)
         return _set(values, changed, take(values, changed) + way * cross(take(values, other), self._lever))
+
+
+def to_joints(source: Source, numbers: Mapping[str, Array], inputs: Mapping[str, Array]) -> tuple[Array, Array, Array]:
+    """`joint_q`, `joint_qd` and `joint_f`, from "qpos", "qvel" and "qfrc_applied"."""
+    given = (inputs[name] for name in ("qpos", "qvel", "qfrc_applied"))
+    return _at_once(_to_joints, source, (numbers["qpos0"], numbers["body_ipos"], *given))
+
+
+def from_joints(source: Source, numbers: Mapping[str, Array], state: State) -> tuple[Array, Array]:
+    """`qpos` and `qvel`."""
+    return _at_once(_from_joints, source, (numbers["qpos0"], numbers["body_ipos"], state.joint_q, state.joint_qd))
+
+
+def _to_joints(source: Source, arrays: tuple[Array, ...]) -> tuple[Array, ...]:
+    qpos0, body_ipos, qpos, qvel, forces = arrays
+    at = Coordinates(source.m, source.native.topology, qpos, qpos0, body_ipos)
+    return at.joint_q, at.ours(qvel), at.ours(forces, forces=True)
+
+
+def _from_joints(source: Source, arrays: tuple[Array, ...]) -> tuple[Array, ...]:
+    (qpos0, body_ipos, joint_q, joint_qd), parts = arrays, (source.m, source.native.topology)
+    qpos = Coordinates(*parts, qpos0, qpos0, body_ipos).qpos(joint_q)
+    return qpos, Coordinates(*parts, qpos, qpos0, body_ipos).theirs(joint_qd)
+
+
+@functools.partial(jit_current, static_argnums=[0, 1])
+def _at_once(convert: Callable[..., Any], source: Source, arrays: tuple[Array, ...]) -> Any:
+    if source.m.nq == source.m.nv:
+        return convert(source, arrays)
+    # XLA would take a tenth of a small robot's step to gather and turn the quaternions.
+    return fused("coordinates", functools.partial(convert, source), arrays, backend_of(source.options))
 
 
 def _set(table: Array, places: np.ndarray, values: Array) -> Array:

@@ -71,7 +71,7 @@ class Data(Record):
     def native(self) -> State:
         """One world's present state, for the rest of steel_jax. It goes with `Model.native`."""
         inputs, model = {name: getattr(self, name) for name in INPUTS}, self._source.native
-        return converted(self._source, model, unpacked(self._source, self._instant.numbers), inputs, self._solver)[1]
+        return converted(self._source, model, unpacked(self._source, self._instant.numbers), inputs, self._solver)[0]
 
     def replace(self, **changes: Any) -> Self:
         """A copy with the named fields changed. Only the state and the inputs can be."""

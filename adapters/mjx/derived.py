@@ -11,7 +11,7 @@ from jax import Array
 
 from steel_jax.adapters.mjcf.parts import BALL, FREE, HINGE, SLIDE
 from steel_jax.adapters.mjx import parameters, readings
-from steel_jax.adapters.mjx.coordinates import pose
+from steel_jax.adapters.mjx.coordinates import Coordinates, pose
 from steel_jax.adapters.mjx.instant import Instant, converted, unpacked
 from steel_jax.adapters.mjx.source import Source
 from steel_jax.data.model import Model
@@ -27,6 +27,7 @@ from steel_jax.mechanics.inverse_dynamics import inverse_dynamics
 from steel_jax.mechanics.jacobians import jacobian
 from steel_jax.rows import pyramids
 from steel_jax.sensing import sensors
+from steel_jax.sensing.sensors.contacts import touching
 from steel_jax.sensing.sensors.subtrees import carried
 from steel_jax.sensing.sensors.transmissions import actuator_joint_forces
 
@@ -65,7 +66,10 @@ class Derived:
         # The instant's controls have been delayed already.
         topology = model.topology.replace(sample_count=0) if model.topology.sample_count else model.topology
         self.model = model.replace(topology=topology, actuator_delay=None)
-        self.at, self.state, control = converted(source, self.model, self._numbers, instant.inputs)
+        self.state, control = converted(source, self.model, self._numbers, instant.inputs)
+        self.at = Coordinates(
+            self._m, topology, self._inputs["qpos"], self._numbers["qpos0"], self._numbers["body_ipos"]
+        )
         qdd = self.at.acceleration(self._inputs["qvel"], self._inputs["qacc"])
         self._now: readings.Recorded = readings.Recorded(
             self.model, self.state, control, source.options, instant, qdd, lambda: self._motor_f
@@ -226,7 +230,7 @@ class Derived:
     @cached_property
     def contact(self) -> Contact:
         """As in MuJoCo, the first geom is of the simpler type, or else the earlier one."""
-        found, m = self._instant.tallies.touching, self._m
+        found, m = self._now.ahead(touching), self._m
         geom = jnp.asarray(self._source.shape_geom)[choose(found.found > 0, found.shapes, -1).astype(jnp.int32)]
         rank = jnp.asarray(np.append(m.geom_type, 0))[geom] * m.ngeom + geom
         geom, normal = choose(rank[:, 0] > rank[:, 1], (geom[:, ::-1], -found.normal), (geom, found.normal))
@@ -240,7 +244,7 @@ class Derived:
     @cached_property
     def cfrc_ext(self) -> Array:
         """Of contacts and `xfrc_applied`."""
-        found, topology = self._instant.tallies.touching, self.model.topology
+        found, topology = self._now.ahead(touching), self.model.topology
         if topology.joint_closes_loop.any():
             raise NotImplementedError(
                 "cfrc_ext is not computed for a model with a connect or a weld; use a force sensor"

@@ -13,7 +13,7 @@ from jax import Array
 from steel_jax.adapters.mjcf.options import options_from_mujoco
 from steel_jax.adapters.mjx import readings
 from steel_jax.adapters.mjx.data import Data
-from steel_jax.adapters.mjx.instant import INPUTS, Instant, Tallies, packed
+from steel_jax.adapters.mjx.instant import INPUTS, Instant, Tallies, packed, remembered
 from steel_jax.adapters.mjx.model import Model
 from steel_jax.adapters.mjx.source import Source
 from steel_jax.adapters.mjx.stages import forward, solver_part
@@ -83,13 +83,14 @@ def make_data(
         given = {"qpos": m.qpos0, "mocap_pos": m.body_pos[mocap], "mocap_quat": m.body_quat[mocap]}
         inputs |= {name: jnp.array(x, native.gravity.dtype) for name, x in given.items()}
         ranges, dt = zeros(own.sensor_dim[readings.needs_geometry(own)].sum()), zeros() + model.opt.timestep
-        instant = Instant(inputs, packed(source, model._numbers), dt, Tallies.zero(own, native), ranges)
+        tallies, solver = Tallies.zero(source), solver_part(native.state())
+        instant = Instant(inputs, packed(source, model._numbers), dt, tallies, remembered(tallies, solver), ranges)
         others = {
             "eq_active": jnp.array(m.eq_active0, bool),
             "qfrc_inverse": zeros(own.nv),
             "userdata": zeros(own.nuserdata),
         }
-        return Data(source, **inputs, **others, _solver=solver_part(native.state()), _instant=instant)
+        return Data(source, **inputs, **others, _solver=solver, _instant=instant)
 
     return _placed(staged(made), device)
 

@@ -16,7 +16,7 @@ from steel_jax.mechanics.inverse_dynamics import body_accelerations
 from steel_jax.pipeline.stages import Inputs
 from steel_jax.sensing import sensors
 from steel_jax.sensing.observe import Observation, means, observe
-from steel_jax.sensing.sensors.contacts import touching
+from steel_jax.sensing.sensors.contacts import Touching, touching
 from steel_jax.sensing.sensors.touch import normal_forces
 from steel_jax.sensing.totals import Totals
 
@@ -61,7 +61,7 @@ class Recorded(sensors.Snapshot):
 
         self._recorded: dict[Any, Any] = {
             observe: observed,
-            touching: lambda *_: tallies.touching,
+            touching: lambda *_: tallies.touching or Touching.remembered(model, state.memory.replace(**instant.memory)),
             normal_forces: lambda *_: tallies.loads and tallies.loads.on_shapes / instant.dt,
         }
 

@@ -8,9 +8,9 @@ from jax import Array, lax
 
 from steel_jax.adapters.mjcf.options import EXPLICIT
 from steel_jax.adapters.mjx import parameters, readings
-from steel_jax.adapters.mjx.coordinates import Coordinates
+from steel_jax.adapters.mjx.coordinates import from_joints
 from steel_jax.adapters.mjx.data import Data, derived
-from steel_jax.adapters.mjx.instant import INPUTS, Instant, Tallies, converted, packed
+from steel_jax.adapters.mjx.instant import INPUTS, Instant, Packed, Tallies, converted, packed, remembered
 from steel_jax.adapters.mjx.model import Model
 from steel_jax.compiler.staging import staged
 from steel_jax.data.options import Options
@@ -48,6 +48,11 @@ def _ranges(m: Model, model: Any, state: State) -> Array:
     return jnp.concatenate([state.joint_q[:0], *found])
 
 
+def _carried(m: Model, d: Data, numbers: parameters.Numbers) -> Packed:
+    """`d` may have been made for another model of the same topology, against whose numbers all are replaced."""
+    return packed(m._source if m._source == d._source else d._source, numbers, d._instant.numbers)
+
+
 def _solved(m: Model, d: Data, options: Options) -> tuple[Data, Data]:
     """`d` with the accelerations and contacts of a step, and the same at that step's end."""
     source, inputs = m._source, _inputs(m, d)
@@ -55,21 +60,20 @@ def _solved(m: Model, d: Data, options: Options) -> tuple[Data, Data]:
         name: x if x is source.numbers[name] else jnp.asarray(x, inputs["qpos"].dtype) for name, x in m._numbers.items()
     }
     model, dt = parameters.native(source, numbers | {"eq_active": d.eq_active}), numbers["opt.timestep"]
-    at, state, control = converted(source, model, numbers, inputs, d._solver)
+    state, control = converted(source, model, numbers, inputs, d._solver)
     faults = [parameters.unsupported(source, name, x) for name, x in numbers.items() if isinstance(x, jax.core.Tracer)]
     invalid = jnp.max(jnp.stack([d.status.invalid, *(fault[0] for fault in faults if fault)]))
-    start = Progress(state.replace(status=d.status.replace(invalid=invalid)), Tallies.zero(source.m, model))
+    start = Progress(state.replace(status=d.status.replace(invalid=invalid)), Tallies.zero(source))
     after, tallies = advance(checked(model, state, control, dt, options, None), start)
     raised = {name: getattr(after.status, name) > getattr(d.status, name) for name in ("overflow", "invalid")}
     has_failed = (after.status.nonfinite != 0) | source.alarm.note(
         jax.tree.map(lambda _: False, d.status).replace(**raised)
     )
 
-    qpos = at.qpos(after.joint_q)
-    qvel = Coordinates(source.m, model.topology, qpos, numbers["qpos0"], numbers["body_ipos"]).theirs(after.joint_qd)
+    qpos, qvel = from_joints(source, numbers, after)
     qacc = (qvel - inputs["qvel"]) / dt
     felt = inputs | {"ctrl": delays.delayed(model, state, control.ctrl, dt), "qacc": qacc}
-    instant = Instant(felt, packed(source, numbers), dt, tallies, _ranges(m, model, state))
+    instant = Instant(felt, _carried(m, d, numbers), dt, tallies, remembered(tallies, after), _ranges(m, model, state))
     d = d.replace(qacc=qacc, _instant=instant)
     # Programs look for NaN to find the worlds that blew up.
     qpos, qvel = (jnp.where(has_failed, jnp.nan, x) for x in (qpos, qvel))
@@ -97,8 +101,8 @@ def _updated(m: Model, d: Data, *names: str) -> Data:
     def run() -> Data:
         source, present = m._source, _inputs(m, d)
         inputs, model = d._instant.inputs | {name: present[name] for name in names}, m.native
-        ranges = _ranges(m, model, converted(source, model, m._numbers, inputs)[1])
-        return d.replace(_instant=d._instant.replace(inputs=inputs, numbers=packed(source, m._numbers), ranges=ranges))
+        ranges = _ranges(m, model, converted(source, model, m._numbers, inputs)[0])
+        return d.replace(_instant=d._instant.replace(inputs=inputs, numbers=_carried(m, d, m._numbers), ranges=ranges))
 
     return _compiled(run)
 
@@ -116,7 +120,7 @@ def fwd_position(m: Model, d: Data) -> Data:
 def collision(m: Model, d: Data) -> Data:
     """Bring the contacts and their forces up to the present state."""
     solved = forward(m, d)._instant
-    return d.replace(_instant=d._instant.replace(dt=solved.dt, tallies=solved.tallies))
+    return d.replace(_instant=d._instant.replace(dt=solved.dt, tallies=solved.tallies, memory=solved.memory))
 
 
 def fwd_velocity(m: Model, d: Data) -> Data:

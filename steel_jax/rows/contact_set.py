@@ -12,6 +12,7 @@ from steel_jax.collision.points import ContactPoints, Sides
 from steel_jax.collision.selection import Selection
 from steel_jax.data.model import Model
 from steel_jax.data.options import Options
+from steel_jax.data.record import present
 from steel_jax.data.state import Memory
 from steel_jax.data.tree import FEW_DOFS, tree_of
 from steel_jax.dynamics.kinematics import body_motion
@@ -216,7 +217,7 @@ def prepare(context: StepContext, chosen: Selection, memory: Memory) -> ContactS
     approach, start_speed = jnp.zeros_like(speed), sides.normal_speed(start, points)
     spring, acts = softness.contact_spring(context, points, start_speed), points.valid
     if is_pyramidal:
-        approach = jnp.pad(softness.retained(context, points, friction_speeds(start)), ((0, 0), (1, 0)))
+        approach = jnp.pad(present(spring).retention[:, None] * friction_speeds(start), ((0, 0), (1, 0)))
     elif options.time_of_impact:
         gap_speed = gap_bias(context, points.gap) / size
         airborne = landing.airborne_part(gap_speed, -start_speed / size, -normal_speed / size, points.valid, grouped)

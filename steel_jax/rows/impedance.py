@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from steel_jax.data.model import Model
 from steel_jax.data.topology import Topology
 from steel_jax.dynamics.effort import UNBOUNDED
 from steel_jax.rows.context import StepContext
@@ -65,6 +66,17 @@ class Spring(NamedTuple):
     target: Array
     compliance: Array
     """0 in a rigid row."""
+    retention: Array
+    """The fraction of the speed at the step's start that is in the `target`."""
+
+
+def softness_of(model: Model, part: str, kind: str) -> tuple[Softness, Array] | None:
+    """The numbers and inverse weights of a `part` "joint" or "tendon", for the `kind` "limit" or "friction".
+
+    None if all such rows are rigid.
+    """
+    numbers = Softness(*(getattr(model, f"{part}_{kind}_{name}") for name in Softness._fields))
+    return None if numbers.solref is None else (numbers, getattr(model, f"{part}_invweight"))
 
 
 def spring(
@@ -84,7 +96,8 @@ def spring(
     dt, (impedance, far) = context.dt, numbers.impedance(jnp.abs(error) if size is None else size)
     stiffness, damping = numbers.gains(2 * dt)
     stiffness, damping = jnp.minimum(dt * dt * stiffness, MOST_STIFFNESS), jnp.minimum(dt * damping, MOST_DAMPING)
-    target = (1 - damping / far) * speed - stiffness * impedance / (far * far) * error / dt
+    retention = 1 - damping / far
+    target = retention * speed - stiffness * impedance / (far * far) * error / dt
     compliance = jnp.where(context.force_dt > 0, (1 - impedance) / impedance * inverse_weight, UNBOUNDED)
     is_soft = jnp.asarray(numbers.is_soft(context.model.topology) | always)
-    return Spring(is_soft, target, jnp.where(is_soft, compliance, 0))
+    return Spring(is_soft, target, jnp.where(is_soft, compliance, 0), retention)

@@ -5,7 +5,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from steel_jax.compiler.tile_min import tile_any
-from steel_jax.data.model import Model
 from steel_jax.data.record import present
 from steel_jax.data.tree import tree_of
 from steel_jax.dynamics.passive import friction_axes, rubbing_dofs
@@ -14,7 +13,7 @@ from steel_jax.math.indexing import take
 from steel_jax.math.slopes import matters
 from steel_jax.math.vectors import norm
 from steel_jax.rows.context import StepContext
-from steel_jax.rows.impedance import Softness, spring
+from steel_jax.rows.impedance import Softness, softness_of, spring
 from steel_jax.rows.scalar import RowJacobians, dof_jacobians, effective_mass_of, speed_rows, tree_jacobians
 from steel_jax.solve.records import Rows
 
@@ -40,16 +39,10 @@ def joint_friction(context: StepContext) -> Rows | None:
         context,
         dof_jacobians(context, dofs),
         friction,
-        take(_softness(model, "joint"), dofs),
+        take(softness_of(model, "joint", "friction"), dofs),
         jnp.where(by_load, coefficient * loaded, 0),
         by_load,
     )
-
-
-def _softness(model: Model, kind: str) -> tuple[Softness, Array] | None:
-    """The numbers and inverse weights of all joints' or tendons' friction. None if it is Coulomb's."""
-    numbers = Softness(*(getattr(model, f"{kind}_friction_{x}") for x in Softness._fields))
-    return None if numbers.solref is None else (numbers, getattr(model, f"{kind}_invweight"))
 
 
 def _friction_rows(
@@ -64,7 +57,7 @@ def _friction_rows(
     bound = context.force_dt * (jnp.where(dry, friction, 0) + of_load)
     target, compliance = jnp.zeros_like(bound), None
     if soft is not None:
-        _, target, compliance = spring(context, soft[0], target, present(jacobians.start), soft[1], always=True)
+        _, target, compliance, _ = spring(context, soft[0], target, present(jacobians.start), soft[1], always=True)
     mass = effective_mass_of(context, jacobians, compliance)
     return speed_rows(jacobians, mass, target, target, bound, acts=dry | by_load, compliance=compliance)
 
@@ -76,7 +69,9 @@ def passive_joint_friction(context: StepContext) -> Rows | None:
         return None
     dofs, jacobian = friction_axes(model, context.q)
     jacobians = tree_jacobians(context, jacobian).eliminated(context)
-    return _friction_rows(context, jacobians, *take((model.joint_friction, _softness(model, "joint")), dofs))
+    return _friction_rows(
+        context, jacobians, *take((model.joint_friction, softness_of(model, "joint", "friction")), dofs)
+    )
 
 
 def tendon_friction(context: StepContext) -> Rows | None:
@@ -85,5 +80,5 @@ def tendon_friction(context: StepContext) -> Rows | None:
         return None
     jacobians = tree_jacobians(context, tendons.jacobian).eliminated(context)
     return _friction_rows(
-        context, jacobians, present(context.model.tendon_friction), _softness(context.model, "tendon")
+        context, jacobians, present(context.model.tendon_friction), softness_of(context.model, "tendon", "friction")
     )

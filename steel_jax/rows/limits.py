@@ -13,7 +13,7 @@ from steel_jax.math import rotations
 from steel_jax.math.indexing import take
 from steel_jax.math.vectors import clamp, dot, unit
 from steel_jax.rows.context import StepContext
-from steel_jax.rows.impedance import Softness, spring
+from steel_jax.rows.impedance import Softness, softness_of, spring
 from steel_jax.rows.scalar import (
     RowJacobians,
     dof_jacobians,
@@ -30,16 +30,9 @@ def approach(options: Options, gap: Array, dt: Array) -> Array:
     return jnp.where(gap < 0, options.baumgarte * gap, gap) / dt
 
 
-def softness_of(model: Model, dofs: np.ndarray) -> tuple[Softness, Array] | None:
-    """The numbers and inverse weights of the limits of `dofs`, or None if all are rigid."""
-    if model.joint_limit_solref is None:
-        return None
-    return take((Softness(model.joint_limit_solref, model.joint_limit_solimp), present(model.joint_invweight)), dofs)
-
-
 def are_rigid(model: Model) -> Array | np.ndarray:
     """[dof]"""
-    soft = softness_of(model, np.arange(model.topology.dof_count))
+    soft = softness_of(model, "joint", "limit")
     return np.ones(model.topology.dof_count, bool) if soft is None else ~soft[0].is_soft(model.topology)
 
 
@@ -61,7 +54,7 @@ def _limit_rows(
     )
     if soft is not None:
         error = clamp(position, lower, upper) - position
-        is_soft, target, compliance = spring(context, soft[0], -error, present(jacobians.start), soft[1])
+        is_soft, target, compliance, _ = spring(context, soft[0], -error, present(jacobians.start), soft[1])
         down = jnp.where(is_soft, jnp.where(error > 0, -target, UNBOUNDED), down)
         up = jnp.where(is_soft, jnp.where(error < 0, target, UNBOUNDED), up)
     acts = (lower > -UNBOUNDED) | (upper < UNBOUNDED)
@@ -81,7 +74,9 @@ def position_limits(context: StepContext) -> Rows | None:
             jnp.where(context.open_limits[0], -UNBOUNDED, lower),
             jnp.where(context.open_limits[1], UNBOUNDED, upper),
         )
-    return _limit_rows(context, dof_jacobians(context, dofs), q, lower, upper, softness_of(model, dofs))
+    return _limit_rows(
+        context, dof_jacobians(context, dofs), q, lower, upper, take(softness_of(model, "joint", "limit"), dofs)
+    )
 
 
 def ball_limits(context: StepContext) -> Rows | None:
@@ -97,7 +92,7 @@ def ball_limits(context: StepContext) -> Rows | None:
     axis = unit(turn + context.force_dt * spin)
     jacobians = tree_jacobians(context, joint_jacobian(model, context.q, joints, jnp.zeros_like(axis), axis))
     limit = finite(present(model.ball_limit))
-    soft = softness_of(model, topology.joint_qd_start[joints])
+    soft = take(softness_of(model, "joint", "limit"), topology.joint_qd_start[joints])
     return _limit_rows(context, jacobians.eliminated(context), dot(axis, turn), -limit, limit, soft)
 
 
@@ -105,7 +100,6 @@ def tendon_limits(context: StepContext) -> Rows | None:
     """A row on each tendon's length."""
     if not context.options.enable_joint_limits or (tendons := context.loads.tendons) is None:
         return None
-    model, jacobians, soft = context.model, tree_jacobians(context, tendons.jacobian).eliminated(context), None
-    if model.tendon_limit_solref is not None:
-        soft = Softness(model.tendon_limit_solref, model.tendon_limit_solimp), present(model.tendon_invweight)
+    model, jacobians = context.model, tree_jacobians(context, tendons.jacobian).eliminated(context)
+    soft = softness_of(model, "tendon", "limit")
     return _limit_rows(context, jacobians, tendons.length, *ends(present(model.tendon_range)), soft)

@@ -81,8 +81,7 @@ def _block(context: StepContext) -> Equalities:
     parts = [x._replace(scale=None) for x in groups if x]
     if any(x.spring for x in parts):
         parts = [
-            x._replace(spring=x.spring or Spring(jnp.zeros(len(x.error), bool), 0 * x.error, 0 * x.error))
-            for x in parts
+            x._replace(spring=x.spring or Spring(jnp.zeros(len(x.error), bool), *[0 * x.error] * 3)) for x in parts
         ]
     return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
 

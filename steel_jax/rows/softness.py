@@ -11,6 +11,7 @@ from steel_jax.data.record import present
 from steel_jax.dynamics.effort import UNBOUNDED, upper_bound
 from steel_jax.math.indexing import Index, choose, take, with_zero
 from steel_jax.math.vectors import clamp, dot, positive, safe_divide, safe_sqrt, vector
+from steel_jax.rows import pyramids
 from steel_jax.rows.context import StepContext
 from steel_jax.rows.impedance import Softness, Spring, spring
 
@@ -51,16 +52,10 @@ def contact_spring(context: StepContext, points: ContactPoints, speed: Array) ->
     if model.pyramid_impratio is not None:
         # Each edge of MuJoCo's pyramid is a soft row, and they share the load.
         mu, has = materials.friction(model, points.shapes)
-        square, edges = jnp.maximum(mu[:, 0], 1e-5) ** 2, 4 + jnp.where(has[:, 1], 2.0, 0) + jnp.where(has[:, 2], 4, 0)
+        square, edges = jnp.maximum(mu[:, 0], 1e-5) ** 2, 2 * jnp.sum(pyramids.edge_pairs(has), 1, dtype=mu.dtype)
         weight *= jnp.where(has[:, 0], 2 * square * (1 + square) / (model.pyramid_impratio * edges), 1)
     found = spring(context, numbers(model, points.shapes), points.gap, speed, weight)
     return found._replace(is_soft=found.is_soft & points.valid)
-
-
-def retained(context: StepContext, points: ContactPoints, speeds: Array) -> Array:
-    """[slot, row]: what soft rows with no error of position aim to keep of their `speeds` before the step."""
-    none = jnp.zeros_like(points.gap)
-    return spring(context, numbers(context.model, points.shapes), none, none + 1, none).target[:, None] * speeds
 
 
 def eased(context: StepContext, gap: Array, scale: Array) -> Array:

@@ -24,7 +24,8 @@ def inertias(context: StepContext) -> Equalities | None:
         present(jacobians.start) - context.force_dt * bias,
         1 / (positive(model.tendon_armature) + 1 / UNBOUNDED),
     )
-    return Equalities(jacobians, jnp.zeros_like(target), spring=Spring(jnp.ones(len(target), bool), target, compliance))
+    spring = Spring(jnp.ones(len(target), bool), target, compliance, jnp.ones_like(target))
+    return Equalities(jacobians, jnp.zeros_like(target), spring=spring)
 
 
 def inertia_rows(context: StepContext) -> Rows | None:

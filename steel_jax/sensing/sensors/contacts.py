@@ -12,11 +12,11 @@ from steel_jax.collision import materials
 from steel_jax.collision.geom import Geom
 from steel_jax.data.model import Model
 from steel_jax.data.options import Options
-from steel_jax.data.state import Control, State
+from steel_jax.data.state import Control, Memory, State
 from steel_jax.dynamics.kinematics import body_motion
 from steel_jax.math.indexing import argmin, choose, counter
 from steel_jax.math.rotations import to_matrix
-from steel_jax.math.vectors import cross, matvec, matvec_transposed, norm, safe_divide, transpose
+from steel_jax.math.vectors import cross, dot, matvec, matvec_transposed, norm, safe_divide, transpose
 from steel_jax.pipeline.schedule import Solved
 from steel_jax.pipeline.stages import Moved, Progress
 from steel_jax.pipeline.step import advance, checked
@@ -30,6 +30,8 @@ from steel_jax.sensing.sensors.sensor import Sensor, Snapshot
 FIELDS = ("found", "force", "torque", "dist", "pos", "normal", "tangent", "linvel", "angvel")
 REDUCTIONS = ("none", "mindist", "maxforce", "netforce")
 """Both in MuJoCo's order."""
+REMEMBERED = ("dt", "shapes", "point", "normal", "gap", "impulse")
+"""The fields of `Memory` that describe the last contacts."""
 
 
 class Touching(NamedTuple):
@@ -55,6 +57,15 @@ class Touching(NamedTuple):
         blank = cls(none, *(jnp.zeros((model.topology.slot_count, *x), none.dtype) for x in shapes))
         return blank if velocities else blank._replace(linvel=None, angvel=None)
 
+    @classmethod
+    def remembered(cls, model: Model, memory: Memory) -> "Touching":
+        """From the `REMEMBERED` fields, for a step with no impact or substep, and soft contacts with no torque."""
+        shapes, force = jnp.maximum(memory.shapes, 0).astype(jnp.int32), safe_divide(memory.impulse, memory.dt)
+        found = (memory.shapes[:, 0] >= 0) & (is_made(model, shapes, memory.gap, 0.0) | (dot(force, memory.normal) > 0))
+        place = memory.gap + materials.margin(model, shapes), memory.point, memory.normal
+        fields = choose(found, (found.astype(force.dtype), memory.shapes, force, 0 * force, *place), (0.0,) * 7)
+        return cls(jnp.ones_like(memory.dt), *fields, None, None)  # type: ignore[call-arg]
+
     def plus(self, context: StepContext, solved: Solved, moved: Moved, weight: Array | float) -> "Touching":
         """See `Tally`."""
         if (contacts := context.contacts) is None:
@@ -65,8 +76,8 @@ class Touching(NamedTuple):
             contacts.sides,
             solved.impulses[CONTACTS] / context.dt,
         )
-        skin = 0.1 * contacts.skin(context.options)
-        found, motion = is_made(model, points, skin) | (force[:, 0] > 0), body_motion(model, context.frames, context.qd)
+        is_closed = points.valid & is_made(model, points.shapes, points.gap, 0.1 * contacts.skin(context.options))
+        found, motion = is_closed | (force[:, 0] > 0), body_motion(model, context.frames, context.qd)
         force, torque = (
             matvec_transposed(contacts.directions, x)
             for x in jnp.split(jnp.pad(force, ((0, 0), (0, 6 - force.shape[1]))), 2, 1)

@@ -88,6 +88,17 @@ def test_poses_are_those_of_the_steps_start_until_kinematics():
     assert (distance, geom) == (approx(0.85), mjx.name2id(MODEL, mujoco.mjtObj.mjOBJ_GEOM, "foot"))
 
 
+@pytest.mark.slow
+def test_fields_follow_the_model_of_the_last_step():
+    longer = LEG.__copy__()
+    longer.body_pos[1, 2] += 1
+    data, heights = mjx.make_data(MODEL), []
+    for model in (MODEL.replace(body_pos=longer.body_pos), MODEL, mjx.put_model(longer)):
+        data = mjx.forward(model, data)
+        heights.append(data.xpos[1, 2] - LEG.body_pos[1, 2])
+    assert heights == approx([1, 0, 1], abs=1e-6)
+
+
 def test_what_would_have_no_effect_or_is_lacking_is_named():
     ghost = "<body><freejoint/><geom size='1' contype='0' conaffinity='0' group='2'/></body>"
     data, free = (
