@@ -3,6 +3,7 @@
 Swept axis-aligned bounding boxes (AABBs) make a shortlist, and oriented ones (OBBs) choose from it.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -141,12 +142,22 @@ def _clearance(bounds: Bounds, pairs: Index, on_plane: bool) -> Array:
 
 
 def nearby(
-    bounds: Bounds, pairs: np.ndarray, cluster: np.ndarray, budget: int, allowance: Array, *, on_plane: bool
+    bounds: Bounds,
+    pairs: np.ndarray,
+    cluster: np.ndarray,
+    budget: int,
+    allowance: Array,
+    own: Callable[[Index], Array],
+    *,
+    on_plane: bool,
 ) -> Nearby:
-    """The nearest `budget` of `pairs` that come within `allowance`, in their own order, after any padding."""
+    """The nearest `budget` of `pairs` that come near enough, in their own order, after any padding.
 
-    def nearest(clearance: Array, among: Nearby, count: int) -> Nearby:
-        places, filled, left_out = lowest(clearance, among.filled & (clearance < allowance), count)
+    `own` says how near that is for some pairs. It is at most the `allowance`.
+    """
+
+    def nearest(clearance: Array, within: Array, among: Nearby, count: int) -> Nearby:
+        places, filled, left_out = lowest(clearance, among.filled & (clearance < within), count)
         lost = jnp.sum(jnp.where(left_out & (clearance < 0), 1, jnp.zeros_like(clearance)))
         return Nearby(take(among.places, places), filled, among.crowded + lost)
 
@@ -157,7 +168,7 @@ def nearby(
         boxes, everything = _AlignedBoxes(bounds.center, extent, bounds.shift), found
 
         def among_all() -> Nearby:
-            return nearest(boxes.between(pairs), everything, room)
+            return nearest(boxes.between(pairs), allowance, everything, room)
 
         if len(pairs) > CLUSTERED_PAIRS and np.any(cluster[pairs[:, 0]] != cluster[pairs[:, 1]]):
             found = _by_clusters(boxes, pairs, cluster, room, allowance)
@@ -168,4 +179,5 @@ def nearby(
             found = Nearby(jnp.where(filled, places, 0), filled, crowded)
         else:
             found = among_all()
-    return nearest(_clearance(bounds, take(pairs, found.places), on_plane), found, budget)
+    listed = take(pairs, found.places)
+    return nearest(_clearance(bounds, listed, on_plane), own(listed), found, budget)

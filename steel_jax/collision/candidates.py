@@ -3,6 +3,7 @@
 `collide` runs the broad and narrow phases, and `given` takes the user's contacts instead.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -129,11 +130,13 @@ def collide(
     farther: Array | float = 0.0,
     *,
     swept: bool = False,
+    is_speculative: Callable[[Index], Index] = lambda shapes: np.ones(len(shapes), bool),
     custom: Sequence[ShapePair] = (),
 ) -> Candidates | None:
     """The contacts that may act within `dt` of the bodies' `motion`, or `farther` [m]. None if there is no pair.
 
     A shape looks as far as its `shape_gap`. If `swept`, it looks as far as its own motion or an impact can take it.
+    A pair of shapes for which `is_speculative` is false looks only `farther`.
     """
     topology, pieces = model.topology, pieces_of(model.topology)
     if not len(pieces.pairs):
@@ -152,6 +155,9 @@ def collide(
         reach = jnp.maximum(reach, bounds.farthest_travel())
     gap = reach[pieces.shape]
 
+    def limited(pairs: Index, ahead: Array, near: Array | float) -> Array:
+        return choose(~is_speculative(take(pieces.shape, pairs)), near, ahead)
+
     groups: list[tuple[Index, Manifold, Index]] = []
     features, crowded, capacity = [], jnp.array(False), jnp.zeros_like(fixed_dt)
     for group in pairs.grouped(topology, pairs.formulas(custom)):
@@ -160,18 +166,25 @@ def collide(
         if budget := pair_budget(topology, group):
             widest = 2 * jnp.max(gap) if isinstance(group.method, pairs.Formula) and not swept else allowance
             places, filled, left_out = broad_phase.nearby(
-                bounds, group.pairs, pieces.cluster, budget, widest, on_plane=group.on_plane
+                bounds,
+                group.pairs,
+                pieces.cluster,
+                budget,
+                widest,
+                functools.partial(limited, ahead=widest, near=farther),
+                on_plane=group.on_plane,
             )
             (chosen, ranks), crowded = take((chosen, ranks), places), crowded | (left_out > 0)
             capacity = jnp.maximum(capacity, jnp.where(left_out > 0, (budget + left_out) * _slots_per_pair(group), 0))
         size, shift, swing, most = take((bounds.size, bounds.shift, bounds.swing + margin, margin + gap), chosen)
         within = jnp.minimum(norm(shift[:, 1] - shift[:, 0]) + swing.sum(1) + allowance, most.sum(1))
+        travel, within = limited(chosen, within, 0.0), limited(chosen, within, take(margin, chosen).sum(1) + farther)
         if isinstance(group.method, pairs.Formula):
-            extra = (within,) if group.method.sweeps and swept else ()
+            extra = (travel,) if group.method.sweeps and swept else ()
             found = jax.vmap(group.method.function)(take(geoms, chosen[:, 0]), take(geoms, chosen[:, 1]), *extra)
             chex.assert_tree_shape_prefix(found, (len(chosen), group.method.points))
         else:
-            limits = SearchLimits(convex_pairs.tolerance_size(group, size), within, within * swept)
+            limits = SearchLimits(convex_pairs.tolerance_size(group, size), within, travel * swept)
             kept, left_out = convex_pairs.find(fixed_model, fixed_geoms, fixed_shapes, group, chosen, filled, limits)
             features.append(kept)
             crowded |= left_out
@@ -180,7 +193,8 @@ def collide(
         count = found.gap.shape[1]
         owner = take(pieces.shape, chosen)[:, None] + np.zeros((count, 1), np.int32)
         place = MOST_POINTS * ranks[:, None] + np.arange(count, dtype=np.int32)
-        groups.append((owner, found._replace(valid=found.valid & filled[:, None]), place))
+        is_near = filled[:, None] & (found.gap <= limited(chosen, jnp.full_like(within, jnp.inf), within)[:, None])
+        groups.append((owner, found._replace(valid=found.valid & is_near), place))
 
     def as_points(shapes: Index, manifold: Manifold, place: Index, **vectors: Any) -> ContactPoints:
         manifold = _with_margins(model, shapes, manifold, reach)

@@ -1,5 +1,6 @@
 """The stages of a step before and after its solve. `step.one_pass` shows their order."""
 
+import functools
 from typing import NamedTuple, Protocol, Self
 
 import jax
@@ -15,7 +16,7 @@ from steel_jax.data.state import Contacts, Control, Memory, State, Status
 from steel_jax.dynamics import activation, force_laws, integration, kinematics, loads, passive, prediction, projection
 from steel_jax.pipeline import schedule, sleeping, status
 from steel_jax.pipeline.schedule import Resumed, Solved
-from steel_jax.rows import active_set, adhesion, closures, contact_set, preelimination, scale
+from steel_jax.rows import active_set, adhesion, closures, contact_set, preelimination, scale, softness
 from steel_jax.rows.context import StepContext
 from steel_jax.rows.tethers import within_bounds
 from steel_jax.rows.velocity_limits import prescale
@@ -98,6 +99,7 @@ def collide(context: StepContext, given: Contacts | None, resumed: Resumed | Non
                 dt,
                 lax.stop_gradient(adhesion.reach(model)),
                 swept=options.swept_contacts,
+                is_speculative=functools.partial(softness.is_speculative, model, options),
                 custom=options.extensions_of(ShapePair),
             )
         else:

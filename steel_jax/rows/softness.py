@@ -1,7 +1,8 @@
 """Soft contacts: MuJoCo's, regularised ones and implicit spring-dampers; and limits on the speed of depenetration."""
 
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from steel_jax.collision import materials
 from steel_jax.collision.points import ContactPoints
@@ -37,6 +38,16 @@ def numbers(model: Model, shapes: Index) -> Softness:
     parts = (materials.by_priority(topology.shape_priority[:, 0], shapes, *x) for x in zip(own, mixed))
     of_pairs = model.pair_solref, model.pair_solimp
     return Softness(*(materials.overridden(topology, shapes, *x) for x in zip(parts, of_pairs)))
+
+
+def is_speculative(model: Model, options: Options, shapes: Index) -> Index:
+    """[pair]: whether contacts between `shapes` can act while they are open. Soft ones cannot, unless they bounce."""
+    if model.shape_solref is None:
+        return np.ones(len(shapes), bool)
+    is_rigid = ~numbers(lax.stop_gradient(model), shapes).is_soft(model.topology)
+    if not options.enable_restitution:
+        return is_rigid
+    return is_rigid | jnp.any(take(model.shape_material_restitution, shapes) > 0, 1)
 
 
 def _harmonic_mean(values: Array) -> Array:

@@ -52,7 +52,9 @@ def test_broad_phase_by_clusters_keeps_the_nearest_pairs(budget):
         *map(jnp.asarray, (center, np.tile(np.eye(3), (count, 1, 1)), half, none, shift, none, none))
     )
     found = jax.jit(
-        lambda: broad_phase.nearby(bounds, all_pairs, np.arange(count) // 8, budget, 0.02, on_plane=False)
+        lambda: broad_phase.nearby(
+            bounds, all_pairs, np.arange(count) // 8, budget, 0.02, lambda _: 0.02, on_plane=False
+        )
     )()
     a, b = all_pairs.T
     gaps = np.max(np.abs(center[a] - center[b]) - half[a] - half[b] - np.abs(shift[a] - shift[b]), 1)
