@@ -46,6 +46,8 @@ def mark_skips(live: list[Node], *, by_rows: bool) -> None:
     for node in live:
         if node.op is Op.PADDED and node.domain:
             paddings[node] = Padding(Start((*node.args[0][:2], ()), 0), False)
+        elif node.op is Op.CARRY:
+            node.start = _start_of_carry(node, paddings)
         elif node.op not in _OPAQUE:
             indices = {paddings[s].start.row: None for x in node.args for s in x[0].sources() if s in paddings}
             # Where two axes have padding, as when all slots are compared, every node must choose the same.
@@ -71,6 +73,18 @@ def mark_skips(live: list[Node], *, by_rows: bool) -> None:
     for user, place, floor, skipped in floored:
         if not all(source.fill for source in skipped):
             user.floors = {**user.floors, place: floor}
+
+
+def _start_of_carry(carry: Node, paddings: dict[Node, Padding]) -> Start | None:
+    """A loop's variable need not be written in the padding, if it starts with the 0 that each turn would write."""
+    new, first = carry.args[0], carry.data.data[0].args if carry.data.op is Op.VAR else ()
+    padding = paddings.get(new[0])
+    if not (padding and first and _is_zero(padding.value) and _follows(carry, new, padding.start, paddings)):
+        return None
+    old = paddings.get(first[0][0])
+    is_same = old and _is_zero(old.value) and _follows(carry, first[0], padding.start, paddings)
+    is_fixed = padding.start.row[0].block.depth < carry.block.depth
+    return padding.start if is_fixed and (is_same or _is_zero(first[0][0].scalar)) else None
 
 
 def _floor_of_load(load: Node, row: Operand, paddings: dict[Node, Padding]) -> Floor | None:

@@ -9,6 +9,7 @@ residual smoothly, as conjugate gradients' do, make the result's slope grow by o
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -106,6 +107,15 @@ def _times(factor: Array, tree: Any) -> Any:
     return jax.tree.map(lambda x: factor * x, tree)
 
 
+def _where_live(families: Sequence[Rows], solution: Solution, others: Solution | None = None) -> Solution:
+    """`solution`, with 0 or `others` for contacts that cannot act. The compiler can then skip the padding."""
+    impulses = (
+        x if rows.wakes is None else choose((rows.idle_below < jnp.inf) | jnp.any(rows.impulse != 0, 1), x, other)
+        for rows, x, other in zip(families, solution.impulses, others.impulses if others else itertools.repeat(0.0))
+    )
+    return solution._replace(impulses=tuple(impulses))
+
+
 def _load(families: Sequence[Rows], weighted: Sequence[Array]) -> Array:
     """`Control.load` of these `weighted` impulses."""
     total = jnp.zeros(2, weighted[0].dtype)
@@ -170,22 +180,30 @@ def _run(plan: Plan, record: bool, args: tuple[Problem, Array], lazy: bool) -> t
     """The forward pass. To `record`, it also keeps the velocity after each sweep, and the factor that follows it."""
     (problem, least), families = args, args[0].families
 
-    def turn(number: Array, carry: tuple[Sweeping, Solution, Control, Any]) -> tuple[Sweeping, Solution, Control, Any]:
-        before, lead, control, history = carry
+    def turn(number: Array, carry: tuple[Sweeping, Any, Solution, Control, Any]) -> tuple[Any, ...]:
+        # The impulses come twice, so that the sweep can overwrite those in its state.
+        before, impulses, lead, control, history = carry
         after = one_sweep(families, number, before, lazy, control.runs(plan))
-        step = _minus(after.solution, before.solution)
+        step = _where_live(families, _minus(after.solution, before.solution._replace(impulses=impulses)))
         control, factor = _after(plan, families, control, step, least)
-        lead = _times(factor, _plus(lead, step))
+        lead = _where_live(families, _times(factor, _plus(lead, step)))
         history = history and set_row(history, number, (after.solution.change, factor))
-        return after.moved_to(families, _plus(after.solution, lead)), lead, control, history
+        ahead = _where_live(families, _plus(after.solution, lead))
+        return after.moved_to(families, ahead), ahead.impulses, lead, control, history
 
     state, zero = Sweeping.start(problem, plan.most, record), jnp.zeros((), problem.change.tree.dtype)
     none = jax.tree.map(jnp.zeros_like, state.solution)
     report = Convergence(zero, zero, zero, zero, zero, jnp.zeros(len(families), zero.dtype))
     control = Control(none.impulses, _load(families, _weighted(families, state.solution)), zero, report)
     history = jax.tree.map(lambda x: lax.empty((plan.most, *x.shape), x.dtype), (none.change, zero)) if record else None
-    state, _, control, history = _while(plan, lazy, lambda _, x: x[2].runs(plan), turn, (state, none, control, history))
-    return (state.solution, control.convergence), (state.tapes, history, control.convergence.sweeps)
+    given, state = state.solution, state._replace(solution=_where_live(families, state.solution))
+    start = state, state.solution.impulses, none, control, history
+    state, _, _, control, history = _while(plan, lazy, lambda _, x: x[3].runs(plan), turn, start)
+    return (_where_live(families, state.solution, given), control.convergence), (
+        state.tapes,
+        history,
+        control.convergence.sweeps,
+    )
 
 
 def _adjoint(
