@@ -107,11 +107,11 @@ def _flat(groups: list[Any]) -> Any:
     return _joined(jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), groups))
 
 
-def _among(groups: list[convex_pairs.Features], places: Array) -> convex_pairs.Features:
-    """`take(_joined(groups), places)`, without the copy that joins them. Places beyond read the last."""
+def _among(groups: list[convex_pairs.Found], places: Array) -> convex_pairs.Features:
+    """The features of the points at `places`, which count through the groups. Places beyond read the last."""
     first, *others = groups
-    found = take(first, jnp.minimum(places, len(first.size) - 1))
-    later = places - len(first.size)
+    found = first.features(jnp.minimum(places, first.manifold.gap.size - 1))
+    later = places - first.manifold.gap.size
     return choose(later < 0, found, _among(others, jnp.maximum(later, 0))) if others else found
 
 
@@ -129,6 +129,7 @@ def collide(
     dt: Array,
     farther: Array | float = 0.0,
     *,
+    runs: Array | bool = True,
     swept: bool = False,
     is_speculative: Callable[[Index], Index] = lambda shapes: np.ones(len(shapes), bool),
     custom: Sequence[ShapePair] = (),
@@ -136,7 +137,7 @@ def collide(
     """The contacts that may act within `dt` of the bodies' `motion`, or `farther` [m]. None if there is no pair.
 
     A shape looks as far as its `shape_gap`. If `swept`, it looks as far as its own motion or an impact can take it.
-    A pair of shapes for which `is_speculative` is false looks only `farther`.
+    A pair of shapes for which `is_speculative` is false looks only `farther`. Nothing is found unless it `runs`.
     """
     topology, pieces = model.topology, pieces_of(model.topology)
     if not len(pieces.pairs):
@@ -165,13 +166,14 @@ def collide(
         filled: Index = np.ones(len(chosen), bool)
         if budget := pair_budget(topology, group):
             widest = 2 * jnp.max(gap) if isinstance(group.method, pairs.Formula) and not swept else allowance
+            widest, near = (jnp.where(runs, x, -jnp.inf) for x in (widest, farther))
             places, filled, left_out = broad_phase.nearby(
                 bounds,
                 group.pairs,
                 pieces.cluster,
                 budget,
                 widest,
-                functools.partial(limited, ahead=widest, near=farther),
+                functools.partial(limited, ahead=widest, near=near),
                 on_plane=group.on_plane,
             )
             (chosen, ranks), crowded = take((chosen, ranks), places), crowded | (left_out > 0)
@@ -185,15 +187,18 @@ def collide(
             chex.assert_tree_shape_prefix(found, (len(chosen), group.method.points))
         else:
             limits = SearchLimits(convex_pairs.tolerance_size(group, size), within, travel * swept)
-            kept, left_out = convex_pairs.find(fixed_model, fixed_geoms, fixed_shapes, group, chosen, filled, limits)
+            kept = convex_pairs.find(fixed_model, fixed_geoms, fixed_shapes, group, chosen, filled, limits)
             features.append(kept)
-            crowded |= left_out
-            found = choose(filled, kept.contacts.manifold, jax.tree.map(jnp.zeros_like, kept.contacts.manifold))
+            (chosen, ranks, within), filled = take((chosen, ranks, within), kept.places), kept.filled
+            found = choose(filled, kept.manifold, jax.tree.map(jnp.zeros_like, kept.manifold))
+            crowded |= kept.crowded
         found = inert(jnp.asarray(filled), found) if budget else found
         count = found.gap.shape[1]
         owner = take(pieces.shape, chosen)[:, None] + np.zeros((count, 1), np.int32)
         place = MOST_POINTS * ranks[:, None] + np.arange(count, dtype=np.int32)
-        is_near = filled[:, None] & (found.gap <= limited(chosen, jnp.full_like(within, jnp.inf), within)[:, None])
+        is_near = (
+            runs & filled[:, None] & (found.gap <= limited(chosen, jnp.full_like(within, jnp.inf), within)[:, None])
+        )
         groups.append((owner, found._replace(valid=found.valid & is_near), place))
 
     def as_points(shapes: Index, manifold: Manifold, place: Index, **vectors: Any) -> ContactPoints:
@@ -201,7 +206,7 @@ def collide(
         return oriented(topology, shapes, manifold, place, MOST_POINTS * len(pieces.pairs), **vectors)
 
     def exact(places: Array, filled: Array) -> tuple[Array, Array, Array, Array | None]:
-        kept = _among([_flat([x]) for x in features], places)
+        kept = _among(features, places)
         kept = choose(filled, kept, jax.tree.map(jnp.zeros_like, kept))
         manifold, carried = convex_pairs.exact(model, geoms, shapes, kept)
         owner, unordered = take(pieces.shape, kept.pieces), np.zeros(len(kept.size), np.int32)
@@ -211,7 +216,10 @@ def collide(
     def with_derivatives(points: ContactPoints, places: Array) -> ContactPoints:
         if not features:
             return points
-        count, drift = sum(x.size.size for x in features), 0 * points.center if topology.mesh_velocity_count else None
+        count, drift = (
+            sum(x.manifold.gap.size for x in features),
+            0 * points.center if topology.mesh_velocity_count else None,
+        )
         is_convex_pair, old = points.valid & (places < count), (points.center, points.normal, points.gap, drift)
 
         def refined() -> Any:

@@ -3,6 +3,7 @@
 `find` runs GJK and builds manifolds, without derivatives. `exact` then refines the points that were selected.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -14,20 +15,24 @@ from steel_jax.collision import convex_manifold, gjk
 from steel_jax.collision.convex import Convex, FeatureIds
 from steel_jax.collision.convex_manifold import FeatureManifold, SearchLimits
 from steel_jax.collision.geom import Geom, Manifold
+from steel_jax.collision.ordering import compacted
 from steel_jax.collision.pairs import ConvexAgainst, Group, grouped
 from steel_jax.collision.pieces import pieces_of
 from steel_jax.collision.refine import refine, refine_on_plane
 from steel_jax.collision.terrain import hfield, mesh
 from steel_jax.collision.terrain.contacts import FEW_POINTS, MANY_POINTS, on_terrain
 from steel_jax.compiler.busy import map_filled, when_busy
+from steel_jax.compiler.sharing import Fetch, share
 from steel_jax.data.model import Model
 from steel_jax.data.topology import ShapeType as Kind
 from steel_jax.data.topology import Topology
 from steel_jax.data.tree import tree_of
-from steel_jax.math.indexing import Index, choose, take
+from steel_jax.math.indexing import Index, choose, pick, take
 from steel_jax.math.vectors import matvec_transposed, norm
 
 _SURFACES = {ConvexAgainst.HFIELD: hfield, ConvexAgainst.MESH: mesh}
+FIRST_ITERATIONS = 3
+"""GJK has shown most pairs to be apart after so many. The others go on together, so that no lane waits for them."""
 MOST_GAP_CHANGE, MOST_SHIFT = 5e-3, 0.2
 """Fractions of the smaller shape's size: a refinement that changes a gap or moves a point by more is discarded."""
 
@@ -40,6 +45,20 @@ class Features(NamedTuple):
     size: Array
     """[point]: see `SearchLimits.size`."""
     contacts: FeatureManifold
+
+
+class Found(NamedTuple):
+    """The pairs that may have contacts, after any padding."""
+
+    places: Index
+    """[pair]: among those that were given."""
+    filled: Index
+    manifold: Manifold
+    """[pair, point]. The padding may hold anything."""
+    features: Callable[[Array], Features]
+    """Of the points with these numbers, which count through the pairs."""
+    crowded: Array
+    """Whether a contact lacked room."""
 
 
 def terrain_points(topology: Topology, group: Group) -> int:
@@ -67,54 +86,83 @@ def find(
     limits: SearchLimits,
     *,
     nearest: bool = False,
-) -> tuple[Features, Array]:
-    """[pair, point]: the contacts of the `filled` pairs, and whether any lacked room.
+) -> Found:
+    """The contacts of the `filled` pairs. Inputs have no derivative.
 
-    Inputs have no derivative. The rows of the other pairs may hold anything. With `nearest`, two convex shapes get only
-    their closest point.
+    With `nearest`, two convex shapes get only their closest point.
     """
-    pieces = pieces_of(model.topology)
+    pieces, limits = pieces_of(model.topology), limits._replace(within=jnp.where(filled, limits.within, -jnp.inf))
+    has_spheres = pieces.are(Kind.SPHERE)[group.pairs[:, 0]].all()
 
-    def one_pair(item: tuple[Array, SearchLimits]) -> tuple[FeatureManifold, Array]:
-        pair, limits = item
-        (size, within, travel), crowded = limits, jnp.array(False)
-        first, second = (
-            take(
-                shapes._replace(vertices=shapes.vertices[:, : pieces.vertex_count[group.pairs[:, side]].max()]),
-                pair[side],
-            )
-            for side in (0, 1)
-        )
+    def centred(fetch: Fetch, pair: Array) -> tuple[Convex, Convex, Array]:
+        counts = pieces.vertex_count[group.pairs].max(0)
+        first, second = (fetch(shapes._replace(vertices=shapes.vertices[:, : counts[x]]), pair[x]) for x in (0, 1))
         # Rounding grows with the distance from the origin, so the second piece is moved there.
         origin = second.position
-        first, second = (shape._replace(position=shape.position - origin) for shape in (first, second))
+        return first._replace(position=first.position - origin), second._replace(position=origin - origin), origin
+
+    def of_convex(first: Convex, second: Convex, closest: gjk.Closest, limits: SearchLimits) -> FeatureManifold:
+        if has_spheres:
+            return convex_manifold.of_sphere(first, second, closest)
+        if nearest:
+            return convex_manifold.at_closest(first, second, closest)
+        size, within, travel = limits
+        return when_busy(closest.gap < within, lambda: convex_manifold.between(first, second, closest, size, travel))
+
+    def in_world(found: FeatureManifold, origin: Array, within: Array) -> FeatureManifold:
+        center, normal, gap, valid = found.manifold
+        return found._replace(manifold=Manifold(center + origin, normal, gap, valid & (gap < within)))
+
+    def one_pair(item: tuple[Array, SearchLimits]) -> tuple[FeatureManifold, Array]:
+        (pair, limits), crowded = item, jnp.array(False)
+        first, second, origin = centred(take, pair)
         ground = take(geoms, pair[0])._replace(position=first.position)
         if group.method is ConvexAgainst.PLANE:
-            found = convex_manifold.on_plane(ground, second, size, travel)
+            found = convex_manifold.on_plane(ground, second, limits.size, limits.travel)
         elif group.method is ConvexAgainst.CONVEX:
-            closest = gjk.closest(first, second, size, within, strict=nearest)
-            if pieces.are(Kind.SPHERE)[group.pairs[:, 0]].all():
-                found = convex_manifold.of_sphere(first, second, closest)
-            elif nearest:
-                found = convex_manifold.at_closest(first, second, closest)
-            else:
-                found = when_busy(
-                    closest.gap < within, lambda: convex_manifold.between(first, second, closest, size, travel)
-                )
+            found = of_convex(first, second, gjk.closest(first, second, *limits[:2], strict=nearest), limits)
         else:
             surface = _SURFACES[group.method]  # type: ignore[index]
             number = take(jnp.asarray(pieces.shape), pair[0])
             found, crowded = on_terrain(
                 surface, model, number, ground, second, limits, terrain_points(model.topology, group)
             )
-        center, normal, gap, valid = found.manifold
-        return found._replace(manifold=Manifold(center + origin, normal, gap, valid & (gap < within))), crowded
+        return in_world(found, origin, limits.within), crowded
 
-    limits = limits._replace(within=jnp.where(filled, limits.within, -jnp.inf))
-    found, crowded = map_filled(one_pair, (pairs, limits), jnp.asarray(filled))
-    count = found.manifold.gap.shape[1]
-    features = Features(jnp.repeat(pairs[:, None], count, 1), jnp.repeat(limits.size[:, None], count, 1), found)
-    return features, jnp.any(crowded & filled)
+    if group.method is not ConvexAgainst.CONVEX or isinstance(filled, np.ndarray):
+        found, crowded = map_filled(one_pair, (pairs, limits), jnp.asarray(filled))
+        rows, points = found.manifold.gap.shape
+        flat = jax.tree.map(lambda x: x.reshape(rows * points, *x.shape[2:]), found)
+
+        def features(place: Array) -> Features:
+            return Features(*take((pairs, limits.size), lax.div(place, np.int32(points))), take(flat, place))
+
+        return Found(np.arange(rows), filled, found.manifold, features, jnp.any(crowded & filled))
+
+    def first_look(fetch: Fetch, item: Array) -> tuple[gjk.Search, Array]:
+        pair, (size, within, _) = fetch((pairs, limits), item)
+        first, second, _ = centred(fetch, pair)
+        search = gjk.advanced(first, second, size, within, gjk.started(first, second, size, within), FIRST_ITERATIONS)
+        return search, gjk.result(first, second, search).gap < within
+
+    looked = share(first_look, filled)
+    places, near, _ = compacted(filled & looked.whole()[1], len(filled))
+
+    def close_look(fetch: Fetch, item: Array) -> FeatureManifold:
+        place = fetch(places, item)
+        pair, own = fetch((pairs, limits), place)
+        first, second, origin = centred(fetch, pair)
+        search = gjk.advanced(first, second, own.size, own.within, looked.at(place, fetch)[0])
+        return in_world(of_convex(first, second, gjk.result(first, second, search), own), origin, own.within)
+
+    shared = share(close_look, near)
+    manifold = shared.whole().manifold
+
+    def of_shared(place: Array) -> Features:
+        item, point = (x(place, np.int32(manifold.gap.shape[1])) for x in (lax.div, lax.rem))
+        return Features(*take((pairs, limits.size), take(places, item)), jax.vmap(pick)(shared.at(item), point))
+
+    return Found(places, near, manifold, of_shared, jnp.array(False))
 
 
 def exact(model: Model, geoms: Geom, shapes: Convex, features: Features) -> tuple[Manifold, Array | None]:

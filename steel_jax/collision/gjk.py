@@ -59,7 +59,9 @@ class _Plane(NamedTuple):
     offset: Array
 
 
-class _State(NamedTuple):
+class Search(NamedTuple):
+    """GJK between two iterations."""
+
     direction: Array
     points: Array
     ids: FeatureIds
@@ -85,13 +87,60 @@ def closest(
     and the direction to try next. It is not used if it penetrates deeply. Unless `strict`, the tolerance grows with
     the gap, since a distant contact needs only its normal.
     """
-    dtype, radii = size.dtype, first.radius + second.radius
-    precise, middle = dtype == np.float64, first.middle() - second.middle()
-    most = MOST_ITERATIONS_64 if precise else MOST_ITERATIONS_32
-    tolerance = (TOLERANCE_64 if precise else TOLERANCE_32) * size + ROUNDING_ULPS * np.finfo(dtype).eps * norm(middle)
-    ray = unit(-middle, jnp.array([0, 0, 1], dtype))
+    start = started(first, second, size, within, guess)
+    return result(first, second, advanced(first, second, size, within, start, strict=strict))
 
-    def iterate(now: _State) -> _State:
+
+def _most_iterations(size: Array) -> int:
+    return MOST_ITERATIONS_64 if size.dtype == np.float64 else MOST_ITERATIONS_32
+
+
+def _ray(first: Convex, second: Convex, size: Array) -> tuple[Array, Array]:
+    """The direction from D's centre to the origin, and the tolerance."""
+    dtype, middle = size.dtype, first.middle() - second.middle()
+    tolerance = (TOLERANCE_64 if dtype == np.float64 else TOLERANCE_32) * size
+    return unit(-middle, jnp.array([0, 0, 1], dtype)), tolerance + ROUNDING_ULPS * np.finfo(dtype).eps * norm(middle)
+
+
+def started(
+    first: Convex, second: Convex, size: Array, within: Array, guess: tuple[Closest, Array] | None = None
+) -> Search:
+    """Before the first iteration; see `closest`."""
+    dtype, (ray, tolerance) = size.dtype, _ray(first, second, size)
+    unknown = _Plane(ray, jnp.full((), np.finfo(dtype).max, dtype))
+    blank = FeatureIds(jnp.zeros((3, 2), jnp.int32), jnp.zeros((3, 2, 2), dtype))
+    start = Search(ray, jnp.zeros((3, 2, 3), dtype), blank, unknown, unknown, jnp.array(True), jnp.zeros((), dtype))
+    if guess is not None:
+        known, direction = guess
+        ids, points = _swapped((known.ids, known.points))
+        plane = _Plane(known.normal, -known.gap - first.radius - second.radius)
+        warm = Search(direction, points, ids, plane, unknown, jnp.array(False), jnp.ones((), dtype))
+        start = choose(plane.offset < STAND_OFF * size, warm, start)
+    # A world that is not finite has no work, so it cannot hold up its neighbours.
+    has_work = jnp.isfinite(tolerance) & (within > -jnp.inf)
+    return start._replace(iterations=jnp.where(has_work, start.iterations, _most_iterations(size)))
+
+
+def result(first: Convex, second: Convex, end: Search) -> Closest:
+    """Its gap is a lower bound, if the search has not ended."""
+    gap = -end.best.offset - (first.radius + second.radius)
+    return Closest(end.best.normal, gap, *_swapped((end.ids, end.points)))
+
+
+def advanced(
+    first: Convex,
+    second: Convex,
+    size: Array,
+    within: Array,
+    start: Search,
+    until: int | None = None,
+    *,
+    strict: bool = False,
+) -> Search:
+    """The search at its end, or after `until` iterations in all; see `closest`."""
+    radii, most, (ray, tolerance) = first.radius + second.radius, _most_iterations(size), _ray(first, second, size)
+
+    def iterate(now: Search) -> Search:
         direction = now.direction
         point, ids = jax.tree.map(
             lambda a, b: jnp.stack([a[0], b[0]]), first.support(direction[None]), second.support(-direction[None])
@@ -118,23 +167,11 @@ def closest(
         done = (converged & ~on_ray) | (-best.offset - radii > within)
         on_ray &= (duality_gap > RAY_TOLERANCE * size) & (now.iterations < most // 2)
         direction = choose(dot(direction, direction) > 0.5, direction, best.normal)
-        return _State(
+        return Search(
             direction, *pick((points, ids), corners), best, exit, on_ray, jnp.where(done, most, now.iterations + 1)
         )
 
-    unknown = _Plane(ray, jnp.full((), np.finfo(dtype).max, dtype))
-    blank = FeatureIds(jnp.zeros((3, 2), jnp.int32), jnp.zeros((3, 2, 2), dtype))
-    start = _State(ray, jnp.zeros((3, 2, 3), dtype), blank, unknown, unknown, jnp.array(True), jnp.zeros((), dtype))
-    if guess is not None:
-        known, direction = guess
-        ids, points = _swapped((known.ids, known.points))
-        plane = _Plane(known.normal, -known.gap - radii)
-        warm = _State(direction, points, ids, plane, unknown, jnp.array(False), jnp.ones((), dtype))
-        start = choose(plane.offset < STAND_OFF * size, warm, start)
-    # A world that is not finite has no work, so it cannot hold up its neighbours.
-    start = start._replace(iterations=jnp.where(jnp.isfinite(tolerance) & (within > -jnp.inf), start.iterations, most))
-    end = while_busy(lambda now: now.iterations < most, iterate, start)
-    return Closest(end.best.normal, -end.best.offset - radii, *_swapped((end.ids, end.points)))
+    return while_busy(lambda now: now.iterations < (until or most), iterate, start)
 
 
 def _swapped(features: tuple[FeatureIds, Array]) -> tuple[FeatureIds, Array]:

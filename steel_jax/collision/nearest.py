@@ -17,7 +17,7 @@ from steel_jax.data.model import Model
 from steel_jax.data.topology import ShapeType
 from steel_jax.dynamics.effort import UNBOUNDED
 from steel_jax.dynamics.kinematics import Frames
-from steel_jax.math.indexing import argmin, choose, pick, take
+from steel_jax.math.indexing import argmin, choose, counter, pick, take
 from steel_jax.math.spatial import Motion
 
 Sides = tuple[tuple[int, ...], tuple[int, ...]]
@@ -80,8 +80,9 @@ def _of_pieces(model: Model, frames: Frames, within: Array) -> tuple[np.ndarray,
         else:
             least = convex_pairs.tolerance_size(group, take(size, group.pairs))
             limits = SearchLimits(least, jnp.zeros_like(least) + lax.stop_gradient(within), jnp.zeros_like(least))
-            every, _ = convex_pairs.find(*fixed, group, group.pairs, np.ones(len(first), bool), limits, nearest=True)
-            features.append(jax.vmap(lambda x: pick(x, _closest(x.contacts.manifold)))(every))
+            every = convex_pairs.find(*fixed, group, group.pairs, np.ones(len(first), bool), limits, nearest=True)
+            starts = counter(len(first)) * every.manifold.gap.shape[1]
+            features.append(every.features(starts + _closest(every.manifold)))
     if features:
         joined = jax.tree.map(lambda *x: jnp.concatenate(x), *features)
         found.insert(0, convex_pairs.exact(model, geoms, shapes, joined)[0])

@@ -80,7 +80,8 @@ def build(jaxpr: Any, batched: Sequence[bool], target: Target, name: str = "kern
 
     `jaxpr` is for one world. `batched` says which of its inputs will have a leading axis of worlds.
     """
-    checks, graph = verify.is_on(), graph_of(jaxpr, batched)
+    lanes = target.width if target.kind == "cpu" and any(batched) else 1
+    checks, graph = verify.is_on(), graph_of(jaxpr, batched, lanes)
     dump.graph(name, graph)
     if checks:
         verify.graph(graph)

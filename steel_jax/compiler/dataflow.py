@@ -117,7 +117,7 @@ def _gather_from_buffers(live: list[Node]) -> list[Node]:
         buffer.users.remove(copy)
         buffer.users += copy.users
         for load in copy.users:
-            load.args = [(buffer, *load.args[0][1:]), load.args[1]]
+            load.args = [(buffer, *load.args[0][1:]), *load.args[1:]]
     return [node for node in live if node not in copies]
 
 

@@ -34,6 +34,8 @@ class Tile(NamedTuple):
     """A pointer to this thread's first lane, for each size of element."""
     worlds: str
     """Each lane's world, in 64 bits."""
+    lane: str | None = None
+    """The lane of scratch memory that each lane reads, if not its own."""
 
     @property
     def abreast(self) -> int:
@@ -66,6 +68,20 @@ class Memory:
         self._gathers = tile.width >= GATHER_WIDTH and not function.module.is_arm
         self._known: dict[Any, Any] = {}
 
+    def across(self, lane: str) -> "Memory":
+        """The same, in which each lane has the world of the lane that this vector of i32 names."""
+        if lane not in self._known:
+            width, function = self.tile.width, self.function
+            kind = type_of("i64", width)
+            first, last = (
+                function.splat(self._once(f"extractelement {kind} {self.tile.worlds}, i64 {x}"), "i64", width)
+                for x in (0, width - 1)
+            )
+            worlds = function.emit(f"add {kind} {first}, {function.convert(lane, 'i32', 'i64', width)}")
+            tile = self.tile._replace(worlds=function.operate(Op.MIN, "i64", width, worlds, last), lane=lane)
+            self._known[lane] = Memory(function, tile, self.indices)
+        return self._known[lane]
+
     def _once(self, instruction: str) -> str:
         if instruction not in self._known:
             self._known[instruction] = self.function.emit(instruction)
@@ -92,7 +108,13 @@ class Memory:
     def _start(self, node: Node) -> Address:
         if node.op not in (Op.CONST, Op.INPUT, Op.OUTPUT):
             size, lanes, home = item_bytes(node.dtype), self.tile.lanes, node.home
-            return Address(self.tile.scratch[size], home.slot * SLOT_BYTES * lanes, size * lanes * home.spacing, True)
+            address = Address(
+                self.tile.scratch[size], home.slot * SLOT_BYTES * lanes, size * lanes * home.spacing, True
+            )
+            if self.tile.lane is None:
+                return address
+            further = self._once(f"mul {type_of('i32', lanes)} {self.tile.lane}, {literal(size, 'i32', lanes)}")
+            return address._replace(is_vector=False, lanes=("i32", further))
         size = 1 if node.dtype == "i1" and node.op is not Op.CONST else item_bytes(node.dtype)
         if node.op is Op.CONST:
             return Address(self.function.module.table(node.data), 0, size, False)

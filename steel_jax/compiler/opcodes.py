@@ -46,6 +46,8 @@ class Op(enum.StrEnum):
     """(condition, value if true, value if false)"""
     TILE_MIN = auto()
     """The least value among the worlds of a tile."""
+    LANE = auto()
+    """The world's place in its vector."""
     PADDED = auto()
     """(the row at which loops may start, a mask). It gives the mask."""
     REDUCE = auto()
@@ -63,9 +65,9 @@ class Op(enum.StrEnum):
     VIEW = auto()
     """Other nodes' elements in any order. `data` is their ids, and those nodes."""
     LOAD = auto()
-    """(a table's first row, an offset from it)"""
+    """(a table's first row, an offset from it), and then the lane if that is another world's"""
     PUT = auto()
-    """(the same two, a value, whether to write it). `data` combines it with what is there, or is None."""
+    """(a first row, an offset, a value, whether to write it). `data` combines it with what is there, or is None."""
     OWN = auto()
     """(value), in memory of its own that a `PUT` or a loop overwrites."""
     BLANK = auto()

@@ -250,7 +250,10 @@ class Turn:
         count = self._argument(node, 1, width)
         if 0 in node.floors:
             count = self._raised_count(node.floors[0], count, width)
-        return self.memory.shifted(self.memory.address(node.args[0]), node.dtype, count, width)
+        memory = self.memory
+        if node.op is Op.LOAD and len(node.args) > 2:
+            memory = memory.across(self._argument(node, 2, memory.tile.width))
+        return memory.shifted(memory.address(node.args[0]), node.dtype, count, width)
 
     def _put(self, node: Node) -> None:
         address, width, dtype = self._indexed(node), self.printer.tile.width, node.dtype
@@ -273,6 +276,8 @@ class Turn:
             return self.write(node, self.memory.address(node.whole()), value)
         if op is Op.LOAD:
             value = self.load(node.args[0], self._indexed(node), width)
+        elif op is Op.LANE:
+            value = f"<{', '.join(f'i32 {lane}' for lane in range(width))}>"
         elif op is Op.TILE_MIN:
             value = self.printer.tile_min(self, node)
         else:

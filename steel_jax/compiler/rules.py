@@ -25,9 +25,9 @@ LARGEST_COPIED = 1 << 14
 """Elements. A larger batched input, such as a terrain for each world, is read where it is."""
 
 
-def graph_of(jaxpr: Any, batched: Sequence[bool]) -> Graph:
+def graph_of(jaxpr: Any, batched: Sequence[bool], lanes: int = 1) -> Graph:
     """The graph of a one-world jaxpr. Its buffers are numbered with the inputs first."""
-    builder, flat = Builder(), Flat(jaxpr)
+    builder, flat = Builder(lanes), Flat(jaxpr)
     graph, args = builder.graph, []
     for number, (value, mapped) in enumerate(zip(flat.inputs, batched, strict=True)):
         dtype, domain = dtype_name(value.dtype), (math.prod(value.shape),)
@@ -109,6 +109,20 @@ def _add_cotangents(builder: Builder, operation: Operation, x: Tensor, y: Tensor
 @rule("padded")
 def _padded(builder: Builder, operation: Operation, start: Tensor, mask: Tensor) -> Tensor:
     return mask if mask.known() is not None else builder.map(Op.PADDED, "i1", start, mask)
+
+
+@rule("lanes")
+def _lanes(builder: Builder, operation: Operation) -> Tensor:
+    return builder.constant(builder.lanes, "i32")
+
+
+@rule("lane")
+def _lane(builder: Builder, operation: Operation) -> Tensor:
+    if builder.lanes == 1:
+        return builder.constant(0, "i32")
+    node = builder.graph.add(Op.LANE, "i32", (), (), builder.graph.tile)
+    node.is_varying = True
+    return Tensor.of_node(builder.graph, node, ())
 
 
 @rule("div", "rem")
@@ -289,6 +303,15 @@ def _gather(builder: Builder, operation: Operation, table: Tensor, index: Tensor
     return builder.map(
         Op.SELECT, table.dtype, windows.is_inside(builder, window), found, builder.constant(filler, table.dtype)
     )
+
+
+@rule("take_across")
+def _take_across(builder: Builder, operation: Operation, table: Tensor, index: Tensor, lane: Tensor) -> Tensor:
+    shape = operation.outputs[0].shape
+    rest = tuple(range(len(index.shape), len(shape)))
+    window = windows.indexed_window(table, shape, index.rearranged(index.ids[..., None]), (rest, (0,), (0,), (), ()))
+    lane = lane.rearranged(np.expand_dims(lane.ids, rest))
+    return windows.read(builder, table, window, lane if builder.lanes > 1 else None)
 
 
 @rule("scatter", "scatter-add", "scatter-min", "scatter-max")

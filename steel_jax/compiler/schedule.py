@@ -112,6 +112,8 @@ def schedule(graph: Graph, *, threaded: bool, by_rows: bool = False) -> Program:
     program = Program(statements(graph.root), statements(graph.tile), buffers, [node.data for node in spent])
     for node in live:
         node.is_stored |= node.op in IN_MEMORY or any(user.nest is not node.nest for user in node.users)
+        for table in node.args[0][0].sources() if node.op is Op.LOAD and len(node.args) > 2 else ():
+            table.is_stored = True
     return program
 
 

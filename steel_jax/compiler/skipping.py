@@ -89,7 +89,7 @@ def _start_of_carry(carry: Node, paddings: dict[Node, Padding]) -> Start | None:
 
 def _floor_of_load(load: Node, row: Operand, paddings: dict[Node, Padding]) -> Floor | None:
     """There is one if the load moves by whole rows from the first, in nodes that have the same padding."""
-    (table, offset, strides), count = load.args
+    (table, offset, strides), count = load.args[:2]
     pitch, *others = {math.prod(source.shape[1:]) for source in table.sources()}
     if others or any(source not in paddings or paddings[source].start != (row, 0) for source in table.sources()):
         return None

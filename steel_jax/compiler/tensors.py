@@ -211,8 +211,10 @@ def loop_axes(shape: Shape, natural: Shape = (), reduced: Shape = (), required: 
 class Builder:
     """Array operations on the tensors of one graph."""
 
-    def __init__(self) -> None:
+    def __init__(self, lanes: int = 1) -> None:
         self.graph = Graph()
+        self.lanes = lanes
+        """The worlds that can read each other's arrays; see `sharing.py`."""
         self.unrolled = 0
         """Operations of up to this many entries get no loop."""
         self.reduced: Shape = ()

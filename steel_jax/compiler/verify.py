@@ -12,7 +12,7 @@ from steel_jax.compiler.schedule import Nest, Program, Statement, nests
 from steel_jax.compiler.scratch import SLOT_BYTES, item_bytes
 
 _SIGNATURES = {
-    **dict.fromkeys((Op.CONST, Op.INPUT, Op.VIEW, Op.VAR, Op.BLANK), ""),
+    **dict.fromkeys((Op.CONST, Op.INPUT, Op.VIEW, Op.VAR, Op.BLANK, Op.LANE), ""),
     **dict.fromkeys((Op.ABS, Op.CEIL, Op.FLOOR, Op.NEG, Op.NOT, Op.ROUNDEVEN, Op.SQRT, Op.TILE_MIN), "="),
     **dict.fromkeys((Op.COPY, Op.OWN, Op.ALIAS, Op.CARRY, Op.OUTPUT, Op.REDUCE), "="),
     **dict.fromkeys((Op.ADD, Op.AND, Op.DIV, Op.MAX, Op.MIN, Op.MUL, Op.OR, Op.REM, Op.SUB, Op.XOR), "=="),
@@ -52,6 +52,7 @@ def graph(graph: Graph) -> None:
     """Each operand has the right type, exists before its user and in a block around it, and is read within bounds."""
     for node in graph.nodes:
         signature = "?" * len(node.data) if node.op is Op.COND else _SIGNATURES[node.op]
+        signature += "#" * (node.op is Op.LOAD and len(node.args) > len(signature))
         _require(len(node.args) == len(signature), node, f"needs {len(signature)} operands")
         if node.op in COMPARISONS:
             _require(node.dtype == "i1" and node.args[0][0].dtype == node.args[1][0].dtype, node, "has wrong types")

@@ -90,24 +90,30 @@ def _strides(table: Tensor, window: Window) -> list[Any] | None:
     return None if len(owners) > 1 and any(table.graph.nodes[i].op in EXTERNAL for i in owners) else strides
 
 
+def _clamped(builder: Builder, index: Tensor, most: int) -> Tensor:
+    for op, bound in ((Op.MAX, 0), (Op.MIN, most)):
+        index = builder.map(op, index.dtype, index, builder.constant(bound, index.dtype))
+    return index
+
+
 def _offset(builder: Builder, window: Window, strides: list[Any]) -> Tensor:
     offset = builder.constant(0, "i32")
     for (start, most), stride in zip(window.starts.values(), strides):
-        for op, bound in ((Op.MAX, 0), (Op.MIN, most)):
-            start = builder.map(op, start.dtype, start, builder.constant(bound, start.dtype))
+        start = _clamped(builder, start, most)
         if start.dtype != "i32":
             start = builder.map(Op.CONVERT, "i32", start)
         offset = builder.map(Op.ADD, "i32", offset, builder.map(Op.MUL, "i32", start, builder.constant(stride, "i32")))
     return offset
 
 
-def read(builder: Builder, table: Tensor, window: Window) -> Tensor:
-    """The table's entries in the window. Constant starts only rearrange ids, and run-time ones give loads."""
+def read(builder: Builder, table: Tensor, window: Window, lane: Tensor | None = None) -> Tensor:
+    """The table's entries in the window. Constant starts only rearrange ids, and run-time ones give loads.
+
+    With a `lane`, which broadcasts to the window, they are those of the world in that lane.
+    """
     graph, window = builder.graph, _settled(window)
-    if not window.starts:
-        return _corner(table, window)
-    indexed = tuple(window.starts)
-    if (strides := _strides(table, window)) is None:
+    indexed, strides = tuple(window.starts), _strides(table, window) if window.starts else []
+    if strides is None:
         axes = loop_axes(table.shape, required=tuple(sorted(indexed)))
         pairs = zip(table.columns(axes), builder.copied(Op.COPY, table, axes).columns(axes))
         kept = [old if old[0].op not in {Op.VIEW, *EXTERNAL} and old[1:] == new[1:] else new for old, new in pairs]
@@ -115,19 +121,25 @@ def read(builder: Builder, table: Tensor, window: Window) -> Tensor:
         strides = _strides(table, window)
         assert strides is not None
     corner = _corner(table, window)
-    if not any(map(np.any, strides)):
+    if lane is None and not any(map(np.any, strides)):
         return corner
-    offset = _offset(builder, window, strides)
-    axes = builder.axes_for(window.shape, [offset])
+    places = [
+        _offset(builder, window, strides),
+        *([] if lane is None else [_clamped(builder, lane, builder.lanes - 1)]),
+    ]
+    axes = builder.axes_for(window.shape, places)
     domain = corner.domain(axes)
 
-    def loaded(base: Operand, offset: Operand) -> Operand:
+    def loaded(base: Operand, offset: Operand, *lane: Operand) -> Operand:
         node = base[0]
-        if node.op is Op.COPY and not any(node.args[0][2]):  # a column that repeats one element
+        lane = () if node.block is graph.root else lane
+        if node.op is Op.COPY and not any(node.args[0][2]) and not lane:  # a column that repeats one element
             return node.args[0][0], node.args[0][1], (0,) * len(domain)
-        return graph.apply(Op.LOAD, table.dtype, domain, (base, offset))
+        if offset[0].scalar == 0 and not lane:
+            return base
+        return graph.apply(Op.LOAD, table.dtype, domain, (base, offset, *lane))
 
-    columns = list(map(loaded, corner.addresses(axes), offset.broadcast(window.shape).columns(axes)))
+    columns = list(map(loaded, corner.addresses(axes), *(x.broadcast(window.shape).columns(axes) for x in places)))
     return Tensor.of_columns(graph, table.dtype, window.shape, axes, columns)
 
 

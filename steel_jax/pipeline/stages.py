@@ -84,8 +84,13 @@ def predict(inputs: Inputs, state: State, force_dt: Array) -> StepContext:
         return preelimination.eliminate(context._replace(closures=closures.closures(context)))
 
 
-def collide(context: StepContext, given: Contacts | None, resumed: Resumed | None = None) -> Selection | None:
-    """The contact points, found or `given`, in their slots. None if nothing in the model can touch."""
+def collide(
+    context: StepContext, given: Contacts | None, resumed: Resumed | None = None, runs: Array | bool = True
+) -> Selection | None:
+    """The contact points, found or `given`, in their slots. None if nothing in the model can touch.
+
+    Unless a world's pass `runs`, it has none, so that it does not hold up the others of its tile.
+    """
     model, options, frames, dt = context.model, context.options, context.frames, context.dt
     with jax.named_scope("collision"):
         expected = schedule.expected_velocity(context) if options.swept_contacts else context.predicted
@@ -98,6 +103,7 @@ def collide(context: StepContext, given: Contacts | None, resumed: Resumed | Non
                 motion,
                 dt,
                 lax.stop_gradient(adhesion.reach(model)),
+                runs=runs,
                 swept=options.swept_contacts,
                 is_speculative=functools.partial(softness.is_speculative, model, options),
                 custom=options.extensions_of(ShapePair),

@@ -37,7 +37,7 @@ def one_pass(inputs: Inputs, passes: Passes) -> Passes:
     is_impact, inputs = clock.is_impact > 0, inputs._replace(dt=lax.stop_gradient(clock.span) * inputs.dt)
     state = memory.forgotten_if_moved(inputs, state)
     context = predict(impact.frozen_if(is_impact, inputs), state, jnp.where(is_impact, 0, inputs.dt))
-    found = collide(context, inputs.contacts, resumed)
+    found = collide(context, inputs.contacts, resumed, _unfinished(passes))
     context, waiting = impact.deferred(with_contacts(context._replace(resumes=clock.resumes > 0), found), clock)
     solved = solve(context, resumed)
     verdict = retries.judge(context, found, solved, clock)
