@@ -15,10 +15,11 @@ from steel_jax.collision import convex_manifold, gjk
 from steel_jax.collision.convex import Convex, FeatureIds
 from steel_jax.collision.convex_manifold import FeatureManifold, SearchLimits
 from steel_jax.collision.geom import Geom, Manifold
-from steel_jax.collision.ordering import argsort
+from steel_jax.collision.ordering import argsort, compacted
 from steel_jax.collision.reduction import reduce_spatial
 from steel_jax.collision.simplex import barycentric, has_area
 from steel_jax.compiler.busy import updated_if, when_busy
+from steel_jax.compiler.sharing import Fetch, Shared, share
 from steel_jax.compiler.tile_min import tile_any
 from steel_jax.data.model import Model
 from steel_jax.math.indexing import argmin, choose, counter, first_true, pick, take
@@ -91,18 +92,19 @@ def on_terrain(
         meets = (walk[0] >= 0) & chunk.usable & jnp.all(meets, 1)
         directions, near = when_busy(jnp.any(meets), lambda: _may_touch(corners, handedness, up, shape, within))
 
-        def collide(rest: tuple[Array, TerrainManifold]) -> tuple[Array, TerrainManifold]:
-            near, kept = rest
-            which = first_true(near)
-            vertices, (face, direction) = pick((chunk.vertices, directions), which)
-            own = limits._replace(within=jnp.where(jnp.any(near), within, -jnp.inf))
-            kept = _add_triangle(
-                surface, vertices, placed(vertices)[1], face, direction, terrain.axes[2], shape, own, kept
-            )
-            return near & (counter(len(near)) != which), kept
+        near &= meets
 
-        kept = lax.while_loop(lambda rest: tile_any(rest[0]), collide, (near & meets, walk[1]))[1]
-        return jnp.where(walk[0] >= 0, cursor, -1), kept
+        def collided() -> TerrainManifold:
+            places, filled, _ = compacted(near, len(near))
+            triangles, alike = (chunk.vertices, placed(chunk.vertices)[1], directions), (terrain.axes[2], shape, limits)
+
+            def one(fetch: Fetch, item: Array) -> FeatureManifold:
+                own = fetch(jax.tree.map(lambda x: x[None], alike), jnp.int32(0))
+                return _on_triangle(surface, *fetch(triangles, fetch(places, item)), *own)
+
+            return _with_all(walk[1], share(one, filled), filled, shape, limits)
+
+        return jnp.where(walk[0] >= 0, cursor, -1), lax.cond(tile_any(near), collided, lambda: walk[1])
 
     floats = jnp.zeros((count, 3), size.dtype)
     ids = jnp.zeros((count, 2, 3), jnp.int32)
@@ -164,18 +166,11 @@ def _lever(shape: Convex, size: Array) -> Array:
     return jnp.minimum(size, LEVER_WIDTHS * (half.sum() - half.min() - half.max()))
 
 
-def _add_triangle(
-    surface: ModuleType,
-    vertices: Array,
-    points: Array,
-    face: Array,
-    direction: Array,
-    up: Array,
-    shape: Convex,
-    limits: SearchLimits,
-    kept: TerrainManifold,
-) -> TerrainManifold:
-    triangle, (size, within, travel) = Convex.of_points(points[:3]), limits
+def _on_triangle(
+    surface: ModuleType, vertices: Array, points: Array, axes: Array, up: Array, shape: Convex, limits: SearchLimits
+) -> FeatureManifold:
+    """`vertices` and `points` are those of a `Chunk`, and `axes` those of `_may_touch`."""
+    triangle, (face, direction), (size, within, travel) = Convex.of_points(points[:3]), axes, limits
     lowest, (vertex, rim) = shape.support(-face[None])
     ids = FeatureIds(jnp.stack([counter(3), jnp.repeat(vertex, 3)]), jnp.zeros((2, 3, 2), size.dtype))
     height = dot(lowest[0] - points[0], face) - shape.radius
@@ -189,13 +184,13 @@ def _add_triangle(
     def depth_of(places: Array) -> tuple[Array, Array]:
         """How far each of `places` [n, 3] is behind the triangle's plane, and whether it is in line with it."""
         across = reject(points[:3] - places[:, None], up if surface.SOLID_BELOW else face)
-        return dot(points[0] - places, face), (jnp.min(barycentric(across), 1) >= -ON_EDGE) & (within > -jnp.inf)
+        return dot(points[0] - places, face), jnp.min(barycentric(across), 1) >= -ON_EDGE
 
     from_above = (found.gap < within) & (cosine > jnp.where(internal_edge, LEAST_EDGE_COSINE, BACKWARDS))
     (middle_depth, depth), (middle_in_line, in_line) = depth_of(jnp.stack([shape.middle(), lowest[0]]))
     buried = surface.SOLID_BELOW & middle_in_line & (middle_depth > 0)
     # For a thin part that touches or has gone through, GJK may find a way out downwards or sideways.
-    wrong_side = (within > -jnp.inf) & ~from_above
+    wrong_side = ~from_above
     if not surface.SOLID_BELOW:
         # Behind a mesh may be open space, so only a shape that sticks in from the front is drawn back.
         # One that rests on the top of a step is not in its riser: it has a way out.
@@ -204,39 +199,51 @@ def _add_triangle(
     through, sunk = wrong_side & (depth > spacing), buried | (wrong_side & in_line & (depth > -within))
     touching = sunk | from_above | through
 
-    def add() -> TerrainManifold:
-        # An internal edge would give a ghost collision, so the face's own normal is used there.
-        normal_ids = convex_manifold.closest_feature_ids(triangle, shape, found)
-        chosen, normal_ids = choose(internal_edge | sunk | through, (level, ids.vertex), (found, normal_ids))
+    # An internal edge would give a ghost collision, so the face's own normal is used there.
+    normal_ids = convex_manifold.closest_feature_ids(triangle, shape, found)
+    chosen, normal_ids = choose(internal_edge | sunk | through, (level, ids.vertex), (found, normal_ids))
+    with_closest = sunk | (from_above & ~internal_edge)
+
+    def clipped() -> FeatureManifold:
         polygon = points[:3], FeatureIds(counter(3), jnp.zeros((3, 2), size.dtype))
         basis = convex_manifold.tangent_basis(shape, chosen.normal, jnp.zeros_like(face))
-        new = convex_manifold.on_polygon(
-            triangle,
-            polygon,
-            shape,
-            chosen,
-            normal_ids,
-            basis,
-            size,
-            travel,
-            sunk | (from_above & ~internal_edge),
-            ~internal_edge | (cosine > LEVEL) | through,
+        with_outline = ~internal_edge | (cosine > LEVEL) | through
+        return convex_manifold.on_polygon(
+            triangle, polygon, shape, chosen, normal_ids, basis, size, travel, with_closest, with_outline
         )
 
-        def numbered(ids: Array) -> Array:
-            return jnp.stack([pick(vertices[:3], ids[:, 0]), ids[:, 1]], 1)
+    # A sphere has one contact, which needs no clipping.
+    is_over = jnp.min(barycentric(reject(points[:3] - shape.position, face))) >= -ON_EDGE
+    center = shape.position - (shape.radius + 0.5 * chosen.gap) * chosen.normal
+    one = FeatureManifold(Manifold(center, chosen.normal, chosen.gap, with_closest | is_over), normal_ids, normal_ids)
+    new = jax.tree.map(lambda x: jnp.stack([x, *[jnp.zeros_like(x)] * 3]), one)
+    new = updated_if(touching & jnp.any(shape.half_widths() > shape.radius), clipped, new)
 
-        valid = touching & new.manifold.valid & (new.manifold.gap < within)
-        behind, lined_up = depth_of(new.manifold.center)
-        valid &= from_above | buried | (lined_up & ((behind > 0) | ~through))
-        # Of two triangles that find one contact, that with the true normal wins.
-        gap = new.manifold.gap + jnp.where(internal_edge, INTERNAL_EDGE_BIAS * size, 0)
-        new = FeatureManifold(
-            new.manifold._replace(gap=gap, valid=valid), numbered(new.normal_ids), numbered(new.point_ids)
-        )
-        return updated_if(jnp.any(valid), lambda: _merged(kept, new, shape, limits), kept)
+    def numbered(ids: Array) -> Array:
+        return jnp.stack([pick(vertices[:3], ids[:, 0]), ids[:, 1]], 1)
 
-    return lax.cond(tile_any(touching), add, lambda: kept)
+    valid = touching & new.manifold.valid & (new.manifold.gap < within)
+    behind, lined_up = depth_of(new.manifold.center)
+    valid &= from_above | buried | (lined_up & ((behind > 0) | ~through))
+    # Of two triangles that find one contact, that with the true normal wins.
+    gap = new.manifold.gap + jnp.where(internal_edge, INTERNAL_EDGE_BIAS * size, 0)
+    return FeatureManifold(
+        new.manifold._replace(gap=gap, valid=valid), numbered(new.normal_ids), numbered(new.point_ids)
+    )
+
+
+def _with_all(
+    kept: TerrainManifold, found: Shared, filled: Array, shape: Convex, limits: SearchLimits
+) -> TerrainManifold:
+    """`kept`, merged in turn with each triangle's contacts."""
+
+    def add(rest: tuple[Array, TerrainManifold]) -> tuple[Array, TerrainManifold]:
+        (waits, kept), item = rest, first_true(rest[0])
+        merged = choose(jnp.any(waits), _merged(kept, found.at(item), shape, limits), kept)
+        return waits & (counter(len(waits)) != item), merged
+
+    has_any = filled & jnp.any(found.whole().manifold.valid, 1)
+    return lax.while_loop(lambda rest: tile_any(rest[0]), add, (has_any, kept))[1]
 
 
 def _merged(kept: TerrainManifold, new: FeatureManifold, shape: Convex, limits: SearchLimits) -> TerrainManifold:
