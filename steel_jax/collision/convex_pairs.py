@@ -40,7 +40,7 @@ MOST_GAP_CHANGE, MOST_SHIFT = 5e-3, 0.2
 class Features(NamedTuple):
     """Per contact point: all that `exact` needs."""
 
-    pieces: Array
+    pieces: Index
     """[point, 2]"""
     size: Array
     """[point]: see `SearchLimits.size`."""
@@ -135,7 +135,8 @@ def find(
         flat = jax.tree.map(lambda x: x.reshape(rows * points, *x.shape[2:]), found)
 
         def features(place: Array) -> Features:
-            return Features(*take((pairs, limits.size), lax.div(place, np.int32(points))), take(flat, place))
+            item = lax.div(place, np.int32(points))
+            return Features(take(pairs, item), take(limits.size, item), take(flat, place))
 
         return Found(np.arange(rows), filled, found.manifold, features, jnp.any(crowded & filled))
 
@@ -160,7 +161,8 @@ def find(
 
     def of_shared(place: Array) -> Features:
         item, point = (x(place, np.int32(manifold.gap.shape[1])) for x in (lax.div, lax.rem))
-        return Features(*take((pairs, limits.size), take(places, item)), jax.vmap(pick)(shared.at(item), point))
+        pair, size = take((pairs, limits.size), take(places, item))
+        return Features(pair, size, jax.vmap(pick)(shared.at(item), point))
 
     return Found(places, near, manifold, of_shared, jnp.array(False))
 

@@ -8,17 +8,17 @@ the expanding polytope algorithm. At first it is where the ray from D's centre t
 the right side of a thin shape. Then it is above the foot of the best support plane, and slides to the least depth.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from steel_jax.collision.convex import Convex, FeatureIds
 from steel_jax.collision.simplex import nearest_feature
-from steel_jax.compiler.busy import while_busy
-from steel_jax.math.indexing import choose, pick
+from steel_jax.compiler.tile_min import tile_any
+from steel_jax.math.indexing import choose, counter, first_true, pick
 from steel_jax.math.vectors import dot, norm, safe_divide, unit
 
 # Fractions of the smaller shape's size.
@@ -65,6 +65,8 @@ class Search(NamedTuple):
     direction: Array
     points: Array
     ids: FeatureIds
+    corners: Array
+    """[3]: those of the `points` that span the nearest feature."""
     best: _Plane
     exit: _Plane
     """The plane that cuts the ray soonest. Its `offset` is the distance along the ray."""
@@ -109,12 +111,14 @@ def started(
     dtype, (ray, tolerance) = size.dtype, _ray(first, second, size)
     unknown = _Plane(ray, jnp.full((), np.finfo(dtype).max, dtype))
     blank = FeatureIds(jnp.zeros((3, 2), jnp.int32), jnp.zeros((3, 2, 2), dtype))
-    start = Search(ray, jnp.zeros((3, 2, 3), dtype), blank, unknown, unknown, jnp.array(True), jnp.zeros((), dtype))
+    start = Search(
+        ray, jnp.zeros((3, 2, 3), dtype), blank, counter(3), unknown, unknown, jnp.array(True), jnp.zeros((), dtype)
+    )
     if guess is not None:
         known, direction = guess
         ids, points = _swapped((known.ids, known.points))
         plane = _Plane(known.normal, -known.gap - first.radius - second.radius)
-        warm = Search(direction, points, ids, plane, unknown, jnp.array(False), jnp.ones((), dtype))
+        warm = Search(direction, points, ids, counter(3), plane, unknown, jnp.array(False), jnp.ones((), dtype))
         start = choose(plane.offset < STAND_OFF * size, warm, start)
     # A world that is not finite has no work, so it cannot hold up its neighbours.
     has_work = jnp.isfinite(tolerance) & (within > -jnp.inf)
@@ -124,7 +128,7 @@ def started(
 def result(first: Convex, second: Convex, end: Search) -> Closest:
     """Its gap is a lower bound, if the search has not ended."""
     gap = -end.best.offset - (first.radius + second.radius)
-    return Closest(end.best.normal, gap, *_swapped((end.ids, end.points)))
+    return Closest(end.best.normal, gap, *_swapped(pick((end.ids, end.points), end.corners)))
 
 
 def advanced(
@@ -146,12 +150,9 @@ def advanced(
             lambda a, b: jnp.stack([a[0], b[0]]), first.support(direction[None]), second.support(-direction[None])
         )
         # The first point fills the whole simplex.
-        points, ids = jax.tree.map(
-            lambda old, new: jnp.concatenate([jnp.where(now.iterations > 0, old, new), new[None]]),
-            (now.points, now.ids),
-            (point, ids),
-        )
-        offset, slope = dot(direction, point[0] - point[1]), dot(direction, ray)
+        apex, is_first = point[0] - point[1], now.iterations == 0
+        simplex = jnp.concatenate([jnp.where(is_first, apex, now.points[:, 0] - now.points[:, 1]), apex[None]])
+        offset, slope = dot(direction, apex), dot(direction, ray)
         best = choose(offset < now.best.offset, _Plane(direction, offset), now.best)
         leaves = safe_divide(offset, slope, LEAST_COSINE)
         exit = choose((slope > LEAST_COSINE) & (leaves < now.exit.offset), _Plane(direction, leaves), now.exit)
@@ -160,18 +161,28 @@ def advanced(
         on_ray = now.on_ray & ~apart
         foot, up = choose(on_ray, (exit.offset * ray, exit.normal), (best.offset * best.normal, best.normal))
         target = choose(apart, 0.0, foot + STAND_OFF * size * up)
-        corners, direction, distance = nearest_feature(points[:, 0] - points[:, 1] - target)
+        corners, direction, distance = nearest_feature(simplex - target)
         duality_gap = distance - jnp.where(apart, -best.offset, STAND_OFF * size)
         # The normal's error goes with the duality gap over the distance.
         converged = duality_gap < tolerance * (1 if strict else jnp.maximum(distance / (STAND_OFF * size), 1))
         done = (converged & ~on_ray) | (-best.offset - radii > within)
         on_ray &= (duality_gap > RAY_TOLERANCE * size) & (now.iterations < most // 2)
         direction = choose(dot(direction, direction) > 0.5, direction, best.normal)
-        return Search(
-            direction, *pick((points, ids), corners), best, exit, on_ray, jnp.where(done, most, now.iterations + 1)
-        )
+        # The new point takes the place of one that the nearest feature does without.
+        spare, is_busy = first_true(jnp.all(corners != counter(3)[:, None], 1), 3), busy(now)
+        points, ids = choose(is_busy & (is_first | (counter(3) == spare)), _in_each(point, ids), (now.points, now.ids))
+        corners, count = jnp.where(corners < 3, corners, spare), jnp.where(done, most, now.iterations + 1)
+        after = Search(direction, now.points, now.ids, corners, best, exit, on_ray, count)
+        return choose(is_busy, after, now)._replace(points=points, ids=ids)
 
-    return while_busy(lambda now: now.iterations < (until or most), iterate, start)
+    def busy(now: Search) -> Array:
+        return now.iterations < (until or most)
+
+    return lax.while_loop(lambda now: tile_any(busy(now)), iterate, start)
+
+
+def _in_each(*parts: Any) -> Any:
+    return jax.tree.map(lambda x: jnp.broadcast_to(x, (3, *x.shape)), parts)
 
 
 def _swapped(features: tuple[FeatureIds, Array]) -> tuple[FeatureIds, Array]:

@@ -7,6 +7,8 @@ from steel_jax.compiler.graph import Block, Graph, Node, Operand, dense
 from steel_jax.compiler.opcodes import CONTROL, EXTERNAL, IN_MEMORY, UNSCHEDULED, Op
 
 _NOT_IN_REGISTERS = IN_MEMORY | UNSCHEDULED | CONTROL
+SHORTEST_RUN = 8
+"""Elements. Fewer are gathered one by one, in the nest that uses them."""
 
 
 def analyse(graph: Graph) -> list[Node]:
@@ -36,11 +38,32 @@ def is_rowwise(user: Node, operand: Operand) -> bool:
 
 
 def is_transfer(node: Node) -> bool:
-    """Whether `node` only copies a whole array of numbers from or to a buffer that has one for each world."""
+    """Whether `node` only copies a run of numbers that lies at another place for each world."""
+    if node.op is Op.LOAD:
+        return node.args[0][0].is_compact and _reads_run(node)
     if node.op is not Op.COPY or node.dtype == "i1":
         return node.op is Op.OUTPUT
     source = node.args[0][0]
     return source.op is Op.INPUT and source.is_varying and node.args[0] == source.whole() and node.shape == source.shape
+
+
+def _reads_run(load: Node) -> bool:
+    (_, _, along), (offset, _, moves), *_ = load.args
+    return (along, moves) == ((1,), (0,)) and load.size >= SHORTEST_RUN and offset.is_varying
+
+
+def mark_compact(live: list[Node]) -> None:
+    """Finds the shared tables of which each world reads a run of its own, such as a hull's vertices."""
+    # A view, and a node that takes another's memory over, need the usual layout.
+    barred = {source for node in live for x, _, _ in node.args if x.op is Op.VIEW for source in x.sources()}
+    barred |= {node.home for node in live if node.home is not node}
+    for load in (node for node in live if node.op is Op.LOAD and _reads_run(node)):
+        table = load.args[0][0]
+        is_plain = table.dtype != "i1" and table.op not in _NOT_IN_REGISTERS and not table.start
+        table.is_compact = is_plain and table.block.parent is None and table not in barred
+        for user in load.users if table.is_compact else ():
+            if user.op is Op.OUTPUT:  # transfers pass no values within a nest
+                user.needs.append((load, False))
 
 
 def lifted(node: Node, block: Block) -> Node | None:

@@ -81,7 +81,7 @@ class Node:
         *("args", "block", "data", "domain", "dtype", "index", "op", "origin", "scalar", "shape", "size"),
         *("home", "is_stored", "is_varying", "needs", "nest", "users"),  # from dataflow and scheduling
         *("fill", "floors", "start"),  # from skipping
-        *("pitch", "slot", "spacing"),  # from the layout of memory
+        *("is_compact", "pitch", "slot", "spacing"),  # from the layout of memory
     )
 
     def __init__(
@@ -107,6 +107,8 @@ class Node:
         self.floors: Mapping[int, Any] = _NO_FLOORS
         self.fill: Any = None
         """See `skipping.mark_skips`."""
+        self.is_compact = False
+        """Whether scratch memory has one copy of each element, and not one for each lane."""
         self.slot = 0
         """Where it starts: in scratch memory, or for an input in its buffer."""
         self.spacing = 1

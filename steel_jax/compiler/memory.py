@@ -1,7 +1,8 @@
 """IR for finding, loading and storing the elements that operands name, in one turn of a nest.
 
 Scratch memory has the worlds of a tile innermost, so an element is one vector. A value that is the same in all worlds
-is stored as a vector too. Constants and the caller's buffers keep their own layout, with the worlds outermost.
+is stored as a vector too, unless it is compact.
+Constants and the caller's buffers keep their own layout, with the worlds outermost.
 """
 
 from collections.abc import Sequence
@@ -108,6 +109,8 @@ class Memory:
     def _start(self, node: Node) -> Address:
         if node.op not in (Op.CONST, Op.INPUT, Op.OUTPUT):
             size, lanes, home = item_bytes(node.dtype), self.tile.lanes, node.home
+            if node.is_compact:
+                return Address(self.tile.scratch[size], home.slot * SLOT_BYTES * lanes, size, False)
             address = Address(
                 self.tile.scratch[size], home.slot * SLOT_BYTES * lanes, size * lanes * home.spacing, True
             )

@@ -241,11 +241,16 @@ class Turn:
 
     def store(self, node: Node, value: str) -> None:
         """Writes the node's element at this index. A uniform value goes to every lane."""
+        if node.is_compact:
+            return Memory(self.function, self.memory.tile._replace(width=1), self.memory.indices).store(
+                self.memory.address(node.whole()), node.dtype, value
+            )
         if self.printer.width_of(node) == 1:
             value = self.function.splat(value, node.dtype, self.printer.tile.width)
-        self.write(node, self.memory.address(node.whole()), value)
+        return self.write(node, self.memory.address(node.whole()), value)
 
-    def _indexed(self, node: Node) -> Address:
+    def indexed(self, node: Node) -> Address:
+        """Where a `LOAD` reads or a `PUT` writes."""
         width = self.printer.width_read(node.args[1])
         count = self._argument(node, 1, width)
         if 0 in node.floors:
@@ -256,7 +261,7 @@ class Turn:
         return memory.shifted(memory.address(node.args[0]), node.dtype, count, width)
 
     def _put(self, node: Node) -> None:
-        address, width, dtype = self._indexed(node), self.printer.tile.width, node.dtype
+        address, width, dtype = self.indexed(node), self.printer.tile.width, node.dtype
         value, is_written = self._argument(node, 2, width), node.args[3]
         if node.data or not is_written[0].scalar:
             old = self.load(node.args[0], address, width)
@@ -275,7 +280,7 @@ class Turn:
             value = self.read(node.args[0], self.printer.tile.width)
             return self.write(node, self.memory.address(node.whole()), value)
         if op is Op.LOAD:
-            value = self.load(node.args[0], self._indexed(node), width)
+            value = self.load(node.args[0], self.indexed(node), width)
         elif op is Op.LANE:
             value = f"<{', '.join(f'i32 {lane}' for lane in range(width))}>"
         elif op is Op.TILE_MIN:

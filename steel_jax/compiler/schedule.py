@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from steel_jax.compiler.dataflow import analyse, is_transfer, lifted
+from steel_jax.compiler.dataflow import analyse, is_transfer, lifted, mark_compact
 from steel_jax.compiler.graph import Block, Graph, Node, Operand, Shape, Start
 from steel_jax.compiler.opcodes import CONTROL, IN_MEMORY, NO_CODE, UNSCHEDULED, Op
 from steel_jax.compiler.registers import in_register_order
@@ -86,6 +86,8 @@ def schedule(graph: Graph, *, threaded: bool, by_rows: bool = False) -> Program:
     live = analyse(graph)
     if not threaded:
         mark_skips(live, by_rows=by_rows)
+    if not threaded and not by_rows:
+        mark_compact(live)
     spent = [] if threaded else _read_first(graph, live)
     members: dict[Block, list[Node]] = defaultdict(list)
     for node in live:

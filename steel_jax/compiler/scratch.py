@@ -52,6 +52,7 @@ def _tables(program: Program, lives: dict[Node, list[int]]) -> list[list[Node]]:
     indexing = [node for nest in nests(program.tile) for node in nest.nodes if node.op in (Op.LOAD, Op.PUT)]
     # An index into a view goes equally far in all of its sources.
     taken = {source.home for node in indexing if node.args[0][0].op is Op.VIEW for source in node.args[0][0].sources()}
+    taken |= {home for home in lives if home.is_compact}
     tables: dict[Any, list[Node]] = defaultdict(list)
     for node in indexing:
         home, count = node.args[0][0].home, node.args[1][0]

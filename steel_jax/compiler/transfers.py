@@ -1,7 +1,7 @@
 """IR for copying between the caller's buffers and scratch memory on a CPU, as transposes of four by four elements.
 
 A buffer has the worlds outermost and scratch memory has them innermost. Element by element, the copies would cost as
-much as a small robot's contacts.
+much as a small robot's contacts. The runs of a compact table are read in the same way.
 """
 
 from steel_jax.compiler.assembly import Function, type_of
@@ -36,8 +36,8 @@ class TransposingPrinter(Printer):
         return None
 
     def _read(self, node: Node, rows: list[str]) -> None:
-        function, memory, kind = self.function, self.turn(rows[:1]).memory, type_of(node.dtype, SIDE)
-        pointers = memory.pointers(memory.address(node.args[0]))
+        function, turn, kind = self.function, self.turn(rows[:1]), type_of(node.dtype, SIDE)
+        pointers = turn.memory.pointers(turn.indexed(node) if node.op is Op.LOAD else turn.memory.address(node.args[0]))
         worlds = [function.emit(f"load {kind}, ptr {pointer}, align 4") for pointer in pointers]
         squares = [_transposed(function, kind, worlds[at : at + SIDE]) for at in range(0, len(worlds), SIDE)]
         for row, parts in zip(rows, zip(*squares)):

@@ -60,8 +60,10 @@ def search(method, only, pair, inputs):
     group = next(group for group in pairs.grouped(model.topology) if group.method is method)
     shapes, size = as_convex(model, solids), jnp.full(1, 0.1, vertices.dtype)
     fixed, scope = jax.lax.stop_gradient((model, solids, shapes)), SearchLimits(size, size, 0 * size)
-    found, _ = convex_pairs.find(*fixed, group, pair[None], jnp.ones(1, bool), scope)
-    return convex_pairs.exact(model, solids, shapes, jax.tree.map(lambda x: x[0], found))[0]
+    found = convex_pairs.find(*fixed, group, pair[None], jnp.ones(1, bool), scope)
+    return convex_pairs.exact(
+        model, solids, shapes, found.features(np.arange(found.manifold.gap.size, dtype=np.int32))
+    )[0]
 
 
 @functools.cache

@@ -24,7 +24,11 @@ def program(args):
     wide = jnp.concatenate([rows, zeroed, rows * zeroed], 1)
     grid = rows[:, :1] * table.ravel()[:12]
     turned = jax.lax.fori_loop(0, 3, lambda _, y: jnp.cos(y) * rows + y[::-1], zeroed)
+    kept = jax.lax.fori_loop(
+        0, 3, lambda _, ys: tuple(choose(filled, jnp.cos(y) + y[::-1], 0.0) for y in ys), (zeroed, x, 0 * rows + 1)
+    )
     return [
+        *kept,
         *(rows * zeroed, rows + x, rows[::-1] * rows, jnp.roll(rows, 1, 0) + zeroed, rows.reshape(3, -1) * 2, turned),
         *(jnp.sum(wide * wide, axis) for axis in (0, 1)),
         *(reduce(pairs, axis) for reduce in (jnp.sum, jnp.max) for axis in (0, 1)),
@@ -52,6 +56,7 @@ def test_skipping_padding_changes_no_result():
     graph = graph_of(jax.make_jaxpr(program)((table, x[0], first[0])), [False, True, True])
     found = list(nests(schedule(graph, threaded=False).tile))
     assert sum(nest.length for nest in found if nest.start) > 50
+    assert any(node.op == "carry" for nest in found if nest.start for node in nest.nodes)
     floors = [floor for nest in found for node in nest.nodes for floor in node.floors.values()]
     assert {floor.axis for floor in floors} >= {None, 0}
     assert_agree(program, (table, x, first), 2e-5)
