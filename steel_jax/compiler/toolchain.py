@@ -44,8 +44,11 @@ def cores() -> int:
 def host() -> Machine:
     """The machine that this process runs on."""
     machine = Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    if not machine.is_arm:
+        return machine
     # LLVM's generic Arm core is in order, so chains get interleaved. That measures 4% faster on other cores too.
-    return machine._replace(cpu="generic") if machine.is_arm else machine
+    # Scheduling a second time, after register allocation, would gain nothing and take a sixth of LLVM's time.
+    return machine._replace(cpu="generic", features=f"{machine.features},-use-postra-scheduler")
 
 
 @functools.cache
