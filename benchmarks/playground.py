@@ -1,10 +1,12 @@
-"""MuJoCo Playground's environments, unchanged, on our step and on MJX's. It needs `playground` and `onnxruntime`."""
+"""MuJoCo Playground's environments, unchanged, on our step and on MJX's. It needs `playground` and `onnxruntime`.
+
+MJX's larger robots can hang in XLA's thread pool. NPROC=16 in the environment prevents that, but slows small scenes.
+"""
 
 import argparse
 import contextlib
 import copy
 import functools
-import os
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -239,8 +241,6 @@ def main() -> None:
     parser.add_argument("--envs", nargs="+", default=registry.ALL_ENVS)
     parser.add_argument("--checks", nargs="+", choices=CHECKS, default=list(CHECKS))
     arguments = parser.parse_args()
-    # MJX's larger robots can hang in XLA's thread pool, and do so less often with spare threads.
-    os.environ.setdefault("NPROC", str(2 * (os.cpu_count() or 1)))
     sj.use_all_cores()
     for name in arguments.envs:
         for check in arguments.checks:

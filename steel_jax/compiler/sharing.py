@@ -100,7 +100,7 @@ def share(function: Callable[[Fetch, Array], Any], filled: Array) -> Shared:
 
         owner = lax.while_loop(lambda x: x[0] > 1, halve, (lanes, zero[None]))[1][0]
         fetch = functools.partial(take_across, lane=owner)
-        return function(fetch, jnp.maximum(count - fetch(end, zero) + number, 0))
+        return function(fetch, jnp.clip(count - fetch(end, zero) + number, 0, count - 1))
 
     def visit(turn: Array, tables: Any) -> Any:
         return set_row(tables, turn, result(jnp.minimum(turn * lanes + own, total - 1)))
