@@ -17,6 +17,7 @@ from steel_jax.compiler.fingerprint import Fingerprint, Memo
 from steel_jax.compiler.kernel import Kernel
 from steel_jax.compiler.launch import launch
 from steel_jax.compiler.padding import padded
+from steel_jax.compiler.sharing import share
 from steel_jax.compiler.tile_min import tile_any
 
 ROWS = 9
@@ -45,7 +46,9 @@ def program(weights: Array, x: Array, places: Array) -> Array:
     is_even = lax.rem(places[1], 2) == 0
     scale = lax.cond(tile_any(is_even), lambda: lax.select(is_even, lax.exp(-x.max()), x[0, 0]), lambda: x[0, 0])
     history = lax.scan(lambda last, row: (row - 0.5 * last, last), total, table)[1]
-    gathered = table.at[places].get(mode="promise_in_bounds")
+    gathered, filled = table.at[places].get(mode="promise_in_bounds"), np.arange(ROWS) >= places[2]
+    shared = share(lambda fetch, item: fetch(table, item) * fetch(2 * weights.T, item % 3).max(), filled)
+    gathered += jnp.where(filled[:, None], shared.whole(), 0)
     return lax.sin((history + scale * gathered) / (4 + places[:, None].astype(x.dtype)))
 
 

@@ -65,7 +65,7 @@ def test_sound_code_passes_in_silence_under_any_settings(kind, monkeypatch):
 
 def test_program_has_each_kind_of_statement_and_of_node_that_is_no_arithmetic():
     x = jnp.ones((selftest.ROWS, 3))
-    graph = graph_of(jax.make_jaxpr(selftest.program)(x, x, jnp.ones(selftest.ROWS, "i")), [False, True, True])
+    graph = graph_of(jax.make_jaxpr(selftest.program)(x, x, jnp.ones(selftest.ROWS, "i")), [False, True, True], 8)
     program = schedule(graph, threaded=False)
     assert program.shared and any(nest.start for nest in nests(program.tile))
     arithmetic = "abs and ceil floor ge gt le lt max min ne neg not or xor".split()
