@@ -46,7 +46,7 @@ def program(weights: Array, x: Array, places: Array) -> Array:
     is_even = lax.rem(places[1], 2) == 0
     scale = lax.cond(tile_any(is_even), lambda: lax.select(is_even, lax.exp(-x.max()), x[0, 0]), lambda: x[0, 0])
     history = lax.scan(lambda last, row: (row - 0.5 * last, last), total, table)[1]
-    gathered, filled = table.at[places].get(mode="promise_in_bounds"), np.arange(ROWS) >= places[2]
+    gathered, filled = table.at[places].get(mode="promise_in_bounds"), jnp.arange(ROWS) >= places[2]
     shared = share(lambda fetch, item: fetch(table, item) * fetch(2 * weights.T, item % 3).max(), filled)
     gathered += jnp.where(filled[:, None], shared.whole(), 0)
     return lax.sin((history + scale * gathered) / (4 + places[:, None].astype(x.dtype)))
