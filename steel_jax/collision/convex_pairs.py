@@ -91,46 +91,26 @@ def find(
 
     With `nearest`, two convex shapes get only their closest point.
     """
-    pieces, limits = pieces_of(model.topology), limits._replace(within=jnp.where(filled, limits.within, -jnp.inf))
-    has_spheres = pieces.are(Kind.SPHERE)[group.pairs[:, 0]].all()
+    limits = limits._replace(within=jnp.where(filled, limits.within, -jnp.inf))
+    search = _Search(model, geoms, shapes, group, nearest)
+    # Where all worlds have the same pairs, sharing gains nothing. A terrain shares its triangles.
+    if group.method is ConvexAgainst.CONVEX and not isinstance(filled, np.ndarray):
+        return search.shared(pairs, filled, limits)
+    return search.in_turn(pairs, filled, limits)
 
-    def centred(fetch: Fetch, pair: Array) -> tuple[Convex, Convex, Array]:
-        counts = pieces.vertex_count[group.pairs].max(0)
-        first, second = (fetch(shapes._replace(vertices=shapes.vertices[:, : counts[x]]), pair[x]) for x in (0, 1))
-        # Rounding grows with the distance from the origin, so the second piece is moved there.
-        origin = second.position
-        return first._replace(position=first.position - origin), second._replace(position=origin - origin), origin
 
-    def of_convex(first: Convex, second: Convex, closest: gjk.Closest, limits: SearchLimits) -> FeatureManifold:
-        if has_spheres:
-            return convex_manifold.of_sphere(first, second, closest)
-        if nearest:
-            return convex_manifold.at_closest(first, second, closest)
-        size, within, travel = limits
-        return when_busy(closest.gap < within, lambda: convex_manifold.between(first, second, closest, size, travel))
+class _Search(NamedTuple):
+    """The arguments of `find` that all pairs have in common."""
 
-    def in_world(found: FeatureManifold, origin: Array, within: Array) -> FeatureManifold:
-        center, normal, gap, valid = found.manifold
-        return found._replace(manifold=Manifold(center + origin, normal, gap, valid & (gap < within)))
+    model: Model
+    geoms: Geom
+    shapes: Convex
+    group: Group
+    nearest: bool
 
-    def one_pair(item: tuple[Array, SearchLimits]) -> tuple[FeatureManifold, Array]:
-        (pair, limits), crowded = item, jnp.array(False)
-        first, second, origin = centred(take, pair)
-        ground = take(geoms, pair[0])._replace(position=first.position)
-        if group.method is ConvexAgainst.PLANE:
-            found = convex_manifold.on_plane(ground, second, limits.size, limits.travel)
-        elif group.method is ConvexAgainst.CONVEX:
-            found = of_convex(first, second, gjk.closest(first, second, *limits[:2], strict=nearest), limits)
-        else:
-            surface = _SURFACES[group.method]  # type: ignore[index]
-            number = take(jnp.asarray(pieces.shape), pair[0])
-            found, crowded = on_terrain(
-                surface, model, number, ground, second, limits, terrain_points(model.topology, group)
-            )
-        return in_world(found, origin, limits.within), crowded
-
-    if group.method is not ConvexAgainst.CONVEX or isinstance(filled, np.ndarray):
-        found, crowded = map_filled(one_pair, (pairs, limits), jnp.asarray(filled))
+    def in_turn(self, pairs: Index, filled: Index, limits: SearchLimits) -> Found:
+        """Each world goes through its own pairs."""
+        found, crowded = map_filled(lambda item: self._one_pair(*item), (pairs, limits), jnp.asarray(filled))
         rows, points = found.manifold.gap.shape
         flat = jax.tree.map(lambda x: x.reshape(rows * points, *x.shape[2:]), found)
 
@@ -140,31 +120,70 @@ def find(
 
         return Found(np.arange(rows), filled, found.manifold, features, jnp.any(crowded & filled))
 
-    def first_look(fetch: Fetch, item: Array) -> tuple[gjk.Search, Array]:
-        pair, (size, within, _) = fetch((pairs, limits), item)
-        first, second, _ = centred(fetch, pair)
-        search = gjk.advanced(first, second, size, within, gjk.started(first, second, size, within), FIRST_ITERATIONS)
-        return search, gjk.result(first, second, search).gap < within
+    def shared(self, pairs: Index, filled: Array, limits: SearchLimits) -> Found:
+        """A tile shares its pairs, and then those that the first iterations leave."""
 
-    looked = share(first_look, filled)
-    places, near, _ = compacted(filled & looked.whole()[1], len(filled))
+        def first_look(fetch: Fetch, item: Array) -> tuple[gjk.Search, Array]:
+            pair, (size, within, _) = fetch((pairs, limits), item)
+            both = self._centred(fetch, pair)[:2]
+            search = gjk.advanced(*both, size, within, gjk.started(*both, size, within), FIRST_ITERATIONS)
+            return search, gjk.result(*both, search).gap < within
 
-    def close_look(fetch: Fetch, item: Array) -> FeatureManifold:
-        place = fetch(places, item)
-        pair, own = fetch((pairs, limits), place)
-        first, second, origin = centred(fetch, pair)
-        search = gjk.advanced(first, second, own.size, own.within, looked.at(place, fetch)[0])
-        return in_world(of_convex(first, second, gjk.result(first, second, search), own), origin, own.within)
+        looked = share(first_look, filled)
+        places, near, _ = compacted(filled & looked.whole()[1], len(filled))
 
-    shared = share(close_look, near)
-    manifold = shared.whole().manifold
+        def close_look(fetch: Fetch, item: Array) -> FeatureManifold:
+            place = fetch(places, item)
+            pair, own = fetch((pairs, limits), place)
+            first, second, origin = self._centred(fetch, pair)
+            search = gjk.advanced(first, second, own.size, own.within, looked.at(place, fetch)[0])
+            return _in_world(self._manifold(first, second, gjk.result(first, second, search), own), origin, own.within)
 
-    def of_shared(place: Array) -> Features:
-        item, point = (x(place, np.int32(manifold.gap.shape[1])) for x in (lax.div, lax.rem))
-        pair, size = take((pairs, limits.size), take(places, item))
-        return Features(pair, size, jax.vmap(pick)(shared.at(item), point))
+        found = share(close_look, near)
+        manifold = found.whole().manifold
 
-    return Found(places, near, manifold, of_shared, jnp.array(False))
+        def features(place: Array) -> Features:
+            item, point = (x(place, np.int32(manifold.gap.shape[1])) for x in (lax.div, lax.rem))
+            pair, size = take((pairs, limits.size), take(places, item))
+            return Features(pair, size, jax.vmap(pick)(found.at(item), point))
+
+        return Found(places, near, manifold, features, jnp.array(False))
+
+    def _centred(self, fetch: Fetch, pair: Array) -> tuple[Convex, Convex, Array]:
+        """Rounding grows with the distance from the origin, so the second piece is moved there. Its place is last."""
+        shapes, counts = self.shapes, pieces_of(self.model.topology).vertex_count[self.group.pairs].max(0)
+        first, second = (fetch(shapes._replace(vertices=shapes.vertices[:, : counts[x]]), pair[x]) for x in (0, 1))
+        origin = second.position
+        return first._replace(position=first.position - origin), second._replace(position=origin - origin), origin
+
+    def _manifold(self, first: Convex, second: Convex, closest: gjk.Closest, limits: SearchLimits) -> FeatureManifold:
+        if pieces_of(self.model.topology).are(Kind.SPHERE)[self.group.pairs[:, 0]].all():
+            return convex_manifold.of_sphere(first, second, closest)
+        if self.nearest:
+            return convex_manifold.at_closest(first, second, closest)
+        size, within, travel = limits
+        return when_busy(closest.gap < within, lambda: convex_manifold.between(first, second, closest, size, travel))
+
+    def _one_pair(self, pair: Array, limits: SearchLimits) -> tuple[FeatureManifold, Array]:
+        model, group, crowded = self.model, self.group, jnp.array(False)
+        first, second, origin = self._centred(take, pair)
+        ground = take(self.geoms, pair[0])._replace(position=first.position)
+        if group.method is ConvexAgainst.PLANE:
+            found = convex_manifold.on_plane(ground, second, limits.size, limits.travel)
+        elif group.method is ConvexAgainst.CONVEX:
+            found = self._manifold(first, second, gjk.closest(first, second, *limits[:2], strict=self.nearest), limits)
+        else:
+            surface = _SURFACES[group.method]  # type: ignore[index]
+            number = take(jnp.asarray(pieces_of(model.topology).shape), pair[0])
+            found, crowded = on_terrain(
+                surface, model, number, ground, second, limits, terrain_points(model.topology, group)
+            )
+        return _in_world(found, origin, limits.within), crowded
+
+
+def _in_world(found: FeatureManifold, origin: Array, within: Array) -> FeatureManifold:
+    center, normal, gap, valid = found.manifold
+    return found._replace(manifold=Manifold(center + origin, normal, gap, valid & (gap < within)))
 
 
 def exact(model: Model, geoms: Geom, shapes: Convex, features: Features) -> tuple[Manifold, Array | None]:

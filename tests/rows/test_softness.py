@@ -218,3 +218,13 @@ def test_numbers_are_saved_and_written_back(tmp_path):
         np.testing.assert_allclose(getattr(again, name), getattr(changed, name), rtol=1e-6, err_msg=name)
     with pytest.raises(ValueError, match=r'shape_solimp is None.*softness="mujoco"'):
         sj.save(tmp_path / "half.npz", model.replace(shape_solimp=None))
+
+
+def test_an_open_contact_has_a_slot_only_if_it_is_rigid_or_bounces():
+    balls = [("rigid", 0.02, 0.051), ("soft", 0.1, 0.051), ("bouncy", 0.1, 0.051), ("closed", 0.1, 0.049)]
+    body = '<body pos="{0} 0 {3}"><freejoint/><geom name="{1}" size=".05" priority="1" solref="{2} 1"/></body>'
+    model = loaded(FLOOR + "".join(body.format(place, *ball) for place, ball in enumerate(balls)))
+    bouncy = model.shape_material_restitution.at[model.shape_id("bouncy")].set(0.5)
+    model = model.replace(shape_material_restitution=bouncy)
+    shapes = sj.step(model, model.state(), model.control(), 1 / 240).memory.shapes
+    assert set(shapes.ravel().tolist()) == {-1, *map(model.shape_id, ("floor", "rigid", "bouncy", "closed"))}
