@@ -156,7 +156,7 @@ def collide(
         reach = jnp.maximum(reach, bounds.farthest_travel())
     gap = reach[pieces.shape]
 
-    def limited(pairs: Index, ahead: Array, near: Array | float) -> Array:
+    def limited(pairs: Index, ahead: Any, near: Any) -> Any:
         return choose(~is_speculative(take(pieces.shape, pairs)), near, ahead)
 
     groups: list[tuple[Index, Manifold, Index]] = []
@@ -180,7 +180,10 @@ def collide(
             capacity = jnp.maximum(capacity, jnp.where(left_out > 0, (budget + left_out) * _slots_per_pair(group), 0))
         size, shift, swing, most = take((bounds.size, bounds.shift, bounds.swing + margin, margin + gap), chosen)
         within = jnp.minimum(norm(shift[:, 1] - shift[:, 0]) + swing.sum(1) + allowance, most.sum(1))
-        travel, within = limited(chosen, within, 0.0), limited(chosen, within, take(margin, chosen).sum(1) + farther)
+        closed = take(margin, chosen).sum(1) + farther
+        travel, within, most_gap = limited(
+            chosen, (within, within, jnp.full_like(within, jnp.inf)), (0.0, closed, closed)
+        )
         if isinstance(group.method, pairs.Formula):
             extra = (travel,) if group.method.sweeps and swept else ()
             found = jax.vmap(group.method.function)(take(geoms, chosen[:, 0]), take(geoms, chosen[:, 1]), *extra)
@@ -189,16 +192,14 @@ def collide(
             limits = SearchLimits(convex_pairs.tolerance_size(group, size), within, travel * swept)
             kept = convex_pairs.find(fixed_model, fixed_geoms, fixed_shapes, group, chosen, filled, limits)
             features.append(kept)
-            (chosen, ranks, within), filled = take((chosen, ranks, within), kept.places), kept.filled
+            (chosen, ranks, most_gap), filled = take((chosen, ranks, most_gap), kept.places), kept.filled
             found = choose(filled, kept.manifold, jax.tree.map(jnp.zeros_like, kept.manifold))
             crowded |= kept.crowded
         found = inert(jnp.asarray(filled), found) if budget else found
         count = found.gap.shape[1]
         owner = take(pieces.shape, chosen)[:, None] + np.zeros((count, 1), np.int32)
         place = MOST_POINTS * ranks[:, None] + np.arange(count, dtype=np.int32)
-        is_near = (
-            runs & filled[:, None] & (found.gap <= limited(chosen, jnp.full_like(within, jnp.inf), within)[:, None])
-        )
+        is_near = runs & filled[:, None] & (found.gap <= most_gap[:, None])
         groups.append((owner, found._replace(valid=found.valid & is_near), place))
 
     def as_points(shapes: Index, manifold: Manifold, place: Index, **vectors: Any) -> ContactPoints:

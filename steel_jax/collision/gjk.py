@@ -8,7 +8,7 @@ the expanding polytope algorithm. At first it is where the ray from D's centre t
 the right side of a thin shape. Then it is above the foot of the best support plane, and slides to the least depth.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -170,7 +170,7 @@ def advanced(
         direction = choose(dot(direction, direction) > 0.5, direction, best.normal)
         # The new point takes the place of one that the nearest feature does without.
         spare, is_busy = first_true(jnp.all(corners != counter(3)[:, None], 1), 3), busy(now)
-        points, ids = choose(is_busy & (is_first | (counter(3) == spare)), _in_each(point, ids), (now.points, now.ids))
+        points, ids = choose(is_busy & (is_first | (counter(3) == spare)), (point, ids), (now.points, now.ids))
         corners, count = jnp.where(corners < 3, corners, spare), jnp.where(done, most, now.iterations + 1)
         after = Search(direction, now.points, now.ids, corners, best, exit, on_ray, count)
         return choose(is_busy, after, now)._replace(points=points, ids=ids)
@@ -179,10 +179,6 @@ def advanced(
         return now.iterations < (until or most)
 
     return lax.while_loop(lambda now: tile_any(busy(now)), iterate, start)
-
-
-def _in_each(*parts: Any) -> Any:
-    return jax.tree.map(lambda x: jnp.broadcast_to(x, (3, *x.shape)), parts)
 
 
 def _swapped(features: tuple[FeatureIds, Array]) -> tuple[FeatureIds, Array]:
